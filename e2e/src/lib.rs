@@ -1,0 +1,1 @@
+//! Test beds for the built binary and image.

@@ -1,0 +1,47 @@
+#!/usr/bin/env bash
+# Installs sets of pinned programs from conda-forge into .tools/SET/bin. Needs no root.
+# Usage: scripts/tools.sh SET...
+set -euo pipefail
+tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
+micromamba_release=2.3.3-0
+
+packages_of() {
+  case $1 in
+    kube) echo etcd=3.4.16 kubernetes-server=1.34.3 kubernetes-client=1.34.3 kubernetes-helm=4.2.0 ;;
+    kube-oldest) echo etcd=3.4.16 kubernetes-server=1.24.3 kubernetes-client=1.24.3 kubernetes-helm=3.14.4 ;;
+    helm3) echo kubernetes-helm=3.19.0 ;;
+    node) echo kubernetes-node=1.34.3 ;;
+    prometheus) echo prometheus=2.34.0 ;;
+    lint) echo shellcheck=0.11.0 actionlint=1.7.12 cargo-deny=0.19.0 ;;
+    *) echo "tools.sh: no set is named '$1'" >&2; return 1 ;;
+  esac
+}
+
+find_micromamba() {
+  command -v micromamba && return
+  if [ ! -x "$tools/micromamba" ]; then
+    local platform
+    case $(uname -m) in
+      x86_64) platform=linux-64 ;;
+      aarch64) platform=linux-aarch64 ;;
+      *) echo "tools.sh: install micromamba yourself; there is no release for $(uname -m)" >&2; return 1 ;;
+    esac
+    curl -fsSL -o "$tools/micromamba.part" \
+      "https://github.com/mamba-org/micromamba-releases/releases/download/$micromamba_release/micromamba-$platform" || return
+    chmod +x "$tools/micromamba.part"
+    mv "$tools/micromamba.part" "$tools/micromamba"
+  fi
+  echo "$tools/micromamba"
+}
+
+mkdir -p "$tools"
+for set in "$@"; do
+  packages=$(packages_of "$set")
+  [ "$(cat "$tools/$set/.pins" 2>/dev/null)" != "$packages" ] || continue
+  echo "Fetching $packages" >&2
+  micromamba=$(find_micromamba)
+  rm -rf "${tools:?}/$set"
+  # shellcheck disable=SC2086 # one word for each package
+  "$micromamba" create -q -y -r "$tools/mamba" -p "$tools/$set" --override-channels -c conda-forge $packages >&2
+  echo "$packages" >"$tools/$set/.pins"
+done
