@@ -1,0 +1,105 @@
+{{/* Every StorageClass of the release, as a JSON list of manifests. */}}
+{{- define "nfs-provisioner.classes" -}}
+{{- $classes := list -}}
+{{- if include "nfs-provisioner.on" (list "storageClass.create" (.Values.storageClass).create) -}}
+  {{- $classes = append $classes (include "nfs-provisioner.class" (list . "storageClass" .Values.storageClass) | fromJson) -}}
+{{- end -}}
+{{- range $index, $given := .Values.extraStorageClasses -}}
+  {{- $values := mergeOverwrite (dict "allowVolumeExpansion" true "archiveOnDelete" true) $given -}}
+  {{- $classes = append $classes (include "nfs-provisioner.class" (list $ (printf "extraStorageClasses[%d]" $index) $values) | fromJson) -}}
+{{- end -}}
+
+{{- $names := list -}}
+{{- $defaults := list -}}
+{{- range $classes -}}
+  {{- if has .metadata.name $names -}}
+    {{- fail (printf "extraStorageClasses repeats the name %q: give each class its own" .metadata.name) -}}
+  {{- end -}}
+  {{- $names = append $names .metadata.name -}}
+  {{- if eq (get .metadata.annotations "storageclass.kubernetes.io/is-default-class") "true" -}}
+    {{- $defaults = append $defaults .metadata.name -}}
+  {{- end -}}
+{{- end -}}
+{{- if gt (len $defaults) 1 -}}
+  {{- fail (printf "defaultClass is true for %s: a cluster has one default class" (join " and " $defaults)) -}}
+{{- end -}}
+{{- toJson $classes -}}
+{{- end -}}
+
+{{/* (list ROOT KEY VALUES): one class. */}}
+{{- define "nfs-provisioner.class" -}}
+{{- $root := index . 0 -}}
+{{- $key := index . 1 -}}
+{{- $values := index . 2 -}}
+{{- $name := include "nfs-provisioner.text" $values.name -}}
+{{- if not (regexMatch `^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$` $name) -}}
+  {{- fail (printf "%s.name is %q: a class's name has lower-case letters, digits, \"-\" and \".\"" $key $name) -}}
+{{- end -}}
+
+{{- /* Parameters cannot change, so these three are exactly what the older chart made of the same values: untrimmed. */ -}}
+{{- $parameters := dict "archiveOnDelete" (kindIs "invalid" $values.archiveOnDelete | ternary "" (toString $values.archiveOnDelete)) -}}
+{{- range list "onDelete" "pathPattern" -}}
+  {{- if get $values . }}{{ $_ := set $parameters . (toString (get $values .)) }}{{ end -}}
+{{- end -}}
+
+{{- $annotations := include "nfs-provisioner.textMap" $values.annotations | fromYaml -}}
+{{- if include "nfs-provisioner.on" (list (printf "%s.defaultClass" $key) $values.defaultClass) -}}
+  {{- $_ := set $annotations "storageclass.kubernetes.io/is-default-class" "true" -}}
+{{- end -}}
+{{- range $parameter, $reader := dict "mountPermissions" "mode" "uid" "number" "gid" "number" "gidMin" "number" "gidMax" "number"
+  "allowSharing" "boolean" "allowClaimPermissions" "boolean" "autoRestore" "boolean" "measureUsage" "boolean" -}}
+  {{- with include (printf "nfs-provisioner.%s" $reader) (list (printf "%s.%s" $key $parameter) (get $values $parameter)) -}}
+    {{- $_ := set $annotations (printf "nfs-provisioner/%s" $parameter) . -}}
+  {{- end -}}
+{{- end -}}
+{{- with include "nfs-provisioner.text" $values.archiveRetention -}}
+  {{- $_ := set $annotations "nfs-provisioner/archiveRetention" (lower .) -}}
+{{- end -}}
+
+{{- $class := dict "apiVersion" "storage.k8s.io/v1" "kind" "StorageClass"
+  "metadata" (dict "name" $name "labels" (include "nfs-provisioner.labels" $root | fromYaml) "annotations" $annotations)
+  "provisioner" (include "nfs-provisioner.provisionerName" $root)
+  "parameters" $parameters
+  "allowVolumeExpansion" (include "nfs-provisioner.on" (list (printf "%s.allowVolumeExpansion" $key) $values.allowVolumeExpansion) | eq "true")
+  "reclaimPolicy" (include "nfs-provisioner.choice" (list (printf "%s.reclaimPolicy" $key) $values.reclaimPolicy "Delete" "Retain"))
+  "volumeBindingMode" (include "nfs-provisioner.choice" (list (printf "%s.volumeBindingMode" $key) $values.volumeBindingMode "Immediate" "WaitForFirstConsumer")) -}}
+{{- with include "nfs-provisioner.mountOptions" (list (printf "%s.mountOptions" $key) $values.mountOptions) | fromJsonArray
+  | default (include "nfs-provisioner.export" $root | fromJson).mountOptions -}}
+  {{- $_ := set $class "mountOptions" . -}}
+{{- end -}}
+{{- with $values.allowedTopologies }}{{ $_ := set $class "allowedTopologies" . }}{{ end -}}
+
+{{- $archives := include "nfs-provisioner.boolean" (list (printf "%s.archiveOnDelete" $key) $values.archiveOnDelete) | ne "false" -}}
+{{- $policy := include "nfs-provisioner.choice" (list (printf "%s.onDelete" $key)
+  (include "nfs-provisioner.text" $parameters.onDelete | default (ternary "archive" "delete" $archives)) "archive" "delete" "retain") -}}
+{{- include "nfs-provisioner.fitLiveClass" (list $root $key $class $policy) -}}
+{{- toJson $class -}}
+{{- end -}}
+
+{{/*
+(list ROOT KEY CLASS POLICY): changes CLASS so that it can be applied over this release's live class. A new policy
+becomes an annotation. Any other change of an immutable field stops the upgrade before it has touched anything.
+*/}}
+{{- define "nfs-provisioner.fitLiveClass" -}}
+{{- $root := index . 0 -}}
+{{- $class := index . 2 -}}
+{{- $live := lookup "storage.k8s.io/v1" "StorageClass" "" $class.metadata.name -}}
+{{- if include "nfs-provisioner.inRelease" (list $root $live) -}}
+  {{- $liveParameters := $live.parameters | default dict -}}
+  {{- range $field, $pair := dict
+    "provisionerName" (list $live.provisioner $class.provisioner)
+    "reclaimPolicy" (list $live.reclaimPolicy $class.reclaimPolicy)
+    "volumeBindingMode" (list $live.volumeBindingMode $class.volumeBindingMode)
+    "pathPattern" (list (get $liveParameters "pathPattern") (get $class.parameters "pathPattern")) -}}
+    {{- if ne (first $pair) (last $pair) -}}
+      {{- $hint := eq $field "provisionerName" | ternary " Put the old name in provisionerAliases, or its volumes are never reclaimed." "" -}}
+      {{- fail (printf "%s.%s would change from %q to %q, and Kubernetes cannot change that on a class. Keep the old value, or delete the class, which leaves its volumes as they are, and upgrade again.%s\n\n  kubectl delete storageclass %s\n"
+        (index $ 1) $field (first $pair) (last $pair) $hint $class.metadata.name) -}}
+    {{- end -}}
+  {{- end -}}
+  {{- if ne (toJson $liveParameters) (toJson $class.parameters) -}}
+    {{- $_ := set $class "parameters" $liveParameters -}}
+    {{- $_ := merge $class.metadata.annotations (dict "nfs-provisioner/onDelete" (index . 3)) -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}

@@ -1,0 +1,43 @@
+{{/* The export as JSON: server, path, mountOptions, accessMode, and the name of its root's PV and claim. */}}
+{{- define "nfs-provisioner.export" -}}
+{{- $server := include "nfs-provisioner.text" (.Values.nfs).server -}}
+{{- $path := include "nfs-provisioner.text" (.Values.nfs).path -}}
+
+{{- /* Either field may hold server:/path or nfs://server/path. */ -}}
+{{- $address := `^(?i:nfs://)([^/]+?):?(/.*)$|^([^/]+):(/.*)$` -}}
+{{- if regexMatch $address $path -}}
+  {{- $named := regexReplaceAll $address $path "${1}${3}" -}}
+  {{- if and $server (ne (lower $server) (lower $named)) -}}
+    {{- fail (printf "nfs.path names the server %q, but nfs.server is %q: give it once" $named $server) -}}
+  {{- end -}}
+  {{- $server = $named -}}
+  {{- $path = regexReplaceAll $address $path "${2}${4}" -}}
+{{- else if regexMatch $address $server -}}
+  {{- $named := regexReplaceAll $address $server "${2}${4}" -}}
+  {{- if and $path (ne $path "/nfs-storage") (ne (clean $path) (clean $named)) -}}
+    {{- fail (printf "nfs.server names the path %q, but nfs.path is %q: give it once" $named $path) -}}
+  {{- end -}}
+  {{- $path = $named -}}
+  {{- $server = regexReplaceAll $address $server "${1}${3}" -}}
+{{- end -}}
+
+{{- $server = $server | trim | trimSuffix "/" | lower | required "nfs.server is required: the NFS server's host name or address" -}}
+{{- if regexMatch `^\[?[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*\]?$` $server -}}
+  {{- $server = printf "[%s]" (trimAll "[]" $server) -}}
+{{- else if regexMatch `:[0-9]+$` $server -}}
+  {{- fail (printf "nfs.server is %q: give the port in nfs.mountOptions, as port=%s" $server (regexFind "[0-9]+$" $server)) -}}
+{{- else if not (regexMatch `^[a-z0-9_][a-z0-9_.-]*$` $server) -}}
+  {{- fail (printf "nfs.server is %q: write one host name, IPv4 or IPv6 address, or server:/path" $server) -}}
+{{- end -}}
+{{- if or (not (hasPrefix "/" $path)) (regexMatch `[[:cntrl:]]|/\.\.(/|$)` $path) -}}
+  {{- fail (printf "nfs.path is %q: write the export's absolute path on one line and without \"..\", such as /srv/nfs" $path) -}}
+{{- end -}}
+
+{{- $export := dict "server" $server "path" (clean $path)
+  "mountOptions" (include "nfs-provisioner.mountOptions" (list "nfs.mountOptions" (.Values.nfs).mountOptions) | fromJsonArray)
+  "accessMode" (include "nfs-provisioner.choice" (list "storageClass.accessModes" (.Values.storageClass).accessModes
+    "ReadWriteMany" "ReadWriteOnce" "ReadOnlyMany")) -}}
+{{- /* A bound pair cannot change, and a mount keeps its options. So any change makes a new pair, and new pods. */ -}}
+{{- $hash := list .Release.Namespace $export | toJson | sha256sum | trunc 8 -}}
+{{- set $export "rootName" (printf "%s-root-%s" (include "nfs-provisioner.fullname" .) $hash) | toJson -}}
+{{- end -}}

@@ -1,0 +1,95 @@
+{{- define "nfs-provisioner.replicas" -}}
+{{- include "nfs-provisioner.number" (list "replicaCount" .Values.replicaCount) | default "1" -}}
+{{- end -}}
+
+{{- define "nfs-provisioner.strategy" -}}
+{{- include "nfs-provisioner.choice" (list "strategyType" .Values.strategyType "Recreate" "RollingUpdate") -}}
+{{- end -}}
+
+{{- define "nfs-provisioner.image" -}}
+{{- $repository := include "nfs-provisioner.text" (.Values.image).repository | trimSuffix "/" -}}
+{{- $repository -}}
+{{- if not (regexMatch "[:@][^/]*$" $repository) -}}
+:{{ include "nfs-provisioner.text" (.Values.image).tag | default .Chart.AppVersion }}
+{{- end -}}
+{{- end -}}
+
+{{/* (list KEY VALUE) */}}
+{{- define "nfs-provisioner.pullPolicy" -}}
+{{- include "nfs-provisioner.choice" (concat . (list "IfNotPresent" "Always" "Never")) -}}
+{{- end -}}
+
+{{- define "nfs-provisioner.mountPath" -}}
+{{- include "nfs-provisioner.text" .Values.mountPath | default "/persistentvolumes" | clean -}}
+{{- end -}}
+
+{{- define "nfs-provisioner.port" -}}
+{{- $address := include "nfs-provisioner.text" .Values.httpAddress | default ":8080" -}}
+{{- regexFind ":[1-9][0-9]*$" $address | trimPrefix ":"
+  | required (printf "httpAddress is %q: write an address and a port, such as 0.0.0.0:9090" $address) -}}
+{{- end -}}
+
+{{/* The controller's variables. They are literal, because `doctor` reads them from the Deployment. */}}
+{{- define "nfs-provisioner.env" -}}
+{{- $export := include "nfs-provisioner.export" . | fromJson -}}
+{{- range $name, $value := dict
+  "PROVISIONER_NAME" (include "nfs-provisioner.provisionerName" .)
+  "PROVISIONER_ALIASES" (include "nfs-provisioner.items" .Values.provisionerAliases | fromJsonArray | join ",")
+  "NFS_SERVER" $export.server
+  "NFS_PATH" $export.path
+  "NFS_SERVER_ALIASES" (include "nfs-provisioner.items" .Values.nfs.serverAliases | fromJsonArray | join ",")
+  "NFS_DEFAULT_MODE" (include "nfs-provisioner.mode" (list "nfs.defaultMode" .Values.nfs.defaultMode))
+  "NFS_DEFAULT_UID" (include "nfs-provisioner.number" (list "nfs.defaultUid" .Values.nfs.defaultUid))
+  "NFS_DEFAULT_GID" (include "nfs-provisioner.number" (list "nfs.defaultGid" .Values.nfs.defaultGid))
+  "MOUNT_PATH" (include "nfs-provisioner.mountPath" .)
+  "FORMER_CLUSTERS" (include "nfs-provisioner.items" .Values.formerClusters | fromJsonArray | join ",")
+  "LOCAL_EXPORT" (include "nfs-provisioner.on" (list "localExport" .Values.localExport))
+  "ENABLE_LEADER_ELECTION" (include "nfs-provisioner.boolean" (list "leaderElection.enabled" (.Values.leaderElection).enabled))
+  "LEASE_DURATION" (include "nfs-provisioner.text" (.Values.leaderElection).leaseDuration | lower)
+  "USAGE_INTERVAL" (include "nfs-provisioner.text" .Values.usageInterval | lower)
+  "HTTP_ADDR" (include "nfs-provisioner.text" .Values.httpAddress)
+  "LOG_FORMAT" (include "nfs-provisioner.choice" (list "log.format" (.Values.log).format "text" "json"))
+  "LOG_LEVEL" (include "nfs-provisioner.choice" (list "log.level" (.Values.log).level "info" "error" "warn" "debug" "trace")) -}}
+{{- if $value -}}
+- name: {{ $name }}
+  {{- /* Kubernetes would expand $(NAME) and $$. */}}
+  value: {{ regexReplaceAll `\$([$(])` $value "$$$$${1}" | quote }}
+{{ end -}}
+{{- end -}}
+- name: POD_NAME
+  valueFrom:
+    fieldRef:
+      fieldPath: metadata.name
+- name: POD_NAMESPACE
+  valueFrom:
+    fieldRef:
+      fieldPath: metadata.namespace
+{{- with .Values.extraEnv }}
+{{ toYaml . }}
+{{- end }}
+{{- end -}}
+
+{{/* What the test pod shares with the provisioner's, so that it is admitted and scheduled wherever that one is. */}}
+{{- define "nfs-provisioner.podSettings" -}}
+securityContext: {{- .Values.podSecurityContext | default dict | toYaml | nindent 2 }}
+{{- with .Values.imagePullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ (kindIs "map" . | ternary . (dict "name" .)).name | trim | quote }}
+  {{- end }}
+{{- end }}
+{{- with .Values.nodeSelector }}
+nodeSelector: {{- include "nfs-provisioner.textMap" . | nindent 2 }}
+{{- end }}
+{{- with .Values.tolerations }}
+tolerations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end -}}
+
+{{- define "nfs-provisioner.containerSettings" -}}
+{{- $context := .Values.securityContext | default dict -}}
+{{- /* Kubernetes refuses `privileged` beside our default for allowPrivilegeEscalation. */ -}}
+{{- if $context.privileged }}{{ $context = omit $context "allowPrivilegeEscalation" }}{{ end -}}
+resources: {{- .Values.resources | default .Values.defaultResources | default dict | toYaml | nindent 2 }}
+securityContext: {{- toYaml $context | nindent 2 }}
+{{- end -}}

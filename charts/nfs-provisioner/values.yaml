@@ -1,0 +1,188 @@
+# nfs.server, nfs.path and image.repository are enough for an install.
+
+image:
+  # -- Required. No image is published: build the Dockerfile and push it to a registry of yours.
+  repository: ""
+  # -- Text, so quote "1.10". Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+nfs:
+  # -- Required. Host name, IPv4 or IPv6 address, as the nodes reach it. server:/path works too.
+  server: ""
+  path: /nfs-storage
+  # -- For the provisioner's own mount, and for each class that has none of its own. Such as [nfsvers=4.1, hard].
+  mountOptions: []
+  # -- Other names of the same server, as older PVs spell it.
+  serverAliases: []
+  # -- Mode of a new directory, as quoted text: YAML reads a bare 0770 as 504. Empty means "0777".
+  defaultMode: ""
+  # -- Owner and group of a new directory. Empty means no chown.
+  defaultUid: ""
+  defaultGid: ""
+  # -- Name of the export's volume in the pod.
+  volumeName: export
+
+storageClass:
+  create: true
+  name: nfs-client
+  # -- The `provisioner` of every class. Empty means cluster.local/<full name>.
+  provisionerName: ""
+  # -- Serve claims that name no class.
+  defaultClass: false
+  allowVolumeExpansion: true
+  # -- Delete, or Retain to keep both the PV and its data.
+  reclaimPolicy: Delete
+  # -- Immediate or WaitForFirstConsumer.
+  volumeBindingMode: Immediate
+  # -- Such as ${.PVC.namespace}/${.PVC.name}. Empty means <namespace>-<claim>-<pv>.
+  pathPattern: ""
+  # -- False erases a deleted claim's data.
+  archiveOnDelete: true
+  # -- archive, delete or retain. Overrides archiveOnDelete.
+  onDelete: ""
+  # -- Empty means nfs.mountOptions.
+  mountOptions: []
+  allowedTopologies: []
+  annotations: {}
+  # -- Access mode of the provisioner's own PV and claim for the export's root.
+  accessModes: ReadWriteMany
+
+  # The rest become annotations of the class, so an upgrade can change them. Empty means the default shown.
+  # -- Let claims of different namespaces share a directory (false).
+  allowSharing: ""
+  # -- Mode (quoted text), owner and group of new directories (nfs.defaultMode, defaultUid and defaultGid).
+  mountPermissions: ""
+  uid: ""
+  gid: ""
+  # -- Let a claim's annotations choose its mode and owner (true).
+  allowClaimPermissions: ""
+  # -- Give each volume its own group from this range (none).
+  gidMin: ""
+  gidMax: ""
+  # -- Erase archives after this long, such as 30d (never).
+  archiveRetention: ""
+  # -- Give a new claim the newest archive of its namespace and name (false).
+  autoRestore: ""
+  # -- Measure the space that each volume uses (true).
+  measureUsage: ""
+
+# -- More classes on the same export. Each takes the keys of storageClass, apart from create, provisionerName and
+# accessModes. A key left out has the default above, whatever storageClass is set to.
+extraStorageClasses: []
+#  - name: nfs-scratch
+#    onDelete: delete
+
+# -- Older provisioner names whose PVs this install serves too.
+provisionerAliases: []
+# -- Ids of clusters that no longer exist. Their records and PVs become this cluster's.
+formerClusters: []
+# -- Pause between usage scans; 0 turns them off. Empty means 6h.
+usageInterval: ""
+# -- Where the pod mounts the export.
+mountPath: /persistentvolumes
+# -- Accept a mount that is not NFS. For tests only.
+localExport: false
+# -- Address for probes and metrics, such as 0.0.0.0:9090. Empty means port 8080 on both IP families.
+httpAddress: ""
+log:
+  # -- text or json.
+  format: text
+  # -- error, warn, info, debug or trace.
+  level: info
+
+# -- One replica works and the others stand by.
+replicaCount: 1
+# -- Recreate or RollingUpdate.
+strategyType: Recreate
+leaderElection:
+  enabled: true
+  # -- The longest wait for a standby after the leader dies. Empty means 15s.
+  leaseDuration: ""
+podDisruptionBudget:
+  # -- Empty means true with several replicas.
+  enabled: ""
+  maxUnavailable: 1
+# -- Empty spreads several replicas over nodes, where it can.
+topologySpreadConstraints: []
+
+# -- Empty means defaultResources. The two are never merged, since a request of yours could exceed a limit of ours.
+resources: {}
+defaultResources:
+  requests:
+    cpu: 10m
+    memory: 32Mi
+  limits:
+    memory: 128Mi
+
+# No user is set, so the pod runs as root without capabilities, which suits a root-owned no_root_squash export.
+# For Pod Security "restricted" add runAsNonRoot: true, runAsUser and runAsGroup; on OpenShift, runAsNonRoot alone.
+podSecurityContext:
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+livenessProbe:
+  periodSeconds: 10
+  timeoutSeconds: 5
+  failureThreshold: 6
+readinessProbe:
+  periodSeconds: 5
+  timeoutSeconds: 5
+  failureThreshold: 2
+
+rbac:
+  create: true
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+
+nameOverride: ""
+fullnameOverride: ""
+# -- For every object and the pod.
+labels: {}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+metrics:
+  service:
+    enabled: false
+    annotations: {}
+  # -- Needs the Prometheus Operator. Makes the Service too.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  # -- A PrometheusRule. Needs the Prometheus Operator.
+  alerts:
+    enabled: false
+    labels: {}
+    # -- The `job` label of this release's series. Empty means the Service's name, as the ServiceMonitor gives.
+    job: ""
+    # -- Where your people read docs/monitoring.md. Each alert links to its own section there.
+    runbookUrl: docs/monitoring.md
+    # -- The export is filling when less than this much is free.
+    minFreePercent: 10
+  # -- A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
+    annotations: {}
+
+# `helm test` runs this image, which needs sh, cat and sync.
+tests:
+  image: docker.io/library/busybox:1.37
+  pullPolicy: IfNotPresent
