@@ -1,0 +1,68 @@
+{{- $values := (.Values.metrics).alerts | default dict -}}
+{{- if include "nfs-provisioner.on" (list "metrics.alerts.enabled" $values.enabled) -}}
+{{- $jobName := include "nfs-provisioner.text" $values.job | default (include "nfs-provisioner.serviceName" .) -}}
+{{- $job := printf "{job=%q}" $jobName -}}
+{{- $runbook := include "nfs-provisioner.text" $values.runbookUrl | default "docs/monitoring.md" -}}
+{{- $minFree := include "nfs-provisioner.number" (list "metrics.alerts.minFreePercent" $values.minFreePercent) | default "10" -}}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ include "nfs-provisioner.fullname" . | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "nfs-provisioner.labelsWith" (list . $values.labels) | nindent 4 }}
+spec:
+  groups:
+    # Each rule drops the pod's labels, so that a change of leader doesn't restart its clock.
+    - name: nfs-provisioner
+      rules:
+        - alert: NfsProvisionerNoLeader
+          expr: {{ printf "absent(nfs_provisioner_leader%s == 1)" $job | quote }}
+          for: 5m
+          labels:
+            severity: critical
+            # absent() keeps no label of a comparison.
+            job: {{ quote $jobName }}
+          annotations:
+            summary: No replica leads, so no volume is made or reclaimed.
+            runbook_url: {{ printf "%s#nfsprovisionernoleader" $runbook | quote }}
+        - alert: NfsProvisionerExportDown
+          expr: {{ printf "min by (job) (nfs_provisioner_export_healthy%s) == 0" $job | quote }}
+          for: 2m
+          labels:
+            severity: critical
+          annotations:
+            summary: A replica cannot use the NFS export.
+            runbook_url: {{ printf "%s#nfsprovisionerexportdown" $runbook | quote }}
+        - alert: NfsProvisionerExportFilling
+          expr: {{ printf "min by (job) (100 * nfs_provisioner_export_free_bytes%s / nfs_provisioner_export_size_bytes%s) < %s" $job $job $minFree | quote }}
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: {{ `Only {{ $value | printf "%.1f" }}% of the NFS export is free.` | quote }}
+            runbook_url: {{ printf "%s#nfsprovisionerexportfilling" $runbook | quote }}
+        - alert: NfsProvisionerClaimsWaiting
+          expr: {{ printf "max by (job) (nfs_provisioner_claims_waiting%s) > 0" $job | quote }}
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: {{ `Claims waiting for a volume: {{ $value }}.` | quote }}
+            runbook_url: {{ printf "%s#nfsprovisionerclaimswaiting" $runbook | quote }}
+        - alert: NfsProvisionerReclaimStuck
+          expr: {{ printf "max by (job) (nfs_provisioner_reclaims_waiting%s) > 0" $job | quote }}
+          for: 1h
+          labels:
+            severity: warning
+          annotations:
+            summary: {{ `Released volumes waiting to be reclaimed: {{ $value }}.` | quote }}
+            runbook_url: {{ printf "%s#nfsprovisionerreclaimstuck" $runbook | quote }}
+        - alert: NfsProvisionerVolumeOverRequest
+          expr: {{ printf "max by (job, namespace, persistentvolumeclaim) (nfs_provisioner_volume_used_bytes%s / nfs_provisioner_volume_requested_bytes%s) > 1" $job $job | quote }}
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: {{ `{{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} uses {{ $value | humanizePercentage }} of its request.` | quote }}
+            runbook_url: {{ printf "%s#nfsprovisionervolumeoverrequest" $runbook | quote }}
+{{- end }}
