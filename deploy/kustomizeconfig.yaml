@@ -1,0 +1,4 @@
+# kustomize doesn't know that a PV names its claim's namespace. Overlays inherit this.
+namespace:
+  - kind: PersistentVolume
+    path: spec/claimRef/namespace
