@@ -1,1 +1,32 @@
 //! Test beds for the built binary and image.
+//!
+//! Everything here panics with a message when it cannot do its job, as a test would.
+
+mod api;
+mod bed;
+mod cluster;
+mod controller;
+mod export;
+mod faults;
+mod gate;
+mod objects;
+mod process;
+mod programs;
+mod proxy;
+mod rbac;
+mod scratch;
+mod wait;
+
+pub use api::{Api, Reply, path_of};
+pub use bed::{Bed, Claim, Volume};
+pub use cluster::Cluster;
+pub use controller::{Controller, Launch};
+pub use export::Export;
+pub use faults::{Answer, FaultServer, FsWrite};
+pub use gate::Gate;
+pub use objects::{FINALIZER, merged, parse_yaml, text};
+pub use process::{Outcome, Process, run, run_with_input};
+pub use programs::{chart_dir, kube_program, provisioner_program, repository, tool};
+pub use proxy::{Phase, Proxy, Request, Verdict};
+pub use scratch::{free_port, scratch_dir};
+pub use wait::{PATIENCE, eventually, stays, until, within};

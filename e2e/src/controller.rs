@@ -1,0 +1,150 @@
+//! Runs the binary under test: as the controller, or as a command.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::ops::Deref;
+use std::process::Command;
+
+use crate::{Bed, FaultServer, Outcome, PATIENCE, Process, Proxy, provisioner_program, run, scratch_dir, until};
+
+/// Settings for one run. They start as a bed's, with the ServiceAccount's token.
+#[derive(Clone)]
+pub struct Launch<'a> {
+    bed: &'a Bed,
+    variables: BTreeMap<String, OsString>,
+    wrapper: Vec<OsString>,
+    arguments: Vec<OsString>,
+}
+
+impl<'a> Launch<'a> {
+    pub(crate) fn new(bed: &'a Bed) -> Self {
+        Self { bed, variables: BTreeMap::new(), wrapper: Vec::new(), arguments: Vec::new() }
+            .env("PROVISIONER_NAME", &bed.provisioner)
+            .env("NFS_SERVER", "127.0.0.1")
+            .env("NFS_PATH", &bed.export.server_path)
+            .env("MOUNT_PATH", &bed.export.dir)
+            .env("LOCAL_EXPORT", "true")
+            .env("POD_NAMESPACE", &bed.id)
+            .env("POD_NAME", "replica-0")
+            .env("HTTP_ADDR", "127.0.0.1:0")
+            .env("USAGE_INTERVAL", "0")
+            .talking_to(&bed.api.url)
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.variables.insert(name.into(), value.as_ref().into());
+        self
+    }
+
+    pub fn without(mut self, name: &str) -> Self {
+        self.variables.remove(name);
+        self
+    }
+
+    pub fn args(mut self, arguments: &[&str]) -> Self {
+        self.arguments.extend(arguments.iter().map(Into::into));
+        self
+    }
+
+    /// Runs it through a program that ends by executing its arguments, such as `prlimit` or `unshare`.
+    pub fn under(mut self, wrapper: &[&str]) -> Self {
+        self.wrapper.extend(wrapper.iter().map(Into::into));
+        self
+    }
+
+    pub fn via(self, proxy: &Proxy) -> Self {
+        self.talking_to(&proxy.url)
+    }
+
+    pub fn with_faults(self, server: &FaultServer) -> Self {
+        self.env("NFS_PROVISIONER_FAULT_SOCKET", &server.socket)
+    }
+
+    /// For commands that people run from a workstation, never for the controller.
+    pub fn as_administrator(self) -> Self {
+        let kubeconfig = self.bed.cluster.kubeconfig.clone();
+        self.env("KUBECONFIG", kubeconfig)
+    }
+
+    /// Starts the controller and waits for nothing.
+    pub fn spawn(&self) -> Controller {
+        Controller(Process::spawn(&self.command(), &scratch_dir(&self.bed.id).join("controller.log")))
+    }
+
+    /// Starts the controller and waits until it leads.
+    #[track_caller]
+    pub fn start(&self) -> Controller {
+        let controller = self.spawn();
+        controller.logged(&["leading"]);
+        controller
+    }
+
+    /// Runs it with these arguments to its end, which must come soon.
+    pub fn run(&self, arguments: &[&str]) -> Outcome {
+        let limited = ["timeout", "--signal=KILL", &PATIENCE.as_secs().to_string()];
+        run(&mut self.clone().under(&limited).args(arguments).command())
+    }
+
+    fn talking_to(self, url: &str) -> Self {
+        let kubeconfig = self.bed.cluster.kubeconfig_with(url, &self.bed.token, &self.bed.id);
+        self.env("KUBECONFIG", kubeconfig)
+    }
+
+    fn command(&self) -> Command {
+        let words = [&self.wrapper[..], &[provisioner_program().into()], &self.arguments[..]].concat();
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command.envs(&self.variables);
+        command
+    }
+}
+
+/// A running controller. Signals and the log are those of its `Process`.
+pub struct Controller(Process);
+
+impl Deref for Controller {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.0
+    }
+}
+
+impl Controller {
+    /// Where it serves HTTP, as `127.0.0.1:PORT`.
+    #[track_caller]
+    pub fn address(&self) -> String {
+        let line = self.logged(&["serving HTTP"]);
+        let (_, rest) = line.split_once("127.0.0.1:").expect("it serves on loopback");
+        format!("127.0.0.1:{}", rest.chars().take_while(char::is_ascii_digit).collect::<String>())
+    }
+
+    /// The status and body of a GET.
+    #[track_caller]
+    pub fn http(&self, path: &str) -> (u16, String) {
+        let request = ureq::get(format!("http://{}{path}", self.address())).config();
+        let request = request.proxy(None).http_status_as_error(false).timeout_global(Some(PATIENCE)).build();
+        let mut response = request.call().unwrap_or_else(|error| panic!("GET {path}: {error}"));
+        (response.status().as_u16(), response.body_mut().read_to_string().expect("a body of text"))
+    }
+
+    #[track_caller]
+    pub fn ready(&self) {
+        until("the controller to be ready", || self.http("/readyz").0 == 200);
+    }
+
+    /// The value of the series `nfs_provisioner_<name>` that has all of `labels`.
+    #[track_caller]
+    pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
+        self.http("/metrics").1.lines().find_map(|line| {
+            let rest = line.strip_prefix("nfs_provisioner_")?.strip_prefix(name)?;
+            let has = |(label, value): &(&str, &str)| rest.contains(&format!("{label}=\"{value}\""));
+            (rest.starts_with([' ', '{']) && labels.iter().all(has)).then(|| rest.rsplit(' ').next()?.parse().ok())?
+        })
+    }
+
+    #[track_caller]
+    pub fn metric_becomes(&self, name: &str, labels: &[(&str, &str)], value: f64) {
+        until(&format!("{name}{labels:?} to be {value}"), || self.metric(name, labels) == Some(value));
+    }
+}

@@ -1,0 +1,98 @@
+//! A local folder that stands for an NFS export.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::scratch_dir;
+
+const RECORDS: &str = ".nfs-provisioner";
+
+#[derive(Clone, Debug)]
+pub struct Export {
+    /// `MOUNT_PATH`. Its parent belongs to the same test, and stands for what is outside the export.
+    pub dir: PathBuf,
+    /// `NFS_PATH`. No two exports have the same, since every PV on a path counts as its holder.
+    pub server_path: String,
+}
+
+impl Export {
+    pub(crate) fn new(id: &str) -> Self {
+        let dir = scratch_dir(id).join("mount");
+        fs::create_dir(&dir).expect("the export's folder");
+        Self { dir, server_path: format!("/srv/{id}/export") }
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.dir.join(relative)
+    }
+
+    pub fn on_server(&self, relative: &str) -> String {
+        format!("{}/{relative}", self.server_path)
+    }
+
+    /// Writes a file, and the folders above it.
+    #[track_caller]
+    pub fn write(&self, relative: &str, content: &str) {
+        let path = self.path(relative);
+        fs::create_dir_all(path.parent().expect("a file has a parent")).expect("the folders above a file");
+        fs::write(path, content).expect("a file on the export");
+    }
+
+    pub fn read(&self, relative: &str) -> Option<String> {
+        fs::read_to_string(self.path(relative)).ok()
+    }
+
+    pub fn has(&self, relative: &str) -> bool {
+        self.path(relative).symlink_metadata().is_ok()
+    }
+
+    /// The sorted names in a folder, without the folder of records.
+    pub fn names(&self, relative: &str) -> Vec<String> {
+        let mut names = names_in(&self.path(relative));
+        names.retain(|name| name != RECORDS);
+        names
+    }
+
+    /// Every path but the records, with the content of each regular file. Symlinks are not followed.
+    pub fn tree(&self) -> BTreeMap<String, Option<String>> {
+        let mut tree = BTreeMap::new();
+        let mut pending = self.names("");
+        while let Some(path) = pending.pop() {
+            let Ok(metadata) = self.path(&path).symlink_metadata() else { continue };
+            if metadata.is_dir() {
+                pending.extend(names_in(&self.path(&path)).iter().map(|name| format!("{path}/{name}")));
+            }
+            let content = metadata.is_file().then(|| self.read(&path)).flatten();
+            tree.insert(path, content);
+        }
+        tree
+    }
+
+    /// The paths of the files that hold exactly `content`.
+    pub fn find(&self, content: &str) -> Vec<String> {
+        self.tree().into_iter().filter(|(_, held)| held.as_deref() == Some(content)).map(|(path, _)| path).collect()
+    }
+
+    pub fn record_path(&self, cluster: &str, pv: &str) -> String {
+        format!("{RECORDS}/{cluster}/{pv}.json")
+    }
+
+    pub fn record(&self, cluster: &str, pv: &str) -> Option<Value> {
+        serde_json::from_str(&self.read(&self.record_path(cluster, pv))?).ok()
+    }
+
+    /// The names of all files in a cluster's folder of records.
+    pub fn record_files(&self, cluster: &str) -> Vec<String> {
+        names_in(&self.path(RECORDS).join(cluster))
+    }
+}
+
+fn names_in(dir: &Path) -> Vec<String> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    names.sort();
+    names
+}
