@@ -1,0 +1,43 @@
+# Programs other than Rust's are fetched into .tools by scripts/tools.sh. ARGS goes to the demo, the tests or the benchmark.
+.PHONY: help build demo test test-node test-long lint bench
+.NOTPARALLEL:
+
+# One choice of packages and features for every debug build, so that each dependency is compiled once.
+WORKSPACE := --locked --workspace --all-features
+LINT := .tools/lint/bin
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' Makefile
+
+build:
+	cargo build $(WORKSPACE)
+
+demo: build ## Show a claim binding and its data being archived, on a local control plane
+	scripts/tools.sh kube
+	target/debug/demo $(ARGS)
+
+test: build ## Unit tests, and black-box tests against a real control plane
+	scripts/tools.sh kube helm3 prometheus
+	cargo test $(WORKSPACE) --no-fail-fast -- $(ARGS)
+
+# Cargo builds the tests as the user, and the lab runs them as root.
+test-node: ## The image on a real kubelet with kernel NFS; needs root or sudo, and e2e/nodelab/install.sh once
+	cargo test $(WORKSPACE) --test node \
+	  --config 'target."cfg(unix)".runner = ["$(CURDIR)/e2e/nodelab/run.sh"]' -- --nocapture --test-threads 4 $(ARGS)
+
+test-long: build ## Everything slow: long random histories, the oldest Kubernetes, and the node
+	$(MAKE) test-node
+
+lint: ## Formatting, clippy, licences, shell, workflows, the chart, and drift of deploy/
+	scripts/tools.sh lint kube
+	cargo fmt --all --check
+	cargo clippy $(WORKSPACE) --lib --bins --tests --test node -- -D warnings
+	$(LINT)/cargo-deny --locked check --hide-inclusion-graph licenses bans sources
+	$(LINT)/shellcheck -x .ci/run scripts/*.sh e2e/nodelab/*.sh
+	$(LINT)/actionlint -shellcheck $(LINT)/shellcheck .github/workflows/*
+	.tools/kube/bin/helm lint --strict charts/nfs-provisioner --set nfs.server=nfs.example.com,image.repository=example.com/image
+	scripts/render-deploy.sh --check
+
+bench: ## Time the release binary beside a floor measured in the same run
+	scripts/tools.sh kube
+	cargo run --locked --release -p e2e --bin bench -- $(ARGS)

@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Boots the node, which is also the NFS server. Its disk writes are thrown away.
+# shellcheck source-path=SCRIPTDIR
+. "$(dirname "$0")/env.sh"
+ip link set lo up
+ip tuntap add tap0 mode tap
+ip addr add "$HOST_IP/24" dev tap0
+ip link set tap0 up
+
+# Emulated, because nested KVM is often there and broken. NVMe is built into this kernel, so it needs no initramfs.
+qemu=$STATE/machine/qemu arch=x86_64-linux-gnu
+start qemu env QEMU_MODULE_DIR="$qemu/usr/lib/$arch/qemu" TMPDIR="$RUN" \
+  "$qemu/lib/$arch/ld-linux-x86-64.so.2" --library-path "$qemu/lib/$arch:$qemu/usr/lib/$arch" \
+  "$qemu/usr/bin/qemu-system-x86_64" -L "$qemu/usr/share/qemu" -L "$qemu/usr/share/seabios" \
+  -machine q35,accel=tcg -cpu qemu64 -smp 2 -m 3072 -nodefaults -display none -no-reboot -serial "file:$RUN/console.log" \
+  -drive "file=$STATE/machine/disk.img,format=raw,if=none,id=disk,snapshot=on" -device nvme,drive=disk,serial=root \
+  -netdev tap,id=net,ifname=tap0,script=no,downscript=no -device virtio-net-pci,netdev=net,romfile= \
+  -kernel "$STATE/machine/vmlinuz" \
+  -append "root=/dev/nvme0n1 rootwait rw init=/init console=ttyS0 quiet panic=-1 mitigations=off \
+    HOST_IP=$HOST_IP NODE_IP=$NODE_IP API_IP=$API_IP"
+
+cat >"$RUN/ssh_config" <<END
+Host node
+  HostName $NODE_IP
+  User root
+  IdentityFile "$STATE/machine/id"
+  BatchMode yes
+  LogLevel ERROR
+  StrictHostKeyChecking no
+  UserKnownHostsFile /dev/null
+END
+await 300 grep -q 'guest ready' "$RUN/console.log"
+say "booted the node"

@@ -1,0 +1,30 @@
+# shellcheck shell=bash disable=SC2034 # sourced by every script of the lab
+set -euo pipefail
+HERE=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+REPO=$(cd "$HERE/../.." && pwd)
+STATE=$(realpath -m "${NODELAB_STATE:-$REPO/.lab}")
+RUN=$STATE/run # what belongs to one boot, logs included
+BIN=$REPO/.tools/kube/bin
+# These addresses exist only in the lab's network namespace.
+HOST_IP=10.77.0.1 NODE_IP=10.77.0.2 API_IP=10.96.0.1 POD_RANGE=10.88.0.0/24
+
+say() { echo "nodelab: $* (${SECONDS} s)" >&2; }
+
+guest() { ssh -F "$RUN/ssh_config" node "$@"; }
+
+# start NAME COMMAND...: runs in the background, with a log, until the lab ends.
+start() {
+  local name=$1
+  shift
+  "$@" </dev/null >"$RUN/$name.log" 2>&1 &
+}
+
+# await SECONDS COMMAND...: tries until COMMAND succeeds.
+await() {
+  local end=$((SECONDS + $1))
+  shift
+  until "$@" >/dev/null 2>&1; do
+    ((SECONDS < end)) || { say "timed out, see the logs in $RUN: $*"; return 1; }
+    sleep 1
+  done
+}

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Builds the node's images, with no registry and no network, as archives in $STATE/images.
+# shellcheck source-path=SCRIPTDIR
+. "$(dirname "$0")/env.sh"
+work=$STATE/buildah
+rm -rf --one-file-system "$work" "$STATE/images"
+mkdir -p "$work"/{busybox/bin,rust/{usr,etc,tmp}} "$STATE"/{images,target}
+
+bld() { BUILDAH_ISOLATION=chroot buildah --root "$work/root" --runroot "$work/run" --storage-driver vfs "$@"; }
+
+# image_of FOLDER NAME OPTION...: an image of one layer.
+image_of() {
+  local container
+  container=$(bld from scratch)
+  bld copy -q "$container" "$1" /
+  bld config "${@:3}" "$container"
+  bld commit -q --rm "$container" "$2" >/dev/null
+}
+
+cp "$STATE/machine/busybox" "$work/busybox/bin/"
+chroot "$work/busybox" /bin/busybox --install -s /bin
+image_of "$work/busybox" localhost/busybox:lab --env PATH=/bin --cmd 'sleep 2147483647'
+
+# The Dockerfile runs unchanged. Its base is a nearly empty stand-in, which borrows this machine's compilers and
+# crates, and a target folder that outlasts the build.
+for folder in bin lib lib64; do ln -s "usr/$folder" "$work/rust/$folder"; done
+settings=(--env PATH=/rust/bin:/usr/bin --env CARGO_HOME=/cargo --env CARGO_NET_OFFLINE=true --env CARGO_TERM_QUIET=true)
+for name in "${!CARGO_PROFILE_RELEASE_@}"; do settings+=(--env "$name=${!name}"); done
+image_of "$work/rust" "$(awk '/^FROM .* AS build$/ {print $2}' "$NODELAB_SOURCE/Dockerfile")" "${settings[@]}"
+bld bud -q --pull-never -t localhost/nfs-provisioner:lab -v /usr:/usr:ro -v /etc/alternatives:/etc/alternatives:ro \
+  -v "$NODELAB_SYSROOT:/rust:ro" -v "$CARGO_HOME:/cargo:ro" -v "$STATE/target:/src/target" "$NODELAB_SOURCE" >/dev/null
+
+for name in busybox nfs-provisioner; do
+  bld push -q "localhost/$name:lab" "docker-archive:$STATE/images/$name.tar:localhost/$name:lab"
+done
+cp "$(bld mount "$(bld from --pull-never localhost/nfs-provisioner:lab)")/usr/local/bin/nfs-provisioner" "$STATE/images/"
+rm -rf --one-file-system "$work"
+
+megabytes() { wc -c | numfmt --to=si --format=%.1f --suffix=B; }
+image=$STATE/images/nfs-provisioner.tar
+say "built the image: $(megabytes <"$image"), $(gzip <"$image" | megabytes) compressed"

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Runs a command beside a one-node cluster with kernel NFS, whose node has the project's image.
+# Usage: e2e/nodelab/run.sh COMMAND...    (`bash` to look around)
+#
+# The command gets KUBECONFIG, kubectl and helm on its PATH, the image's binary as NFS_PROVISIONER_BIN, and a root
+# shell on the node by `ssh -F "$NODELAB_SSH_CONFIG" node`.
+# NODELAB_STATE is the folder for the disk, the build cache and the logs (.lab).
+# NODELAB_SOURCE is the tree to build the image from (this one). CARGO_PROFILE_RELEASE_* reach that build.
+# shellcheck source-path=SCRIPTDIR
+. "$(dirname "$0")/env.sh"
+(($#)) || { echo "usage: $0 COMMAND..." >&2; exit 2; }
+[ "$(uname -m)" = x86_64 ] || { echo "$0: the lab's node is x86_64, and runs what this machine builds" >&2; exit 1; }
+
+# What belongs to the user is done before becoming root.
+if [ -z "${NODELAB_SYSROOT:-}" ]; then
+  export NODELAB_SOURCE=${NODELAB_SOURCE:-$REPO} CARGO_HOME=${CARGO_HOME:-$HOME/.cargo}
+  NODELAB_SYSROOT=$(rustc --print sysroot)
+  export NODELAB_SYSROOT
+  "$REPO/scripts/tools.sh" kube node
+  cargo fetch --quiet --locked --manifest-path "$NODELAB_SOURCE/Cargo.toml"
+fi
+((EUID == 0)) || exec sudo --preserve-env "$0" "$@"
+
+for program in mmdebstrap buildah ip ssh mke2fs openssl; do
+  command -v $program >/dev/null || { echo "$0: $program is missing: run $HERE/install.sh" >&2; exit 1; }
+done
+mkdir -p "$STATE"
+exec 9>"$STATE/lock"
+flock --nonblock 9 || { echo "$0: another lab is using $STATE: wait, or set NODELAB_STATE" >&2; exit 1; }
+
+unshare --mount "$HERE/disk.sh"
+unshare --mount --net "$HERE/images.sh"
+# The namespaces have no name to clash and no route out. However this process ends, the kernel ends all that is in them.
+exec unshare --net --pid --mount-proc --kill-child "$HERE/inside.sh" "$@"
