@@ -5,6 +5,8 @@
 # One choice of packages and features for every debug build, so that each dependency is compiled once.
 WORKSPACE := --locked --workspace --all-features
 LINT := .tools/lint/bin
+# The black-box tests mostly wait.
+export RUST_TEST_THREADS ?= 8
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' Makefile
@@ -12,7 +14,7 @@ help: ## List the targets
 build:
 	cargo build $(WORKSPACE)
 
-demo: build ## Show a claim binding and its data being archived, on a local control plane
+demo: build ## Show a claim binding and its data being archived; ARGS=--keep leaves it running
 	scripts/tools.sh kube
 	target/debug/demo $(ARGS)
 
@@ -26,6 +28,9 @@ test-node: ## The image on a real kubelet with kernel NFS; needs root or sudo, a
 	  --config 'target."cfg(unix)".runner = ["$(CURDIR)/e2e/nodelab/run.sh"]' -- --nocapture --test-threads 4 $(ARGS)
 
 test-long: build ## Everything slow: long random histories, the oldest Kubernetes, and the node
+	scripts/tools.sh kube kube-oldest
+	cargo test $(WORKSPACE) --test blackbox -- --ignored --nocapture --test-threads 4
+	KUBE_TOOLS=kube-oldest cargo test $(WORKSPACE) --test blackbox
 	$(MAKE) test-node
 
 lint: ## Formatting, clippy, licences, shell, workflows, the chart, and drift of deploy/

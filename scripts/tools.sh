@@ -34,6 +34,21 @@ find_micromamba() {
   echo "$tools/micromamba"
 }
 
+# conda-forge's Prometheus comes without promtool. Debian's and Ubuntu's is unpacked, not installed.
+add_promtool() (
+  cd "$tools/prometheus"
+  if installed=$(command -v promtool); then
+    cp "$installed" bin/promtool
+    return
+  fi
+  package=prometheus
+  ! apt-cache show promtool 2>/dev/null | grep -q . || package=promtool
+  apt-get download -qq $package 2>/dev/null \
+    || { echo "tools.sh: the tests need promtool: put it on PATH, or run 'apt-get update'" >&2; return 1; }
+  dpkg-deb --fsys-tarfile "$package"_*.deb | tar -x -C bin --strip-components=3 ./usr/bin/promtool
+  rm "$package"_*.deb
+)
+
 mkdir -p "$tools"
 for set in "$@"; do
   packages=$(packages_of "$set")
@@ -43,5 +58,6 @@ for set in "$@"; do
   rm -rf "${tools:?}/$set"
   # shellcheck disable=SC2086 # one word for each package
   "$micromamba" create -q -y -r "$tools/mamba" -p "$tools/$set" --override-channels -c conda-forge $packages >&2
+  [ "$set" != prometheus ] || add_promtool
   echo "$packages" >"$tools/$set/.pins"
 done

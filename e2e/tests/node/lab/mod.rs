@@ -1,0 +1,104 @@
+//! The lab's cluster and its one node, which is also the NFS server.
+
+mod export;
+mod install;
+mod pod;
+mod tenant;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+use std::time::Duration;
+use std::{env, fs};
+
+use e2e::{Api, Outcome, parse_yaml, run, run_with_input, text, within};
+use serde_json::json;
+
+pub use export::Export;
+pub use install::{Install, OPEN_V3, OPEN_V4, SQUASHED_V3, SQUASHED_V4};
+pub use pod::pod_spec;
+pub use tenant::{Tenant, Volume};
+
+pub const SERVER: &str = "10.77.0.2";
+/// Known only to the node's DNS server.
+pub const SERVER_NAME: &str = "nfs.test";
+pub const IMAGE: &str = "localhost/nfs-provisioner";
+pub const BUSYBOX: &str = "localhost/busybox:lab";
+/// The node is emulated, and kubelet waits up to two minutes between attempts to mount.
+const PATIENCE: Duration = Duration::from_secs(360);
+
+pub static API: LazyLock<Api> = LazyLock::new(|| {
+    let read = |name| fs::read_to_string(lab_file(name)).expect("the lab wrote it");
+    let config = &parse_yaml(&read("admin.conf"))[0];
+    let (cluster, user) = (&config["clusters"][0]["cluster"], &config["users"][0]["user"]);
+    Api::new(text(&cluster["server"]), read("api.crt").as_bytes(), text(&user["token"]))
+});
+
+/// Every client is configured from here, so that outside the lab no test can reach somebody's own cluster.
+fn lab_file(name: &str) -> PathBuf {
+    let ssh_config = env::var_os("NODELAB_SSH_CONFIG").expect("these tests need the lab: run `make test-node`");
+    PathBuf::from(ssh_config).with_file_name(name)
+}
+
+/// A program with the administrator's kubeconfig.
+pub fn client(program: impl Into<PathBuf>) -> Command {
+    let mut command = Command::new(program.into());
+    command.env("KUBECONFIG", lab_file("admin.conf")).env("HOME", lab_file("home"));
+    command
+}
+
+pub fn kubectl(arguments: &[&str]) -> Outcome {
+    run(client("kubectl").args(arguments))
+}
+
+pub fn helm(arguments: &[&str]) -> Outcome {
+    run(client("helm").args(arguments))
+}
+
+/// Runs a bash script as root on the node, and gives its output.
+#[track_caller]
+pub fn on_node(script: &str) -> String {
+    let mut ssh = Command::new("ssh");
+    ssh.arg("-F").arg(lab_file("ssh_config")).args(["node", "PATH=/usr/sbin:/usr/bin bash -euo pipefail"]);
+    run_with_input(&mut ssh, script).ok().trim().into()
+}
+
+/// Runs a script on the node when dropped, so that a failed test leaves the node whole for the others.
+pub struct Repair(pub &'static str);
+
+impl Drop for Repair {
+    fn drop(&mut self) {
+        on_node(self.0);
+    }
+}
+
+#[track_caller]
+pub fn eventually<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
+    within(PATIENCE, what, probe)
+}
+
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()));
+}
+
+pub fn create_namespace(name: &str) {
+    API.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
+    until("a default ServiceAccount", || {
+        API.get(&format!("/api/v1/namespaces/{name}/serviceaccounts/default")).is_some()
+    });
+}
+
+/// The note of an event on the object with this UID that has all of `words`.
+pub fn find_event(uid: &str, reason: &str, words: &[&str]) -> Option<String> {
+    let events = API.list(&format!("/apis/events.k8s.io/v1/events?fieldSelector=regarding.uid={uid},reason={reason}"));
+    let mut notes = events.iter().map(|event| text(&event["note"]));
+    notes.find(|note| words.iter().all(|word| note.contains(word))).map(String::from)
+}
+
+#[track_caller]
+pub fn event(uid: &str, reason: &str, words: &[&str]) -> String {
+    let note = eventually(&format!("an event {reason} with {words:?}"), || find_event(uid, reason, words));
+    println!("{reason}: {note}");
+    note
+}

@@ -1,0 +1,71 @@
+//! A tenant's pod, which idles so that a test can run commands in it.
+
+use e2e::{Outcome, merged, path_of};
+use serde_json::{Value, json};
+
+use super::{API, BUSYBOX, Tenant, kubectl, until};
+
+pub struct Pod {
+    namespace: String,
+    name: String,
+    path: String,
+}
+
+/// Mounts each volume at `/NAME`. It passes Pod Security `restricted` unless the user is root.
+pub fn pod_spec(user: u32, volumes: &[&str]) -> Value {
+    let mounts: Vec<_> = volumes.iter().map(|name| json!({"name": name, "mountPath": format!("/{name}")})).collect();
+    json!({
+        "terminationGracePeriodSeconds": 1, "automountServiceAccountToken": false,
+        "securityContext": {
+            "runAsUser": user, "runAsGroup": user, "runAsNonRoot": user != 0,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [{
+            "name": "shell", "image": BUSYBOX, "volumeMounts": mounts,
+            "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+        }],
+    })
+}
+
+impl Tenant {
+    /// Creates a pod with each claim at `/NAME`, and does not wait for it.
+    #[track_caller]
+    pub fn pod(&self, name: &str, user: u32, claims: &[&str]) -> Pod {
+        self.pod_with(name, user, claims, json!({}))
+    }
+
+    /// `patch` is a merge patch for the pod's `spec`.
+    #[track_caller]
+    pub fn pod_with(&self, name: &str, user: u32, claims: &[&str], patch: Value) -> Pod {
+        let mut spec = pod_spec(user, claims);
+        spec["volumes"] =
+            claims.iter().map(|c| json!({"name": c, "persistentVolumeClaim": {"claimName": c}})).collect();
+        let metadata = json!({"name": name, "namespace": self.name});
+        API.create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": merged(spec, &patch)}));
+        self.pod_named(name)
+    }
+
+    pub fn pod_named(&self, name: &str) -> Pod {
+        let path =
+            path_of(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "namespace": self.name}}));
+        Pod { namespace: self.name.clone(), name: name.into(), path }
+    }
+}
+
+impl Pod {
+    pub fn object(&self) -> Value {
+        API.get(&self.path).unwrap_or_default()
+    }
+
+    /// Waits until the pod runs, and runs a script in it.
+    #[track_caller]
+    pub fn run(&self, script: &str) -> Outcome {
+        until(&format!("pod {} to run", self.name), || self.object()["status"]["phase"] == "Running");
+        kubectl(&["exec", "--namespace", &self.namespace, &self.name, "--", "sh", "-ec", script])
+    }
+
+    /// Asks for deletion and does not wait.
+    pub fn delete(&self) {
+        API.delete(&self.path);
+    }
+}

@@ -1,0 +1,8 @@
+//! The image on a real kubelet with kernel NFS. These tests run only inside `e2e/nodelab/run.sh`: `make test-node`.
+
+mod data;
+mod faults;
+mod installing;
+mod lab;
+mod owners;
+mod timing;
