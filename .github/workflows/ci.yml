@@ -18,5 +18,4 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup toolchain install stable --component clippy,rustfmt && rustup default stable
-      # The test node needs root, for its packages and its network namespace.
-      - run: sudo env "PATH=$PATH" "CARGO_HOME=$HOME/.cargo" "RUSTUP_HOME=$HOME/.rustup" .ci/run
+      - run: .ci/run

@@ -11,21 +11,17 @@ jobs:
   ci:
     uses: ./.github/workflows/ci.yml
 
-  publish:
-    needs: ci
+  names:
     runs-on: ubuntu-24.04
-    permissions:
-      contents: read
-      packages: write
+    outputs:
+      version: ${{ steps.names.outputs.version }}
+      image: ${{ steps.names.outputs.image }}
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - uses: azure/setup-helm@v4
-      - uses: docker/setup-qemu-action@v3
-      - uses: docker/setup-buildx-action@v3
-
-      - name: Check that the tag is the version of the crate and the chart
+      - id: names
+        name: Check that the tag is the version of the crate and the chart
         run: |
           version=${GITHUB_REF_NAME#v}
           expect() { grep -qxF "$2" "$1" || { echo "::error file=$1::The tag needs the line: $2"; exit 1; }; }
@@ -33,24 +29,57 @@ jobs:
           expect charts/nfs-provisioner/Chart.yaml "version: $version"
           expect charts/nfs-provisioner/Chart.yaml "appVersion: \"$version\""
           # Registries take lower-case names only.
-          {
-            echo "VERSION=$version"
-            echo "IMAGE=ghcr.io/${GITHUB_REPOSITORY,,}"
-            echo "CHARTS=oci://ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts"
-          } >>"$GITHUB_ENV"
+          printf 'version=%s\nimage=ghcr.io/%s\n' "$version" "${GITHUB_REPOSITORY,,}" >>"$GITHUB_OUTPUT"
 
-      - name: Log in
-        env:
-          TOKEN: ${{ secrets.GITHUB_TOKEN }}
-        run: |
-          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
-          helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
+  # The Dockerfile compiles for the machine that it runs on.
+  image:
+    needs: [ci, names]
+    strategy:
+      matrix:
+        include:
+          - {arch: amd64, runner: ubuntu-24.04}
+          - {arch: arm64, runner: ubuntu-24.04-arm}
+    runs-on: ${{ matrix.runner }}
+    permissions:
+      contents: read
+      packages: write
+    env:
+      TAG: ${{ needs.names.outputs.image }}:${{ needs.names.outputs.version }}-${{ matrix.arch }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: docker/login-action@v3
+        with:
+          registry: ghcr.io
+          username: ${{ github.actor }}
+          password: ${{ secrets.GITHUB_TOKEN }}
+      - run: docker build --tag "$TAG" . && docker push "$TAG"
 
-      - name: Publish the image
-        run: docker buildx build --platform linux/amd64,linux/arm64 --tag "$IMAGE:$VERSION" --push .
-
+  publish:
+    needs: [names, image]
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: read
+      packages: write
+    env:
+      IMAGE: ${{ needs.names.outputs.image }}
+      VERSION: ${{ needs.names.outputs.version }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: azure/setup-helm@v4
+      # Helm uses this login too.
+      - uses: docker/login-action@v3
+        with:
+          registry: ghcr.io
+          username: ${{ github.actor }}
+          password: ${{ secrets.GITHUB_TOKEN }}
+      - name: Publish one image for both architectures
+        run: docker buildx imagetools create --tag "$IMAGE:$VERSION" "$IMAGE:$VERSION-amd64" "$IMAGE:$VERSION-arm64"
       - name: Publish the chart, with that image as its default
         run: |
           sed -i "s|^  repository: \"\"$|  repository: $IMAGE|; /No image is published/d" charts/nfs-provisioner/values.yaml
           helm package charts/nfs-provisioner
-          helm push "nfs-provisioner-$VERSION.tgz" "$CHARTS"
+          helm push "nfs-provisioner-$VERSION.tgz" "oci://ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts"
