@@ -1,0 +1,149 @@
+//! The export as nodes mount it, and how a PV's server and path relate to it.
+
+use std::{
+    fmt,
+    net::{IpAddr, Ipv6Addr},
+};
+
+use super::{
+    path::{ExportPath, PathError, components},
+    text::quoted,
+    values::{Expected, clean},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    /// As PVs spell it: IPv6 has brackets.
+    pub server: String,
+    /// Absolute, with no trailing slash unless it is `/`.
+    pub path: String,
+    pub aliases: Vec<String>,
+}
+
+/// Why a PV is not one that this install can serve.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unserved {
+    #[error("it is not an in-tree nfs volume")]
+    NotNfs,
+    #[error(
+        "it names the server {}, and this install serves {ours}. If both are one server, add it to \
+         NFS_SERVER_ALIASES; otherwise it needs an install with that NFS_SERVER", quoted(.theirs)
+    )]
+    Server { theirs: String, ours: String },
+    #[error("its path {} is outside this install's export {ours}. It needs an install whose NFS_PATH contains it", quoted(.theirs))]
+    Path { theirs: String, ours: String },
+    #[error("its path {} is refused because {cause}. Deal with the data on the server, then delete the PV", quoted(.theirs))]
+    Refused { theirs: String, cause: PathError },
+}
+
+pub fn server(text: &str) -> Result<String, Expected> {
+    let text = clean(text).trim_end_matches('/');
+    if let Ok(ip) = unbracketed(text).parse::<Ipv6Addr>() {
+        return Ok(format!("[{ip}]"));
+    }
+    let host_character = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    if (1..=253).contains(&text.len()) && text.chars().all(host_character) && !text.starts_with(['-', '.']) {
+        Ok(text.to_owned())
+    } else {
+        Err("a host name or an IP address alone: the path goes in NFS_PATH, and a port in mountOptions")
+    }
+}
+
+pub fn export_path(text: &str) -> Result<String, Expected> {
+    let text = clean(text);
+    if !text.starts_with('/') || text.contains(char::is_control) || components(text).any(|name| name == "..") {
+        return Err("an absolute path without \"..\", such as /srv/nfs: the server goes in NFS_SERVER");
+    }
+    Ok(format!("/{}", components(text).collect::<Vec<_>>().join("/")))
+}
+
+fn unbracketed(server: &str) -> &str {
+    server.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(server)
+}
+
+fn same_server(a: &str, b: &str) -> bool {
+    let [a, b] = [a, b].map(|server| unbracketed(server.trim()).trim_end_matches('.'));
+    a.eq_ignore_ascii_case(b) || a.parse::<IpAddr>().is_ok_and(|ip| b.parse() == Ok(ip))
+}
+
+impl Address {
+    /// The server as a resolver wants it.
+    pub fn host(&self) -> &str {
+        unbracketed(&self.server)
+    }
+
+    pub fn is_server(&self, server: &str) -> bool {
+        same_server(&self.server, server) || self.aliases.iter().any(|alias| same_server(alias, server))
+    }
+
+    pub fn server_path(&self, path: &ExportPath) -> String {
+        if path.is_root() { self.path.clone() } else { format!("{}/{path}", self.path.trim_end_matches('/')) }
+    }
+
+    fn below<'a>(&self, mut names: impl Iterator<Item = &'a str>) -> Option<String> {
+        let inside = components(&self.path).all(|name| names.next() == Some(name));
+        inside.then(|| names.collect::<Vec<_>>().join("/"))
+    }
+
+    /// The directory of a PV that we may act on.
+    pub fn locate(&self, server: &str, path: &str) -> Result<ExportPath, Unserved> {
+        if !self.is_server(server) {
+            return Err(Unserved::Server { theirs: server.to_owned(), ours: self.server.clone() });
+        }
+        let rest = self.below(components(path));
+        let rest = rest.ok_or_else(|| Unserved::Path { theirs: path.to_owned(), ours: self.path.clone() })?;
+        ExportPath::parse(&rest).map_err(|cause| Unserved::Refused { theirs: path.to_owned(), cause })
+    }
+
+    /// The directory that any PV with this path may be using. The server is ignored: its names cannot all be known.
+    pub fn held_by(&self, path: &str) -> Option<ExportPath> {
+        let mut resolved = Vec::new();
+        for name in components(path) {
+            if name == ".." {
+                resolved.pop();
+            } else {
+                resolved.push(name);
+            }
+        }
+        ExportPath::parse(&self.below(resolved.into_iter())?).ok()
+    }
+
+    /// Whether a mount's source, `server:/path`, is this export.
+    pub fn is_source(&self, source: &str) -> bool {
+        let located = source.split_once(":/").map(|(server, path)| self.locate(server, path));
+        matches!(located, Some(Ok(path)) if path.is_root())
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.server, self.path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::fixtures::{address, path};
+
+    #[test]
+    fn settings_are_normalised() {
+        assert_eq!(server(" FD00:0::1\r").as_deref(), Ok("[fd00::1]"));
+        assert_eq!(export_path("/srv//nfs/ ").as_deref(), Ok("/srv/nfs"));
+        assert!(server("nas:/srv").is_err() && server("nas:2049").is_err() && export_path("srv").is_err());
+    }
+
+    #[test]
+    fn only_our_server_and_export_are_served() {
+        assert_eq!(address().locate("NAS.", "/srv//nfs/a/"), Ok(path("a")));
+        assert!(matches!(address().locate("other", "/srv/nfs/a"), Err(Unserved::Server { .. })));
+        assert!(matches!(address().locate("nas", "/srv/nfs2/a"), Err(Unserved::Path { .. })));
+        assert!(matches!(address().locate("nas", "/srv/nfs/a/../b"), Err(Unserved::Refused { .. })));
+    }
+
+    #[test]
+    fn a_holder_is_found_however_its_path_is_spelt() {
+        assert_eq!(address().held_by("/srv/x/../nfs/a/../b/"), Some(path("b")));
+        assert_eq!(address().held_by("/srv"), None);
+    }
+}

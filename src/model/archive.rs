@@ -1,0 +1,86 @@
+//! When an archive expires, and which one a restore takes.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{
+    names::{self, RESTORE_FROM},
+    objects::Class,
+    obstacle::Obstacle,
+    parameters,
+    record::{Proof, Record, State},
+    text::quoted,
+};
+
+/// `None` is never. `class` is the live one, if it is ours.
+pub fn expires_at(record: &Record, class: Option<&Class>) -> Option<Timestamp> {
+    // Only a unique PV name ties a directory to the record that claims it.
+    if record.state != State::Archived || record.proof != Proof::Sole || !names::is_unique(&record.pv) {
+        return None;
+    }
+    let recorded = Duration::from_secs(record.retention_seconds?);
+    let live = class.map_or(Some(recorded), |class| parameters::retention(class).ok().flatten())?;
+    record.released_at?.checked_add(recorded.max(live)).ok()
+}
+
+/// The newest of a namespace's archives that `name`, a claim's or a PV's, stands for.
+pub fn newest_named<'a>(archives: &[&'a Record], name: &str) -> Option<&'a Record> {
+    let named = |record: &&Record| *record.pv == *name || record.claim.as_ref().is_some_and(|claim| *claim.name == *name);
+    archives.iter().copied().filter(named).max_by_key(|record| record.released_at)
+}
+
+pub fn nothing_to_restore(archives: &[&Record], name: &str) -> Obstacle {
+    const LISTED: usize = 8;
+    let mut newest_first = archives.to_vec();
+    newest_first.sort_by_key(|record| std::cmp::Reverse((record.released_at, record.pv.clone())));
+    let entry = |record: &&Record| format!("{} ({})", record.claim.as_ref().map_or("", |claim| &claim.name), record.pv);
+    let listed = newest_first.iter().take(LISTED).map(entry).collect::<Vec<_>>().join(", ");
+    let choice = match archives.len() {
+        0 => "It has no archives".to_owned(),
+        count if count > LISTED => format!("It can restore {listed} and {} more", count - LISTED),
+        _ => format!("It can restore {listed}"),
+    };
+    Obstacle::Refused(format!(
+        "{RESTORE_FROM} is {}, but this namespace has no archive of that name. {choice}. Correct or remove the annotation",
+        quoted(name)
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::fixtures::{archive, class};
+
+    fn expiry(record: &Record, live: Option<&[(&str, &str)]>) -> Option<i64> {
+        expires_at(record, live.map(class).as_ref()).map(Timestamp::as_second)
+    }
+
+    #[test]
+    fn the_longer_retention_applies() {
+        let hour = Record { retention_seconds: Some(3600), ..archive("a") };
+        assert_eq!(expiry(&hour, None), Some(3600));
+        assert_eq!(expiry(&hour, Some(&[("archiveRetention", "1s")])), Some(3600));
+        assert_eq!(expiry(&hour, Some(&[("archiveRetention", "2h")])), Some(7200));
+        assert_eq!(expiry(&hour, Some(&[])), None);
+        assert_eq!(expiry(&hour, Some(&[("archiveRetention", "1m")])), None);
+        assert_eq!(expiry(&archive("a"), Some(&[("archiveRetention", "1s")])), None);
+    }
+
+    #[test]
+    fn nothing_expires_without_proof() {
+        let due = Record { retention_seconds: Some(1), ..archive("a") };
+        assert_eq!(expiry(&Record { proof: Proof::None, ..due.clone() }, None), None);
+        assert_eq!(expiry(&Record { pv: "pvc".into(), ..due.clone() }, None), None);
+        assert_eq!(expiry(&Record { retention_seconds: Some(u64::MAX), ..due }, None), None);
+    }
+
+    #[test]
+    fn a_restore_takes_the_newest_or_the_named_pv() {
+        let old = archive("a");
+        let new = Record { pv: "newer".into(), released_at: Timestamp::from_second(5).ok(), ..archive("a") };
+        assert_eq!(newest_named(&[&new, &old], "data"), Some(&new));
+        assert_eq!(newest_named(&[&new, &old], &old.pv), Some(&old));
+        assert_eq!(newest_named(&[&new, &old], "other"), None);
+    }
+}

@@ -1,0 +1,104 @@
+//! Objects for unit tests: claim `app/data` on `nas:/srv/nfs`.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::{
+    address::Address,
+    holder::{Hold, Holder},
+    identity::Identity,
+    names,
+    objects::{ClaimRef, Class, Offer, Phase, ReclaimPolicy, Request, Volume},
+    obstacle::Obstacle,
+    order::Order,
+    path::ExportPath,
+    record::{Proof, Record, State, VERSION},
+};
+
+pub const PV: &str = "pvc-11111111-2222-3333-4444-555555555555";
+pub const CLUSTER: &str = "aaaaaaaa-2222-3333-4444-555555555555";
+const PROVISIONER: &str = "example.com/nfs";
+
+/// A fixed seed, unless `PROPTEST_RNG_SEED` gives another.
+pub fn seeded() -> Config {
+    let config = Config { failure_persistence: None, ..Config::default() };
+    if config.rng_seed == RngSeed::Random { Config { rng_seed: RngSeed::Fixed(1), ..config } } else { config }
+}
+
+pub fn path(text: &str) -> ExportPath {
+    ExportPath::parse(text).unwrap()
+}
+
+pub fn map(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
+    pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+}
+
+pub fn address() -> Address {
+    Address { server: "nas".into(), path: "/srv/nfs".into(), aliases: vec![] }
+}
+
+pub fn identity() -> Identity {
+    Identity { provisioner: PROVISIONER.into(), aliases: vec![], cluster: CLUSTER.into(), former_clusters: vec![], address: address() }
+}
+
+pub fn claim_ref() -> ClaimRef {
+    ClaimRef { namespace: "app".into(), name: "data".into(), uid: PV[4..].into() }
+}
+
+pub fn request(annotations: &[(&str, &str)]) -> Request {
+    Request { class: "nfs".into(), annotations: map(annotations), ..Request::default() }
+}
+
+pub fn class(parameters: &[(&str, &str)]) -> Class {
+    Class { name: "nfs".into(), provisioner: PROVISIONER.into(), parameters: map(parameters), ..Class::default() }
+}
+
+pub fn try_order(pattern: &str, request: &Request) -> Result<Order, Obstacle> {
+    Order::place(&claim_ref(), request, &class(&[("pathPattern", pattern)]), &address()).map(Option::unwrap)
+}
+
+pub fn order(pattern: &str) -> Order {
+    try_order(pattern, &request(&[])).unwrap()
+}
+
+pub fn volume(at: &str, on_delete: Option<&str>) -> Volume {
+    let offer = Offer { reclaim_policy: ReclaimPolicy::Delete, on_delete: on_delete.map(Into::into), ..Offer::default() };
+    Volume {
+        name: PV.into(),
+        provisioner: Some(PROVISIONER.into()),
+        cluster: Some(CLUSTER.into()),
+        proof: Some(Proof::Sole),
+        phase: Phase::Released,
+        has_finalizer: true,
+        label: Some(identity().label().into()),
+        claim: Some(Arc::new(claim_ref())),
+        offer: Arc::new(offer),
+        nfs: Some(("nas".into(), format!("/srv/nfs/{at}").into())),
+        holds: Some(path(at)),
+        ..Volume::default()
+    }
+}
+
+pub fn record(at: &str) -> Record {
+    Record {
+        version: VERSION,
+        provisioner: PROVISIONER.into(),
+        cluster: CLUSTER.into(),
+        pv: PV.into(),
+        claim: Some(Arc::new(claim_ref())),
+        path: path(at),
+        proof: Proof::Sole,
+        ..Record::default()
+    }
+}
+
+pub fn archive(of: &str) -> Record {
+    let location = names::archive_paths(&path(of), PV).next();
+    Record { state: State::Archived, location, released_at: Some(Timestamp::UNIX_EPOCH), ..record(of) }
+}
+
+pub fn holder(hold: Hold, at: &str) -> Holder {
+    Holder { hold, pv: "other".into(), path: path(at), namespace: Some("app".into()), cluster: None, gid: None }
+}

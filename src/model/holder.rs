@@ -1,0 +1,104 @@
+//! Who else is on a path: PVs of any origin, and records of any cluster.
+
+use std::sync::Arc;
+
+use super::{
+    identity::Identity,
+    objects::Volume,
+    path::{ExportPath, Relation},
+    record::{Record, State},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    /// A PV, made or being made, here or in another cluster.
+    Live,
+    /// A PV of ours whose claim is gone or going.
+    AwaitsReclaim,
+    Retained,
+    Archive,
+    Erasing,
+    /// Keeps nothing, but voids the proof of what is at or above it.
+    Left,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Holder {
+    pub hold: Hold,
+    pub pv: Arc<str>,
+    pub path: ExportPath,
+    pub namespace: Option<String>,
+    /// Set if it belongs to another cluster.
+    pub cluster: Option<String>,
+    pub gid: Option<u32>,
+}
+
+impl Holder {
+    /// `claim_is_alive`: the claim with the PV's UID exists, and is not terminating.
+    pub fn of_volume(volume: &Volume, identity: &Identity, claim_is_alive: bool) -> Option<Self> {
+        let awaits = identity.owns_volume(volume)
+            && volume.is_reclaimable()
+            && (volume.is_due() || !claim_is_alive)
+            && volume.locate(&identity.address).is_ok();
+        Some(Self {
+            hold: if awaits { Hold::AwaitsReclaim } else { Hold::Live },
+            pv: volume.name.clone(),
+            path: volume.holds.clone().filter(|path| !path.is_root())?,
+            namespace: volume.namespace().map(str::to_owned),
+            cluster: identity.other_cluster(volume).map(str::to_owned),
+            gid: volume.offer.gid,
+        })
+    }
+
+    /// The caller has seen that the record's directory exists.
+    pub fn of_record(record: &Record, identity: &Identity) -> Self {
+        Self {
+            hold: match record.state {
+                State::Creating | State::Live => Hold::Live,
+                State::Retained => Hold::Retained,
+                State::Archived => Hold::Archive,
+                State::Erasing => Hold::Erasing,
+                State::Left | State::Leftover => Hold::Left,
+            },
+            pv: record.pv.clone(),
+            path: record.directory(),
+            namespace: record.namespace().map(str::to_owned),
+            cluster: (!identity.is_cluster(&record.cluster)).then(|| record.cluster.to_string()),
+            gid: record.offer.gid,
+        }
+    }
+
+    pub fn is_at_or_inside(&self, path: &ExportPath) -> bool {
+        path.contains(&self.path)
+    }
+
+    pub fn is_above(&self, path: &ExportPath) -> bool {
+        path.relation(&self.path) == Some(Relation::Above)
+    }
+
+    pub fn describe(&self) -> String {
+        let what = match self.hold {
+            Hold::Live | Hold::AwaitsReclaim => "PV",
+            Hold::Retained => "the retained data of PV",
+            Hold::Archive => "the archive of PV",
+            Hold::Erasing | Hold::Left => "what is left of PV",
+        };
+        let cluster = self.cluster.as_ref().map(|id| format!(" of cluster {id}")).unwrap_or_default();
+        format!("{what} {}{cluster}", self.pv)
+    }
+}
+
+/// The holders among these PVs and records, but for the volume named `except`. A PV speaks for its own record.
+pub fn merge<'a>(
+    volumes: Vec<Holder>,
+    records: impl IntoIterator<Item = &'a Record>,
+    identity: &Identity,
+    except: &str,
+) -> Vec<Holder> {
+    let spoken_for: std::collections::HashSet<_> = volumes.iter().map(|pv| (pv.pv.clone(), pv.path.clone())).collect();
+    let others = records.into_iter().map(|record| Holder::of_record(record, identity)).filter(|record| {
+        let is_twin = *record.pv == *except || spoken_for.contains(&(record.pv.clone(), record.path.clone()));
+        !record.path.is_root() && (record.cluster.is_some() || !is_twin)
+    });
+    volumes.into_iter().filter(|pv| *pv.pv != *except).chain(others).collect()
+}

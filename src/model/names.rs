@@ -1,0 +1,114 @@
+//! The names that we give to PVs, directories and keys. They are stored, so they never change.
+
+use super::{
+    path::{ExportPath, MAX_NAME_BYTES, RESERVED},
+    text::cut,
+};
+
+pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
+pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+pub const GID: &str = "pv.beta.kubernetes.io/gid";
+pub const PREFIX: &str = "nfs-provisioner/";
+pub const ON_DELETE: &str = "nfs-provisioner/onDelete";
+pub const CLUSTER: &str = "nfs-provisioner/cluster";
+pub const PROOF: &str = "nfs-provisioner/proof";
+pub const RESTORE_FROM: &str = "nfs-provisioner/restore-from";
+pub const PROVISIONER_LABEL: &str = "nfs-provisioner/provisioner";
+pub const ARCHIVED: &str = "archived-";
+
+const MAX_TAG_BYTES: usize = 100;
+
+pub fn volume_name(claim_uid: &str) -> String {
+    format!("pvc-{claim_uid}")
+}
+
+/// Whether Kubernetes made this PV name from a UID, so that it can stand in no other volume's directory name.
+pub fn is_unique(pv: &str) -> bool {
+    pv.len() == 40 && pv.strip_prefix("pvc-").is_some_and(|uid| uuid::Uuid::try_parse(uid).is_ok())
+}
+
+/// A PV's name as it stands in file names: whole, unless it is very long.
+pub fn tag(pv: &str) -> String {
+    if pv.len() <= MAX_TAG_BYTES {
+        return pv.to_owned();
+    }
+    let digest = ring::digest::digest(&ring::digest::SHA256, pv.as_bytes());
+    let hash: String = digest.as_ref().iter().take(8).map(|byte| format!("{byte:02x}")).collect();
+    format!("{}-{hash}", cut(pv, MAX_TAG_BYTES - 17))
+}
+
+/// Shortens only the start, since the end makes a name unique.
+fn fitted(start: &str, end: &str) -> String {
+    format!("{}{end}", cut(start, MAX_NAME_BYTES.saturating_sub(end.len())))
+}
+
+pub fn default_path(namespace: &str, claim: &str, pv: &str) -> ExportPath {
+    // An administrator can write anything in a claimRef.
+    let start = format!("{namespace}-{claim}").replace('/', "-");
+    ExportPath::default().child(&fitted(&start, &format!("-{}", tag(pv))))
+}
+
+/// The names that a volume's archive may have, in the order in which they are tried.
+pub fn archive_paths<'a>(path: &'a ExportPath, pv: &str) -> impl Iterator<Item = ExportPath> + use<'a> {
+    let (whole, tag) = (format!("{ARCHIVED}{}", path.name()), tag(pv));
+    (1..100).map(move |attempt| {
+        let number = if attempt == 1 { String::new() } else { format!("-{attempt}") };
+        if path.name().contains(&tag) && whole.len() + number.len() <= MAX_NAME_BYTES {
+            return path.sibling(&format!("{whole}{number}"));
+        }
+        let start = whole.strip_suffix(&format!("-{tag}")).unwrap_or(&whole);
+        path.sibling(&fitted(start, &format!("-{tag}{number}")))
+    })
+}
+
+/// The unique PV name in the name of an archive, ours or the incumbent's.
+pub fn archived_volume(name: &str) -> Option<&str> {
+    let rest = name.strip_prefix(ARCHIVED)?;
+    rest.rmatch_indices("pvc-").filter_map(|(start, _)| rest.get(start..start + 40)).find(|pv| is_unique(pv))
+}
+
+pub fn erase_path(path: &ExportPath, pv: &str) -> ExportPath {
+    path.sibling(&format!("{RESERVED}-erase-{}", tag(pv)))
+}
+
+pub fn copy_path(path: &ExportPath, pv: &str) -> ExportPath {
+    path.sibling(&format!("{RESERVED}-copy-{}", tag(pv)))
+}
+
+/// The command that takes our finalizer off our PVs.
+pub fn way_back(label: &str) -> String {
+    format!(
+        "kubectl get pv -l {PROVISIONER_LABEL}={label} -o name | xargs -r kubectl patch -p \
+         '{{\"metadata\":{{\"$deleteFromPrimitiveList/finalizers\":[\"{FINALIZER}\"]}}}}'"
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::fixtures::{PV, path, seeded};
+
+    #[test]
+    fn an_archive_holds_the_pv_name_once() {
+        let first = |place: &ExportPath| archive_paths(place, PV).next().unwrap().to_string();
+        assert_eq!(first(&default_path("app", "data", PV)), format!("archived-app-data-{PV}"));
+        assert_eq!(first(&path("app/data")), format!("app/archived-data-{PV}"));
+        assert_eq!(archived_volume(&format!("archived-pvc-data-{PV}-2")), Some(PV));
+        assert_eq!(archived_volume("archived-logs"), None);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+        #[test]
+        fn names_fit_and_stay_unique(claim in "[a-zé]{1,253}", pv in "[0-9]{1,253}") {
+            let place = default_path(&"n".repeat(63), &claim, &pv);
+            let all: Vec<_> = archive_paths(&place, &pv).chain([place.clone(), erase_path(&place, &pv)]).collect();
+            prop_assert!(all.iter().all(|name| name.as_str().len() <= MAX_NAME_BYTES && name.name().contains(&tag(&pv))));
+            prop_assert_eq!(all.iter().collect::<BTreeSet<_>>().len(), all.len());
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! The fields of claims, PVs and classes that decisions need.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    address::{Address, Unserved},
+    path::ExportPath,
+    record::Proof,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClaimRef {
+    pub namespace: Box<str>,
+    pub name: Box<str>,
+    /// Empty when a PV is only reserved for the claim.
+    pub uid: Box<str>,
+}
+
+impl ClaimRef {
+    pub fn key(&self) -> Arc<str> {
+        format!("{}/{}", self.namespace, self.name).into()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Claim {
+    pub id: ClaimRef,
+    pub terminating: bool,
+    pub volume: Option<Box<str>>,
+    /// Present while Kubernetes waits for a provisioner.
+    pub request: Option<Box<Request>>,
+    /// The size asked for, while a bound claim asks for more than it has.
+    pub growth: Option<Box<str>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Request {
+    pub provisioner: String,
+    pub class: String,
+    pub size: String,
+    pub access_modes: Vec<String>,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub node_selected: bool,
+    pub block: bool,
+    pub has_selector: bool,
+    pub has_attributes_class: bool,
+    pub source: Option<DataSource>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DataSource {
+    pub group: String,
+    pub kind: String,
+    pub name: String,
+    pub namespace: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Unbound,
+    Bound,
+    Released,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ReclaimPolicy {
+    Delete,
+    #[default]
+    Retain,
+    Recycle,
+}
+
+/// What a PV offers. Its record repeats this, so that the PV can be made again.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Offer {
+    pub class: Box<str>,
+    pub size: Box<str>,
+    pub access_modes: Box<[String]>,
+    pub mount_options: Box<[String]>,
+    pub reclaim_policy: ReclaimPolicy,
+    /// The annotation as written, readable or not.
+    pub on_delete: Option<Box<str>>,
+    pub gid: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Volume {
+    pub name: Arc<str>,
+    pub uid: Arc<str>,
+    pub version: Box<str>,
+    pub created_at: Timestamp,
+    pub provisioner: Option<Box<str>>,
+    pub cluster: Option<Box<str>>,
+    pub proof: Option<Proof>,
+    pub phase: Phase,
+    pub terminating: bool,
+    pub has_finalizer: bool,
+    pub label: Option<Box<str>>,
+    pub claim: Option<Arc<ClaimRef>>,
+    pub offer: Arc<Offer>,
+    /// Server and path of an in-tree `nfs` volume.
+    pub nfs: Option<(Box<str>, Box<str>)>,
+    /// The directory of our export that it may be using, whoever made it.
+    pub holds: Option<ExportPath>,
+}
+
+impl Volume {
+    pub fn locate(&self, address: &Address) -> Result<ExportPath, Unserved> {
+        let (server, path) = self.nfs.as_ref().ok_or(Unserved::NotNfs)?;
+        address.locate(server, path)
+    }
+
+    /// The claim that it is or was bound to.
+    pub fn bound_claim(&self) -> Option<&ClaimRef> {
+        self.claim.as_deref().filter(|claim| !claim.uid.is_empty())
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.claim.as_ref().map(|claim| &*claim.namespace)
+    }
+
+    /// Whether the end of its claim sets off a reclaim.
+    pub fn is_reclaimable(&self) -> bool {
+        self.offer.reclaim_policy == ReclaimPolicy::Delete
+            && self.bound_claim().is_some()
+            && self.phase != Phase::Failed
+            && (self.has_finalizer || !self.terminating)
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.is_reclaimable() && self.phase == Phase::Released
+    }
+}
+
+/// Alternatives, each a list of a node label and the values that it may have.
+pub type Topologies = Vec<Vec<(String, Vec<String>)>>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Class {
+    pub name: String,
+    pub uid: String,
+    pub provisioner: String,
+    pub parameters: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub reclaim_policy: ReclaimPolicy,
+    pub mount_options: Vec<String>,
+    pub waits_for_consumer: bool,
+    pub topologies: Topologies,
+}

@@ -1,0 +1,173 @@
+//! The one type that every path from a pattern, a PV or a record is parsed into.
+
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+/// Names that start with this are the provisioner's own.
+pub const RESERVED: &str = ".nfs-provisioner";
+pub const MAX_NAME_BYTES: usize = 255;
+/// The longest path that the NFS mount protocol carries.
+pub const MAX_PATH_BYTES: usize = 1024;
+
+/// A path below the export's root: plain names joined by `/`. The root is the empty path.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ExportPath(Arc<str>);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PathError {
+    #[error("it contains \"..\"")]
+    Parent,
+    #[error("names that start with {RESERVED} are reserved")]
+    Reserved,
+    #[error("it contains a control character")]
+    Control,
+    #[error("a name in it is longer than {MAX_NAME_BYTES} bytes")]
+    LongName,
+    #[error("it is longer than {MAX_PATH_BYTES} bytes")]
+    LongPath,
+}
+
+/// Where another path lies, seen from this one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Relation {
+    At,
+    Above,
+    Inside,
+}
+
+/// The names in a path, without empty and `.` components.
+pub fn components(text: &str) -> impl Iterator<Item = &str> {
+    text.split('/').filter(|name| !name.is_empty() && *name != ".")
+}
+
+pub fn is_reserved(name: &[u8]) -> bool {
+    // Some servers ignore letter case.
+    name.get(..RESERVED.len()).is_some_and(|start| start.eq_ignore_ascii_case(RESERVED.as_bytes()))
+}
+
+impl ExportPath {
+    pub fn parse(text: &str) -> Result<Self, PathError> {
+        if text.len() > MAX_PATH_BYTES {
+            return Err(PathError::LongPath);
+        }
+        let checked = components(text).map(|name| match name {
+            ".." => Err(PathError::Parent),
+            _ if is_reserved(name.as_bytes()) => Err(PathError::Reserved),
+            _ if name.contains('\0') => Err(PathError::Control),
+            _ if name.len() > MAX_NAME_BYTES => Err(PathError::LongName),
+            _ => Ok(name),
+        });
+        Ok(Self(checked.collect::<Result<Vec<_>, _>>()?.join("/").into()))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        components(&self.0)
+    }
+
+    pub fn name(&self) -> &str {
+        self.0.rsplit_once('/').map_or(&*self.0, |(_, name)| name)
+    }
+
+    pub fn parent(&self) -> Self {
+        self.0.rsplit_once('/').map_or_else(Self::default, |(parent, _)| Self(parent.into()))
+    }
+
+    /// `name` must be a single name that we made or read from a directory. It may be a reserved one.
+    pub fn child(&self, name: &str) -> Self {
+        Self(if self.is_root() { name.into() } else { format!("{}/{name}", self.0).into() })
+    }
+
+    pub fn sibling(&self, name: &str) -> Self {
+        self.parent().child(name)
+    }
+
+    /// The directories above this one, nearest first, without the root.
+    pub fn ancestors(&self) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self.parent()), |path| Some(path.parent())).take_while(|path| !path.is_root())
+    }
+
+    /// Whether `other` is at or inside this path.
+    pub fn contains(&self, other: &Self) -> bool {
+        self.is_root() || other.0.strip_prefix(&*self.0).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
+    pub fn relation(&self, other: &Self) -> Option<Relation> {
+        match (self.contains(other), other.contains(self)) {
+            (true, true) => Some(Relation::At),
+            (true, false) => Some(Relation::Inside),
+            (false, true) => Some(Relation::Above),
+            (false, false) => None,
+        }
+    }
+
+    /// The first path, in sort order, that can lie inside this one.
+    pub(super) fn first_inside(&self) -> Self {
+        self.child("")
+    }
+}
+
+impl TryFrom<String> for ExportPath {
+    type Error = PathError;
+
+    fn try_from(text: String) -> Result<Self, PathError> {
+        Self::parse(&text)
+    }
+}
+
+impl fmt::Display for ExportPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::fixtures::{path, seeded};
+
+    #[test]
+    fn spellings_of_one_path_are_equal() {
+        for text in ["a/b", "/a//b/", "./a/./b"] {
+            assert_eq!(path(text).as_str(), "a/b");
+        }
+    }
+
+    #[test]
+    fn escapes_and_reserved_names_are_refused() {
+        assert_eq!(ExportPath::parse("a/../b"), Err(PathError::Parent));
+        assert_eq!(ExportPath::parse("a/.NFS-provisioner-erase-x"), Err(PathError::Reserved));
+        assert_eq!(ExportPath::parse(&"x".repeat(256)), Err(PathError::LongName));
+        assert_eq!(ExportPath::parse(&"x/".repeat(600)), Err(PathError::LongPath));
+    }
+
+    #[test]
+    fn a_common_prefix_is_no_relation() {
+        assert_eq!(path("app").relation(&path("app-2")), None);
+        assert_eq!(path("app").relation(&path("app/db")), Some(Relation::Inside));
+        assert_eq!(path("app/db").relation(&path("app")), Some(Relation::Above));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+        #[test]
+        fn a_parsed_path_is_confined_and_stable(text in r"(\.\.|\.|/|a|é| |\.nfs-provisioner|\x00){0,12}") {
+            if let Ok(parsed) = ExportPath::parse(&text) {
+                prop_assert!(!parsed.as_str().starts_with('/'));
+                prop_assert!(parsed.as_str().split('/').all(|name| name != ".." && !name.starts_with(RESERVED)));
+                prop_assert_eq!(ExportPath::parse(parsed.as_str()), Ok(parsed));
+            }
+        }
+    }
+}

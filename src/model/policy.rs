@@ -1,0 +1,104 @@
+//! Rule 6: which of retain, archive and delete applies to a volume.
+
+use std::fmt;
+
+use super::{
+    names::ON_DELETE,
+    objects::{Class, Phase, Volume},
+    obstacle::Unreadable,
+    parameters::read,
+    values::{self, Expected, clean},
+};
+
+/// Ordered from the gentlest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Policy {
+    Retain,
+    Archive,
+    Delete,
+}
+
+impl Policy {
+    pub fn parse(text: &str) -> Result<Self, Expected> {
+        let named = |policy: &Self| policy.to_string().eq_ignore_ascii_case(clean(text));
+        [Self::Retain, Self::Archive, Self::Delete].into_iter().find(named).ok_or("archive, delete or retain")
+    }
+
+    pub fn of_class(class: &Class) -> Result<Self, Unreadable> {
+        if let Some(policy) = read(class, "onDelete", Self::parse)? {
+            return Ok(policy);
+        }
+        Ok(if read(class, "archiveOnDelete", values::boolean)? == Some(false) { Self::Delete } else { Self::Archive })
+    }
+
+    /// The incumbent's reading of a class. Where it cannot read one it erases nothing, which counts as archive.
+    pub fn of_incumbent(class: &Class) -> Self {
+        let parameter = |name: &str| class.parameters.get(name).map(String::as_str);
+        match (parameter("onDelete"), parameter("archiveOnDelete")) {
+            (Some("retain"), _) => Self::Retain,
+            (Some("delete"), _) | (_, Some("0" | "f" | "F" | "false" | "False" | "FALSE")) => Self::Delete,
+            _ => Self::Archive,
+        }
+    }
+
+    /// The policy on a PV, or the one that an inherited PV is given. `class` is the live one, if it is ours.
+    pub fn promised(volume: &Volume, class: Option<&Class>) -> Result<Self, Unreadable> {
+        if let Some(text) = &volume.offer.on_delete {
+            return Self::parse(text).map_err(|expected| Unreadable {
+                setting: format!("the PV's annotation {ON_DELETE}"),
+                value: text.to_string(),
+                expected,
+            });
+        }
+        let Some(class) = class else { return Ok(Self::Archive) };
+        let harshest = if volume.phase == Phase::Released { Self::Archive } else { Self::Delete };
+        Ok(Self::of_class(class)?.min(Self::of_incumbent(class)).min(harshest))
+    }
+
+    pub fn effective(volume: &Volume, class: Option<&Class>) -> Result<Self, Unreadable> {
+        let promised = Self::promised(volume, class)?;
+        class.map_or(Ok(promised), |class| Ok(promised.min(Self::of_class(class)?)))
+    }
+}
+
+impl fmt::Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Retain => "retain",
+            Self::Archive => "archive",
+            Self::Delete => "delete",
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Policy::*, *};
+    use crate::model::fixtures::{class, volume};
+
+    fn effective(on_pv: Option<&str>, phase: Phase, parameters: Option<&[(&str, &str)]>) -> Result<Policy, Unreadable> {
+        Policy::effective(&Volume { phase, ..volume("a", on_pv) }, parameters.map(class).as_ref())
+    }
+
+    #[test]
+    fn the_gentler_policy_wins() {
+        assert_eq!(effective(Some("delete"), Phase::Released, Some(&[("onDelete", "Retain")])), Ok(Retain));
+        assert_eq!(effective(Some("archive"), Phase::Released, Some(&[("onDelete", "delete")])), Ok(Archive));
+        assert_eq!(effective(Some("delete"), Phase::Released, None), Ok(Delete));
+        assert_eq!(effective(None, Phase::Released, None), Ok(Archive));
+    }
+
+    #[test]
+    fn an_unreadable_policy_decides_nothing() {
+        assert!(effective(Some("retian"), Phase::Released, Some(&[("onDelete", "delete")])).is_err());
+        assert!(effective(Some("delete"), Phase::Released, Some(&[("archiveOnDelete", "flase")])).is_err());
+    }
+
+    #[test]
+    fn an_inherited_volume_fares_no_worse_than_before() {
+        let erasing = [("archiveOnDelete", "false")];
+        assert_eq!(effective(None, Phase::Bound, Some(&erasing)), Ok(Delete));
+        assert_eq!(effective(None, Phase::Released, Some(&erasing)), Ok(Archive));
+        assert_eq!(effective(None, Phase::Bound, Some(&[("onDelete", "Delete"), ("archiveOnDelete", "true")])), Ok(Archive));
+    }
+}

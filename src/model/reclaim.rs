@@ -1,0 +1,222 @@
+//! Rules 3 to 6: what happens to a released volume, as one function of facts.
+
+use std::fmt;
+
+use super::{
+    address::Unserved,
+    holder::{Hold, Holder},
+    identity::Identity,
+    names,
+    objects::{Class, ReclaimPolicy, Volume},
+    obstacle::Unreadable,
+    path::ExportPath,
+    policy::Policy,
+    record::{Proof, Record},
+};
+
+/// What is at a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Found {
+    Directory { inode: u64 },
+    Nothing,
+    /// A file, a symlink or another mount, at the path or on the way to it.
+    Other,
+}
+
+pub struct Facts<'a> {
+    pub identity: &'a Identity,
+    pub volume: &'a Volume,
+    /// The live class of that name, whoever's it is.
+    pub class: Option<&'a Class>,
+    pub record: Option<&'a Record>,
+    /// The others at, above and inside its path.
+    pub holders: &'a [Holder],
+    pub found: Found,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// The PV stays Released.
+    Stay(Stay),
+    Retain,
+    Leave(InUse),
+    Missing,
+    Archive,
+    ArchiveInstead(Doubt),
+    Erase,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Stay {
+    #[error("its reclaim policy is {0:?}")]
+    Policy(ReclaimPolicy),
+    #[error(transparent)]
+    Unserved(Unserved),
+    #[error(transparent)]
+    Unreadable(Unreadable),
+    #[error("{0}, inside its directory, is still being erased")]
+    ErasingInside(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InUse {
+    #[error("it is the export's root")]
+    Root,
+    #[error("the PV belongs to cluster {0}. If that cluster no longer exists, add it to FORMER_CLUSTERS")]
+    OtherCluster(String),
+    #[error("it is in use by {0}")]
+    Held(String),
+    #[error("it lies inside {0}, and may hold that volume's data")]
+    Beneath(String),
+    #[error("a file, a symlink or another mount is in its place")]
+    NotDirectory,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Doubt {
+    #[error("another volume has shared the directory")]
+    Shared,
+    #[error("there is no proof that the directory was empty before this volume had it")]
+    Unproven,
+}
+
+pub fn has_default_path(volume: &Volume, path: &ExportPath) -> bool {
+    volume.claim.as_ref().is_some_and(|claim| names::default_path(&claim.namespace, &claim.name, &volume.name) == *path)
+}
+
+/// Rule 5.
+pub fn proof(volume: &Volume, path: &ExportPath, record: Option<&Record>, holders: &[Holder]) -> Proof {
+    let recorded = record.filter(|record| record.path == *path).map(|record| record.proof);
+    if holders.iter().any(|holder| holder.is_at_or_inside(path)) {
+        return Proof::Shared;
+    }
+    // The default name is proof unless something speaks against it. Any other needs both witnesses.
+    let if_silent = if has_default_path(volume, path) { Proof::Sole } else { Proof::None };
+    volume.proof.unwrap_or(if_silent).max(recorded.unwrap_or(if_silent))
+}
+
+/// Rule 4, as far as it depends on holders.
+pub fn in_use(path: &ExportPath, proof: Proof, holders: &[Holder]) -> Option<InUse> {
+    let keeping = || holders.iter().filter(|holder| !matches!(holder.hold, Hold::Left | Hold::Erasing));
+    let held = keeping().find(|holder| holder.is_at_or_inside(path)).map(|holder| InUse::Held(holder.describe()));
+    let above = keeping().find(|holder| holder.is_above(path) && proof != Proof::Sole);
+    held.or(above.map(|holder| InUse::Beneath(holder.describe())))
+}
+
+pub fn fate(facts: &Facts) -> Fate {
+    let Facts { identity, volume, holders, .. } = *facts;
+    if volume.offer.reclaim_policy != ReclaimPolicy::Delete {
+        return Fate::Stay(Stay::Policy(volume.offer.reclaim_policy));
+    }
+    let path = match volume.locate(&identity.address) {
+        Ok(path) => path,
+        Err(cause) => return Fate::Stay(Stay::Unserved(cause)),
+    };
+    let policy = match Policy::effective(volume, facts.class.filter(|class| identity.owns_class(class))) {
+        Ok(Policy::Retain) => return Fate::Retain,
+        Ok(policy) => policy,
+        Err(cause) => return Fate::Stay(Stay::Unreadable(cause)),
+    };
+    if path.is_root() {
+        return Fate::Leave(InUse::Root);
+    }
+    if let Some(cluster) = identity.other_cluster(volume) {
+        return Fate::Leave(InUse::OtherCluster(cluster.to_owned()));
+    }
+    match facts.found {
+        Found::Nothing => return Fate::Missing,
+        Found::Other => return Fate::Leave(InUse::NotDirectory),
+        Found::Directory { .. } => {}
+    }
+    let proof = proof(volume, &path, facts.record, holders);
+    if let Some(cause) = in_use(&path, proof, holders) {
+        return Fate::Leave(cause);
+    }
+    if let Some(inner) = holders.iter().find(|holder| holder.hold == Hold::Erasing && holder.is_at_or_inside(&path)) {
+        return Fate::Stay(Stay::ErasingInside(inner.describe()));
+    }
+    match (policy, proof) {
+        (Policy::Delete, Proof::Sole) => Fate::Erase,
+        (Policy::Delete, Proof::None) => Fate::ArchiveInstead(Doubt::Unproven),
+        (Policy::Delete, Proof::Shared) => Fate::ArchiveInstead(Doubt::Shared),
+        _ => Fate::Archive,
+    }
+}
+
+impl fmt::Display for Fate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stay(cause) => write!(f, "kept, with its PV, because {cause}"),
+            Self::Retain => write!(f, "retained"),
+            Self::Leave(cause) => write!(f, "left in place, because {cause}"),
+            Self::Missing => write!(f, "already gone"),
+            Self::Archive => write!(f, "archived"),
+            Self::ArchiveInstead(doubt) => write!(f, "archived instead of erased, because {doubt}"),
+            Self::Erase => write!(f, "erased"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::fixtures::{PV, class, holder, identity, record, volume};
+
+    fn decide(volume: &Volume, record: Option<&Record>, holders: &[Holder]) -> Fate {
+        fate(&Facts { identity: &identity(), volume, class: None, record, holders, found: Found::Directory { inode: 1 } })
+    }
+
+    fn deleting(path: &str) -> Volume {
+        volume(path, Some("delete"))
+    }
+
+    #[test]
+    fn erasing_needs_the_default_name_or_both_witnesses() {
+        let unproven = Fate::ArchiveInstead(Doubt::Unproven);
+        let default = format!("app-data-{PV}");
+        assert_eq!(decide(&Volume { proof: None, ..deleting(&default) }, None, &[]), Fate::Erase);
+        assert_eq!(decide(&Volume { proof: None, ..deleting(&format!("x/{default}")) }, None, &[]), unproven);
+        assert_eq!(decide(&Volume { proof: Some(Proof::None), ..deleting(&default) }, None, &[]), unproven);
+        assert_eq!(decide(&deleting("a"), Some(&record("a")), &[]), Fate::Erase);
+        assert_eq!(decide(&deleting("a"), None, &[]), unproven);
+        assert_eq!(decide(&deleting("a"), Some(&record("b")), &[]), unproven);
+        assert_eq!(decide(&Volume { proof: None, ..deleting("a") }, Some(&record("a")), &[]), unproven);
+    }
+
+    #[test]
+    fn a_directory_in_use_is_left() {
+        for hold in [Hold::Live, Hold::AwaitsReclaim, Hold::Retained, Hold::Archive] {
+            for place in ["a/b", "a/b/c"] {
+                let fate = decide(&deleting("a/b"), Some(&record("a/b")), &[holder(hold, place)]);
+                assert!(matches!(fate, Fate::Leave(InUse::Held(_))), "{hold:?} {place}");
+            }
+        }
+        assert_eq!(decide(&deleting(""), Some(&record("")), &[]), Fate::Leave(InUse::Root));
+        let copy = Volume { cluster: Some("other".into()), ..deleting("a") };
+        assert!(matches!(decide(&copy, Some(&record("a")), &[]), Fate::Leave(InUse::OtherCluster(_))));
+    }
+
+    #[test]
+    fn a_volume_above_matters_only_without_proof() {
+        let above = [holder(Hold::Live, "a")];
+        assert_eq!(decide(&deleting("a/b"), Some(&record("a/b")), &above), Fate::Erase);
+        assert!(matches!(decide(&deleting("a/b"), None, &above), Fate::Leave(InUse::Beneath(_))));
+    }
+
+    #[test]
+    fn past_sharing_voids_the_proof() {
+        let shared = Fate::ArchiveInstead(Doubt::Shared);
+        assert_eq!(decide(&deleting("a"), Some(&record("a")), &[holder(Hold::Left, "a/b")]), shared);
+        assert_eq!(decide(&deleting("a"), Some(&Record { proof: Proof::Shared, ..record("a") }), &[]), shared);
+        assert_eq!(decide(&Volume { proof: Some(Proof::Shared), ..deleting("a") }, Some(&record("a")), &[]), shared);
+    }
+
+    #[test]
+    fn retain_comes_before_holders_and_another_provisioners_class_is_absent() {
+        assert_eq!(decide(&volume("a", Some("retain")), None, &[holder(Hold::Live, "a")]), Fate::Retain);
+        let theirs = Class { provisioner: "other".into(), ..class(&[("onDelete", "nonsense")]) };
+        let (identity, volume, found) = (identity(), volume("a", None), Found::Directory { inode: 1 });
+        let facts = Facts { identity: &identity, volume: &volume, class: Some(&theirs), record: None, holders: &[], found };
+        assert_eq!(fate(&facts), Fate::Archive);
+    }
+}

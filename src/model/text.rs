@@ -1,0 +1,43 @@
+//! Keeps users' text harmless and short in terminals, events and suggested commands.
+
+/// Escapes control characters, so that text cannot move a cursor or forge a line.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// At most `bytes` bytes from the start of `text`.
+pub fn cut(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}
+
+/// Fits `text` into `bytes` by dropping its middle: a message starts with its cause and ends with its fix.
+pub fn abridged(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text.to_owned();
+    }
+    let half = bytes.saturating_sub(3) / 2;
+    format!("{}...{}", cut(text, half), &text[text.ceil_char_boundary(text.len() - half)..])
+}
+
+/// A user's value, as a message quotes it.
+pub fn quoted(text: &str) -> String {
+    format!("{:?}", abridged(text, 200))
+}
+
+/// One word of a command that we suggest.
+pub fn shell_word(text: &str) -> String {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "/._-:=,".contains(c);
+    if !text.is_empty() && text.chars().all(plain) { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_stays_text() {
+        assert_eq!(printable("a\x1b[2J\nb"), r"a\u{1b}[2J\nb");
+        assert_eq!(shell_word("/x/it's $(id)"), r"'/x/it'\''s $(id)'");
+        assert_eq!(abridged("causeééééééfix", 13), "cause...éfix");
+    }
+}

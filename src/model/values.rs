@@ -1,0 +1,114 @@
+//! Reads values as people type them. Each error says what is expected; the caller names the setting.
+
+use std::time::Duration;
+
+pub type Expected = &'static str;
+
+/// Drops surrounding space, line ends and one pair of quotes.
+pub fn clean(text: &str) -> &str {
+    let text = text.trim();
+    let unquoted = ['"', '\''].iter().find_map(|&quote| text.strip_prefix(quote)?.strip_suffix(quote));
+    unquoted.map_or(text, str::trim)
+}
+
+pub fn boolean(text: &str) -> Result<bool, Expected> {
+    match clean(text).to_ascii_lowercase().as_str() {
+        "true" | "t" | "yes" | "on" | "1" => Ok(true),
+        "false" | "f" | "no" | "off" | "0" => Ok(false),
+        _ => Err("true or false"),
+    }
+}
+
+pub fn mode(text: &str) -> Result<u32, Expected> {
+    let text = clean(text).to_ascii_lowercase();
+    let digits = text.strip_prefix("0o").unwrap_or(&text);
+    let parsed = u32::from_str_radix(digits, 8).ok().filter(|mode| *mode <= 0o7777 && !digits.starts_with('+'));
+    parsed.ok_or("an octal mode up to 7777, such as 0770")
+}
+
+pub fn id(text: &str) -> Result<u32, Expected> {
+    // To chown, the largest value means "no change".
+    clean(text).parse().ok().filter(|id| *id != u32::MAX).ok_or("a number from 0 to 4294967294")
+}
+
+/// How long archives are kept. `None` is forever.
+pub fn retention(text: &str) -> Result<Option<Duration>, Expected> {
+    const EXPECTED: Expected = "a time above zero in s, h, d or w, such as 30d (m is ambiguous), or forever";
+    let text = clean(text).to_ascii_lowercase();
+    if text == "forever" {
+        return Ok(None);
+    }
+    let mut units = text.split(|c: char| !c.is_alphabetic()).filter(|unit| !unit.is_empty());
+    if !units.all(|unit| unit.starts_with(['s', 'h', 'd', 'w'])) {
+        return Err(EXPECTED);
+    }
+    humantime::parse_duration(&text).ok().filter(|time| time.as_secs() > 0).map(Some).ok_or(EXPECTED)
+}
+
+pub fn duration(text: &str) -> Result<Duration, Expected> {
+    const YEAR: Duration = Duration::from_secs(365 * 86_400);
+    let parsed = humantime::parse_duration(&clean(text).to_ascii_lowercase()).ok();
+    parsed.filter(|time| *time <= YEAR).ok_or("a time of at most a year, with its unit, such as 15s or 6h")
+}
+
+/// The bytes in a Kubernetes quantity. The API server has validated it already.
+pub fn bytes(quantity: &str) -> u64 {
+    let (number, divisor) = [("m", 1e3), ("u", 1e6), ("n", 1e9)]
+        .into_iter()
+        .find_map(|(suffix, divisor)| Some((quantity.strip_suffix(suffix)?, divisor)))
+        .unwrap_or((quantity, 1.0));
+    match number.parse::<f64>() {
+        Ok(number) => (number / divisor).ceil() as u64,
+        Err(_) => quantity.parse::<bytesize::ByteSize>().map_or(0, |size| size.0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::fixtures::seeded;
+
+    #[test]
+    fn typed_values_read_like_clean_ones() {
+        assert_eq!(boolean(" \"False\"\r\n"), Ok(false));
+        assert_eq!(retention(" 30 D"), Ok(Some(Duration::from_secs(30 * 86_400))));
+        assert_eq!(retention("Forever"), Ok(None));
+        assert_eq!(duration("0"), Ok(Duration::ZERO));
+        assert_eq!(id("4294967294"), Ok(u32::MAX - 1));
+    }
+
+    #[test]
+    fn doubtful_values_are_refused() {
+        for text in ["6m", "6M", "1d6m", "30", "0d", "-1d", "99999999999999999999w"] {
+            assert!(retention(text).is_err(), "{text}");
+        }
+        for text in ["778", "17777", "rwx", "+7", ""] {
+            assert!(mode(text).is_err(), "{text}");
+        }
+        assert!(id("4294967295").is_err());
+    }
+
+    #[test]
+    fn quantities_compare_by_value() {
+        let cases = [("1Gi", 1 << 30), ("1024Mi", 1 << 30), ("1k", 1000), ("1e3", 1000), ("1500m", 2), ("2E", 2e18 as u64)];
+        for (text, expected) in cases {
+            assert_eq!(bytes(text), expected, "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+        #[test]
+        fn every_mode_survives_typing(value in 0u32..=0o7777, prefix in "(0|0o)?", space in "[ \t\r\n]{0,2}") {
+            prop_assert_eq!(mode(&format!("{space}{prefix}{value:o}{space}")), Ok(value));
+        }
+
+        #[test]
+        fn any_text_is_read_or_refused(text in "[0-9]{0,22}\\PC{0,4}") {
+            prop_assert!(mode(&text).unwrap_or(0) <= 0o7777);
+            prop_assert!(retention(&text) != Ok(Some(Duration::ZERO)));
+        }
+    }
+}
