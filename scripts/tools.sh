@@ -34,19 +34,27 @@ find_micromamba() {
   echo "$tools/micromamba"
 }
 
-# conda-forge's Prometheus comes without promtool. Debian's and Ubuntu's is unpacked, not installed.
+# conda-forge's Prometheus comes without promtool. Debian's or Ubuntu's is unpacked, not installed, and is found
+# through package lists of our own, since the machine's may be missing or old and only root can update those.
 add_promtool() (
-  cd "$tools/prometheus"
+  bin=$tools/prometheus/bin
   if installed=$(command -v promtool); then
-    cp "$installed" bin/promtool
+    cp "$installed" "$bin"
     return
   fi
-  package=prometheus
-  ! apt-cache show promtool 2>/dev/null | grep -q . || package=promtool
-  apt-get download -qq $package 2>/dev/null \
-    || { echo "tools.sh: the tests need promtool: put it on PATH, or run 'apt-get update'" >&2; return 1; }
-  dpkg-deb --fsys-tarfile "$package"_*.deb | tar -x -C bin --strip-components=3 ./usr/bin/promtool
-  rm "$package"_*.deb
+  command -v apt-get >/dev/null || { echo "tools.sh: the tests need promtool: put it on PATH" >&2; return 1; }
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  cd "$scratch"
+  mkdir -p lists/partial
+  chmod 755 . # apt, when run by root, downloads as another user
+  own=(-o "Dir::State::Lists=$scratch/lists" -o "Dir::Cache=$scratch")
+  apt-get -qq "${own[@]}" update
+  # Newer releases have moved it to a package of its own.
+  package=$(apt-cache "${own[@]}" search --names-only '^promtool$' | cut -d ' ' -f 1)
+  cd lists/partial
+  apt-get -qq "${own[@]}" download "${package:-prometheus}"
+  dpkg-deb --fsys-tarfile ./*.deb | tar -x -C "$bin" --strip-components=3 ./usr/bin/promtool
 )
 
 mkdir -p "$tools"
