@@ -1,0 +1,131 @@
+//! A Helm release on the shared control plane. With no kubelet there, the test runs the pod's part itself.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use e2e::{Bed, Launch, Outcome, chart_dir, kube_program, repository, run, text, tool, until};
+use serde_json::{Value, json};
+
+use crate::rendered::{file_with, name_of, pod_of, variables_of};
+
+pub const IMAGE: &str = "registry.test/ours";
+
+pub fn helm3() -> PathBuf {
+    tool("helm3", "helm")
+}
+
+pub fn helm4() -> PathBuf {
+    tool("kube", "helm")
+}
+
+pub fn fixture(name: &str) -> PathBuf {
+    repository().join("e2e/tests/chart/fixtures").join(name)
+}
+
+pub struct Release<'a> {
+    pub bed: &'a Bed,
+    pub name: String,
+    helm: PathBuf,
+}
+
+impl<'a> Release<'a> {
+    pub fn new(bed: &'a Bed) -> Self {
+        Self::using(bed, kube_program("helm"))
+    }
+
+    pub fn using(bed: &'a Bed, helm: PathBuf) -> Self {
+        Self { bed, name: format!("r{}", bed.id), helm }
+    }
+
+    /// `helm VERB RELEASE` in the bed's namespace.
+    pub fn helm(&self, verb: &str) -> Command {
+        let mut command = self.bed.cluster.command(&self.helm);
+        command.args([verb, &self.name, "--namespace", &self.bed.id]);
+        command
+    }
+
+    /// The same, with a chart, and the bed's export and class as values.
+    pub fn with_chart(&self, verb: &str, chart: &Path) -> Command {
+        let nfs = json!({"server": "127.0.0.1", "path": self.bed.export.server_path});
+        let values = json!({"nfs": nfs, "storageClass": {"name": self.bed.id}});
+        let mut command = self.helm(verb);
+        command.arg(chart).arg("-f").arg(file_with(&values.to_string()));
+        command
+    }
+
+    /// Installs our chart. `values` are as for `--set`.
+    pub fn install(&self, values: &str) -> Outcome {
+        run(self
+            .with_chart("install", &chart_dir())
+            .args([format!("--set=image.repository={IMAGE}"), format!("--set={values}")]))
+    }
+
+    /// Upgrades to our chart, keeping the release's values.
+    pub fn upgrade(&self, values: &str, flags: &[&str]) -> Outcome {
+        run(self.helm("upgrade").arg(chart_dir()).args(["--reset-then-reuse-values", "--set", values]).args(flags))
+    }
+
+    pub fn list(&self, group: &str, resource: &str) -> Vec<Value> {
+        self.bed
+            .api
+            .list(&format!("/{group}/namespaces/{}/{resource}?labelSelector=release={}", self.bed.id, self.name))
+    }
+
+    #[track_caller]
+    pub fn deployment(&self) -> Value {
+        let mut deployments = self.list("apis/apps/v1", "deployments");
+        assert_eq!(deployments.len(), 1, "the release's Deployments");
+        deployments.remove(0)
+    }
+
+    pub fn class(&self) -> Value {
+        self.bed.api.get(&self.bed.class_path()).expect("the release's class")
+    }
+
+    /// Waits until the claim that the pod mounts is Bound, and gives its PV.
+    #[track_caller]
+    pub fn root_volume(&self) -> Value {
+        let deployment = self.deployment();
+        let name = text(&pod_of(&deployment)["volumes"][0]["persistentVolumeClaim"]["claimName"]);
+        let claim = e2e::Claim { namespace: self.bed.id.clone(), name: name.into(), uid: String::new() };
+        self.bed.bound(&claim).pv
+    }
+
+    /// Waits until the release has exactly this many pods, all of this image.
+    #[track_caller]
+    pub fn await_pods(&self, count: usize, image: &str) {
+        until(&format!("{count} pods of {image}"), || {
+            let pods = self.list("api/v1", "pods");
+            pods.len() == count && pods.iter().all(|pod| text(&pod["spec"]["containers"][0]["image"]).contains(image))
+        });
+    }
+
+    pub fn controller(&self) -> Launch<'a> {
+        controller_of(self.bed, &self.deployment())
+    }
+
+    /// Runs the line of `message` that starts with `start` in a shell, as its reader would.
+    #[track_caller]
+    pub fn paste(&self, message: &str, start: &str) -> String {
+        let line = message.lines().map(str::trim).find(|line| line.starts_with(start));
+        let line = line.unwrap_or_else(|| panic!("no line starts with {start:?}:\n{message}"));
+        let folders = [self.helm.clone(), kube_program("kubectl")].map(|program| program.with_file_name(""));
+        let path = format!("{}:{}:/usr/bin:/bin", folders[0].display(), folders[1].display());
+        let mut shell = self.bed.cluster.command(Path::new("bash"));
+        shell.env("PATH", path).env("CHART", chart_dir());
+        run(shell.args(["-o", "pipefail", "-c", &line.replace(" CHART ", " \"$CHART\" ")])).ok()
+    }
+}
+
+/// The binary with a Deployment's variables and ServiceAccount, on the bed's folder.
+pub fn controller_of<'a>(bed: &'a Bed, deployment: &Value) -> Launch<'a> {
+    let namespace = text(&deployment["metadata"]["namespace"]);
+    let token = bed.cluster.token(namespace, text(&pod_of(deployment)["serviceAccountName"]));
+    let launch = bed
+        .controller()
+        .env("KUBECONFIG", bed.cluster.kubeconfig_with(&bed.api.url, &token, namespace))
+        .env("POD_NAMESPACE", namespace)
+        .env("POD_NAME", name_of(deployment));
+    let variables = variables_of(deployment).into_iter().filter(|(name, _)| *name != "MOUNT_PATH");
+    variables.fold(launch, |launch, (name, value)| launch.env(name, value))
+}

@@ -1,0 +1,77 @@
+//! Upgrades from this chart to itself never meet an immutable field.
+
+use std::path::PathBuf;
+
+use e2e::{Bed, chart_dir, run, until};
+use serde_json::json;
+
+use crate::release::{IMAGE, Release, helm3, helm4};
+use crate::rendered::{assert_has, name_of};
+
+fn every_setting_changes_and_rolls_back(helm: PathBuf) {
+    let bed = Bed::new();
+    let release = Release::using(&bed, helm);
+    release.install("strategyType=RollingUpdate,replicaCount=2,storageClass.onDelete=delete").ok();
+    let (first_root, first_class) = (release.root_volume(), release.class());
+
+    let changes = "strategyType=Recreate,replicaCount=1,nfs.server=localhost,nfs.mountOptions={nfsvers=3},\
+        storageClass.accessModes=ReadWriteOnce,storageClass.onDelete=retain,storageClass.uid=999,image.tag=next";
+    release.upgrade(changes, &[]).ok();
+    assert_eq!(release.root_volume()["spec"]["nfs"]["server"], "localhost");
+    release.await_pods(1, ":next");
+    until("the first root to be gone", || bed.pv(name_of(&first_root)).is_none());
+    let class = release.class();
+    assert_eq!(class["parameters"], first_class["parameters"]);
+    assert_eq!(class["metadata"]["annotations"]["nfs-provisioner/onDelete"], "retain");
+    assert_eq!(class["metadata"]["annotations"]["nfs-provisioner/uid"], "999");
+    assert_eq!(class["mountOptions"], json!(["nfsvers=3"]));
+
+    // The root is the same here, and stays bound.
+    let root = release.root_volume();
+    release.upgrade("storageClass.onDelete=", &[]).ok();
+    assert_eq!(release.class()["metadata"]["annotations"]["nfs-provisioner/onDelete"], "archive");
+    assert_eq!(release.root_volume()["spec"]["claimRef"], root["spec"]["claimRef"]);
+
+    run(release.helm("rollback").arg("1")).ok();
+    assert_eq!(name_of(&release.root_volume()), name_of(&first_root));
+    assert_eq!(release.class()["metadata"]["annotations"], first_class["metadata"]["annotations"]);
+}
+
+#[test]
+fn every_setting_changes_and_rolls_back_with_helm_3() {
+    every_setting_changes_and_rolls_back(helm3());
+}
+
+#[test]
+fn every_setting_changes_and_rolls_back_with_helm_4() {
+    every_setting_changes_and_rolls_back(helm4());
+}
+
+#[test]
+fn a_change_that_a_class_cannot_take_stops_the_upgrade_before_it_starts() {
+    let bed = Bed::new();
+    let release = Release::new(&bed);
+    release.install("").ok();
+    let changes = ["provisionerName=a.test/b", "reclaimPolicy=Retain", "volumeBindingMode=WaitForFirstConsumer"];
+    for change in changes {
+        let refusal = release.upgrade(&format!("image.tag=next,storageClass.{change}"), &[]).refused();
+        assert_has(&refusal, &change.split('=').collect::<Vec<_>>());
+    }
+    let refusal = release.upgrade("storageClass.pathPattern=shared", &[]).refused();
+    assert_eq!(release.deployment()["metadata"]["generation"], 1);
+
+    release.paste(&refusal, "kubectl delete storageclass");
+    release.upgrade("storageClass.pathPattern=shared", &[]).ok();
+    assert_eq!(release.class()["parameters"]["pathPattern"], "shared");
+}
+
+#[test]
+fn an_upgrade_that_forgets_the_name_overrides_is_refused() {
+    let bed = Bed::new();
+    let release = Release::new(&bed);
+    release.install(&format!("nameOverride=files,fullnameOverride=files-{}", bed.id)).ok();
+    let image = format!("--set=image.repository={IMAGE},image.tag=next");
+    let refusal = run(release.with_chart("upgrade", &chart_dir()).arg(image)).refused();
+    release.paste(&refusal, "helm upgrade");
+    release.await_pods(1, ":next");
+}
