@@ -16,7 +16,7 @@
     {{- fail (printf "extraStorageClasses repeats the name %q: give each class its own" .metadata.name) -}}
   {{- end -}}
   {{- $names = append $names .metadata.name -}}
-  {{- if eq (get .metadata.annotations "storageclass.kubernetes.io/is-default-class") "true" -}}
+  {{- if include "nfs-provisioner.isDefault" . -}}
     {{- $defaults = append $defaults .metadata.name -}}
   {{- end -}}
 {{- end -}}
@@ -24,6 +24,11 @@
   {{- fail (printf "defaultClass is true for %s: a cluster has one default class" (join " and " $defaults)) -}}
 {{- end -}}
 {{- toJson $classes -}}
+{{- end -}}
+
+{{/* Something if a StorageClass is marked as the default. */}}
+{{- define "nfs-provisioner.isDefault" -}}
+{{- if eq (get (.metadata.annotations | default dict) "storageclass.kubernetes.io/is-default-class") "true" }}true{{ end -}}
 {{- end -}}
 
 {{/* (list ROOT KEY VALUES): one class. */}}

@@ -10,12 +10,12 @@
 {{- end -}}
 {{- end -}}
 
-{{/* (list KEY VALUE): "true", "false", or nothing when unset. */}}
+{{/* (list KEY VALUE): "true", "false", or nothing when unset. The spellings are those that the controller reads. */}}
 {{- define "nfs-provisioner.boolean" -}}
 {{- $text := include "nfs-provisioner.text" (index . 1) | lower -}}
-{{- if has $text (list "true" "t" "yes" "y" "on" "1") -}}
+{{- if has $text (list "true" "t" "yes" "on" "1") -}}
 true
-{{- else if has $text (list "false" "f" "no" "n" "off" "0") -}}
+{{- else if has $text (list "false" "f" "no" "off" "0") -}}
 false
 {{- else if $text -}}
 {{- fail (printf "%s is %q: write true or false" (first .) $text) -}}

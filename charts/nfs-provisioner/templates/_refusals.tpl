@@ -44,7 +44,10 @@ This chart's defaults are missing, as after --reuse-values. Use --reset-then-reu
 {{- $tag := include "nfs-provisioner.text" (.Values.image).tag -}}
 {{- $fix := printf "--set image.repository=REGISTRY/nfs-provisioner,image.tag=%s" .Chart.AppVersion -}}
 {{- if not $repository -}}
-image.repository is required. No image is published: build the Dockerfile, push it, and add {{ $fix }}
+image.repository is required. No image is published: build the Dockerfile and push it, then add {{ $fix }}
+
+  docker build --tag REGISTRY/nfs-provisioner:{{ .Chart.AppVersion }} .
+  docker push REGISTRY/nfs-provisioner:{{ .Chart.AppVersion }}
 {{- else if regexMatch "nfs-(subdir-external|client)-provisioner[^/]*$" $repository -}}
 image.repository is {{ quote $repository }}, the older provisioner's image. Add {{ $fix }}
 {{- else if regexMatch `^v4\.0\.[0-2]$` $tag -}}

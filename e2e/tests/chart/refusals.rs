@@ -45,6 +45,7 @@ fn unreadable_values() {
         ("storageClass: {gid: 4294967295}", &["storageClass.gid", "4294967295"]),
         ("storageClass: {onDelete: retian}", &["storageClass.onDelete", "retian", "archive, delete, retain"]),
         ("storageClass: {archiveOnDelete: flase}", &["storageClass.archiveOnDelete", "flase"]),
+        ("storageClass: {archiveOnDelete: 'n'}", &["storageClass.archiveOnDelete", "true or false"]),
         ("storageClass: {name: My_Class}", &["storageClass.name", "lower-case"]),
         ("storageClass: {defaultclass: true}", &["defaultclass"]),
         ("extraStorageClasses: [{name: a, reclaimPolicy: Recycle}]", &["extraStorageClasses[0].reclaimPolicy"]),

@@ -1,5 +1,6 @@
 //! A Helm release on the shared control plane. With no kubelet there, the test runs the pod's part itself.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -20,6 +21,13 @@ pub fn helm4() -> PathBuf {
 
 pub fn fixture(name: &str) -> PathBuf {
     repository().join("e2e/tests/chart/fixtures").join(name)
+}
+
+/// A page of docs/ with each command on one line, and its placeholders filled in.
+pub fn page(name: &str, placeholders: &[(&str, &str)]) -> String {
+    let page = fs::read_to_string(repository().join("docs").join(name)).unwrap().replace("\\\n", "");
+    let common = [("charts/nfs-provisioner", "CHART"), ("REGISTRY/nfs-provisioner", IMAGE)];
+    common.iter().chain(placeholders).fold(page, |page, (placeholder, value)| page.replace(placeholder, value))
 }
 
 pub struct Release<'a> {

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use e2e::{Bed, FINALIZER, Volume, chart_dir, run, run_with_input, text, until};
 use serde_json::{Value, json};
 
-use crate::release::{IMAGE, Release, controller_of, fixture, helm3, helm4};
-use crate::rendered::{Rendered, assert_has, name_of, pod_of};
+use crate::release::{IMAGE, Release, controller_of, fixture, helm3, helm4, page};
+use crate::rendered::{Rendered, assert_has, file_with, name_of, pod_of};
 
 const OLDER: &str = "nfs-subdir-external-provisioner";
 const TAKEOVER: &str = "nameOverride=nfs-subdir-external-provisioner,image.repository=registry.test/ours";
@@ -28,7 +28,12 @@ macro_rules! with_both_helms {
     )*};
 }
 
-with_both_helms!(there_and_back, a_whole_copy_of_its_values, recycle_is_refused_until_the_pv_is_patched);
+with_both_helms!(
+    there_and_back,
+    a_whole_copy_of_its_values,
+    recycle_is_refused_until_the_pv_is_patched,
+    a_key_that_the_older_chart_ignored_is_named_and_can_be_dropped
+);
 
 fn install_older<'a>(bed: &'a Bed, helm: PathBuf, values: &str) -> Release<'a> {
     let release = Release::using(bed, helm);
@@ -132,6 +137,10 @@ fn a_whole_copy_of_its_values(helm: PathBuf) {
     until("the older root to be gone", || bed.pv(name_of(&older_root)).is_none());
     assert_eq!(pod_of(&release.deployment())["securityContext"]["runAsUser"], 1_000_680_000);
     release.await_pods(2, IMAGE);
+
+    run(&mut release.helm("rollback")).ok();
+    assert_eq!(name_of(&release.root_volume()), name_of(&older_root));
+    release.await_pods(2, OLDER);
 }
 
 fn recycle_is_refused_until_the_pv_is_patched(helm: PathBuf) {
@@ -149,6 +158,18 @@ fn recycle_is_refused_until_the_pv_is_patched(helm: PathBuf) {
     release.upgrade(&retaining, &[]).ok();
     until("the older root to be gone", || bed.pv(&older_root).is_none());
     assert!(bed.api.get(&format!("/api/v1/namespaces/default/pods/recycler-for-{older_root}")).is_none());
+}
+
+fn a_key_that_the_older_chart_ignored_is_named_and_can_be_dropped(helm: PathBuf) {
+    let bed = Bed::new();
+    let release = install_older(&bed, helm, "storageClass.isDefault=true");
+    assert_has(&release.upgrade(TAKEOVER, &[]).refused(), &["storageClass", "isDefault"]);
+
+    let mut get = bed.cluster.helm();
+    let values = run(get.args(["get", "values", &release.name, "--namespace", &bed.id, "--output=yaml"])).ok();
+    let edited = file_with(&values.replace("isDefault: true", ""));
+    run(release.helm("upgrade").arg(chart_dir()).arg("-f").arg(edited).args(["--set", TAKEOVER])).ok();
+    assert_eq!(containers(&release.deployment()), ["nfs-provisioner"]);
 }
 
 #[test]
@@ -175,7 +196,7 @@ fn a_release_named_after_the_older_chart_and_installed_by_helm_3_moves_with_helm
     (older.name, ours.name) = (OLDER.into(), OLDER.into());
     run(&mut older.with_chart("install", &fixture("older-chart"))).ok();
     let objects = identities(&older);
-    ours.upgrade(TAKEOVER, &[]).ok();
+    ours.paste(&page("migrating.md", &[("RELEASE", OLDER), ("NAMESPACE", &bed.id)]), "helm upgrade");
     assert_eq!(identities(&ours), objects);
     assert_eq!(containers(&ours.deployment()), ["nfs-provisioner"]);
 }
@@ -193,10 +214,15 @@ fn plain_manifests_keep_their_provisioner_name_and_class() {
     run_with_input(bed.cluster.kubectl().args(["apply", "-f", "-"]), &manifests.stdout).ok();
     release.root_volume();
 
-    let _controller = controller_of(&bed, Rendered::of(manifests).one("Deployment")).start();
+    let controller = controller_of(&bed, Rendered::of(manifests).one("Deployment")).start();
     until("the older volumes to be inherited", || has_our_finalizer(&bed, &kept) && has_our_finalizer(&bed, &dropped));
     bed.reclaim(&dropped);
     let fresh = bed.bound(&bed.claim("fresh"));
-    assert_eq!(bed.export.names(""), [fresh.path, kept.path]);
+    assert_eq!(bed.export.names(""), [&*fresh.path, &*kept.path]);
     assert_eq!(release.class(), class);
+
+    controller.terminate();
+    let label = text(&fresh.pv["metadata"]["labels"]["nfs-provisioner/provisioner"]);
+    release.paste(&page("migrating.md", &[("LABEL", label)]), "kubectl get pv -l");
+    assert!(!has_our_finalizer(&bed, &kept) && !has_our_finalizer(&bed, &fresh));
 }
