@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 /// Names that start with this are the provisioner's own.
 pub const RESERVED: &str = ".nfs-provisioner";
+/// Where storage servers show a directory's snapshots.
+pub const SNAPSHOTS: &str = ".snapshot";
 pub const MAX_NAME_BYTES: usize = 255;
 /// The longest path that the NFS mount protocol carries.
 pub const MAX_PATH_BYTES: usize = 1024;

@@ -1,0 +1,135 @@
+//! Erasing copes with any tree that a tenant can make.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{chown, symlink};
+
+use nix::errno::Errno;
+use nix::sys::stat::Mode;
+
+use crate::steps::*;
+
+fn deleting() -> Value {
+    json!({"pathPattern": BY_NAME, "onDelete": "delete"})
+}
+
+#[track_caller]
+fn assert_leaves_nothing(bed: &Bed, volume: &Volume) {
+    bed.gone(volume);
+    bed.event(&volume.uid, "VolumeErased", &[]);
+    assert_eq!(bed.export.names(""), [""; 0]);
+}
+
+fn is_erasing(write: &FsWrite) -> bool {
+    write.phase == Phase::Before && write.operation == "unlink" && !write.is_of_records()
+}
+
+#[test]
+fn a_tree_far_deeper_than_the_descriptor_limit_is_erased() {
+    let bed = with_class(deleting());
+    let _controller = bed.controller().under(&["prlimit", "--nofile=128"]).start();
+    let volume = bed.volume("data");
+    bed.bury(&volume.path, 3000);
+    bed.delete_claim(&volume.claim);
+    assert_leaves_nothing(&bed, &volume);
+}
+
+#[test]
+fn odd_names_and_kinds_of_file_are_erased_and_links_are_not_followed() {
+    let (bed, _controller) = serving(deleting());
+    let (volume, outside) = (bed.volume("data"), bed.outside());
+    let inside = |name: &[u8]| bed.export.path("data").join(OsStr::from_bytes(name));
+    for name in [&b"\xff\xfe"[..], b"line\nbreak", b"-rf", b"...", b".nfs-provisioner", &[b'x'; 255]] {
+        fs::create_dir(inside(name)).unwrap();
+        fs::write(inside(name).join(OsStr::from_bytes(name)), "").unwrap();
+    }
+    (0..3000).for_each(|number| bed.export.write(&format!("data/wide/{number}"), ""));
+    nix::unistd::mkfifo(&inside(b"fifo"), Mode::S_IRWXU).unwrap();
+    fs::hard_link(outside.join("precious"), inside(b"hard")).unwrap();
+    for (link, target) in [("out", &*outside), ("up", "..".as_ref()), ("loop", "loop".as_ref())] {
+        symlink(target, inside(link.as_bytes())).unwrap();
+    }
+    bed.delete_claim(&volume.claim);
+    assert_leaves_nothing(&bed, &volume);
+    assert_untouched(&outside);
+}
+
+#[test]
+fn our_own_directories_are_erased_whatever_their_mode() {
+    let bed = with_class(deleting());
+    let _controller = squashed(&bed).start();
+    let volume = bed.volume("data");
+    bed.export.write("data/closed/read-only/unsearchable/file", "");
+    for (path, mode) in
+        [("/closed/read-only/unsearchable", 0o600), ("/closed/read-only", 0o555), ("/closed", 0), ("", 0)]
+    {
+        bed.chmod(&format!("data{path}"), mode);
+    }
+    bed.delete_claim(&volume.claim);
+    assert_leaves_nothing(&bed, &volume);
+}
+
+#[test]
+fn a_tenants_private_directory_is_left_with_the_command_that_removes_it() {
+    if !is_root() {
+        return;
+    }
+    let bed = with_class(deleting());
+    let _controller = squashed(&bed).start();
+    let volume = bed.volume("data");
+    bed.export.write("data/pgdata/table", "private");
+    chown(bed.export.path("data/pgdata"), Some(999), Some(999)).unwrap();
+    bed.chmod("data/pgdata", 0o700);
+
+    assert_eq!(bed.release(&volume), Erased);
+    let leftover = format!(".nfs-provisioner-erase-{}", volume.name);
+    bed.event(&volume.uid, "VolumeNotFullyErased", &["pgdata", "rm -rf", &bed.export.on_server(&leftover)]);
+    assert_eq!(bed.export.find("private"), [format!("{leftover}/pgdata/table")]);
+    assert!(bed.export.names(&bed.bound(&bed.claim("data")).path).is_empty());
+    let listed = bed.controller().run(&["volumes", "-o", "json"]).json();
+    assert_eq!(row(&listed, "volume", &volume.name)["state"], "leftover");
+}
+
+#[test]
+fn an_open_file_is_retried_and_its_path_is_free_meanwhile() {
+    let (bed, faults, _controller) = serving_with_faults(deleting());
+    let volume = bed.volume("data");
+    bed.export.write("data/.nfs000000000000000100000001", "open");
+    let is_open = |write: &FsWrite| is_erasing(write) && write.path.contains(".nfs0000");
+    faults.intercept(move |write| if is_open(write) { Answer::Fail(Errno::EBUSY) } else { Answer::Go });
+    bed.delete_claim(&volume.claim);
+    bed.event(&volume.uid, "VolumeFailedDelete", &["open"]);
+    let next = bed.volume("data");
+    assert!(bed.pv(&volume.name).is_some());
+
+    faults.intercept(|_| Answer::Go);
+    bed.gone(&volume);
+    assert_eq!((bed.export.names(""), bed.data_of(&next)), (vec!["data".into()], InPlace));
+}
+
+#[test]
+fn a_read_only_snapshot_folder_is_skipped() {
+    let (bed, faults, _controller) = serving_with_faults(deleting());
+    let volume = bed.volume("data");
+    bed.export.write("data/.snapshot/hourly/file", "yesterday");
+    faults.intercept(|write| if write.path.contains(".snapshot") { Answer::Fail(Errno::EROFS) } else { Answer::Go });
+    assert_eq!(bed.release(&volume), Erased);
+    assert_eq!(bed.export.find("yesterday").len(), 1);
+}
+
+#[test]
+fn an_erase_delays_no_claim_and_resumes_after_a_restart() {
+    let (bed, faults, controller) = serving_with_faults(deleting());
+    let old = bed.volume("data");
+    let gate = faults.hold(is_erasing);
+    bed.delete_claim(&old.claim);
+    gate.reached();
+    let new = bed.volume("data");
+    assert_eq!(bed.data_of(&old), Elsewhere(format!(".nfs-provisioner-erase-{}", old.name)));
+
+    controller.kill();
+    let _controller = bed.start();
+    bed.gone(&old);
+    assert_eq!((bed.data_of(&old), bed.data_of(&new)), (Erased, InPlace));
+}

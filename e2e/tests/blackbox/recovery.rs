@@ -1,0 +1,96 @@
+//! `recover`: from the records on an export back to PVs and claims.
+
+use crate::steps::*;
+
+fn apply(bed: &Bed, yaml: &str) {
+    run_with_input(bed.cluster.kubectl().args(["apply", "-f", "-"]), yaml).ok();
+}
+
+fn bound(bed: &Bed, namespace: &str, name: &str) -> Volume {
+    let claim = Claim { namespace: namespace.into(), name: name.into(), uid: String::new() };
+    let uid = text(&bed.api.get(&claim.api_path()).expect("the claim")["metadata"]["uid"]).into();
+    bed.bound(&Claim { uid, ..claim })
+}
+
+fn claims_in(yaml: &str) -> Vec<String> {
+    let claims = parse_yaml(yaml).into_iter().filter(|object| object["kind"] == "PersistentVolumeClaim");
+    claims.map(|claim| text(&claim["metadata"]["name"]).into()).collect()
+}
+
+#[test]
+fn after_the_loss_of_a_cluster_a_new_one_serves_the_old_files() {
+    let class = json!({"mountOptions": ["hard"], "parameters": {"pathPattern": BY_NAMESPACE_AND_NAME}});
+    let old = Bed::on(Cluster::start(), &[]);
+    old.class_with(class.clone());
+    let controller = old.start();
+    // YAML would read the second name as a boolean.
+    let volumes = ["data", "no"].map(|name| old.filled(&old.claim_with(name, requesting("2Gi"))));
+    volumes.iter().for_each(|volume| drop(old.record(volume, "live")));
+    let (deleted, _) = old.archived(&old.claim("deleted"));
+    let (former, bed) = (old.cluster.id(), old.twin_on(Cluster::shared()));
+    drop(controller);
+    drop(old);
+
+    let recovered = bed.controller().env("KUBECONFIG", "/no/such/file").run(&["recover"]);
+    assert_says(&recovered.stderr, &[&format!("FORMER_CLUSTERS={former}")]);
+    bed.class_with(class);
+    let _controller = bed.controller().env("FORMER_CLUSTERS", &former).start();
+    apply(&bed, &recovered.ok());
+    for was in &volumes {
+        let now = bound(&bed, &bed.id, &was.claim.name);
+        assert_eq!(bed.export.read(&now.file(&was.name)), Some(was.name.clone()));
+        for field in
+            ["nfs", "capacity", "accessModes", "mountOptions", "storageClassName", "persistentVolumeReclaimPolicy"]
+        {
+            assert_eq!(now.pv["spec"][field], was.pv["spec"][field]);
+        }
+        bed.adopted(&now);
+        assert_eq!(bed.release(&now), Archived);
+    }
+    let restored =
+        bed.bound(&bed.claim_with("undeleted", annotations(json!({"nfs-provisioner/restore-from": "deleted"}))));
+    assert_eq!(bed.place_of(&deleted), Some(restored.path));
+}
+
+#[test]
+fn recover_narrows_to_a_namespace_and_takes_a_new_address() {
+    let (bed, _controller) = serving(json!({"onDelete": "retain"}));
+    let other = bed.namespace("other");
+    let volumes = [bed.volume("here"), bed.filled(&bed.claim_in(&other, "there", json!({})))];
+    volumes.iter().for_each(|volume| drop(bed.record(volume, "live")));
+    bed.reclaim(&bed.volume("retained"));
+    let recover = |arguments: &[&str]| bed.controller().args(&["recover"]).run(arguments);
+
+    assert_eq!(claims_in(&recover(&[]).ok()), ["here", "there"]);
+    assert_eq!(claims_in(&recover(&["-n", &bed.id, "--include-retained"]).ok()), ["here", "retained"]);
+    let moved = parse_yaml(&recover(&["-n", &other, "--nfs-server", "::1", "--nfs-path", "/new: place/"]).ok());
+    let expected = json!({"server": "[::1]", "path": format!("/new: place/{}", volumes[1].path)});
+    assert_eq!((moved.len(), &row(&moved.clone().into(), "kind", "PersistentVolume")["spec"]["nfs"]), (2, &expected));
+    assert_says(&recover(&["-n", "nowhere"]).refused(), &["nowhere"]);
+}
+
+#[test]
+fn any_archive_becomes_a_retain_volume_in_a_chosen_namespace() {
+    let (bed, _controller) = serving(json!({"onDelete": "archive"}));
+    let (_, recorded) = bed.archived(&bed.claim("data"));
+    let unrecorded = "archived-By the: incumbent";
+    bed.export.write(&format!("{unrecorded}/file"), "old");
+    let (into, before) = (bed.namespace("audit"), bed.export.tree());
+    let recover = |path: &str, name: &str| {
+        bed.controller().run(&["recover", "--archive", path, "--into", &into, "--claim", name])
+    };
+
+    for (name, archive, typed) in [
+        ("recorded", &*recorded, bed.export.on_server(&recorded)),
+        ("unrecorded", unrecorded, format!("{unrecorded}/")),
+    ] {
+        apply(&bed, &recover(&typed, name).ok());
+        let volume = bound(&bed, &into, name);
+        assert_eq!((&*volume.path, text(&volume.pv["spec"]["persistentVolumeReclaimPolicy"])), (archive, "Retain"));
+    }
+    for wrong in ["archived-nothing", "../elsewhere", "/another/export/archived-x"] {
+        assert_says(&recover(wrong, "wrong").refused(), &[wrong]);
+    }
+    assert_says(&recover(unrecorded, "Not A Name").refused(), &["Not A Name"]);
+    assert_eq!(bed.export.tree(), before);
+}

@@ -1,0 +1,305 @@
+//! Steps that many tests share.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::process::Command;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+pub use e2e::*;
+pub use serde_json::{Value, json};
+
+pub use self::Data::*;
+
+/// How long a test watches for something that must not happen.
+pub const A_WHILE: Duration = Duration::from_secs(2);
+pub const BY_NAME: &str = "${.PVC.name}";
+pub const BY_NAMESPACE_AND_NAME: &str = "${.PVC.namespace}/${.PVC.name}";
+/// Takes the path from `Steps::claim_at`.
+pub const BY_ANNOTATION: &str = "${.PVC.annotations.dir}";
+/// A server that no install of these tests serves.
+pub const OTHER_SERVER: &str = "127.0.0.2";
+
+/// What has become of the file that `Steps::filled` wrote.
+#[derive(Debug, PartialEq)]
+pub enum Data {
+    InPlace,
+    Archived,
+    Erased,
+    Elsewhere(String),
+}
+
+/// A bed whose class has these parameters, and its leading controller.
+pub fn serving(parameters: Value) -> (Bed, Controller) {
+    let bed = with_class(parameters);
+    let controller = bed.start();
+    (bed, controller)
+}
+
+pub fn with_class(parameters: Value) -> Bed {
+    let bed = Bed::new();
+    bed.class(parameters);
+    bed
+}
+
+/// As `serving`, with each filesystem write shown to a fault server.
+pub fn serving_with_faults(parameters: Value) -> (Bed, FaultServer, Controller) {
+    let (bed, faults) = (with_class(parameters), FaultServer::start());
+    let controller = bed.controller().with_faults(&faults).start();
+    (bed, faults, controller)
+}
+
+/// The bed's names and export in a second cluster, with a class of these parameters.
+pub fn in_second_cluster(bed: &Bed, parameters: Value) -> Bed {
+    static SECOND: LazyLock<Arc<Cluster>> = LazyLock::new(Cluster::start);
+    let twin = bed.twin_on(SECOND.clone());
+    twin.class(parameters);
+    twin
+}
+
+/// Whether this user can give files away. A test that needs to ends early otherwise.
+pub fn is_root() -> bool {
+    let root = nix::unistd::geteuid().is_root();
+    if !root {
+        eprintln!("skipped: needs root");
+    }
+    root
+}
+
+/// A controller that file modes apply to, as they do under root_squash.
+pub fn squashed(bed: &Bed) -> Launch<'_> {
+    let without_capabilities = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"];
+    bed.controller().under(if nix::unistd::geteuid().is_root() { &without_capabilities } else { &[] })
+}
+
+/// A controller in a mount namespace of its own, after a shell command has run there. `None` where that is forbidden.
+pub fn after_mounting<'a>(bed: &'a Bed, command: &str) -> Option<Launch<'a>> {
+    let private = ["unshare", "--map-root-user", "--mount"];
+    if !run(Command::new(private[0]).args(&private[1..]).arg("true")).success {
+        eprintln!("skipped: needs user namespaces");
+        return None;
+    }
+    let script = format!(r#"cd "$MOUNT_PATH" && {command} && exec "$@""#);
+    Some(bed.controller().under(&private).under(&["sh", "-c", &script, "sh"]))
+}
+
+pub fn annotations(annotations: Value) -> Value {
+    json!({"metadata": {"annotations": annotations}})
+}
+
+pub fn of_class(class: &str) -> Value {
+    json!({"spec": {"storageClassName": class}})
+}
+
+pub fn requesting(size: &str) -> Value {
+    json!({"spec": {"resources": {"requests": {"storage": size}}}})
+}
+
+pub fn annotation<'a>(object: &'a Value, name: &str) -> &'a str {
+    text(&object["metadata"]["annotations"][format!("nfs-provisioner/{name}")])
+}
+
+pub fn has_finalizer(pv: &Value) -> bool {
+    pv["metadata"]["finalizers"].as_array().is_some_and(|all| all.contains(&FINALIZER.into()))
+}
+
+/// The one row of a command's JSON whose `field` is `value`.
+#[track_caller]
+pub fn row<'a>(rows: &'a Value, field: &str, value: &str) -> &'a Value {
+    let found: Vec<_> = rows.as_array().expect("an array").iter().filter(|row| row[field] == value).collect();
+    assert_eq!(found.len(), 1, "rows with {field} = {value} in {rows:#}");
+    found[0]
+}
+
+#[track_caller]
+pub fn assert_says(message: &str, words: &[&str]) {
+    assert!(words.iter().all(|word| message.contains(word)), "not all of {words:?} are in:\n{message}");
+}
+
+pub trait Steps {
+    fn bed(&self) -> &Bed;
+
+    /// Makes a further class and gives the patch that puts a claim in it.
+    fn other_class(&self, suffix: &str, parameters: Value) -> Value {
+        let name = format!("{}-{suffix}", self.bed().id);
+        self.bed().class_with(json!({"metadata": {"name": name}, "parameters": parameters}));
+        of_class(&name)
+    }
+
+    fn annotate_class(&self, parameter: &str, value: &str) {
+        let bed = self.bed();
+        bed.api.patch(&bed.class_path(), &annotations(json!({format!("nfs-provisioner/{parameter}"): value})));
+    }
+
+    fn claim_at(&self, name: &str, path: &str) -> Claim {
+        self.bed().claim_with(name, annotations(json!({"dir": path})))
+    }
+
+    fn claim_in(&self, namespace: &str, name: &str, patch: Value) -> Claim {
+        self.bed().claim_with(name, merged(patch, &json!({"metadata": {"namespace": namespace}})))
+    }
+
+    /// Waits until a claim is Bound, and writes a file there whose name and content are the PV's name.
+    #[track_caller]
+    fn filled(&self, claim: &Claim) -> Volume {
+        let volume = self.bed().bound(claim);
+        self.bed().export.write(&volume.file(&volume.name), &volume.name);
+        volume
+    }
+
+    #[track_caller]
+    fn volume(&self, name: &str) -> Volume {
+        self.filled(&self.bed().claim(name))
+    }
+
+    /// A filled volume as the incumbent makes them, at `path` or the default name. No controller may be running.
+    #[track_caller]
+    fn inherited(&self, name: &str, path: Option<&str>, patch: Value) -> Volume {
+        let bed = self.bed();
+        let claim = bed.claim(name);
+        let pv = json!({
+            "metadata": {"annotations": {"pv.kubernetes.io/provisioned-by": bed.provisioner}},
+            "spec": {
+                "storageClassName": bed.id, "persistentVolumeReclaimPolicy": "Delete",
+                "claimRef": {"namespace": claim.namespace, "name": name, "uid": claim.uid},
+            },
+        });
+        bed.pv_with(&claim.pv_name(), path.unwrap_or(&claim.default_directory()), merged(pv, &patch));
+        self.filled(&claim)
+    }
+
+    /// Waits until the controller has put its finalizer on a PV, and gives the PV.
+    #[track_caller]
+    fn adopted(&self, volume: &Volume) -> Value {
+        eventually("our finalizer", || self.bed().pv(&volume.name).filter(has_finalizer))
+    }
+
+    /// The directory in which a filled volume's file is now.
+    #[track_caller]
+    fn place_of(&self, volume: &Volume) -> Option<String> {
+        let found = self.bed().export.find(&volume.name);
+        assert!(found.len() <= 1, "the file is there more than once: {found:?}");
+        found.first().map(|file| file.rsplit_once('/').map_or("", |(directory, _)| directory).into())
+    }
+
+    #[track_caller]
+    fn data_of(&self, volume: &Volume) -> Data {
+        let (parent, _) = volume.path.split_at(volume.path.rfind('/').map_or(0, |slash| slash + 1));
+        match self.place_of(volume) {
+            None => Erased,
+            Some(place) if place == volume.path => InPlace,
+            Some(place) if place.starts_with(&format!("{parent}archived-")) => Archived,
+            Some(place) => Elsewhere(place),
+        }
+    }
+
+    /// Deletes a volume's claim, and says what became of the data once the PV is gone.
+    #[track_caller]
+    fn release(&self, volume: &Volume) -> Data {
+        self.bed().reclaim(volume);
+        self.data_of(volume)
+    }
+
+    /// Makes a volume and archives it. Gives it, and its archive's path.
+    #[track_caller]
+    fn archived(&self, claim: &Claim) -> (Volume, String) {
+        let volume = self.filled(claim);
+        assert_eq!(self.release(&volume), Archived);
+        let place = self.place_of(&volume).expect("the archive");
+        (volume, place)
+    }
+
+    /// Waits for the warning that keeps a claim Pending.
+    #[track_caller]
+    fn refused(&self, claim: &Claim, words: &[&str]) -> String {
+        let note = self.bed().event(&claim.uid, "ProvisioningFailed", words);
+        assert_eq!(self.bed().pv(&claim.pv_name()), None, "a PV was made despite: {note}");
+        note
+    }
+
+    #[track_caller]
+    fn stays_pending(&self, claim: &Claim) {
+        stays(A_WHILE, "the claim has no PV", || self.bed().pv(&claim.pv_name()).is_none());
+    }
+
+    #[track_caller]
+    fn stays_released(&self, volume: &Volume) {
+        let released = || self.bed().pv(&volume.name).is_some_and(|pv| pv["status"]["phase"] == "Released");
+        until("the PV to be Released", released);
+        stays(A_WHILE, "the PV is Released", released);
+        assert_eq!(self.data_of(volume), InPlace);
+    }
+
+    fn reasons(&self, uid: &str) -> Vec<String> {
+        self.bed().events(uid).iter().map(|event| text(&event["reason"]).into()).collect()
+    }
+
+    fn record_path(&self, volume: &Volume) -> String {
+        self.bed().export.record_path(&self.bed().cluster.id(), &volume.name)
+    }
+
+    /// Waits until a volume's record is in this state.
+    #[track_caller]
+    fn record(&self, volume: &Volume, state: &str) -> Value {
+        let (export, cluster) = (&self.bed().export, self.bed().cluster.id());
+        let in_state = || export.record(&cluster, &volume.name).filter(|record| record["state"] == state);
+        eventually(&format!("a record in the state {state}"), in_state)
+    }
+
+    /// Changes a volume's record by a merge patch, behind the controller's back.
+    fn edit_record(&self, volume: &Volume, state: &str, patch: Value) {
+        let record = merged(self.record(volume, state), &patch);
+        self.bed().export.write(&self.record_path(volume), &record.to_string());
+    }
+
+    #[track_caller]
+    fn stat(&self, path: &str) -> fs::Metadata {
+        self.bed().export.path(path).symlink_metadata().unwrap_or_else(|error| panic!("{path}: {error}"))
+    }
+
+    #[track_caller]
+    fn mode(&self, path: &str) -> u32 {
+        self.stat(path).mode() & 0o7777
+    }
+
+    #[track_caller]
+    fn owner(&self, path: &str) -> (u32, u32) {
+        (self.stat(path).uid(), self.stat(path).gid())
+    }
+
+    #[track_caller]
+    fn chmod(&self, path: &str, mode: u32) {
+        fs::set_permissions(self.bed().export.path(path), Permissions::from_mode(mode)).expect("chmod");
+    }
+
+    /// Puts a chain of directories named `d` in `path`, with a file at its end. It may be longer than any path can be.
+    fn bury(&self, path: &str, depth: usize) {
+        let export = &self.bed().export;
+        let (chain, wrapper) = (export.path(path).join("d"), export.path(path).join("wrapper"));
+        export.write(&format!("{path}/d/bottom"), "");
+        for _ in 1..depth {
+            fs::create_dir(&wrapper).expect("a directory");
+            fs::rename(&chain, wrapper.join("d")).and_then(|()| fs::rename(&wrapper, &chain)).expect("two renames");
+        }
+    }
+
+    /// A folder outside the export that holds one file, `precious`.
+    fn outside(&self) -> std::path::PathBuf {
+        let dir = scratch_dir("outside");
+        fs::write(dir.join("precious"), "precious").expect("a file outside the export");
+        dir
+    }
+}
+
+impl Steps for Bed {
+    fn bed(&self) -> &Bed {
+        self
+    }
+}
+
+#[track_caller]
+pub fn assert_untouched(outside: &std::path::Path) {
+    let names: Vec<_> = fs::read_dir(outside).expect("the folder").flatten().map(|entry| entry.file_name()).collect();
+    assert_eq!(names, ["precious"]);
+    assert_eq!(fs::read_to_string(outside.join("precious")).expect("the file"), "precious");
+}

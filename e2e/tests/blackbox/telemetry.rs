@@ -1,0 +1,82 @@
+//! Probes, metrics and logs.
+
+use std::fs;
+
+use crate::steps::*;
+
+#[test]
+fn the_three_routes_answer_and_no_other() {
+    let (_bed, controller) = serving(json!({}));
+    controller.ready();
+    let statuses = ["/healthz", "/readyz", "/metrics", "/other"].map(|path| controller.http(path).0);
+    assert_eq!(statuses, [200, 200, 200, 404]);
+    let metrics = controller.http("/metrics").1;
+    assert!(metrics.lines().all(|line| line.starts_with('#') || line.starts_with("nfs_provisioner_")), "{metrics}");
+}
+
+#[test]
+fn metrics_count_operations_and_waiting_claims() {
+    let (bed, controller) = serving(json!({}));
+    bed.volume("kept");
+    bed.archived(&bed.claim("gone"));
+    for (operation, count) in [("provision", 2.0), ("reclaim", 1.0)] {
+        controller.metric_becomes("operations_total", &[("operation", operation), ("result", "success")], count);
+        controller.metric_becomes("operation_duration_seconds_count", &[("operation", operation)], count);
+    }
+    let block = bed.claim_with("block", json!({"spec": {"volumeMode": "Block"}}));
+    controller.metric_becomes("claims_waiting", &[], 1.0);
+    bed.delete_claim(&block);
+    controller.metric_becomes("claims_waiting", &[], 0.0);
+
+    controller.metric_becomes("export_healthy", &[], 1.0);
+    let space = nix::sys::statvfs::statvfs(&bed.export.dir).unwrap();
+    let size = (space.blocks() * space.fragment_size()) as f64;
+    assert_eq!(controller.metric("export_size_bytes", &[]), Some(size));
+    assert!(controller.metric("export_free_bytes", &[]).is_some_and(|free| 0.0 < free && free <= size));
+}
+
+#[test]
+fn a_failed_write_is_counted_told_and_retried() {
+    let (bed, faults, controller) = serving_with_faults(json!({}));
+    faults.intercept(|_| Answer::Fail(nix::errno::Errno::EROFS));
+    let claim = bed.claim("data");
+    bed.refused(&claim, &["read-only", &bed.export.server_path]);
+    let failures = || controller.metric("operations_total", &[("operation", "provision"), ("result", "failure")]);
+    until("a counted failure", || failures() >= Some(1.0));
+    faults.intercept(|_| Answer::Go);
+    bed.bound(&claim);
+}
+
+#[test]
+fn a_missing_mount_path_shows_in_readiness_and_metrics_until_it_is_there() {
+    let bed = with_class(json!({}));
+    fs::remove_dir(&bed.export.dir).unwrap();
+    let controller = bed.controller().spawn();
+    let claim = bed.claim("data");
+    bed.refused(&claim, &["MOUNT_PATH"]);
+    assert_eq!((controller.http("/readyz").0, controller.metric("export_healthy", &[])), (503, Some(0.0)));
+    fs::create_dir(&bed.export.dir).unwrap();
+    controller.ready();
+    bed.bound(&claim);
+}
+
+#[test]
+fn every_line_of_a_json_log_is_an_object() {
+    let bed = with_class(json!({}));
+    let controller = bed.controller().env("LOG_FORMAT", "JSON").env("LOG_LEVEL", "debug").start();
+    let (volume, _) = bed.archived(&bed.claim("data"));
+    controller.logged(&[&volume.name, "archived"]);
+    controller.terminate();
+    for line in controller.log().lines() {
+        let entry: Value = serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}"));
+        assert!(entry["level"].is_string() && entry["timestamp"].is_string(), "{line}");
+    }
+}
+
+#[test]
+fn a_tenants_text_cannot_forge_a_line_of_the_log() {
+    let (bed, controller) = serving(json!({"pathPattern": BY_ANNOTATION}));
+    bed.refused(&bed.claim_at("data", "a\u{1b}[2J\nforged"), &[]);
+    controller.logged(&["forged"]);
+    assert!(!controller.log().contains('\u{1b}') && !controller.log().contains("\nforged"));
+}

@@ -1,0 +1,119 @@
+//! The leader measures each volume.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, symlink};
+
+use crate::steps::*;
+
+const MIB: usize = 1 << 20;
+
+fn often(launch: Launch) -> Controller {
+    launch.env("USAGE_INTERVAL", "1s").start()
+}
+
+fn figure(controller: &Controller, volume: &Volume, name: &str) -> Option<f64> {
+    let claim = &volume.claim;
+    let labels =
+        [("namespace", &*claim.namespace), ("persistentvolumeclaim", &claim.name), ("persistentvolume", &volume.name)];
+    controller.metric(&format!("volume_{name}"), &labels)
+}
+
+fn fill(bed: &Bed, volume: &Volume, file: &str, mebibytes: usize) {
+    bed.export.write(&volume.file(file), &"x".repeat(mebibytes * MIB));
+}
+
+/// Directories and small files add a little, which depends on the filesystem.
+#[track_caller]
+fn await_usage(controller: &Controller, volume: &Volume, mebibytes: usize) {
+    let whole = || figure(controller, volume, "used_bytes").map(|bytes| bytes as usize / MIB);
+    until(&format!("{} to use {mebibytes} MiB", volume.claim.name), || whole() == Some(mebibytes));
+}
+
+#[test]
+fn hard_links_are_split_and_holes_symlinks_and_snapshots_do_not_count() {
+    let bed = with_class(json!({}));
+    let controller = often(bed.controller());
+    let [volume, neighbour] = ["data", "neighbour"].map(|name| bed.bound(&bed.claim_with(name, requesting("1Gi"))));
+    let path = |name: &str| bed.export.path(&volume.file(name));
+    fill(&bed, &volume, "sub/plain", 1);
+    fill(&bed, &volume, ".snapshot/hourly", 8);
+    fill(&bed, &neighbour, "linked", 4);
+    fs::hard_link(bed.export.path(&neighbour.file("linked")), path("linked")).unwrap();
+    File::create(path("sparse")).unwrap().set_len(1 << 30).unwrap();
+    symlink(bed.export.path(&neighbour.path), path("link")).unwrap();
+
+    await_usage(&controller, &volume, 3);
+    await_usage(&controller, &neighbour, 2);
+    until("the inodes of the whole tree", || figure(&controller, &volume, "used_inodes") == Some(6.0));
+    assert_eq!(figure(&controller, &volume, "requested_bytes"), Some(f64::from(1 << 30)));
+    assert_eq!(figure(&controller, &volume, "usage_partial"), Some(0.0));
+}
+
+#[test]
+fn figures_survive_a_restart_and_go_with_their_volume() {
+    let bed = with_class(json!({}));
+    let controller = often(bed.controller());
+    let volume = bed.volume("data");
+    fill(&bed, &volume, "big", 2);
+    until("a recorded figure", || bed.record(&volume, "live")["usage"]["bytes"].as_u64() >= Some(2 << 20));
+    controller.kill();
+    fill(&bed, &volume, "unseen", 1);
+
+    let controller = bed.controller().env("USAGE_INTERVAL", "6h").start();
+    await_usage(&controller, &volume, 2);
+    assert!(figure(&controller, &volume, "usage_age_seconds").is_some_and(|age| age < 600.0));
+    bed.reclaim(&volume);
+    until("the series to go", || !controller.http("/metrics").1.contains(&volume.name));
+    controller.metric_becomes("archives", &[], 1.0);
+    assert!(controller.metric("archives_used_bytes", &[]) >= Some(f64::from(2 << 20)));
+}
+
+#[test]
+fn a_volume_past_its_request_is_warned_once_for_each_crossing() {
+    let bed = with_class(json!({}));
+    let controller = often(bed.controller());
+    let volume = bed.volume("data");
+    let warnings = || bed.reasons(&volume.claim.uid).iter().filter(|reason| *reason == "VolumeOverRequest").count();
+    fill(&bed, &volume, "big", 2);
+    until("a warning", || warnings() == 1);
+    until("a recorded crossing", || bed.record(&volume, "live")["usage"]["overRequest"] == true);
+    controller.terminate();
+    let controller = often(bed.controller());
+    fill(&bed, &volume, "big", 3);
+    await_usage(&controller, &volume, 3);
+    assert_eq!(warnings(), 1);
+
+    fill(&bed, &volume, "big", 0);
+    await_usage(&controller, &volume, 0);
+    fill(&bed, &volume, "big", 2);
+    until("a second warning", || warnings() == 2);
+}
+
+#[test]
+fn a_tree_that_is_only_partly_readable_is_marked_and_left_as_it_is() {
+    let bed = with_class(json!({}));
+    let controller = often(squashed(&bed));
+    let volume = bed.volume("data");
+    fill(&bed, &volume, "closed/big", 2);
+    bed.chmod(&volume.file("closed"), 0);
+    until("a partial figure", || figure(&controller, &volume, "usage_partial") == Some(1.0));
+    assert_eq!(bed.stat(&volume.file("closed")).mode() & 0o777, 0);
+}
+
+#[test]
+fn a_very_deep_tree_is_measured_under_a_low_descriptor_limit() {
+    let bed = with_class(json!({}));
+    let controller = often(bed.controller().under(&["prlimit", "--nofile=128"]));
+    let volume = bed.bound(&bed.claim("data"));
+    bed.bury(&volume.path, 500);
+    until("the inodes of the whole tree", || figure(&controller, &volume, "used_inodes") == Some(502.0));
+}
+
+#[test]
+fn a_class_can_turn_measuring_off() {
+    let bed = with_class(json!({"measureUsage": "false"}));
+    let controller = often(bed.controller());
+    let unmeasured = bed.volume("unmeasured");
+    await_usage(&controller, &bed.bound(&bed.claim_with("measured", bed.other_class("on", json!({})))), 0);
+    stays(A_WHILE, "no figure", || figure(&controller, &unmeasured, "used_bytes").is_none());
+}

@@ -1,0 +1,166 @@
+//! What must be true once the controller has caught up.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
+
+use e2e::{FINALIZER, PATIENCE, stays, text, within};
+use serde_json::Value;
+
+use super::oracle::{Kind, Origin, Stage, Tenancy, overlap};
+use super::witness::Fate;
+use super::world::{GIDS, World};
+use crate::replica::Lull;
+use crate::tenant::{pvs, record};
+
+/// Longer than the pause between the controller's looks at what is waiting.
+const STILLNESS: Duration = Duration::from_secs(12);
+
+impl World<'_> {
+    pub fn come_to_rest(&mut self) {
+        let (start, mut lull) = (Instant::now(), Lull::default());
+        within(3 * PATIENCE, "the controller to stop writing", || {
+            self.observe();
+            if !self.crew.is_well() {
+                lull = Lull::default();
+            }
+            lull.has_lasted(self.crew.writes().len()).then_some(())?;
+            let unfinished = self.unfinished();
+            assert!(unfinished.is_empty() || start.elapsed() < PATIENCE, "no rest: {unfinished:#?}");
+            unfinished.is_empty().then_some(())
+        });
+        self.oracle.rest();
+        self.note("at rest".into());
+    }
+
+    pub fn stay_at_rest(&mut self) {
+        self.come_to_rest();
+        let before = self.crew.writes();
+        stays(STILLNESS, "nothing is written at rest", || {
+            self.observe();
+            let mut new = self.crew.writes();
+            for old in &before {
+                new.remove(new.iter().position(|write| write == old).expect("writes are only added"));
+            }
+            // A new leader, as a busy machine may bring about, tells again why claims wait.
+            new.retain(|write| !write.contains("/events "));
+            assert!(new.is_empty(), "written at rest: {new:#?}");
+            self.crew.writes().len()
+                <= before.len() + 2 * self.oracle.tenancies.iter().filter(|t| t.is_pending()).count()
+        });
+    }
+
+    fn unfinished(&self) -> Vec<String> {
+        let pvs = pvs(self.bed);
+        let mut unfinished = self.debris();
+        for (index, tenancy) in self.oracle.tenancies.iter().enumerate() {
+            let own: Vec<_> = pvs.iter().filter(|pv| pv["spec"]["claimRef"]["uid"] == tenancy.claim.uid).collect();
+            let fault = match own[..] {
+                [] if tenancy.is_pending() => self.fault_of_waiting(index),
+                [] if tenancy.is_live() => Some("has lost its PV"),
+                [] => self.fault_of_closed(tenancy),
+                [_] if tenancy.is_pending() => Some("has a PV, but is not Bound"),
+                [pv] => self.fault_of_pv(tenancy, pv),
+                _ => Some("has several PVs"),
+            };
+            unfinished.extend(fault.map(|fault| format!("#{index} {fault}")));
+        }
+        unfinished
+    }
+
+    fn fault_of_pv(&self, tenancy: &Tenancy, pv: &Value) -> Option<&'static str> {
+        let is_held = pv["metadata"]["finalizers"].to_string().contains(FINALIZER);
+        let is_terminating = pv["metadata"]["deletionTimestamp"].is_string();
+        if tenancy.is_pinned && is_held {
+            return Some("has a finalizer that it does not need");
+        }
+        if !tenancy.is_live() {
+            return (!tenancy.is_pinned || is_terminating).then_some("still has its PV");
+        }
+        let size = format!("{}Mi", tenancy.mebibytes);
+        let status = self.bed.api.get(&tenancy.claim.api_path()).unwrap_or_default()["status"].take();
+        if status["capacity"]["storage"] != size || pv["spec"]["capacity"]["storage"] != size {
+            return Some("is not of the size asked for");
+        }
+        if record(self.bed, &tenancy.claim.pv_name())["state"] != "live" {
+            return Some("has no live record");
+        }
+        (!tenancy.is_pinned && !is_held && !is_terminating).then_some("lacks the finalizer")
+    }
+
+    fn fault_of_closed(&self, tenancy: &Tenancy) -> Option<&'static str> {
+        // What a restore has brought may lack the proof that expiry needs.
+        let expires = tenancy.kind == Kind::Expiring && !matches!(tenancy.origin, Origin::RestoreOf(_));
+        let pv = tenancy.claim.pv_name();
+        (expires && self.bed.export.names("").iter().any(|name| name.contains(&pv))).then_some("has not expired")
+    }
+
+    fn fault_of_waiting(&self, index: usize) -> Option<&'static str> {
+        let tenancy = &self.oracle.tenancies[index];
+        self.oracle.classes[&tenancy.kind].policy?;
+        if !self.may_wait(index) {
+            return Some("could be served, but is Pending");
+        }
+        self.bed.events(&tenancy.claim.uid).is_empty().then_some("waits without an event")
+    }
+
+    fn may_wait(&self, index: usize) -> bool {
+        let tenancies = &self.oracle.tenancies;
+        let tenancy = &tenancies[index];
+        // A released volume holds its path only while it has a PV or a directory.
+        let holds = |other: &Tenancy| other.stage != Stage::Closed || self.has_trace(other);
+        let others = tenancies.iter().enumerate().filter(|(at, other)| *at != index && !other.is_pending());
+        let near: Vec<_> = others
+            .map(|(_, other)| other)
+            .filter(|other| overlap(&other.path, &tenancy.path) && holds(other))
+            .collect();
+        let mut statics = self.oracle.bystanders.iter().filter(|bystander| bystander.pv.is_some());
+        let has_static = statics.any(|bystander| overlap(&bystander.path, &tenancy.path));
+        let has_stranger = has_static || near.iter().any(|other| other.claim.namespace != tenancy.claim.namespace);
+        let is_taken = has_static || !near.is_empty() || !self.bed.export.names(&tenancy.path).is_empty();
+
+        let lacks_data = match tenancy.origin {
+            Origin::Empty => false,
+            Origin::CloneOf(source) => is_taken || !tenancies[source].is_live(),
+            Origin::RestoreOf(old) => is_taken || !self.is_archived(&tenancies[old]),
+        };
+        lacks_data
+            || (has_stranger && tenancy.kind != Kind::Shared)
+            || (tenancy.kind == Kind::Groups && self.groups_in_use() == GIDS.count())
+    }
+
+    fn has_trace(&self, tenancy: &Tenancy) -> bool {
+        let pv = tenancy.claim.pv_name();
+        self.bed.export.has(&tenancy.path) || self.bed.export.tree().keys().any(|path| path.contains(&pv))
+    }
+
+    fn is_archived(&self, tenancy: &Tenancy) -> bool {
+        tenancy
+            .files
+            .first()
+            .is_some_and(|file| file.fate() == Fate::Moved && file.folder().contains(&tenancy.claim.uid))
+    }
+
+    fn groups_in_use(&self) -> usize {
+        let groups =
+            self.bed.export.names("").into_iter().filter_map(|name| self.bed.export.path(&name).metadata().ok());
+        groups.map(|found| found.gid()).filter(|gid| GIDS.contains(gid)).collect::<BTreeSet<_>>().len()
+    }
+
+    /// Half-done work, directories that no record explains, and second directories of one volume.
+    fn debris(&self) -> Vec<String> {
+        let paths: Vec<_> = self.bed.export.tree().into_keys().collect();
+        let mut debris: Vec<_> = paths.iter().filter(|path| path.contains(".nfs-provisioner-")).cloned().collect();
+        let cluster = self.bed.cluster.id();
+        for pv in self.oracle.tenancies.iter().map(|tenancy| tenancy.claim.pv_name()) {
+            let named: Vec<_> = paths.iter().filter(|path| path.ends_with(&pv)).collect();
+            let record = self.bed.export.record(&cluster, &pv).unwrap_or_default();
+            // A clone of a volume has copies of the archives inside it, and an archive takes its contents along.
+            let at_root = named.iter().filter(|path| !path.contains('/')).count();
+            if at_root > usize::from(!record.is_null()) || matches!(text(&record["state"]), "creating" | "erasing") {
+                debris.push(format!("{named:?} with the record {record}"));
+            }
+        }
+        debris
+    }
+}

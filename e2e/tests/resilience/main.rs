@@ -1,0 +1,14 @@
+//! The controller under crashes, lost replies, stale caches, pauses and a hung or full export.
+
+mod full;
+mod history;
+mod hung;
+mod interrupted;
+mod leadership;
+mod outage;
+mod replica;
+mod stale;
+mod sweep;
+mod tenant;
+mod trap;
+mod unobserved;

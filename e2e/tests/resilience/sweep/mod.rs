@@ -1,0 +1,166 @@
+//! A fault at every write. A clean run of a scenario is recorded, and replayed once for each write and kind of fault.
+//! Every replay must end as the clean run did. `FAULT_POINT=TEXT` replays only the points whose names have that text.
+
+mod scenarios;
+mod state;
+
+use std::cell::RefCell;
+use std::fmt;
+use std::panic::catch_unwind;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Instant;
+
+use e2e::{Bed, Claim, PATIENCE, Phase, Volume, until, within};
+use serde_json::{Value, json};
+
+use crate::replica::{Lull, Replica};
+use crate::tenant::fill;
+use crate::trap::{self, Fault};
+use state::{State, anonymous};
+
+/// Replays mostly wait, so there are more of them at once than there are cores.
+const PARALLEL: usize = 5;
+/// Whether a write is made at all can depend on timing, so a replay that misses its point is run again.
+const ATTEMPTS: usize = 3;
+
+/// Sets the stage, calls `Run::begin`, sets the work off, and gives a test of whether the work is done.
+type Scenario = for<'a> fn(&'a Run<'a>) -> Goal<'a>;
+type Goal<'a> = Box<dyn Fn() -> bool + 'a>;
+
+#[derive(Clone, PartialEq)]
+struct Point {
+    fault: Fault,
+    write: String,
+    /// Which of the writes with that description, from 1.
+    occurrence: usize,
+}
+
+impl fmt::Display for Point {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {} #{}", self.fault, self.write, self.occurrence)
+    }
+}
+
+struct Run<'a> {
+    bed: &'a Bed,
+    replica: Replica<'a>,
+    target: Option<Point>,
+    /// Every point that the run has come to since `begin`.
+    passed: Arc<Mutex<Vec<Point>>>,
+    claims: RefCell<Vec<Claim>>,
+}
+
+impl Run<'_> {
+    fn claim(&self, name: &str, patch: Value) -> Claim {
+        let claim = self.bed.claim_with(name, patch);
+        self.claims.borrow_mut().push(claim.clone());
+        claim
+    }
+
+    /// A bound volume with data, on which the controller has no more to do.
+    fn filled(&self, name: &str) -> Volume {
+        let volume = self.bed.bound(&self.claim(name, json!({})));
+        fill(self.bed, &volume.path, &volume.name);
+        self.bed.event(&volume.claim.uid, "ProvisioningSucceeded", &[]);
+        until("the volume's record", || crate::tenant::record(self.bed, &volume.name)["state"] == "live");
+        volume
+    }
+
+    /// From here on, writes are recorded, and the chosen one goes wrong.
+    fn begin(&self) {
+        let (id, target, passed) = (self.bed.id.clone(), self.target.clone(), self.passed.clone());
+        trap::set(&self.replica, move |write, phase: Phase| {
+            let write = anonymous(write, &id);
+            let mut passed = passed.lock().unwrap();
+            let mut sprung = None;
+            for fault in Fault::ALL.into_iter().filter(|fault| fault.phase() == phase && fault.can_befall(&write)) {
+                let earlier = passed.iter().filter(|point| point.fault == fault && point.write == write).count();
+                let point = Point { fault, write: write.clone(), occurrence: earlier + 1 };
+                sprung = sprung.or((target.as_ref() == Some(&point)).then_some(fault));
+                passed.push(point);
+            }
+            sprung
+        });
+    }
+
+    fn has_sprung(&self) -> bool {
+        self.target.as_ref().is_some_and(|target| self.passed.lock().unwrap().contains(target))
+    }
+
+    /// Restarts the controller after its crash, and waits until the goal is met and nothing more is written.
+    fn settle(&self, goal: &Goal, expected: Option<&State>) -> State {
+        let mut owes_restart = self.target.as_ref().is_some_and(|target| target.fault.is_crash());
+        let (start, mut lull) = (Instant::now(), Lull::default());
+        within(2 * PATIENCE, "the controller to stop writing", || {
+            if owes_restart && self.has_sprung() {
+                self.replica.process().exited();
+                self.replica.start();
+                (owes_restart, lull) = (false, Lull::default());
+            }
+            assert!(!self.replica.has_ended() || owes_restart && self.has_sprung(), "the controller ended by itself");
+            if !lull.has_lasted(self.replica.writes().len()) || owes_restart && self.has_sprung() {
+                return None;
+            }
+            let is_met = goal();
+            let state = State::of(self.bed, &self.claims.borrow());
+            let differences = expected.map(|expected| expected.differences(&state)).unwrap_or_default();
+            if is_met && differences.is_empty() {
+                return Some(state);
+            }
+            assert!(start.elapsed() < PATIENCE, "{}\ngoal met: {is_met}\n{differences}", self.story());
+            None
+        })
+    }
+
+    fn story(&self) -> String {
+        let passed = self.passed.lock().unwrap();
+        let writes = passed.iter().filter(|point| point.fault == Fault::CrashBefore).map(|point| &*point.write);
+        let title = self.target.as_ref().map_or("the clean run".into(), Point::to_string);
+        format!("{title} did not end well. Its writes:\n  {}", writes.collect::<Vec<_>>().join("\n  "))
+    }
+}
+
+/// Gives the state in which the run ended, and the points that it passed.
+fn play(scenario: Scenario, fault: Option<(&Point, &State)>) -> (State, Vec<Point>) {
+    let bed = Bed::new();
+    bed.export.write("bystander/file", "planted beside the volumes");
+    bed.export.write("../outside", "planted outside the export");
+    let (target, expected) = fault.unzip();
+    let (replica, passed, claims) = (Replica::new(&bed, "only"), Arc::default(), RefCell::default());
+    let run = Run { bed: &bed, replica, target: target.cloned(), passed, claims };
+    let state = run.settle(&scenario(&run), expected);
+    assert!(bed.export.has("bystander/file") && bed.export.has("../outside"), "a planted file is gone");
+    (state, run.passed.lock().unwrap().clone())
+}
+
+fn sweep(name: &str, scenario: Scenario) {
+    let start = Instant::now();
+    let (clean, mut points) = play(scenario, None);
+    let only = std::env::var("FAULT_POINT").unwrap_or_default();
+    points.retain(|point| point.to_string().contains(&only));
+    assert!(!points.is_empty(), "{name} has no fault point");
+
+    let (queue, failed, missed) = (Mutex::new(points.iter()), Mutex::new(Vec::new()), Mutex::new(Vec::new()));
+    let next = || queue.lock().unwrap().next();
+    let replay = |point: &Point| (0..ATTEMPTS).any(|_| play(scenario, Some((point, &clean))).1.contains(point));
+    thread::scope(|scope| {
+        for _ in 0..PARALLEL {
+            scope.spawn(|| {
+                while let Some(point) = next() {
+                    match catch_unwind(|| replay(point)) {
+                        Ok(true) => {}
+                        Ok(false) => missed.lock().unwrap().push(point.to_string()),
+                        Err(_) => failed.lock().unwrap().push(point.to_string()),
+                    }
+                }
+            });
+        }
+    });
+
+    let (failed, missed) = (failed.into_inner().unwrap(), missed.into_inner().unwrap());
+    let writes = points.iter().filter(|point| point.fault == Fault::CrashBefore).count();
+    println!("{name}: {} fault points at {writes} writes, in {:.0?}", points.len() - missed.len(), start.elapsed());
+    assert!(failed.is_empty(), "these did not end as the clean run did; replay one with FAULT_POINT: {failed:#?}");
+    assert!(missed.is_empty(), "no replay came to these points of the clean run: {missed:#?}");
+}

@@ -1,0 +1,175 @@
+//! The work that is swept. A scenario says what is asked for and what must come of it, never which writes that takes.
+
+use std::os::unix::fs::MetadataExt;
+
+use e2e::{FINALIZER, Volume, until};
+use nix::unistd::{getegid, geteuid};
+use serde_json::{Value, json};
+
+use super::{Goal, Run, sweep};
+use crate::tenant::{self, BY_NAME, NESTED, clone_of, fill, holds, is_archived, is_erased, is_intact, record};
+
+macro_rules! sweeps {
+    ($($(#[$attribute:meta])* $name:ident: $scenario:expr,)*) => {$(
+        #[test]
+        $(#[$attribute])*
+        fn $name() {
+            sweep(stringify!($name), $scenario);
+        }
+    )*};
+}
+
+sweeps! {
+    provision: |run| provisioning(run, json!({})),
+    provision_nested: |run| provisioning(run, json!({"pathPattern": NESTED})),
+    archive: |run| reclaiming(run, json!({"pathPattern": NESTED}), is_archived),
+    erase: |run| reclaiming(run, json!({"pathPattern": NESTED, "onDelete": "delete"}), is_erased),
+    #[ignore = "slow"] archive_default_name: |run| reclaiming(run, json!({}), is_archived),
+    #[ignore = "slow"] erase_default_name: |run| reclaiming(run, json!({"onDelete": "delete"}), is_erased),
+    #[ignore = "slow"] retain: |run| reclaiming(run, json!({"onDelete": "retain"}), is_intact),
+    #[ignore = "slow"] expire: |run| reclaiming(run, json!({"archiveRetention": "1s"}), is_erased),
+    #[ignore = "slow"] provision_on_data: provisioning_on_data,
+    #[ignore = "slow"] gid_range_with_owner: giving_a_group,
+    #[ignore = "slow"] expand: expanding,
+    #[ignore = "slow"] clone: |run| cloning(run, json!({})),
+    #[ignore = "slow"] clone_nested: |run| cloning(run, json!({"pathPattern": NESTED})),
+    #[ignore = "slow"] restore: |run| restoring(run, json!({})),
+    #[ignore = "slow"] restore_to_the_same_path: |run| restoring(run, json!({"pathPattern": NESTED})),
+    #[ignore = "slow"] inherit: inheriting,
+    #[ignore = "slow"] share: sharing,
+    #[ignore = "slow"] leave: leaving,
+    #[ignore = "slow"] reuse_a_path: reusing_a_path,
+}
+
+fn open(run: &Run, parameters: Value) {
+    run.bed.class(parameters);
+    run.replica.start();
+}
+
+/// Makes a claim whose volume must come to pass `check`.
+fn binding<'a>(run: &'a Run, name: &str, patch: Value, check: impl Fn(&Volume) -> bool + 'a) -> Goal<'a> {
+    run.begin();
+    let claim = run.claim(name, patch);
+    let is_recorded = |volume: &Volume| record(run.bed, &volume.name)["state"] == "live";
+    Box::new(move || run.bed.volume_of(&claim).is_some_and(|volume| is_recorded(&volume) && check(&volume)))
+}
+
+fn mode_and_owner(run: &Run, volume: &Volume) -> Option<(u32, u32, u32)> {
+    run.bed.export.path(&volume.path).metadata().ok().map(|found| (found.mode() & 0o7777, found.uid(), found.gid()))
+}
+
+fn provisioning<'a>(run: &'a Run, parameters: Value) -> Goal<'a> {
+    open(run, parameters);
+    binding(run, "data", json!({}), |volume| {
+        matches!(mode_and_owner(run, volume), Some((0o777, ..))) && record(run.bed, &volume.name)["proof"] == "sole"
+    })
+}
+
+fn provisioning_on_data<'a>(run: &'a Run) -> Goal<'a> {
+    fill(run.bed, "photos", "the past");
+    open(run, json!({"pathPattern": BY_NAME}));
+    binding(run, "photos", json!({}), |volume| {
+        holds(run.bed, "photos", "the past") && record(run.bed, &volume.name)["proof"] == "none"
+    })
+}
+
+fn giving_a_group<'a>(run: &'a Run) -> Goal<'a> {
+    // A range of one group, so that an attempt that keeps its group for ever blocks the claim.
+    let (uid, gid) = if tenant::is_root() { (999, 4000) } else { (geteuid().as_raw(), getegid().as_raw()) };
+    open(run, json!({"uid": uid.to_string(), "gidMin": gid.to_string(), "gidMax": gid.to_string()}));
+    binding(run, "data", json!({}), move |volume| mode_and_owner(run, volume) == Some((0o2770, uid, gid)))
+}
+
+fn reclaiming<'a>(run: &'a Run, parameters: Value, outcome: fn(&e2e::Bed, &Volume) -> bool) -> Goal<'a> {
+    open(run, parameters);
+    releasing(run, run.filled("data"), outcome)
+}
+
+fn releasing<'a>(run: &'a Run, volume: Volume, outcome: fn(&e2e::Bed, &Volume) -> bool) -> Goal<'a> {
+    run.begin();
+    run.bed.delete_claim(&volume.claim);
+    Box::new(move || run.bed.pv(&volume.name).is_none() && outcome(run.bed, &volume))
+}
+
+fn expanding<'a>(run: &'a Run) -> Goal<'a> {
+    open(run, json!({}));
+    let volume = run.filled("data");
+    run.begin();
+    run.bed.api.patch(&volume.claim.api_path(), &json!({"spec": {"resources": {"requests": {"storage": "5Mi"}}}}));
+    let size = |path: String, part: &str| run.bed.api.get(&path).unwrap()[part]["capacity"]["storage"].take();
+    Box::new(move || size(volume.api_path(), "spec") == "5Mi" && size(volume.claim.api_path(), "status") == "5Mi")
+}
+
+fn cloning<'a>(run: &'a Run, parameters: Value) -> Goal<'a> {
+    open(run, parameters);
+    let source = run.filled("source");
+    binding(run, "copy", clone_of("source"), move |copy| {
+        holds(run.bed, &copy.path, &source.name) && is_intact(run.bed, &source)
+    })
+}
+
+fn restoring<'a>(run: &'a Run, parameters: Value) -> Goal<'a> {
+    open(run, parameters);
+    let old = run.filled("data");
+    run.bed.reclaim(&old);
+    run.replica.lull();
+    binding(run, "data", tenant::restore_from("data"), move |new| {
+        holds(run.bed, &new.path, &old.name) && !is_archived(run.bed, &old)
+    })
+}
+
+/// Begins before the controller's first start, so that the writes of starting are swept too.
+fn inheriting<'a>(run: &'a Run) -> Goal<'a> {
+    let bed = run.bed;
+    bed.class(json!({"archiveOnDelete": "false"}));
+    let claim = run.claim("data", json!({}));
+    fill(bed, &claim.default_directory(), &claim.pv_name());
+    let incumbents = json!({
+        "metadata": {"annotations": {"pv.kubernetes.io/provisioned-by": bed.provisioner}},
+        "spec": {
+            "storageClassName": bed.id, "persistentVolumeReclaimPolicy": "Delete",
+            "claimRef": {"namespace": claim.namespace, "name": claim.name, "uid": claim.uid},
+        },
+    });
+    until("the claim to be offered", || bed.api.get(&claim.api_path()).unwrap()["metadata"]["annotations"].is_object());
+    bed.pv_with(&claim.pv_name(), &claim.default_directory(), incumbents);
+    let volume = bed.bound(&claim);
+    run.begin();
+    run.replica.spawn();
+    Box::new(move || {
+        let metadata = bed.pv(&volume.name).unwrap()["metadata"].take();
+        metadata["finalizers"].to_string().contains(FINALIZER)
+            && metadata["annotations"]["nfs-provisioner/onDelete"] == "delete"
+            && record(bed, &volume.name)["state"] == "live"
+            && is_intact(bed, &volume)
+    })
+}
+
+fn sharing<'a>(run: &'a Run) -> Goal<'a> {
+    open(run, json!({"pathPattern": "shared", "onDelete": "delete"}));
+    let first = run.filled("first");
+    binding(run, "second", json!({}), move |_| {
+        is_intact(run.bed, &first) && record(run.bed, &first.name)["proof"] == "shared"
+    })
+}
+
+fn leaving<'a>(run: &'a Run) -> Goal<'a> {
+    open(run, json!({"pathPattern": "shared", "onDelete": "delete"}));
+    let first = run.filled("first");
+    run.bed.bound(&run.claim("second", json!({})));
+    run.replica.lull();
+    releasing(run, first, |bed, first| is_intact(bed, first) && record(bed, &first.name)["state"] == "left")
+}
+
+fn reusing_a_path<'a>(run: &'a Run) -> Goal<'a> {
+    open(run, json!({"pathPattern": BY_NAME}));
+    let old = run.filled("data");
+    run.replica.process().kill();
+    run.bed.delete_claim(&old.claim);
+    until("the PV to be Released", || tenant::phase(run.bed, &old.name) == "Released");
+    let goal = binding(run, "data", json!({}), move |new| {
+        is_archived(run.bed, &old) && run.bed.pv(&old.name).is_none() && run.bed.export.names(&new.path).is_empty()
+    });
+    run.replica.spawn();
+    goal
+}

@@ -1,0 +1,117 @@
+//! All that a run leaves behind, in a form that is the same for runs that differ only in names, UIDs and times.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use e2e::{Bed, Claim, text};
+use serde_json::{Value, json};
+
+use crate::tenant::{LONG_AGO, pvs};
+
+const UID_SHAPE: &[u8] = b"00000000-0000-0000-0000-000000000000";
+
+/// A line for each fact, such as one field of a PV or the mode of a file.
+pub struct State(BTreeSet<String>);
+
+impl State {
+    pub fn of(bed: &Bed, claims: &[Claim]) -> Self {
+        let mut things = BTreeMap::new();
+        let mut names = vec![(bed.cluster.id(), "<cluster>".to_owned())];
+        for (number, claim) in claims.iter().enumerate() {
+            names.push((claim.uid.clone(), format!("<claim {number}>")));
+            let object = bed.api.get(&claim.api_path()).filter(|object| object["metadata"]["uid"] == claim.uid);
+            things.extend(object.map(|object| (format!("claim {}", claim.name), essence(&object))));
+        }
+        for pv in pvs(bed) {
+            names.push((text(&pv["metadata"]["uid"]).into(), "<uid of a living PV>".into()));
+            things.insert(format!("PV {}", text(&pv["metadata"]["name"])), essence(&pv));
+        }
+        read_tree(&bed.export.dir, "", &mut things);
+
+        let mut facts = Vec::new();
+        things.iter().for_each(|(name, thing)| flatten(name, thing, &mut facts));
+        let named = |fact: String| names.iter().fold(fact, |fact, (uid, name)| fact.replace(uid, name));
+        Self(facts.into_iter().map(|fact| anonymous(&named(fact), &bed.id)).collect())
+    }
+
+    pub fn differences(&self, other: &Self) -> String {
+        let lacking = self.0.difference(&other.0).map(|fact| format!("only in the clean run: {fact}\n"));
+        lacking.chain(other.0.difference(&self.0).map(|fact| format!("only in this run: {fact}\n"))).collect()
+    }
+}
+
+/// Without the bed's id, and without any UID.
+pub fn anonymous(text: &str, bed: &str) -> String {
+    let fits = |(byte, shape): (&u8, &u8)| if *shape == b'-' { *byte == b'-' } else { byte.is_ascii_hexdigit() };
+    let mut text = text.replace(bed, "<bed>");
+    while let Some(at) = text.as_bytes().windows(UID_SHAPE.len()).position(|part| part.iter().zip(UID_SHAPE).all(fits))
+    {
+        text.replace_range(at..at + UID_SHAPE.len(), "<uid>");
+    }
+    text
+}
+
+fn essence(object: &Value) -> Value {
+    let metadata = &object["metadata"];
+    json!({
+        "labels": metadata["labels"], "annotations": metadata["annotations"], "finalizers": metadata["finalizers"],
+        "terminating": metadata["deletionTimestamp"].is_string(), "spec": object["spec"], "status": object["status"],
+    })
+}
+
+/// What vanishes while it is read is left out, and so shows as a difference.
+fn read_tree(root: &Path, directory: &str, things: &mut BTreeMap<String, Value>) {
+    for entry in fs::read_dir(root.join(directory)).into_iter().flatten().flatten() {
+        let Ok(metadata) = entry.metadata() else { continue };
+        let path = format!("{directory}{}", entry.file_name().display());
+        let content = metadata.is_file().then(|| fs::read_to_string(entry.path()).unwrap_or_default());
+        let thing = json!({
+            "mode": format!("{:o}", metadata.mode()), "owner": format!("{}:{}", metadata.uid(), metadata.gid()),
+            "links": metadata.nlink(), "keeps its time": metadata.mtime() == LONG_AGO,
+            "target": fs::read_link(entry.path()).ok(),
+            "content": content.map(|content| serde_json::from_str(&content).unwrap_or(Value::String(content))),
+        });
+        if metadata.is_dir() {
+            read_tree(root, &format!("{path}/"), things);
+        }
+        things.insert(path, thing);
+    }
+}
+
+fn flatten(name: &str, value: &Value, facts: &mut Vec<String>) {
+    let varies = ["At", "Time", "resourceVersion", "inode"].iter().any(|ending| name.ends_with(ending));
+    match value {
+        Value::Null => {}
+        Value::Object(fields) => fields.iter().for_each(|(key, value)| flatten(&format!("{name} {key}"), value, facts)),
+        Value::Array(items) => items.iter().for_each(|item| flatten(name, item, facts)),
+        _ if varies => facts.push(format!("{name} is set")),
+        _ => facts.push(format!("{name} = {value}")),
+    }
+}
+
+#[test]
+fn states_differ_in_what_matters_and_in_nothing_else() {
+    let made = |change: fn(&Bed)| {
+        let bed = Bed::new();
+        let claim = bed.claim_with("data", json!({"spec": {"storageClassName": "none"}}));
+        bed.pv_with(&bed.id, "data", json!({"spec": {"storageClassName": "other"}}));
+        e2e::until("the PV to be Available", || crate::tenant::phase(&bed, &bed.id) == "Available");
+        let record = json!({"pv": claim.pv_name(), "proof": "sole", "createdAt": claim.uid});
+        bed.export.write(".nfs-provisioner/record.json", &record.to_string());
+        crate::tenant::fill(&bed, "data", &claim.uid);
+        change(&bed);
+        State::of(&bed, &[claim])
+    };
+    let clean = made(|_| {});
+    let after = |change| clean.differences(&made(change));
+    assert_eq!(after(|_| {}), "");
+    assert!(after(|bed| bed.export.write("data/top", "other")).contains("data/top content"));
+    assert!(after(|bed| bed.export.write(".nfs-provisioner/record.json", r#"{"proof":"none"}"#)).contains("proof"));
+    let hold = |bed: &Bed| {
+        let finalizers = json!({"metadata": {"finalizers": [e2e::FINALIZER]}});
+        bed.api.patch(&format!("/api/v1/persistentvolumes/{}", bed.id), &finalizers);
+    };
+    assert!(after(hold).contains(e2e::FINALIZER));
+}

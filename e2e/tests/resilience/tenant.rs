@@ -1,0 +1,116 @@
+//! What the users of volumes do, and what they expect to find.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::time::{Duration, SystemTime};
+
+use e2e::{Bed, Claim, FsWrite, Phase, Volume, text};
+use serde_json::{Value, json};
+
+pub const BY_NAME: &str = "${.PVC.name}";
+pub const NESTED: &str = "${.PVC.namespace}/${.PVC.name}";
+/// The time of change, in seconds, of everything that `fill` makes.
+pub const LONG_AGO: i64 = 1_000_000_000;
+const FILES: [&str; 3] = ["top", "inner/middle", "inner/deep/bottom"];
+
+/// Binds a claim, and fills its volume.
+#[track_caller]
+pub fn filled(bed: &Bed, name: &str) -> Volume {
+    let volume = bed.bound(&bed.claim(name));
+    fill(bed, &volume.path, &volume.name);
+    volume
+}
+
+/// Makes a small tree that has one of each common kind of entry. `mark` tells its files from any others.
+pub fn fill(bed: &Bed, directory: &str, mark: &str) {
+    let at = |name: &str| bed.export.path(directory).join(name);
+    FILES.iter().for_each(|name| bed.export.write(&format!("{directory}/{name}"), &format!("{name} of {mark}")));
+    symlink("top", at("symlink")).unwrap();
+    fs::hard_link(at("top"), at("inner/link")).unwrap();
+    fs::set_permissions(at("inner/deep"), Permissions::from_mode(0o750)).unwrap();
+    fs::set_permissions(at("inner/middle"), Permissions::from_mode(0o600)).unwrap();
+    let then = SystemTime::UNIX_EPOCH + Duration::from_secs(LONG_AGO.cast_unsigned());
+    for name in FILES.into_iter().chain(["inner/deep", "inner"]) {
+        File::open(at(name)).unwrap().set_modified(then).unwrap();
+    }
+}
+
+/// Whether `directory` has all that `fill` made with this mark.
+pub fn holds(bed: &Bed, directory: &str, mark: &str) -> bool {
+    let has =
+        |path: &str, name: &str| bed.export.read(&format!("{directory}/{path}")) == Some(format!("{name} of {mark}"));
+    FILES.iter().all(|name| has(name, name)) && has("symlink", "top") && has("inner/link", "top")
+}
+
+pub fn is_intact(bed: &Bed, volume: &Volume) -> bool {
+    holds(bed, &volume.path, &volume.name)
+}
+
+pub fn archive_of(volume: &Volume) -> String {
+    let (parent, name) = volume.path.split_at(volume.path.rfind('/').map_or(0, |slash| slash + 1));
+    let ending = if name.contains(&volume.name) { String::new() } else { format!("-{}", volume.name) };
+    format!("{parent}archived-{name}{ending}")
+}
+
+pub fn is_archived(bed: &Bed, volume: &Volume) -> bool {
+    holds(bed, &archive_of(volume), &volume.name)
+}
+
+pub fn is_erased(bed: &Bed, volume: &Volume) -> bool {
+    let is_trace =
+        |(path, content): (String, Option<String>)| (path + &content.unwrap_or_default()).contains(&volume.name);
+    !bed.export.tree().into_iter().any(is_trace)
+}
+
+pub fn clone_of(source: &str) -> Value {
+    json!({"spec": {"dataSource": {"kind": "PersistentVolumeClaim", "name": source}}})
+}
+
+pub fn restore_from(name: &str) -> Value {
+    annotated("nfs-provisioner/restore-from", name)
+}
+
+pub fn annotated(key: &str, value: &str) -> Value {
+    json!({"metadata": {"annotations": {key: value}}})
+}
+
+/// The PVs on the bed's export.
+pub fn pvs(bed: &Bed) -> Vec<Value> {
+    let mut pvs = bed.api.list("/api/v1/persistentvolumes");
+    pvs.retain(|pv| text(&pv["spec"]["nfs"]["path"]).starts_with(&bed.export.server_path));
+    pvs
+}
+
+pub fn phase(bed: &Bed, pv: &str) -> String {
+    text(&bed.pv(pv).unwrap_or_default()["status"]["phase"]).into()
+}
+
+pub fn record(bed: &Bed, pv: &str) -> Value {
+    bed.export.record(&bed.cluster.id(), pv).unwrap_or_default()
+}
+
+/// Whether neither a PV, a record nor a directory was left for a claim.
+pub fn left_nothing(bed: &Bed, claim: &Claim) -> bool {
+    let pv = claim.pv_name();
+    bed.pv(&pv).is_none() && record(bed, &pv).is_null() && !bed.export.tree().keys().any(|path| path.contains(&pv))
+}
+
+/// Whether the next step of an erase is about to remove a file.
+pub fn is_erasing(write: &FsWrite) -> bool {
+    write.phase == Phase::Before && write.operation == "unlink" && !write.is_of_records()
+}
+
+/// Whether a copy of what `fill` made has begun, and is about to make the inner directory.
+pub fn is_copying(write: &FsWrite) -> bool {
+    write.phase == Phase::Before && write.operation == "mkdir" && write.path.ends_with("inner")
+}
+
+/// Whether a volume's directory, and not a record, is being renamed.
+pub fn is_moving(write: &FsWrite, phase: Phase) -> bool {
+    write.phase == phase && write.operation == "rename" && !write.is_of_records()
+}
+
+/// Only root may give a directory to any user and group.
+pub fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}

@@ -1,0 +1,239 @@
+//! An open directory, and the system calls on its entries. `clippy.toml` keeps writes out of every other file.
+#![expect(clippy::disallowed_methods)]
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs::File,
+    io,
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    path::{Path, PathBuf},
+};
+
+use nix::{
+    dir::Type,
+    errno::Errno,
+    fcntl::{self, AtFlags, OFlag, OpenHow, ResolveFlag},
+    sys::{
+        stat::{self, FchmodatFlags, FileStat, Mode, SFlag, UtimensatFlags},
+        statfs::{self, Statfs},
+        time::TimeSpec,
+    },
+    unistd::{self, AccessFlags, Gid, Uid, UnlinkatFlags},
+};
+
+use super::Fence;
+use crate::model::permissions::Permissions;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stat {
+    pub uid: u32,
+    pub gid: u32,
+    /// The permission bits alone.
+    pub mode: u32,
+    pub(super) kind: SFlag,
+    pub(super) inode: u64,
+    pub(super) device: u64,
+    pub(super) special_device: u64,
+    pub(super) links: u64,
+    pub(super) size: u64,
+    pub(super) allocated: u64,
+    pub(super) accessed: TimeSpec,
+    pub(super) modified: TimeSpec,
+}
+
+impl From<FileStat> for Stat {
+    #[allow(clippy::useless_conversion, reason = "the link count has 32 bits on arm64")]
+    fn from(stat: FileStat) -> Self {
+        Self {
+            uid: stat.st_uid,
+            gid: stat.st_gid,
+            mode: stat.st_mode & 0o7777,
+            kind: SFlag::from_bits_truncate(stat.st_mode) & SFlag::S_IFMT,
+            inode: stat.st_ino,
+            device: stat.st_dev,
+            special_device: stat.st_rdev,
+            links: stat.st_nlink.into(),
+            size: stat.st_size.unsigned_abs(),
+            allocated: stat.st_blocks.unsigned_abs().saturating_mul(512),
+            accessed: TimeSpec::new(stat.st_atime, stat.st_atime_nsec),
+            modified: TimeSpec::new(stat.st_mtime, stat.st_mtime_nsec),
+        }
+    }
+}
+
+pub struct Entry {
+    pub name: OsString,
+    /// A server need not tell.
+    pub kind: Option<Type>,
+}
+
+/// An open directory or file.
+pub struct Handle {
+    file: File,
+    /// For messages only.
+    pub path: PathBuf,
+    pub fence: Fence,
+}
+
+pub type Dir = Handle;
+
+pub fn errno(error: io::Error) -> Errno {
+    error.raw_os_error().map_or(Errno::EIO, Errno::from_raw)
+}
+
+fn bits(mode: u32) -> Mode {
+    Mode::from_bits_truncate(mode)
+}
+
+impl Handle {
+    pub fn root(mount: &Path, fence: Fence) -> nix::Result<Self> {
+        let fd = fcntl::open(mount, OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())?;
+        Ok(Self { file: fd.into(), path: PathBuf::new(), fence })
+    }
+
+    fn open_fd(&self, name: &OsStr, flags: OFlag, mode: u32) -> nix::Result<OwnedFd> {
+        let confined = ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_SYMLINKS | ResolveFlag::RESOLVE_NO_XDEV;
+        fcntl::openat2(&self.file, name, OpenHow::new().flags(flags | OFlag::O_CLOEXEC).mode(bits(mode)).resolve(confined))
+    }
+
+    fn open(&self, name: &OsStr, flags: OFlag, mode: u32) -> nix::Result<Self> {
+        Ok(Self { file: self.open_fd(name, flags, mode)?.into(), path: self.path.join(name), fence: self.fence.clone() })
+    }
+
+    pub fn open_dir(&self, name: &OsStr) -> nix::Result<Dir> {
+        self.open(name, OFlag::O_RDONLY | OFlag::O_DIRECTORY, 0)
+    }
+
+    /// Does not wait, should the name turn out to be a pipe.
+    pub fn open_file(&self, name: &OsStr) -> nix::Result<Self> {
+        self.open(name, OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY, 0)
+    }
+
+    /// For reading.
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    pub fn stat(&self) -> nix::Result<Stat> {
+        stat::fstat(&self.file).map(Stat::from)
+    }
+
+    pub fn stat_entry(&self, name: &OsStr) -> nix::Result<Stat> {
+        stat::fstatat(&self.file, name, AtFlags::AT_SYMLINK_NOFOLLOW).map(Stat::from)
+    }
+
+    /// Fails unless the name is a directory of this mount. It need not be readable.
+    pub fn stat_dir(&self, name: &OsStr) -> nix::Result<Stat> {
+        stat::fstat(self.open_fd(name, OFlag::O_PATH | OFlag::O_DIRECTORY, 0)?).map(Stat::from)
+    }
+
+    pub fn filesystem(&self) -> nix::Result<Statfs> {
+        statfs::fstatfs(&self.file)
+    }
+
+    pub fn is_directory(&self, entry: &Entry) -> bool {
+        entry.kind.map_or_else(|| self.stat_dir(&entry.name).is_ok(), |kind| kind == Type::Directory)
+    }
+
+    pub fn is_writable(&self, name: &OsStr) -> bool {
+        self.stat_dir(name).is_ok_and(|stat| stat.mode & 0o222 != 0)
+            && unistd::faccessat(&self.file, name, AccessFlags::W_OK, AtFlags::empty()).is_ok()
+    }
+
+    pub fn entries(&self) -> nix::Result<impl Iterator<Item = nix::Result<Entry>> + use<>> {
+        let listing = nix::dir::Dir::from_fd(self.open_fd(".".as_ref(), OFlag::O_RDONLY | OFlag::O_DIRECTORY, 0)?)?;
+        let owned = |entry: nix::dir::Entry| Entry {
+            name: OsStr::from_bytes(entry.file_name().to_bytes()).to_owned(),
+            kind: entry.file_type(),
+        };
+        let entries = listing.into_iter().map(move |entry| entry.map(owned));
+        Ok(entries.filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.name == "." || entry.name == "..")))
+    }
+
+    pub fn read_link(&self, name: &OsStr) -> nix::Result<OsString> {
+        fcntl::readlinkat(&self.file, name)
+    }
+
+    fn change<T>(&self, operation: &str, name: &OsStr, call: impl FnOnce() -> nix::Result<T>) -> nix::Result<T> {
+        self.fence.write(|| format!("{operation} {}", self.path.join(name).components().as_path().display()), call)
+    }
+
+    pub fn mkdir(&self, name: &OsStr, mode: u32) -> nix::Result<()> {
+        self.change("mkdir", name, || stat::mkdirat(&self.file, name, bits(mode)))
+    }
+
+    pub fn rmdir(&self, name: &OsStr) -> nix::Result<()> {
+        self.change("rmdir", name, || unistd::unlinkat(&self.file, name, UnlinkatFlags::RemoveDir))
+    }
+
+    pub fn unlink(&self, name: &OsStr) -> nix::Result<()> {
+        self.change("unlink", name, || unistd::unlinkat(&self.file, name, UnlinkatFlags::NoRemoveDir))
+    }
+
+    /// Replaces a file or an empty directory: NFS has no `RENAME_NOREPLACE`.
+    pub fn rename(&self, name: &OsStr, to: &Dir, new_name: &OsStr) -> nix::Result<()> {
+        let describe = || format!("rename {} -> {}", self.path.join(name).display(), to.path.join(new_name).display());
+        self.fence.write(describe, || fcntl::renameat(&self.file, name, &to.file, new_name))
+    }
+
+    pub fn create(&self, name: &OsStr, mode: u32) -> nix::Result<Self> {
+        self.change("create", name, || self.open(name, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL, mode))
+    }
+
+    pub fn link(&self, name: &OsStr, from: &Dir, old_name: &OsStr) -> nix::Result<()> {
+        self.change("link", name, || unistd::linkat(&from.file, old_name, &self.file, name, AtFlags::empty()))
+    }
+
+    pub fn symlink(&self, name: &OsStr, target: &OsStr) -> nix::Result<()> {
+        self.change("symlink", name, || unistd::symlinkat(target, &self.file, name))
+    }
+
+    pub fn make_special(&self, name: &OsStr, like: &Stat) -> nix::Result<()> {
+        self.change("mknod", name, || stat::mknodat(&self.file, name, like.kind, bits(like.mode), like.special_device))
+    }
+
+    pub fn chmod_entry(&self, name: &OsStr, mode: u32) -> nix::Result<()> {
+        self.change("chmod", name, || stat::fchmodat(&self.file, name, bits(mode), FchmodatFlags::NoFollowSymlink))
+    }
+
+    pub fn chown_entry(&self, name: &OsStr, uid: u32, gid: u32) -> nix::Result<()> {
+        let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
+        self.change("chown", name, || unistd::fchownat(&self.file, name, uid, gid, AtFlags::AT_SYMLINK_NOFOLLOW))
+    }
+
+    pub fn date_entry(&self, name: &OsStr, like: &Stat) -> nix::Result<()> {
+        let flags = UtimensatFlags::NoFollowSymlink;
+        self.change("utimes", name, || stat::utimensat(&self.file, name, &like.accessed, &like.modified, flags))
+    }
+
+    pub fn date(&self, like: &Stat) -> nix::Result<()> {
+        self.change("utimes", "".as_ref(), || stat::futimens(&self.file, &like.accessed, &like.modified))
+    }
+
+    pub fn chmod(&self, mode: u32) -> nix::Result<()> {
+        self.change("chmod", "".as_ref(), || stat::fchmod(&self.file, bits(mode)))
+    }
+
+    /// Asks only for what differs, since a squashing server refuses even a chown that changes nothing.
+    pub fn set_permissions(&self, wanted: Permissions) -> nix::Result<()> {
+        let now = self.stat()?;
+        let uid = wanted.uid.filter(|uid| *uid != now.uid).map(Uid::from_raw);
+        let gid = wanted.gid.filter(|gid| *gid != now.gid).map(Gid::from_raw);
+        let reowned = uid.is_some() || gid.is_some();
+        if reowned {
+            self.change("chown", "".as_ref(), || unistd::fchown(&self.file, uid, gid))?;
+        }
+        // A chown clears the setuid and setgid bits.
+        let differs = |mode: &u32| *mode != now.mode || (reowned && mode & 0o6000 != 0);
+        wanted.mode.filter(differs).map_or(Ok(()), |mode| self.chmod(mode))
+    }
+
+    pub fn write<T>(&self, call: impl FnOnce(&File) -> io::Result<T>) -> nix::Result<T> {
+        self.change("write", "".as_ref(), || call(&self.file).map_err(errno))
+    }
+
+    /// NFS reports a failed write only here.
+    pub fn close(self) -> nix::Result<()> {
+        unistd::close(self.file)
+    }
+}

@@ -1,0 +1,83 @@
+//! Makes and moves the directories of volumes.
+
+use nix::errno::Errno;
+
+use super::{Export, Fault, dir::Dir};
+use crate::model::{path::ExportPath, permissions::Permissions, reclaim::Found};
+
+const PARENT_MODE: u32 = 0o755;
+
+impl Dir {
+    pub(super) fn open_or_make(&self, name: &str, mode: u32) -> nix::Result<Dir> {
+        match self.open_dir(name.as_ref()) {
+            Err(Errno::ENOENT) => match self.mkdir(name.as_ref(), mode) {
+                Ok(()) | Err(Errno::EEXIST) => self.open_dir(name.as_ref()),
+                Err(errno) => Err(errno),
+            },
+            opened => opened,
+        }
+    }
+}
+
+impl Export {
+    pub(super) fn make_parent(&self, path: &ExportPath) -> Result<Dir, Fault> {
+        let made = path.parent().names().try_fold(self.root()?, |dir, name| dir.open_or_make(name, PARENT_MODE));
+        made.map_err(self.cannot("create", path))
+    }
+
+    /// Returns false, and changes nothing, if something is there already.
+    pub fn make_directory(&self, path: &ExportPath, permissions: Permissions) -> Result<bool, Fault> {
+        let parent = self.make_parent(path)?;
+        match parent.mkdir(path.name().as_ref(), permissions.mode.unwrap_or(0) & 0o777 | 0o700) {
+            Err(Errno::EEXIST) => return Ok(false),
+            made => made.map_err(self.cannot("create", path))?,
+        }
+        let dir = parent.open_dir(path.name().as_ref()).map_err(self.cannot("open", path))?;
+        dir.set_permissions(permissions).map_err(self.cannot("set the owner and mode of", path))?;
+        Ok(true)
+    }
+
+    pub fn set_permissions(&self, path: &ExportPath, permissions: Permissions) -> Result<(), Fault> {
+        self.open(path)?.set_permissions(permissions).map_err(self.cannot("set the owner and mode of", path))
+    }
+
+    /// A directory that we may not read counts as holding data.
+    pub fn is_empty(&self, path: &ExportPath) -> Result<bool, Fault> {
+        match self.descend(path)?.and_then(|dir| dir.entries()?.next().transpose()) {
+            Err(Errno::EACCES) => Ok(false),
+            first => Ok(first.map_err(self.cannot("list", path))?.is_none()),
+        }
+    }
+
+    /// Returns whether the path is free now.
+    pub fn remove_if_empty(&self, path: &ExportPath) -> Result<bool, Fault> {
+        match self.descend(&path.parent())?.and_then(|parent| parent.rmdir(path.name().as_ref())) {
+            Ok(()) | Err(Errno::ENOENT) => Ok(true),
+            Err(Errno::ENOTEMPTY | Errno::EEXIST | Errno::EBUSY) => Ok(false),
+            Err(errno) if super::is_obstructed(errno) => Ok(false),
+            Err(errno) => Err(self.cannot("remove", path)(errno)),
+        }
+    }
+
+    /// Moves the directory with this inode, and replaces nothing.
+    pub fn rename(&self, from: &ExportPath, inode: u64, to: &ExportPath) -> Result<(), Fault> {
+        let refused = |errno, why: &str| {
+            let message = format!("cannot rename {} to {}: {why}", self.server_path(from), self.server_path(to));
+            Err(Fault { errno, message })
+        };
+        let (source, target) = (self.open(&from.parent())?, self.make_parent(to)?);
+        if source.stat_dir(from.name().as_ref()).map_err(self.cannot("rename", from))?.inode != inode {
+            return refused(Errno::ESTALE, "another directory has taken its place");
+        }
+        match target.stat_entry(to.name().as_ref()) {
+            Err(Errno::ENOENT) => {}
+            Ok(_) => return refused(Errno::EEXIST, "that name is taken. Move what is there"),
+            Err(errno) => return Err(self.cannot("look at", to)(errno)),
+        }
+        match source.rename(from.name().as_ref(), &target, to.name().as_ref()) {
+            // A repeated request fails although the first one succeeded.
+            Err(_) if self.find(to) == Ok(Found::Directory { inode }) => Ok(()),
+            renamed => renamed.map_err(self.cannot("rename", from)),
+        }
+    }
+}

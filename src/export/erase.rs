@@ -1,0 +1,148 @@
+//! Removes a tree that a tenant made, whatever its shape.
+
+use std::{
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use nix::{dir::Type, errno::Errno};
+use parking_lot::Mutex;
+
+use super::{
+    Export, Fault, Progress,
+    crew::Crew,
+    dir::{Dir, Entry},
+};
+use crate::model::path::{ExportPath, RESERVED, SNAPSHOTS};
+
+/// A deeper directory is moved to the top, for the next pass. This bounds descriptors and stack.
+const HOIST_DEPTH: usize = 6;
+static CREW: Crew = Crew::new(16);
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Erased {
+    Wholly,
+    /// Something in it is still open, so it is worth trying again.
+    Busy(String),
+    /// The first thing that the server will not let us remove, and why.
+    Partly(String),
+}
+
+struct Pass<'a> {
+    export: &'a Export,
+    top: &'a Dir,
+    progress: &'a Progress,
+    advanced: AtomicBool,
+    busy: Mutex<Option<String>>,
+    refused: Mutex<Option<String>>,
+}
+
+/// A tenant may have closed a directory, or made it sticky. If the server lets us, we open it and try again.
+fn insisting<T>(call: impl Fn() -> nix::Result<T>, unlock: impl FnOnce() -> nix::Result<()>) -> nix::Result<T> {
+    match call() {
+        Err(Errno::EACCES | Errno::EPERM) if unlock().is_ok() => call(),
+        result => result,
+    }
+}
+
+impl Pass<'_> {
+    fn empty(&self, dir: &Dir, depth: usize) -> nix::Result<Result<(), Fault>> {
+        insisting(|| CREW.visit(dir, |entry| self.remove(dir, entry, depth)), || dir.chmod(0o700))
+    }
+
+    fn remove(&self, dir: &Dir, entry: &Entry, depth: usize) -> Result<(), Fault> {
+        let name = entry.name.as_os_str();
+        let unlock = || dir.chmod(0o700);
+        if entry.kind != Some(Type::Directory) {
+            match insisting(|| dir.unlink(name), unlock) {
+                Err(Errno::EISDIR) => {}
+                result => return self.note(dir, name, result),
+            }
+        }
+        if name == SNAPSHOTS && !dir.is_writable(name) {
+            return self.note(dir, name, Err(Errno::EROFS));
+        }
+        let child = match insisting(|| dir.open_dir(name), || dir.chmod_entry(name, 0o700)) {
+            Ok(child) => child,
+            // An empty directory can be removed unread.
+            Err(Errno::EACCES) => return self.note(dir, name, dir.rmdir(name).or(Err(Errno::EACCES))),
+            Err(Errno::EMFILE) if depth > 0 => return Ok(()),
+            Err(errno) => return self.note(dir, name, Err(errno)),
+        };
+        let result = if depth >= HOIST_DEPTH {
+            self.hoist(dir, name, &child)
+        } else {
+            match self.empty(&child, depth + 1) {
+                Ok(visited) => visited.map(|()| insisting(|| dir.rmdir(name), unlock))?,
+                Err(Errno::EMFILE) if depth > 0 => self.hoist(dir, name, &child),
+                Err(errno) => Err(errno),
+            }
+        };
+        self.note(dir, name, result)
+    }
+
+    fn hoist(&self, dir: &Dir, name: &OsStr, child: &Dir) -> nix::Result<()> {
+        let new_name = format!("{RESERVED}-deep-{}", child.stat()?.inode);
+        let unlock = || [child, dir, self.top].map(|dir| dir.chmod(0o700)).into_iter().fold(Err(Errno::EPERM), Result::or);
+        insisting(|| dir.rename(name, self.top, new_name.as_ref()), unlock)
+    }
+
+    fn note(&self, dir: &Dir, name: &OsStr, result: nix::Result<()>) -> Result<(), Fault> {
+        let shown = || self.export.shown(&dir.path.join(name));
+        let refuse = |why: &str| drop(self.refused.lock().get_or_insert_with(|| format!("{} ({why})", shown())));
+        match result {
+            Ok(()) => {
+                self.advanced.store(true, Relaxed);
+                self.progress.files.fetch_add(1, Relaxed);
+            }
+            // It changed under us, or what is inside it has been noted.
+            Err(Errno::ENOENT | Errno::ENOTEMPTY | Errno::EEXIST | Errno::ENOTDIR | Errno::ELOOP) => {}
+            Err(Errno::EBUSY) if name.as_bytes().starts_with(b".nfs") => drop(self.busy.lock().get_or_insert_with(shown)),
+            Err(Errno::EBUSY | Errno::EXDEV) => refuse("another mount"),
+            Err(errno @ (Errno::EACCES | Errno::EPERM | Errno::EROFS)) => refuse(errno.desc()),
+            Err(errno) => return Err(self.export.cannot_reach("remove", &dir.path.join(name), errno)),
+        }
+        Ok(())
+    }
+}
+
+impl Export {
+    /// Only a directory with a reserved name is ever erased: nothing gets such a name but by our decision.
+    pub fn erase(&self, path: &ExportPath, progress: &Progress) -> Result<Erased, Fault> {
+        let (cannot, name) = (self.cannot("erase", path), OsStr::new(path.name()));
+        if !path.name().starts_with(&format!("{RESERVED}-")) {
+            return Err(cannot(Errno::EINVAL));
+        }
+        let partly = |errno: Errno| Ok(Erased::Partly(format!("{} ({})", self.server_path(path), errno.desc())));
+        let parent = match self.descend(&path.parent())? {
+            Err(Errno::ENOENT) => return Ok(Erased::Wholly),
+            parent => parent.map_err(&cannot)?,
+        };
+        let top = match insisting(|| parent.open_dir(name), || parent.chmod_entry(name, 0o700)) {
+            Ok(top) => top,
+            Err(Errno::ENOENT) => return Ok(Erased::Wholly),
+            Err(Errno::EACCES) if parent.rmdir(name).is_ok() => return Ok(Erased::Wholly),
+            Err(errno) if errno == Errno::EACCES || super::is_obstructed(errno) => return partly(errno),
+            Err(errno) => return Err(cannot(errno)),
+        };
+        loop {
+            let (advanced, busy, refused) = Default::default();
+            let pass = Pass { export: self, top: &top, progress, advanced, busy, refused };
+            match pass.empty(&top, 0) {
+                Err(Errno::EACCES) => return partly(Errno::EACCES),
+                listed => listed.map_err(&cannot)??,
+            }
+            match parent.rmdir(name) {
+                Ok(()) | Err(Errno::ENOENT) => return Ok(Erased::Wholly),
+                Err(Errno::ENOTEMPTY | Errno::EEXIST) if pass.advanced.into_inner() => {}
+                Err(Errno::ENOTEMPTY | Errno::EEXIST) => {
+                    let known = pass.busy.into_inner().map(Erased::Busy).or(pass.refused.into_inner().map(Erased::Partly));
+                    return Ok(known.unwrap_or_else(|| Erased::Busy(self.server_path(path))));
+                }
+                Err(errno @ (Errno::EACCES | Errno::EPERM)) => return partly(errno),
+                Err(errno) => return Err(cannot(errno)),
+            }
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! Rule 10: a filesystem call may never return, so it runs on one of a bounded number of threads.
+
+use std::{sync::Arc, thread};
+
+use nix::errno::Errno;
+use tokio::sync::{Semaphore, oneshot};
+
+use super::{Fault, crew::STACK_BYTES};
+
+#[derive(Clone)]
+pub struct Threads {
+    free: Arc<Semaphore>,
+    background: bool,
+}
+
+impl Threads {
+    pub fn new(limit: usize) -> Self {
+        Self { free: Arc::new(Semaphore::new(limit)), background: false }
+    }
+
+    /// For long jobs, which get the processor only when nothing else wants it.
+    pub fn background(limit: usize) -> Self {
+        Self { background: true, ..Self::new(limit) }
+    }
+
+    /// Dropping the future does not stop the call: only a fence does.
+    pub async fn run<T: Send + 'static>(&self, call: impl FnOnce() -> Result<T, Fault> + Send + 'static) -> Result<T, Fault> {
+        let permit = self.free.clone().acquire_owned().await;
+        let (sender, result) = oneshot::channel();
+        let work = move || {
+            drop(sender.send(call()));
+            drop(permit);
+        };
+        if self.background {
+            // A thread of its own, since a lowered priority cannot be raised again.
+            drop(thread::Builder::new().stack_size(STACK_BYTES).spawn(|| {
+                _ = rustix::process::nice(19);
+                work();
+            }));
+        } else {
+            tokio::task::spawn_blocking(work);
+        }
+        let message = "cannot start a thread. Raise the pod's limit on processes".to_owned();
+        result.await.unwrap_or(Err(Fault { errno: Errno::EAGAIN, message }))
+    }
+}
