@@ -38,7 +38,7 @@
 {{- $values := index . 2 -}}
 {{- $name := include "nfs-provisioner.text" $values.name -}}
 {{- if not (regexMatch `^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$` $name) -}}
-  {{- fail (printf "%s.name is %q: a class's name has lower-case letters, digits, \"-\" and \".\"" $key $name) -}}
+  {{- fail (printf "%s.name is %q: a class's name has only lower-case a to z, digits, \"-\" and \".\"" $key $name) -}}
 {{- end -}}
 
 {{- /* Parameters cannot change, so these three are exactly what the older chart made of the same values: untrimmed. */ -}}
