@@ -43,6 +43,9 @@ lint: ## Formatting, clippy, licences, shell, workflows, the chart, and drift of
 	.tools/kube/bin/helm lint --strict charts/nfs-provisioner --set nfs.server=nfs.example.com,image.repository=example.com/image
 	scripts/render-deploy.sh --check
 
+# The benchmark plays the floor, so it is optimised too.
 bench: ## Time the release binary beside a floor measured in the same run
 	scripts/tools.sh kube
-	cargo run --locked --release -p e2e --bin bench -- $(ARGS)
+	cargo build --locked --release
+	NFS_PROVISIONER_BIN=target/release/nfs-provisioner cargo run --locked -p e2e --bin bench \
+	  --target-dir target/bench --config profile.dev.opt-level=2 -- $(ARGS)

@@ -10,7 +10,7 @@ use crate::{PATIENCE, text};
 pub struct Api {
     pub url: String,
     pub(crate) agent: Agent,
-    token: String,
+    pub(crate) token: String,
 }
 
 #[derive(Debug)]

@@ -165,17 +165,21 @@ impl Bed {
         self.claim_with(name, json!({}))
     }
 
-    /// Creates a ReadWriteMany claim of 1Mi of the bed's class, changed by a merge patch.
-    #[track_caller]
-    pub fn claim_with(&self, name: &str, patch: Value) -> Claim {
-        let claim = json!({
+    /// A ReadWriteMany claim of 1Mi of the bed's class.
+    pub fn claim_manifest(&self, name: &str) -> Value {
+        json!({
             "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name, "namespace": self.id},
             "spec": {
                 "storageClassName": self.id, "accessModes": ["ReadWriteMany"],
                 "resources": {"requests": {"storage": "1Mi"}},
             },
-        });
-        let metadata = self.create(&merged(claim, &patch))["metadata"].take();
+        })
+    }
+
+    /// Creates that claim, changed by a merge patch.
+    #[track_caller]
+    pub fn claim_with(&self, name: &str, patch: Value) -> Claim {
+        let metadata = self.create(&merged(self.claim_manifest(name), &patch))["metadata"].take();
         Claim { namespace: text(&metadata["namespace"]).into(), name: name.into(), uid: text(&metadata["uid"]).into() }
     }
 

@@ -16,6 +16,7 @@ mod proxy;
 mod rbac;
 mod scratch;
 mod wait;
+mod watch;
 
 pub use api::{Api, Reply, path_of};
 pub use bed::{Bed, Claim, Volume};
@@ -30,3 +31,4 @@ pub use programs::{chart_dir, kube_program, provisioner_program, repository, too
 pub use proxy::{Phase, Proxy, Request, Verdict};
 pub use scratch::{free_port, scratch_dir};
 pub use wait::{PATIENCE, eventually, stays, until, within};
+pub use watch::Watch;

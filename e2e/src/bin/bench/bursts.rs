@@ -1,0 +1,59 @@
+//! Many claims at once. Each measurement has a new control plane, and the contestants take turns.
+
+use e2e::Cluster;
+
+use crate::Options;
+use crate::footprint::mebibytes;
+use crate::load::{Claims, Server, bed_on, start};
+use crate::report::{Runs, Target, alone, beside};
+use crate::slow::Slow;
+
+#[derive(Default)]
+struct Figures {
+    bind: Runs,
+    delete: Runs,
+    peak: Runs,
+}
+
+impl Figures {
+    fn add_run(&mut self, server: Server, count: usize, delay: Option<usize>) {
+        let bed = bed_on(Cluster::start());
+        let slow = delay.map(|delay| Slow::new(&bed.export, delay));
+        let launch = slow.as_ref().map_or_else(|| bed.controller(), |slow| slow.controller(&bed));
+        let controller = (server == Server::Controller).then(|| start(launch));
+        // The binder starts a little later than the rest of the controller manager.
+        Claims::new(&bed, server, 1).bind();
+
+        let claims = Claims::new(&bed, server, count);
+        self.bind.0.push(claims.bind());
+        self.peak.0.extend(controller.as_ref().map(|controller| mebibytes(controller, "VmHWM")));
+        match slow {
+            Some(slow) => slow.assert_delayed(count),
+            None => self.delete.0.push(claims.delete()),
+        }
+    }
+}
+
+fn measure(count: usize, runs: usize, delay: usize, deleting: Target, memory: Target) {
+    let [mut floor, mut ours, mut slowed] = <[Figures; 3]>::default();
+    for _ in 0..runs {
+        floor.add_run(Server::Floor, count, None);
+        ours.add_run(Server::Controller, count, None);
+        slowed.add_run(Server::Controller, count, Some(delay));
+    }
+    let work = format!("{count} claims at once until Bound");
+    beside(&work, "s", &ours.bind, ("floor", &floor.bind), Target::AtMostTimes(1.15));
+    let work = format!("{work}, {delay} ms for each filesystem call");
+    beside(&work, "s", &slowed.bind, ("floor", &floor.bind), Target::AtMostTimes(1.3));
+    let work = format!("Deleting {count} claims until their PVs are gone");
+    beside(&work, "s", &ours.delete, ("floor", &floor.delete), deleting);
+    alone(&format!("Peak memory while binding {count} claims"), "MiB", &ours.peak, memory);
+}
+
+pub fn small(options: &Options) {
+    measure(options.claims, options.runs, options.delay, Target::None, Target::AtMost(20.0));
+}
+
+pub fn large(options: &Options) {
+    measure(options.many_claims, options.large_runs, options.delay, Target::AtMostTimes(1.3), Target::None);
+}

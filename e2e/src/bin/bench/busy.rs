@@ -1,0 +1,48 @@
+//! Single claims while long jobs run.
+
+use std::process::Command;
+
+use e2e::{run, until};
+
+use crate::Options;
+use crate::load::{Claims, Server, bed_on, one_claim, single_claims, start};
+use crate::report::{Runs, Target, beside};
+use crate::trees::{clone_of, erasing_bed, plant};
+
+/// Enough for the medians, and too few to slow the binder.
+const MOST_SAMPLES: usize = 150;
+
+pub fn measure(&Options { erased_files, runs, .. }: &Options) {
+    let bed = erasing_bed();
+    let _controller = start(bed.controller());
+    let [doomed, source] = [("doomed", erased_files), ("source", erased_files / 4)].map(|(name, files)| {
+        let volume = bed.bound(&bed.claim(name));
+        plant(&bed.export.path(&volume.path), files, b"");
+        volume
+    });
+    run(Command::new("sync").arg("--file-system").arg(&bed.export.dir)).ok();
+
+    let floor = bed_on(bed.cluster.clone());
+    let idle = single_claims(&bed, Server::Controller, runs);
+    let idle_floor = single_claims(&floor, Server::Floor, runs);
+    beside("One claim until Bound", "ms", &idle, ("floor", &idle_floor), Target::None);
+
+    let clone = clone_of(&bed, &source);
+    bed.api.delete(&doomed.claim.api_path());
+    let copying = format!(".nfs-provisioner-copy-{}", clone.pv_name());
+    let erasing = format!(".nfs-provisioner-erase-{}", doomed.name);
+    until("the erase to start", || !bed.export.has(&doomed.path));
+    until("the copy to start", || bed.export.has(&copying) || bed.export.has(&clone.default_directory()));
+    let samples: Vec<_> = std::iter::repeat_with(|| one_claim(&Claims::new(&bed, Server::Controller, 1)))
+        .take_while(|_| bed.export.has(&copying) && bed.export.has(&erasing))
+        .take(MOST_SAMPLES)
+        .collect();
+
+    let work = format!("One claim while {erased_files} files are erased and a clone runs");
+    if samples.len() < runs {
+        return eprintln!("{work}: not measured, since a job ended too soon. Raise --erased-files");
+    }
+    let stretches = samples.chunks_exact(samples.len() / runs).take(runs);
+    let busy = stretches.map(|stretch| Runs(stretch.into()).median()).collect();
+    beside(&format!("{work} ({} claims)", samples.len()), "ms", &busy, ("idle", &idle), Target::AtMostTimes(2.0));
+}

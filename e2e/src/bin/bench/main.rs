@@ -1,0 +1,85 @@
+//! Measures the binary on a real control plane, beside a floor. `docs/performance.md` gives the method.
+
+mod bursts;
+mod busy;
+mod crowd;
+mod floor;
+mod footprint;
+mod load;
+mod report;
+mod slow;
+mod trees;
+
+use std::time::Instant;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{Parser, ValueEnum};
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Group {
+    /// The binary's size, memory at rest, and API requests
+    Rest,
+    /// Binding and deleting --claims at once
+    Burst,
+    /// Binding and deleting --many-claims at once
+    LargeBurst,
+    /// Time for a claim, and memory, beside --volumes
+    Crowd,
+    /// Measuring, cloning and erasing --files on a slow filesystem
+    Trees,
+    /// Time for a claim while --erased-files are erased and a clone runs
+    Busy,
+}
+
+/// Measures the binary that NFS_PROVISIONER_BIN names, and prints a table. A missed target is not an error.
+#[derive(Parser)]
+struct Options {
+    /// The groups of rows to measure [default: all]
+    groups: Vec<Group>,
+    /// Runs of each row
+    #[arg(long, default_value_t = 3, value_parser = at_least(1))]
+    runs: usize,
+    /// Runs of large-burst
+    #[arg(long, default_value_t = 2, value_parser = at_least(1))]
+    large_runs: usize,
+    /// Claims in a burst
+    #[arg(long, default_value_t = 300, value_parser = at_least(1))]
+    claims: usize,
+    /// Claims in a large burst
+    #[arg(long, default_value_t = 3_000, value_parser = at_least(1))]
+    many_claims: usize,
+    /// Volumes in the crowd, which is compared with a tenth as many
+    #[arg(long, default_value_t = 10_000, value_parser = at_least(10))]
+    volumes: usize,
+    /// Small files in a tree
+    #[arg(long, default_value_t = 2_000, value_parser = at_least(1))]
+    files: usize,
+    /// Empty files to erase. The clone has a quarter as many
+    #[arg(long, default_value_t = 1_000_000, value_parser = at_least(4))]
+    erased_files: usize,
+    /// Milliseconds added to each call on a slow filesystem
+    #[arg(long, default_value_t = 5, value_parser = at_least(1))]
+    delay: usize,
+}
+
+fn at_least(least: u64) -> RangedU64ValueParser<usize> {
+    (least..).into()
+}
+
+fn main() {
+    let options = Options::parse();
+    let groups = if options.groups.is_empty() { Group::value_variants() } else { &options.groups };
+    report::heading();
+    for group in groups {
+        let start = Instant::now();
+        match group {
+            Group::Rest => footprint::at_rest(options.runs),
+            Group::Burst => bursts::small(&options),
+            Group::LargeBurst => bursts::large(&options),
+            Group::Crowd => crowd::measure(&options),
+            Group::Trees => trees::measure(&options),
+            Group::Busy => busy::measure(&options),
+        }
+        eprintln!("({group:?} took {:.0?})", start.elapsed());
+    }
+}

@@ -1,0 +1,47 @@
+//! Makes an export as slow as a busy server, for the programs that preload `slow.c`.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use e2e::{Bed, Export, Launch, repository, run, scratch_dir};
+
+static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
+    let (source, library) = (repository().join("e2e/src/bin/bench/slow.c"), scratch_dir("slow").join("slow.so"));
+    run(Command::new("cc").args(["-O2", "-shared", "-fPIC", "-o"]).arg(&library).arg(source).arg("-ldl")).ok();
+    library
+});
+
+pub struct Slow {
+    pub variables: [(&'static str, OsString); 4],
+    /// Grows by a byte for each delayed call.
+    tally: PathBuf,
+}
+
+impl Slow {
+    pub fn new(export: &Export, milliseconds: usize) -> Self {
+        let tally = scratch_dir("slow").join("tally");
+        fs::write(&tally, "").expect("a scratch file");
+        let variables = [
+            ("LD_PRELOAD", LIBRARY.clone().into()),
+            ("SLOW_ROOT", export.dir.canonicalize().expect("the export's folder").into()),
+            ("SLOW_MILLISECONDS", milliseconds.to_string().into()),
+            ("SLOW_TALLY", tally.clone().into()),
+        ];
+        Self { variables, tally }
+    }
+
+    pub fn controller<'a>(&self, bed: &'a Bed) -> Launch<'a> {
+        self.variables.iter().fold(bed.controller(), |launch, (name, value)| launch.env(name, value))
+    }
+
+    /// Checks that each of `items` can have met a delay since the last check. A static binary would meet none.
+    #[track_caller]
+    pub fn assert_delayed(&self, items: usize) {
+        let calls = fs::read(&self.tally).expect("the tally").len();
+        assert!(calls >= items, "only {calls} calls were delayed for {items} items: is the program linked statically?");
+        fs::write(&self.tally, "").expect("the tally");
+    }
+}

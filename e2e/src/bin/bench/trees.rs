@@ -1,0 +1,97 @@
+//! Long jobs on a slow filesystem, beside the usual tools on the same one.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::thread;
+
+use e2e::{Bed, Claim, Cluster, Volume, run};
+use serde_json::json;
+
+use crate::Options;
+use crate::load::{in_parallel, seconds};
+use crate::report::{Runs, Target, beside};
+use crate::slow::Slow;
+
+const FILES_IN_A_FOLDER: usize = 100;
+
+/// A bed whose class erases, and whose volumes are not measured in the background.
+pub fn erasing_bed() -> Bed {
+    let bed = Bed::on(Cluster::start(), &[]);
+    bed.class(json!({"onDelete": "delete", "measureUsage": "false"}));
+    bed
+}
+
+pub fn plant(top: &Path, files: usize, content: &[u8]) {
+    let firsts: Vec<_> = (0..files).step_by(FILES_IN_A_FOLDER).collect();
+    in_parallel(&firsts, |&first| {
+        let folder = top.join(first.to_string());
+        fs::create_dir_all(&folder).expect("a folder on the export");
+        for file in first..files.min(first + FILES_IN_A_FOLDER) {
+            fs::write(folder.join(file.to_string()), content).expect("a file on the export");
+        }
+    });
+}
+
+pub fn clone_of(bed: &Bed, source: &Volume) -> Claim {
+    bed.claim_with(
+        "clone",
+        json!({"spec": {"dataSource": {"kind": "PersistentVolumeClaim", "name": source.claim.name}}}),
+    )
+}
+
+pub fn measure(&Options { files, runs, delay, .. }: &Options) {
+    let bed = erasing_bed();
+    let slow = Slow::new(&bed.export, delay);
+    let _controller = slow.controller(&bed).start();
+    let source = bed.bound(&bed.claim("source"));
+    plant(&bed.export.path(&source.path), files, &[b'x'; 1024]);
+
+    let our_runs: Vec<_> = (0..runs).map(|_| ours(&bed, &slow, &source, files)).collect();
+    // The tools only sleep, so their runs can share the time.
+    let their_runs: Vec<_> = thread::scope(|scope| {
+        let (bed, source) = (&bed, &source);
+        let runs: Vec<_> = (0..runs).map(|run| scope.spawn(move || theirs(bed, source, run, files, delay))).collect();
+        runs.into_iter().map(|run| run.join().expect("the tools work")).collect()
+    });
+
+    for (job, (work, tool)) in
+        [("Measuring", "`du`"), ("Cloning", "`cp -a`"), ("Erasing", "`rm -rf`")].iter().enumerate()
+    {
+        let [ours, theirs] = [&our_runs, &their_runs].map(|runs| runs.iter().map(|run| run[job]).collect::<Runs>());
+        let work = format!("{work} {files} small files, {delay} ms for each filesystem call");
+        beside(&work, "s", &ours, (tool, &theirs), Target::TimesAsFast(4.0));
+    }
+}
+
+/// The seconds to measure, clone and erase.
+fn ours(bed: &Bed, slow: &Slow, source: &Volume, files: usize) -> [f64; 3] {
+    let measure = seconds(|| {
+        let listed = slow.controller(bed).run(&["volumes", "--measure", "-o", "json"]).json();
+        assert!(listed[0]["usedInodes"].as_u64() > Some(files as u64), "files were missed: {listed}");
+    });
+    slow.assert_delayed(files);
+
+    let mut copy = None;
+    let clone = seconds(|| copy = Some(bed.bound(&clone_of(bed, source))));
+    let copy = copy.expect("the clone is Bound");
+    slow.assert_delayed(files);
+    run(Command::new("diff").arg("-r").args([source, &copy].map(|volume| bed.export.path(&volume.path)))).ok();
+
+    let erase = seconds(|| bed.reclaim(&copy));
+    slow.assert_delayed(files);
+    assert_eq!(bed.export.names(""), [&*source.path]);
+    [measure, clone, erase]
+}
+
+fn theirs(bed: &Bed, source: &Volume, number: usize, files: usize, delay: usize) -> [f64; 3] {
+    let slow = Slow::new(&bed.export, delay);
+    let export = bed.export.dir.canonicalize().expect("the export's folder");
+    let (source, copy) = (export.join(&source.path), export.join(format!("copy-{number}")));
+    let time = |program, flag, paths: &[&Path]| {
+        let time = seconds(|| run(Command::new(program).arg(flag).args(paths).envs(slow.variables.clone())).ok());
+        slow.assert_delayed(files);
+        time
+    };
+    [time("du", "-s", &[&source]), time("cp", "-a", &[&source, &copy]), time("rm", "-rf", &[&copy])]
+}
