@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use serde_json::json;
 
@@ -16,8 +16,10 @@ pub struct Cluster {
     pub api: Api,
     /// An administrator's kubeconfig.
     pub kubeconfig: PathBuf,
+    pub etcd_url: String,
     dir: PathBuf,
-    processes: Vec<Process>,
+    /// The controller manager is the last.
+    processes: Mutex<Vec<Process>>,
 }
 
 impl Cluster {
@@ -41,13 +43,22 @@ impl Cluster {
             (api.try_request("GET", "/readyz", None).ok()?.status == 200).then_some(api)
         });
 
-        let mut cluster = Self { api, kubeconfig: PathBuf::new(), dir, processes };
+        let mut cluster = Self { api, kubeconfig: PathBuf::new(), etcd_url, dir, processes: Mutex::new(processes) };
         cluster.kubeconfig = cluster.kubeconfig_with(&url, &token, "default");
-        cluster.processes.push(start_controller_manager(&cluster.dir, &cluster.kubeconfig));
-        await_start(&cluster.processes, "the controller manager", || {
+        let processes = cluster.processes.get_mut().unwrap();
+        processes.push(start_controller_manager(&cluster.dir, &cluster.kubeconfig));
+        await_start(processes, "the controller manager", || {
             cluster.api.get("/api/v1/namespaces/default/serviceaccounts/default")
         });
         Arc::new(cluster)
+    }
+
+    /// Does `work` unseen by the controller manager, and then starts a new one without waiting for it.
+    pub fn without_controller_manager(&self, work: impl FnOnce()) {
+        let mut processes = self.processes.lock().unwrap();
+        processes.pop();
+        work();
+        processes.push(start_controller_manager(&self.dir, &self.kubeconfig));
     }
 
     /// The UID of `kube-system`.

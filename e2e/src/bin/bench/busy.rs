@@ -23,8 +23,8 @@ pub fn measure(&Options { erased_files, runs, .. }: &Options) {
     run(Command::new("sync").arg("--file-system").arg(&bed.export.dir)).ok();
 
     let floor = bed_on(bed.cluster.clone());
-    let idle = single_claims(&bed, Server::Controller, runs);
-    let idle_floor = single_claims(&floor, Server::Floor, runs);
+    let [idle, idle_floor] = [(&bed, Server::Controller), (&floor, Server::Floor)]
+        .map(|(bed, server)| (0..runs).map(|_| single_claims(bed, server)).collect::<Runs>());
     beside("One claim until Bound", "ms", &idle, ("floor", &idle_floor), Target::None);
 
     let clone = clone_of(&bed, &source);

@@ -1,31 +1,54 @@
-//! Beside many volumes. One controller makes them all; to a second, of another name and export, they are others'.
+//! Beside many volumes. They are one controller's own; to a second, of another name and export, they are others'.
 
-use e2e::Cluster;
+use std::thread::sleep;
+
+use e2e::{Bed, Cluster};
 
 use crate::Options;
-use crate::footprint::after_cold_starts;
-use crate::load::{Claims, Server, bed_on, single_claims, start};
-use crate::report::{Target, alone, beside};
+use crate::footprint::{SETTLING, after_cold_starts, processor_milliseconds};
+use crate::load::{Claims, SAMPLES, Server, bed_on, single_claims, start};
+use crate::report::{Runs, Target, alone, beside};
+use crate::seed::Original;
 
-/// The binder goes over every Pending claim again and again, so smaller waves fill a cluster sooner.
-const WAVE: usize = 250;
+/// Milliseconds for a claim.
+struct Figures {
+    ours: Runs,
+    floor: Runs,
+    processor: Runs,
+}
+
+fn figures(ours: &Bed, floor: &Bed, volumes: usize, runs: usize) -> Figures {
+    let controller = start(ours.controller());
+    Claims::new(floor, Server::Floor, 1).bind();
+    sleep(SETTLING);
+    let measured = controller.http("/metrics").1.matches("\nnfs_provisioner_volume_used_bytes{").count();
+    assert!(measured >= volumes, "the controller takes only {measured} of {volumes} volumes for its own");
+
+    let [mut our_runs, mut floor_runs, mut processor] = <[Runs; 3]>::default();
+    for _ in 0..runs {
+        let before = processor_milliseconds(&controller);
+        our_runs.0.push(single_claims(ours, Server::Controller));
+        processor.0.push((processor_milliseconds(&controller) - before) / SAMPLES as f64);
+        floor_runs.0.push(single_claims(floor, Server::Floor));
+    }
+    controller.terminate();
+    Figures { ours: our_runs, floor: floor_runs, processor }
+}
 
 pub fn measure(&Options { volumes, runs, .. }: &Options) {
     let ours = bed_on(Cluster::start());
     let [floor, neighbour] = [(); 2].map(|()| bed_on(ours.cluster.clone()));
-    let controller = start(ours.controller());
-
-    let few = volumes / 10;
-    let [(ours_few, floor_few), (ours_many, floor_many)] = [few, volumes - few].map(|added| {
-        for made in (0..added).step_by(WAVE) {
-            Claims::new(&ours, Server::Controller, WAVE.min(added - made)).bind();
-        }
-        (single_claims(&ours, Server::Controller, runs), single_claims(&floor, Server::Floor, runs))
+    let (original, tenth) = (Original::make(&ours), volumes / 10);
+    let [few, many] = [1..tenth, tenth..volumes].map(|numbers| {
+        original.copy(numbers.clone());
+        figures(&ours, &floor, numbers.end, runs)
     });
-    let (work, name) = (format!("One claim beside {volumes} volumes"), format!("beside {few}"));
-    beside(&format!("{work} of our own"), "ms", &ours_many, (&name, &ours_few), Target::AtMostTimes(1.2));
-    beside(&format!("{work}, for the floor"), "ms", &floor_many, (&name, &floor_few), Target::None);
-    controller.terminate();
+
+    let (work, name) = (format!("One claim beside {volumes} volumes of our own"), format!("beside {tenth}"));
+    beside(&work, "ms", &many.ours, (&name, &few.ours), Target::AtMostTimes(1.2));
+    beside("The same for the floor", "ms", &many.floor, (&name, &few.floor), Target::None);
+    let work = "The controller's processor time for such a claim and its deletion";
+    beside(work, "ms", &many.processor, (&name, &few.processor), Target::None);
 
     for (bed, whose, most) in [(&neighbour, "others", 28.0), (&ours, "our own", 48.0)] {
         let work = format!("Peak memory from a cold start beside {volumes} volumes of {whose}");

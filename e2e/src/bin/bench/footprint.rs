@@ -10,7 +10,7 @@ use crate::load::{Claims, Server, bed_on, start};
 use crate::report::{Runs, Target, alone};
 
 /// Time for the work that follows a start or a claim.
-const SETTLING: Duration = Duration::from_secs(3);
+pub const SETTLING: Duration = Duration::from_secs(3);
 const REST: Duration = Duration::from_secs(12);
 const COUNTED_CLAIMS: usize = 20;
 
@@ -19,6 +19,12 @@ pub fn mebibytes(controller: &Controller, field: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{}/status", controller.id())).expect("the controller runs");
     let line = status.lines().find(|line| line.starts_with(field)).expect("a field on memory");
     line.split_whitespace().find_map(|word| word.parse::<f64>().ok()).expect("a number of KiB") / 1024.0
+}
+
+/// Of the main thread, which does everything but filesystem calls.
+pub fn processor_milliseconds(controller: &Controller) -> f64 {
+    let times = fs::read_to_string(format!("/proc/{}/schedstat", controller.id())).expect("the controller runs");
+    times.split(' ').find_map(|word| word.parse::<f64>().ok()).expect("a number of nanoseconds") / 1e6
 }
 
 /// A field of memory for each new controller, once it has served a claim, settled and been scraped.

@@ -15,7 +15,7 @@ use crate::report::Runs;
 pub const PVS: &str = "/api/v1/persistentvolumes";
 const CLIENTS: usize = 8;
 /// The single claims whose median is one run's figure.
-const SAMPLES: usize = 15;
+pub const SAMPLES: usize = 15;
 /// Lets the work that follows one claim end before the next is timed.
 const PAUSE: Duration = Duration::from_millis(50);
 
@@ -109,6 +109,8 @@ impl<'a> Claims<'a> {
                 scope.spawn(|| floor(self.bed, watch, self.names.len()));
             }
             let mut done = self.bed.api.watch(watched).filter(is_done);
+            // The watches have taken the idle connections, and a new one's handshake is not to be timed.
+            self.bed.api.get("/version");
             seconds(|| {
                 scope.spawn(|| in_parallel(&self.names, &request));
                 while !waiting.is_empty() {
@@ -126,13 +128,10 @@ pub fn one_claim(claim: &Claims) -> f64 {
     claim.bind() * 1000.0
 }
 
-/// Each run's median milliseconds for a claim that comes alone. A run deletes its claims at its end.
-pub fn single_claims(bed: &Bed, server: Server, runs: usize) -> Runs {
-    let run = |_| {
-        let claims: Vec<_> = (0..SAMPLES).map(|_| Claims::new(bed, server, 1)).collect();
-        let median = claims.iter().map(one_claim).collect::<Runs>().median();
-        Claims { bed, server, names: claims.into_iter().flat_map(|claim| claim.names).collect() }.delete();
-        median
-    };
-    (0..runs).map(run).collect()
+/// The median milliseconds for a claim that comes alone. The claims are deleted at the end.
+pub fn single_claims(bed: &Bed, server: Server) -> f64 {
+    let claims: Vec<_> = (0..SAMPLES).map(|_| Claims::new(bed, server, 1)).collect();
+    let median = claims.iter().map(one_claim).collect::<Runs>().median();
+    Claims { bed, server, names: claims.into_iter().flat_map(|claim| claim.names).collect() }.delete();
+    median
 }

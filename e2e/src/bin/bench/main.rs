@@ -7,6 +7,7 @@ mod floor;
 mod footprint;
 mod load;
 mod report;
+mod seed;
 mod slow;
 mod trees;
 
@@ -40,7 +41,7 @@ struct Options {
     #[arg(long, default_value_t = 3, value_parser = at_least(1))]
     runs: usize,
     /// Runs of large-burst
-    #[arg(long, default_value_t = 2, value_parser = at_least(1))]
+    #[arg(long, default_value_t = 1, value_parser = at_least(1))]
     large_runs: usize,
     /// Claims in a burst
     #[arg(long, default_value_t = 300, value_parser = at_least(1))]
@@ -52,7 +53,7 @@ struct Options {
     #[arg(long, default_value_t = 10_000, value_parser = at_least(10))]
     volumes: usize,
     /// Small files in a tree
-    #[arg(long, default_value_t = 2_000, value_parser = at_least(1))]
+    #[arg(long, default_value_t = 1_000, value_parser = at_least(1))]
     files: usize,
     /// Empty files to erase. The clone has a quarter as many
     #[arg(long, default_value_t = 1_000_000, value_parser = at_least(4))]
