@@ -104,7 +104,11 @@ impl Copier<'_> {
     }
 
     fn special(&self, from: &Dir, stat: &Stat, to: &Dir, name: &OsStr) -> nix::Result<()> {
-        if stat.kind == SFlag::S_IFLNK { to.symlink(name, &from.read_link(name)?)? } else { to.make_special(name, stat)? }
+        if stat.kind == SFlag::S_IFLNK {
+            to.symlink(name, &from.read_link(name)?)?
+        } else {
+            to.make_special(name, stat)?
+        }
         to.date_entry(name, stat)?;
         let (made, gid) = (to.stat_entry(name)?, self.permissions(stat).gid.unwrap_or(stat.gid));
         if (made.uid, made.gid) == (stat.uid, gid) { Ok(()) } else { to.chown_entry(name, stat.uid, gid) }
@@ -126,7 +130,11 @@ impl Copier<'_> {
         };
         // Taken after the open, which refreshes what the client has cached.
         let stat = &source.stat()?;
-        if stat.allocated < stat.size { self.sparse(source, &copy, stat.size)? } else { self.range(source, &copy, stat.size)? }
+        if stat.allocated < stat.size {
+            self.sparse(source, &copy, stat.size)?
+        } else {
+            self.range(source, &copy, stat.size)?
+        }
         self.finish(&copy, stat)?;
         copy.close()
     }
@@ -183,7 +191,8 @@ impl Export {
     pub fn copy(&self, order: &CopyOrder, progress: &Progress) -> Result<u64, Fault> {
         self.clear(&order.staging)?;
         if order.check_room {
-            let (needed, free) = (self.measure(&order.source, Pace::Full, &Progress::default())?.bytes, self.inspect()?.free);
+            let (needed, free) =
+                (self.measure(&order.source, Pace::Full, &Progress::default())?.bytes, self.inspect()?.free);
             if needed > free {
                 let action = format!("find {} for a copy of", ByteSize(needed));
                 return Err(self.cannot(&action, &order.source)(Errno::ENOSPC));
@@ -197,7 +206,8 @@ impl Export {
         match self.erase(path, &Progress::default())? {
             Erased::Wholly => Ok(()),
             Erased::Busy(what) | Erased::Partly(what) => {
-                let message = format!("cannot remove {what}, which is part of an unfinished copy. Remove it on the server");
+                let message =
+                    format!("cannot remove {what}, which is part of an unfinished copy. Remove it on the server");
                 Err(Fault { errno: Errno::ENOTEMPTY, message })
             }
         }
@@ -209,7 +219,8 @@ impl Export {
         let stat = source.stat().map_err(self.cannot("look at", &order.source))?;
         let top = self.make_parent(&order.staging)?.open_or_make(order.staging.name(), 0o700).map_err(&cannot)?;
         let pool = order.staging.child(&format!("{RESERVED}-links"));
-        let copier = Copier { export: self, order, progress, pool: top.open_or_make(pool.name(), 0o700).map_err(&cannot)? };
+        let copier =
+            Copier { export: self, order, progress, pool: top.open_or_make(pool.name(), 0o700).map_err(&cannot)? };
         copier.tree(&source, &top, 0)?;
         // A reclaim starts with a rename, so a source that is still in its place was whole throughout.
         if self.find(&order.source)? != (Found::Directory { inode: stat.inode }) {
@@ -217,7 +228,8 @@ impl Export {
             return Err(Fault { errno: Errno::ENOENT, message });
         }
         self.clear(&pool)?;
-        let finished = top.date(&stat).and_then(|()| top.set_permissions(order.permissions.or(copier.permissions(&stat))));
+        let finished =
+            top.date(&stat).and_then(|()| top.set_permissions(order.permissions.or(copier.permissions(&stat))));
         finished.map_err(self.cannot("set the owner and mode of", &order.staging))?;
         Ok(top.stat().map_err(&cannot)?.inode)
     }

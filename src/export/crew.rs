@@ -39,7 +39,11 @@ impl Crew {
     }
 
     /// Stops at the first error, of the listing (outer) or of a visit (inner).
-    pub fn visit<E: Send>(&self, dir: &Dir, visit: impl Fn(&Entry) -> Result<(), E> + Sync) -> nix::Result<Result<(), E>> {
+    pub fn visit<E: Send>(
+        &self,
+        dir: &Dir,
+        visit: impl Fn(&Entry) -> Result<(), E> + Sync,
+    ) -> nix::Result<Result<(), E>> {
         self.visit_these(dir.entries()?, visit)
     }
 
@@ -77,7 +81,9 @@ impl Crew {
         thread::scope(|scope| {
             let mut hired = 0;
             loop {
-                while let Some(hand) = (hired < wanted && next.load(Relaxed) + 1 < page.len()).then(|| self.hire()).flatten() {
+                while let Some(hand) =
+                    (hired < wanted && next.load(Relaxed) + 1 < page.len()).then(|| self.hire()).flatten()
+                {
                     hired += 1;
                     // If no thread can be had, this one does the work.
                     drop(thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || {

@@ -93,11 +93,19 @@ impl Handle {
 
     fn open_fd(&self, name: &OsStr, flags: OFlag, mode: u32) -> nix::Result<OwnedFd> {
         let confined = ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_SYMLINKS | ResolveFlag::RESOLVE_NO_XDEV;
-        fcntl::openat2(&self.file, name, OpenHow::new().flags(flags | OFlag::O_CLOEXEC).mode(bits(mode)).resolve(confined))
+        fcntl::openat2(
+            &self.file,
+            name,
+            OpenHow::new().flags(flags | OFlag::O_CLOEXEC).mode(bits(mode)).resolve(confined),
+        )
     }
 
     fn open(&self, name: &OsStr, flags: OFlag, mode: u32) -> nix::Result<Self> {
-        Ok(Self { file: self.open_fd(name, flags, mode)?.into(), path: self.path.join(name), fence: self.fence.clone() })
+        Ok(Self {
+            file: self.open_fd(name, flags, mode)?.into(),
+            path: self.path.join(name),
+            fence: self.fence.clone(),
+        })
     }
 
     pub fn open_dir(&self, name: &OsStr) -> nix::Result<Dir> {

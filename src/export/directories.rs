@@ -33,12 +33,12 @@ impl Export {
             made => made.map_err(self.cannot("create", path))?,
         }
         let dir = parent.open_dir(path.name().as_ref()).map_err(self.cannot("open", path))?;
-        dir.set_permissions(permissions).map_err(self.cannot("set the owner and mode of", path))?;
+        dir.set_permissions(permissions).map_err(self.cannot(&format!("set {permissions} on"), path))?;
         Ok(true)
     }
 
     pub fn set_permissions(&self, path: &ExportPath, permissions: Permissions) -> Result<(), Fault> {
-        self.open(path)?.set_permissions(permissions).map_err(self.cannot("set the owner and mode of", path))
+        self.open(path)?.set_permissions(permissions).map_err(self.cannot(&format!("set {permissions} on"), path))
     }
 
     /// A directory that we may not read counts as holding data.

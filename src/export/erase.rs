@@ -39,7 +39,7 @@ struct Pass<'a> {
 }
 
 /// A tenant may have closed a directory, or made it sticky. If the server lets us, we open it and try again.
-fn insisting<T>(call: impl Fn() -> nix::Result<T>, unlock: impl FnOnce() -> nix::Result<()>) -> nix::Result<T> {
+fn insisting<T>(call: impl Fn() -> nix::Result<T>, unlock: impl Fn() -> nix::Result<()>) -> nix::Result<T> {
     match call() {
         Err(Errno::EACCES | Errno::EPERM) if unlock().is_ok() => call(),
         result => result,
@@ -84,13 +84,14 @@ impl Pass<'_> {
 
     fn hoist(&self, dir: &Dir, name: &OsStr, child: &Dir) -> nix::Result<()> {
         let new_name = format!("{RESERVED}-deep-{}", child.stat()?.inode);
-        let unlock = || [child, dir, self.top].map(|dir| dir.chmod(0o700)).into_iter().fold(Err(Errno::EPERM), Result::or);
+        let unlock =
+            || [child, dir, self.top].map(|dir| dir.chmod(0o700)).into_iter().fold(Err(Errno::EPERM), Result::or);
         insisting(|| dir.rename(name, self.top, new_name.as_ref()), unlock)
     }
 
     fn note(&self, dir: &Dir, name: &OsStr, result: nix::Result<()>) -> Result<(), Fault> {
         let shown = || self.export.shown(&dir.path.join(name));
-        let refuse = |why: &str| drop(self.refused.lock().get_or_insert_with(|| format!("{} ({why})", shown())));
+        let refuse = |why: &str| _ = self.refused.lock().get_or_insert_with(|| format!("{} ({why})", shown()));
         match result {
             Ok(()) => {
                 self.advanced.store(true, Relaxed);
@@ -98,7 +99,7 @@ impl Pass<'_> {
             }
             // It changed under us, or what is inside it has been noted.
             Err(Errno::ENOENT | Errno::ENOTEMPTY | Errno::EEXIST | Errno::ENOTDIR | Errno::ELOOP) => {}
-            Err(Errno::EBUSY) if name.as_bytes().starts_with(b".nfs") => drop(self.busy.lock().get_or_insert_with(shown)),
+            Err(Errno::EBUSY) if name.as_bytes().starts_with(b".nfs") => _ = self.busy.lock().get_or_insert_with(shown),
             Err(Errno::EBUSY | Errno::EXDEV) => refuse("another mount"),
             Err(errno @ (Errno::EACCES | Errno::EPERM | Errno::EROFS)) => refuse(errno.desc()),
             Err(errno) => return Err(self.export.cannot_reach("remove", &dir.path.join(name), errno)),
@@ -135,9 +136,10 @@ impl Export {
             }
             match parent.rmdir(name) {
                 Ok(()) | Err(Errno::ENOENT) => return Ok(Erased::Wholly),
-                Err(Errno::ENOTEMPTY | Errno::EEXIST) if pass.advanced.into_inner() => {}
+                Err(Errno::ENOTEMPTY | Errno::EEXIST) if pass.advanced.load(Relaxed) => {}
                 Err(Errno::ENOTEMPTY | Errno::EEXIST) => {
-                    let known = pass.busy.into_inner().map(Erased::Busy).or(pass.refused.into_inner().map(Erased::Partly));
+                    let known =
+                        pass.busy.into_inner().map(Erased::Busy).or(pass.refused.into_inner().map(Erased::Partly));
                     return Ok(known.unwrap_or_else(|| Erased::Busy(self.server_path(path))));
                 }
                 Err(errno @ (Errno::EACCES | Errno::EPERM)) => return partly(errno),

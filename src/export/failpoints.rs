@@ -22,6 +22,9 @@ pub fn ask(phase: &str, describe: impl Fn() -> String) -> nix::Result<()> {
     };
     match exchange().unwrap_or_default().as_str() {
         "go" => Ok(()),
-        answer => Err(answer.strip_prefix("errno ").and_then(|number| number.parse().ok()).map_or(Errno::EIO, Errno::from_raw)),
+        answer => Err(answer
+            .strip_prefix("errno ")
+            .and_then(|number| number.parse().ok())
+            .map_or(Errno::EIO, Errno::from_raw)),
     }
 }

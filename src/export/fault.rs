@@ -14,14 +14,20 @@ pub struct Fault {
     pub message: String,
 }
 
+impl Fault {
+    pub fn is_fenced(&self) -> bool {
+        self.errno == Errno::ECANCELED
+    }
+}
+
 impl From<Fault> for Obstacle {
     fn from(fault: Fault) -> Self {
-        if fault.errno == Errno::ECANCELED { Self::Outdated } else { Self::Failed(fault.message) }
+        if fault.is_fenced() { Self::Outdated } else { Self::Failed(fault.message) }
     }
 }
 
 fn our_identity() -> String {
-    format!("The provisioner runs as {}:{}", unistd::geteuid(), unistd::getegid())
+    format!("The provisioner runs as uid {} and gid {}", unistd::geteuid(), unistd::getegid())
 }
 
 fn advice(errno: Errno) -> String {
@@ -31,14 +37,18 @@ fn advice(errno: Errno) -> String {
              export with no_root_squash, or ask for no uid or gid",
             our_identity()
         ),
-        Errno::EACCES => format!("{}, which root_squash maps to 65534 if it is root. Give it access, or export with no_root_squash", our_identity()),
+        Errno::EACCES => format!(
+            "{}, which root_squash maps to 65534 if it is root. Give it access, or export with no_root_squash",
+            our_identity()
+        ),
         Errno::EROFS => "The export is read-only: export it with rw, and check the mount options".into(),
         Errno::ENOSPC | Errno::EDQUOT => "The export is full: free some space, or raise its quota".into(),
         Errno::ESTALE => "The handle is stale. If this lasts, the export was replaced on the server, and the \
                           provisioner's pod must be replaced: delete it"
             .into(),
         Errno::ENOTDIR | Errno::ELOOP | Errno::EXDEV => {
-            "A file, a symlink or another mount is at that path or on the way to it: move it, or choose another path".into()
+            "A file, a symlink or another mount is at that path or on the way to it: move it, or choose another path"
+                .into()
         }
         Errno::ENOSYS => "The provisioner needs Linux 5.6 or later, and a seccomp profile that allows openat2".into(),
         _ => "If this lasts, check the server".into(),
@@ -48,7 +58,8 @@ fn advice(errno: Errno) -> String {
 impl Export {
     pub(super) fn cannot<'a>(&'a self, action: &'a str, path: &'a ExportPath) -> impl Fn(Errno) -> Fault + 'a {
         move |errno| {
-            let advice = (errno == Errno::EACCES).then(|| self.closed_door(path)).flatten().unwrap_or_else(|| advice(errno));
+            let advice =
+                (errno == Errno::EACCES).then(|| self.closed_door(path)).flatten().unwrap_or_else(|| advice(errno));
             Fault { errno, message: format!("cannot {action} {}: {}. {advice}", self.server_path(path), errno.desc()) }
         }
     }

@@ -43,7 +43,11 @@ impl Fence {
     }
 
     #[cfg_attr(not(feature = "failpoints"), expect(unused_variables))]
-    pub(super) fn write<T>(&self, describe: impl Fn() -> String, call: impl FnOnce() -> nix::Result<T>) -> nix::Result<T> {
+    pub(super) fn write<T>(
+        &self,
+        describe: impl Fn() -> String,
+        call: impl FnOnce() -> nix::Result<T>,
+    ) -> nix::Result<T> {
         #[cfg(feature = "failpoints")]
         super::failpoints::ask("before", &describe)?;
         WRITES_IN_FLIGHT.fetch_add(1, SeqCst);

@@ -15,18 +15,23 @@ mod records;
 mod threads;
 
 use std::{
+    collections::BTreeSet,
     path::PathBuf,
     sync::{Arc, atomic::AtomicU64},
 };
 
 use nix::errno::Errno;
 
+use self::dir::Dir;
 pub use self::{
     copy::CopyOrder, dir::Stat, erase::Erased, fault::Fault, fence::Fence, measure::Pace, probe::Health,
     records::Stamp, threads::Threads,
 };
-use self::dir::Dir;
-use crate::model::{address::Address, path::ExportPath, reclaim::Found};
+use crate::model::{
+    address::Address,
+    path::{ExportPath, RESERVED, SNAPSHOTS},
+    reclaim::Found,
+};
 
 /// What a long job has done so far.
 #[derive(Default)]
@@ -96,11 +101,26 @@ impl Export {
         }
     }
 
-    /// The directories in a directory. One whose name is not UTF-8 is named approximately.
-    pub fn subdirectories(&self, path: &ExportPath) -> Result<Vec<ExportPath>, Fault> {
+    /// The directories that lie beside the explained ones, or beside their parents.
+    pub fn strays(&self, explained: &BTreeSet<ExportPath>) -> Result<Vec<ExportPath>, Fault> {
+        let parents: BTreeSet<_> = explained.iter().flat_map(ExportPath::ancestors).collect();
+        let (mut strays, mut unread) = (Vec::new(), vec![ExportPath::default()]);
+        while let Some(parent) = unread.pop() {
+            for path in self.subdirectories(&parent)? {
+                if !explained.contains(&path) && ![RESERVED, SNAPSHOTS, "lost+found"].contains(&path.name()) {
+                    if parents.contains(&path) { &mut unread } else { &mut strays }.push(path);
+                }
+            }
+        }
+        Ok(strays)
+    }
+
+    /// One whose name is not UTF-8 is named approximately.
+    fn subdirectories(&self, path: &ExportPath) -> Result<Vec<ExportPath>, Fault> {
         let dir = self.open(path)?;
         let entries = dir.entries().and_then(Iterator::collect::<nix::Result<Vec<_>>>);
-        let directories = entries.map_err(self.cannot("list", path))?.into_iter().filter(|entry| dir.is_directory(entry));
+        let directories =
+            entries.map_err(self.cannot("list", path))?.into_iter().filter(|entry| dir.is_directory(entry));
         Ok(directories.map(|entry| path.child(&entry.name.to_string_lossy())).collect())
     }
 }

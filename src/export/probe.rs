@@ -65,8 +65,10 @@ impl Export {
         let root = self.root()?;
         let filesystem = root.filesystem().and_then(|found| root.stat_dir(".".as_ref()).and(Ok(found)));
         let filesystem = filesystem.map_err(|errno| self.unusable(errno))?;
-        let bytes = |blocks: u64| blocks.saturating_mul(u64::try_from(i128::from(filesystem.block_size())).unwrap_or(0));
-        let source = || source_of(&self.mount.path.canonicalize().ok()?, &std::fs::read_to_string("/proc/self/mountinfo").ok()?);
+        let bytes =
+            |blocks: u64| blocks.saturating_mul(u64::try_from(i128::from(filesystem.block_size())).unwrap_or(0));
+        let source =
+            || source_of(&self.mount.path.canonicalize().ok()?, &std::fs::read_to_string("/proc/self/mountinfo").ok()?);
         Ok(Health {
             size: bytes(filesystem.blocks()),
             free: bytes(filesystem.blocks_available()),

@@ -51,10 +51,13 @@ impl Export {
         let mut bytes = Vec::with_capacity(1024);
         let read = |file: Dir| file.file().take(MAX_RECORD_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(errno);
         match folder.open_file(path.name().as_ref()).and_then(read) {
-            Err(errno) if is_absent(errno) || matches!(errno, Errno::EISDIR | Errno::ENXIO | Errno::EAGAIN) => return Ok(None),
+            Err(errno) if is_absent(errno) || matches!(errno, Errno::EISDIR | Errno::ENXIO | Errno::EAGAIN) => {
+                return Ok(None);
+            }
             read => read.map_err(self.cannot("read", &path))?,
         };
-        let damaged = |cause: &String| tracing::warn!(file = ?self.server_path(&path), ?cause, "ignoring a damaged record");
+        let damaged =
+            |cause: &String| tracing::warn!(file = ?self.server_path(&path), ?cause, "ignoring a damaged record");
         Ok(Record::decode(key, &bytes).inspect_err(damaged).ok())
     }
 
@@ -72,12 +75,15 @@ impl Export {
     /// The clusters that have a folder of records.
     pub fn record_folders(&self) -> Result<Vec<(Arc<str>, Stamp)>, Fault> {
         let Some(dir) = self.folder(&top())? else { return Ok(Vec::new()) };
-        let entries = dir.entries().and_then(Iterator::collect::<nix::Result<Vec<_>>>).map_err(self.cannot("list", &top()))?;
+        let entries =
+            dir.entries().and_then(Iterator::collect::<nix::Result<Vec<_>>>).map_err(self.cannot("list", &top()))?;
         let mut folders = Vec::new();
         for name in entries.iter().filter_map(|entry| entry.name.to_str()) {
             match dir.open_dir(name.as_ref()).and_then(|folder| folder.stat()) {
                 Err(errno) if is_absent(errno) => {}
-                stat => folders.push((name.into(), Stamp::from(&stat.map_err(self.cannot("read", &top().child(name)))?))),
+                stat => {
+                    folders.push((name.into(), Stamp::from(&stat.map_err(self.cannot("read", &top().child(name)))?)))
+                }
             }
         }
         Ok(folders)
@@ -125,10 +131,14 @@ impl Export {
     pub fn write_record(&self, record: &Record) -> Result<(), Fault> {
         let path = file(&record.key());
         let cannot = self.cannot("write the record", &path);
-        let bytes = serde_json::to_vec(record).ok().filter(|bytes| bytes.len() <= MAX_RECORD_BYTES).ok_or_else(|| Fault {
-            errno: Errno::EFBIG,
-            message: format!("the record {} would be larger than {MAX_RECORD_BYTES} bytes", self.server_path(&path)),
-        })?;
+        let bytes =
+            serde_json::to_vec(record).ok().filter(|bytes| bytes.len() <= MAX_RECORD_BYTES).ok_or_else(|| Fault {
+                errno: Errno::EFBIG,
+                message: format!(
+                    "the record {} would be larger than {MAX_RECORD_BYTES} bytes",
+                    self.server_path(&path)
+                ),
+            })?;
         // Sticky and open to all, since other clusters may come as other users.
         let top = self.root()?.open_or_make(RESERVED, 0o1777).map_err(&cannot)?;
         let folder = top.open_or_make(&record.cluster, 0o755).map_err(&cannot)?;
@@ -147,7 +157,10 @@ impl Export {
         let path = file(key);
         let Some(folder) = self.folder(&path.parent())? else { return Ok(()) };
         let draft = format!("{}.new", path.name());
-        for name in [&*draft, path.name()].into_iter().filter(|name| folder.stat_entry(name.as_ref()).err() != Some(Errno::ENOENT)) {
+        for name in [&*draft, path.name()]
+            .into_iter()
+            .filter(|name| folder.stat_entry(name.as_ref()).err() != Some(Errno::ENOENT))
+        {
             folder.unlink(name.as_ref()).map_err(self.cannot("remove the record", &path))?;
         }
         Ok(())

@@ -24,7 +24,10 @@ impl Threads {
     }
 
     /// Dropping the future does not stop the call: only a fence does.
-    pub async fn run<T: Send + 'static>(&self, call: impl FnOnce() -> Result<T, Fault> + Send + 'static) -> Result<T, Fault> {
+    pub async fn run<T: Send + 'static>(
+        &self,
+        call: impl FnOnce() -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, Fault> {
         let permit = self.free.clone().acquire_owned().await;
         let (sender, result) = oneshot::channel();
         let work = move || {

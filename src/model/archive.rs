@@ -26,7 +26,8 @@ pub fn expires_at(record: &Record, class: Option<&Class>) -> Option<Timestamp> {
 
 /// The newest of a namespace's archives that `name`, a claim's or a PV's, stands for.
 pub fn newest_named<'a>(archives: &[&'a Record], name: &str) -> Option<&'a Record> {
-    let named = |record: &&Record| *record.pv == *name || record.claim.as_ref().is_some_and(|claim| *claim.name == *name);
+    let named =
+        |record: &&Record| *record.pv == *name || record.claim.as_ref().is_some_and(|claim| *claim.name == *name);
     archives.iter().copied().filter(named).max_by_key(|record| record.released_at)
 }
 

@@ -40,7 +40,13 @@ pub fn address() -> Address {
 }
 
 pub fn identity() -> Identity {
-    Identity { provisioner: PROVISIONER.into(), aliases: vec![], cluster: CLUSTER.into(), former_clusters: vec![], address: address() }
+    Identity {
+        provisioner: PROVISIONER.into(),
+        aliases: vec![],
+        cluster: CLUSTER.into(),
+        former_clusters: vec![],
+        address: address(),
+    }
 }
 
 pub fn claim_ref() -> ClaimRef {
@@ -64,7 +70,8 @@ pub fn order(pattern: &str) -> Order {
 }
 
 pub fn volume(at: &str, on_delete: Option<&str>) -> Volume {
-    let offer = Offer { reclaim_policy: ReclaimPolicy::Delete, on_delete: on_delete.map(Into::into), ..Offer::default() };
+    let offer =
+        Offer { reclaim_policy: ReclaimPolicy::Delete, on_delete: on_delete.map(Into::into), ..Offer::default() };
     Volume {
         name: PV.into(),
         provisioner: Some(PROVISIONER.into()),

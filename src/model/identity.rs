@@ -76,12 +76,14 @@ pub fn provisioner_name(text: &str) -> Result<String, Expected> {
             && part.ends_with(|c: char| c.is_ascii_alphanumeric())
             && part.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
     };
-    let valid = text.split_once('/').map_or(is_word(text, 63), |(domain, name)| is_word(domain, 253) && is_word(name, 63));
+    let valid =
+        text.split_once('/').map_or(is_word(text, 63), |(domain, name)| is_word(domain, 253) && is_word(name, 63));
     valid.then(|| text.to_owned()).ok_or("a name that a StorageClass accepts, such as example.com/nfs")
 }
 
 pub fn cluster_id(text: &str) -> Result<String, Expected> {
-    let id = uuid::Uuid::try_parse(clean(text)).map_err(|_| "a cluster's id, as `nfs-provisioner recover` prints it")?;
+    let id =
+        uuid::Uuid::try_parse(clean(text)).map_err(|_| "a cluster's id, as `nfs-provisioner recover` prints it")?;
     Ok(id.to_string())
 }
 

@@ -32,9 +32,13 @@ pub fn tag(pv: &str) -> String {
     if pv.len() <= MAX_TAG_BYTES {
         return pv.to_owned();
     }
-    let digest = ring::digest::digest(&ring::digest::SHA256, pv.as_bytes());
-    let hash: String = digest.as_ref().iter().take(8).map(|byte| format!("{byte:02x}")).collect();
-    format!("{}-{hash}", cut(pv, MAX_TAG_BYTES - 17))
+    format!("{}-{}", cut(pv, MAX_TAG_BYTES - 17), digest(pv))
+}
+
+/// 16 hexadecimal digits that stand for a text.
+pub fn digest(text: &str) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+    digest.as_ref().iter().take(8).map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Shortens only the start, since the end makes a name unique.

@@ -36,6 +36,12 @@ pub struct Claim {
     pub growth: Option<Box<str>>,
 }
 
+impl Claim {
+    pub fn is_waiting(&self) -> bool {
+        self.volume.is_none() && !self.terminating
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
     pub provisioner: String,
@@ -132,6 +138,11 @@ impl Volume {
             && self.bound_claim().is_some()
             && self.phase != Phase::Failed
             && (self.has_finalizer || !self.terminating)
+    }
+
+    /// It is going, and nothing of ours holds it back.
+    pub fn is_finished(&self) -> bool {
+        self.terminating && !self.has_finalizer && self.phase == Phase::Released
     }
 
     pub fn is_due(&self) -> bool {

@@ -2,13 +2,15 @@
 
 use super::{
     address::Address,
+    identity::Identity,
     names::{self, RESTORE_FROM},
-    objects::{ClaimRef, Class, Request},
+    objects::{ClaimRef, Class, Offer, Request},
     obstacle::{Obstacle, refuse, wait},
     parameters::{Parameters, look_up, unknown_names},
     path::{ExportPath, MAX_PATH_BYTES, PathError},
     pattern::Pattern,
     permissions::Permissions,
+    record::{Filling, Record, State, VERSION},
     text::quoted,
     values::clean,
 };
@@ -58,7 +60,9 @@ fn content(claim: &ClaimRef, request: &Request, parameters: &Parameters) -> Resu
     };
     match (source.group.as_str(), source.kind.as_str()) {
         _ if restore.is_some() => refuse(format!("the claim has both a dataSource and {RESTORE_FROM}: remove one")),
-        ("", "PersistentVolumeClaim") if source.namespace.as_deref().is_some_and(|other| *other != *claim.namespace) => {
+        ("", "PersistentVolumeClaim")
+            if source.namespace.as_deref().is_some_and(|other| *other != *claim.namespace) =>
+        {
             refuse("the dataSourceRef names another namespace. Make the claim in the namespace of its source")
         }
         ("", "PersistentVolumeClaim") => Ok(Content::Clone(source.name.clone())),
@@ -83,12 +87,17 @@ fn patterned(
 ) -> Result<Option<ExportPath>, Obstacle> {
     let rendered = pattern.render(claim, request, pv);
     let outcome = if rendered.every_variable_empty { "the directory has the default name" } else { "it is left out" };
-    warnings.extend(rendered.missing.iter().map(|key| format!("the claim lacks the {key} that pathPattern uses, so {outcome}")));
+    warnings.extend(
+        rendered.missing.iter().map(|key| format!("the claim lacks the {key} that pathPattern uses, so {outcome}")),
+    );
     if rendered.every_variable_empty || rendered.text == format!("{}-{}-{pv}", claim.namespace, claim.name) {
         return Ok(None);
     }
-    let parsed =
-        if rendered.text.contains(char::is_control) { Err(PathError::Control) } else { ExportPath::parse(&rendered.text) };
+    let parsed = if rendered.text.contains(char::is_control) {
+        Err(PathError::Control)
+    } else {
+        ExportPath::parse(&rendered.text)
+    };
     let cause = match parsed {
         Ok(path) if path.is_root() && pattern.has_variable() => "it is the export's root".to_owned(),
         Ok(path) => return Ok(Some(path)),
@@ -102,7 +111,12 @@ fn patterned(
 
 impl Order {
     /// `None` while the claim waits for its first pod, which Kubernetes explains itself.
-    pub fn place(claim: &ClaimRef, request: &Request, class: &Class, address: &Address) -> Result<Option<Self>, Obstacle> {
+    pub fn place(
+        claim: &ClaimRef,
+        request: &Request,
+        class: &Class,
+        address: &Address,
+    ) -> Result<Option<Self>, Obstacle> {
         refuse_unsupported(request)?;
         if class.waits_for_consumer && !request.node_selected {
             return Ok(None);
@@ -117,10 +131,53 @@ impl Order {
         let path = custom.unwrap_or_else(|| names::default_path(&claim.namespace, &claim.name, &pv));
         let whole = address.server_path(&path);
         if whole.len() > MAX_PATH_BYTES {
-            return refuse(format!("the path {} is refused because {}. Shorten it", quoted(&whole), PathError::LongPath));
+            return refuse(format!(
+                "the path {} is refused because {}. Shorten it",
+                quoted(&whole),
+                PathError::LongPath
+            ));
         }
         let asked = Permissions::of_claim(request, &parameters)?;
         Ok(Some(Self { claim: claim.clone(), pv, path, has_default_path, content, parameters, asked, warnings }))
+    }
+
+    /// An empty volume with the default name and no group of its own, which depends on no other volume.
+    pub fn is_plain(&self) -> bool {
+        self.has_default_path && self.content == Content::Empty && self.parameters.gid_range.is_none()
+    }
+
+    /// Whether an earlier attempt was at the same thing. `archive` is the one to restore now.
+    pub fn continues(&self, earlier: &Record, archive: Option<&Record>) -> bool {
+        earlier.path == self.path
+            && match &earlier.filling {
+                Some(Filling::Restoring { archive: begun, .. }) => archive == Some(begun),
+                Some(_) => matches!(self.content, Content::Clone(_)),
+                None => true,
+            }
+    }
+
+    /// The volume's first record, still without time, proof, group or filling.
+    pub fn record(&self, request: &Request, class: &Class, identity: &Identity) -> Record {
+        let offer = Offer {
+            class: class.name.as_str().into(),
+            size: request.size.as_str().into(),
+            access_modes: request.access_modes.as_slice().into(),
+            mount_options: class.mount_options.as_slice().into(),
+            reclaim_policy: class.reclaim_policy,
+            on_delete: Some(self.parameters.policy.to_string().into()),
+            gid: None,
+        };
+        Record {
+            version: VERSION,
+            provisioner: class.provisioner.as_str().into(),
+            cluster: identity.cluster.clone(),
+            pv: self.pv.as_str().into(),
+            claim: Some(self.claim.clone().into()),
+            offer: offer.into(),
+            path: self.path.clone(),
+            state: State::Creating,
+            ..Record::default()
+        }
     }
 
     /// Whether the path may meet another namespace's: a fixed pattern is shared on purpose.

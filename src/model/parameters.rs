@@ -72,9 +72,9 @@ fn gid_range(class: &Class, permissions: Permissions) -> Result<Option<RangeIncl
     let name = &class.name;
     match (read(class, "gidMin", values::id)?, read(class, "gidMax", values::id)?) {
         (None, None) => Ok(None),
-        _ if permissions.gid.is_some() || permissions.mode.is_some_and(|mode| mode != 0o2770) => {
-            refuse(format!("class {name} has gidMin and gidMax, which set group and mode: remove gid and mountPermissions"))
-        }
+        _ if permissions.gid.is_some() || permissions.mode.is_some_and(|mode| mode != 0o2770) => refuse(format!(
+            "class {name} has gidMin and gidMax, which set group and mode: remove gid and mountPermissions"
+        )),
         (Some(min), Some(max)) if 0 < min && min <= max => Ok(Some(min..=max)),
         _ => refuse(format!("class {name} needs both gidMin and gidMax, with gidMin from 1 up to gidMax")),
     }

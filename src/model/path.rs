@@ -64,6 +64,7 @@ impl ExportPath {
         Ok(Self(checked.collect::<Result<Vec<_>, _>>()?.join("/").into()))
     }
 
+    #[cfg(test)]
     pub fn as_str(&self) -> &str {
         &self.0
     }

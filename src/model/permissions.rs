@@ -1,7 +1,6 @@
 //! The owner and mode of a new directory.
 
-use std::collections::HashSet;
-use std::ops::RangeInclusive;
+use std::{collections::HashSet, fmt, ops::RangeInclusive};
 
 use super::{
     objects::Request,
@@ -38,7 +37,9 @@ impl Permissions {
             let setting = format!("the claim's annotation {key}");
             let class = &request.class;
             if parameters.gid_range.is_some() {
-                return refuse(format!("class {class} gives each volume a group from gidMin to gidMax: remove {setting}"));
+                return refuse(format!(
+                    "class {class} gives each volume a group from gidMin to gidMax: remove {setting}"
+                ));
             }
             if !parameters.allow_claim_permissions {
                 return refuse(format!("class {class} has allowClaimPermissions set to false: remove {setting}"));
@@ -46,6 +47,17 @@ impl Permissions {
             Ok(Some(parse(value).map_err(|expected| Unreadable { setting, value: value.to_owned(), expected })?))
         };
         Ok(Self { mode: read("mode", values::mode)?, uid: read("uid", values::id)?, gid: read("gid", values::id)? })
+    }
+}
+
+impl fmt::Display for Permissions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = [
+            self.uid.map(|uid| format!("owner {uid}")),
+            self.gid.map(|gid| format!("group {gid}")),
+            self.mode.map(|mode| format!("mode {mode:04o}")),
+        ];
+        f.write_str(&parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
     }
 }
 

@@ -6,7 +6,17 @@ use super::{
     names::{self, RESTORE_FROM},
     obstacle::{Obstacle, refuse, wait},
     order::Order,
+    record::Proof,
 };
+
+/// What a new volume can prove of its directory. `is_blank`: it was absent or empty.
+pub fn proof(is_shared: bool, is_blank: bool) -> Proof {
+    match (is_shared, is_blank) {
+        (true, _) => Proof::Shared,
+        (false, true) => Proof::Sole,
+        (false, false) => Proof::None,
+    }
+}
 
 /// Whether the order may have its path, given the holders at, above and inside it.
 pub fn admit(order: &Order, holders: &[Holder], address: &Address) -> Result<(), Obstacle> {
@@ -21,7 +31,8 @@ pub fn admit(order: &Order, holders: &[Holder], address: &Address) -> Result<(),
         ));
     }
 
-    let is_kept = |going: &Holder| holders.iter().any(|other| other.hold == Hold::Live && other.is_at_or_inside(&going.path));
+    let is_kept =
+        |going: &Holder| holders.iter().any(|other| other.hold == Hold::Live && other.is_at_or_inside(&going.path));
     if let Some(going) = holders.iter().find(|holder| holder.hold == Hold::AwaitsReclaim && !is_kept(holder)) {
         return wait(format!(
             "waiting for PV {} to be reclaimed, since it is still on {path}. If this lasts, a pod still uses its claim, or \
@@ -30,7 +41,8 @@ pub fn admit(order: &Order, holders: &[Holder], address: &Address) -> Result<(),
         ));
     }
 
-    let is_stranger = |holder: &&Holder| holder.cluster.is_some() || holder.namespace.as_deref() != Some(&order.claim.namespace);
+    let is_stranger =
+        |holder: &&Holder| holder.cluster.is_some() || holder.namespace.as_deref() != Some(&order.claim.namespace);
     let Some(stranger) = holders.iter().find(is_stranger).filter(|_| !order.may_share()) else { return Ok(()) };
     let (whose, rebuilt) = match &stranger.cluster {
         Some(id) => ("", format!(" If that cluster no longer exists, set FORMER_CLUSTERS={id}.")),

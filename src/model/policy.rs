@@ -99,6 +99,9 @@ mod tests {
         let erasing = [("archiveOnDelete", "false")];
         assert_eq!(effective(None, Phase::Bound, Some(&erasing)), Ok(Delete));
         assert_eq!(effective(None, Phase::Released, Some(&erasing)), Ok(Archive));
-        assert_eq!(effective(None, Phase::Bound, Some(&[("onDelete", "Delete"), ("archiveOnDelete", "true")])), Ok(Archive));
+        assert_eq!(
+            effective(None, Phase::Bound, Some(&[("onDelete", "Delete"), ("archiveOnDelete", "true")])),
+            Ok(Archive)
+        );
     }
 }

@@ -17,7 +17,9 @@ use super::{
 /// What is at a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Found {
-    Directory { inode: u64 },
+    Directory {
+        inode: u64,
+    },
     Nothing,
     /// A file, a symlink or another mount, at the path or on the way to it.
     Other,
@@ -103,19 +105,28 @@ pub fn in_use(path: &ExportPath, proof: Proof, holders: &[Holder]) -> Option<InU
     held.or(above.map(|holder| InUse::Beneath(holder.describe())))
 }
 
+/// The record to judge by: the one on the export, unless memory knows worse. One whose directory has been moved says
+/// nothing of what is at the path now.
+pub fn witness<'a>(stored: Option<&'a Record>, known: Option<&'a Record>) -> Option<&'a Record> {
+    let doubting = known.filter(|record| record.proof != Proof::Sole);
+    stored.into_iter().chain(doubting).filter(|record| !record.is_moved()).max_by_key(|record| record.proof)
+}
+
+/// The part of the decision that needs no look at the export. `class` is the live one, whoever's it is.
+pub fn plan(identity: &Identity, volume: &Volume, class: Option<&Class>) -> Result<(ExportPath, Policy), Stay> {
+    if volume.offer.reclaim_policy != ReclaimPolicy::Delete {
+        return Err(Stay::Policy(volume.offer.reclaim_policy));
+    }
+    let path = volume.locate(&identity.address).map_err(Stay::Unserved)?;
+    Ok((path, Policy::effective(volume, class.filter(|class| identity.owns_class(class))).map_err(Stay::Unreadable)?))
+}
+
 pub fn fate(facts: &Facts) -> Fate {
     let Facts { identity, volume, holders, .. } = *facts;
-    if volume.offer.reclaim_policy != ReclaimPolicy::Delete {
-        return Fate::Stay(Stay::Policy(volume.offer.reclaim_policy));
-    }
-    let path = match volume.locate(&identity.address) {
-        Ok(path) => path,
-        Err(cause) => return Fate::Stay(Stay::Unserved(cause)),
-    };
-    let policy = match Policy::effective(volume, facts.class.filter(|class| identity.owns_class(class))) {
-        Ok(Policy::Retain) => return Fate::Retain,
-        Ok(policy) => policy,
-        Err(cause) => return Fate::Stay(Stay::Unreadable(cause)),
+    let (path, policy) = match plan(identity, volume, facts.class) {
+        Ok((_, Policy::Retain)) => return Fate::Retain,
+        Ok(plan) => plan,
+        Err(cause) => return Fate::Stay(cause),
     };
     if path.is_root() {
         return Fate::Leave(InUse::Root);
@@ -163,7 +174,14 @@ mod tests {
     use crate::model::fixtures::{PV, class, holder, identity, record, volume};
 
     fn decide(volume: &Volume, record: Option<&Record>, holders: &[Holder]) -> Fate {
-        fate(&Facts { identity: &identity(), volume, class: None, record, holders, found: Found::Directory { inode: 1 } })
+        fate(&Facts {
+            identity: &identity(),
+            volume,
+            class: None,
+            record,
+            holders,
+            found: Found::Directory { inode: 1 },
+        })
     }
 
     fn deleting(path: &str) -> Volume {
@@ -216,7 +234,8 @@ mod tests {
         assert_eq!(decide(&volume("a", Some("retain")), None, &[holder(Hold::Live, "a")]), Fate::Retain);
         let theirs = Class { provisioner: "other".into(), ..class(&[("onDelete", "nonsense")]) };
         let (identity, volume, found) = (identity(), volume("a", None), Found::Directory { inode: 1 });
-        let facts = Facts { identity: &identity, volume: &volume, class: Some(&theirs), record: None, holders: &[], found };
+        let facts =
+            Facts { identity: &identity, volume: &volume, class: Some(&theirs), record: None, holders: &[], found };
         assert_eq!(fate(&facts), Fate::Archive);
     }
 }

@@ -49,8 +49,13 @@ pub enum State {
 pub enum Filling {
     Copying,
     /// The copy is whole. The inode tells its directory from any other that may have come to the path.
-    Copied { inode: u64 },
-    Restoring { inode: u64, archive: Box<Record> },
+    Copied {
+        inode: u64,
+    },
+    Restoring {
+        inode: u64,
+        archive: Box<Record>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -179,13 +184,19 @@ impl Record {
         self.claim.as_ref().map(|claim| &*claim.namespace)
     }
 
+    pub fn with_gid(self, gid: Option<u32>) -> Self {
+        Self { offer: Arc::new(Offer { gid, ..Offer::clone(&self.offer) }), ..self }
+    }
+
     pub fn is_moved(&self) -> bool {
         matches!(self.state, State::Archived | State::Erasing | State::Leftover)
     }
 
     /// Whether this record is the outcome of reclaiming that very PV.
     pub fn has_reclaimed(&self, volume: &Volume) -> bool {
-        self.pv_uid == volume.uid && volume.phase == Phase::Released && !matches!(self.state, State::Creating | State::Live)
+        self.pv_uid == volume.uid
+            && volume.phase == Phase::Released
+            && !matches!(self.state, State::Creating | State::Live)
     }
 }
 

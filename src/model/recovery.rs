@@ -1,12 +1,47 @@
 //! Which records `recover` turns back into claims.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-use super::record::{Record, State};
+use super::{
+    names,
+    objects::{ClaimRef, Offer},
+    path::ExportPath,
+    record::{Record, State},
+};
+
+fn is_in_use(record: &Record) -> bool {
+    // A crash or a full export can keep a record from ever saying that its PV was made.
+    let is_made = record.state == State::Live || (record.state == State::Creating && record.directory() == record.path);
+    is_made && record.released_at.is_none()
+}
+
+pub fn is_candidate(record: &Record, include_retained: bool) -> bool {
+    is_in_use(record) || (include_retained && matches!(record.state, State::Live | State::Retained))
+}
+
+/// Its PV is only reserved for the claim, which gets a new UID.
+pub fn unbound(record: Record) -> Record {
+    let claim = record.claim.as_deref().map(|claim| Arc::new(ClaimRef { uid: "".into(), ..claim.clone() }));
+    Record { claim, ..record }
+}
+
+/// A static Retain volume on an archive. The same input gives the same name, so that it can be applied twice.
+pub fn of_archive(path: ExportPath, recorded: Option<&Record>, claim: ClaimRef) -> Record {
+    let was = recorded.map(|record| &*record.offer);
+    let offer = Offer {
+        size: was.map_or("1Gi".into(), |was| was.size.clone()),
+        access_modes: ["ReadWriteMany".to_owned()].into(),
+        mount_options: was.map(|was| was.mount_options.clone()).unwrap_or_default(),
+        gid: was.and_then(|was| was.gid),
+        ..Offer::default()
+    };
+    let pv = format!("recovered-{}", names::digest(&format!("{}/{path}", claim.key())));
+    Record { pv: pv.into(), claim: Some(claim.into()), offer: offer.into(), path, ..Record::default() }
+}
 
 /// One record for each claim name: a live one before a retained one, then the newest. The rest are passed over.
 pub fn choose(records: Vec<Record>) -> (Vec<Record>, Vec<Record>) {
-    let rank = |record: &Record| (record.state == State::Live, record.created_at);
+    let rank = |record: &Record| (is_in_use(record), record.created_at);
     let mut best_first = records;
     best_first.sort_by_key(|record| std::cmp::Reverse(rank(record)));
     let (mut chosen, mut passed_over) = (BTreeMap::new(), Vec::new());
@@ -37,7 +72,8 @@ mod tests {
             created_at: Timestamp::from_second(second).unwrap(),
             ..record(pv)
         };
-        let (chosen, rest) = choose(vec![made("old", State::Live, 1), made("new", State::Live, 2), made("kept", State::Retained, 3)]);
+        let (chosen, rest) =
+            choose(vec![made("old", State::Live, 1), made("new", State::Live, 2), made("kept", State::Retained, 3)]);
         assert_eq!((chosen, rest.len()), (vec![made("new", State::Live, 2)], 2));
     }
 }

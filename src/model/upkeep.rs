@@ -22,7 +22,8 @@ pub struct Stamp {
 pub fn stamp(volume: &Volume, class: Option<&Class>, shared: bool, identity: &Identity) -> Option<Stamp> {
     let served = volume.locate(&identity.address).is_ok();
     let needs_finalizer = served && volume.is_reclaimable();
-    let mut stamp = Stamp { finalizer: (needs_finalizer != volume.has_finalizer).then_some(needs_finalizer), ..Stamp::default() };
+    let mut stamp =
+        Stamp { finalizer: (needs_finalizer != volume.has_finalizer).then_some(needs_finalizer), ..Stamp::default() };
     if served {
         if let (None, Ok(policy)) = (&volume.offer.on_delete, Policy::promised(volume, class)) {
             stamp.annotations.push((ON_DELETE, policy.to_string()));
@@ -84,7 +85,10 @@ mod tests {
         assert_eq!(finalizer(&Volume { has_finalizer: false, ..ours.clone() }), Some(true));
         assert_eq!(finalizer(&Volume { has_finalizer: false, terminating: true, ..ours.clone() }), None);
         assert_eq!(finalizer(&Volume { claim: None, ..ours.clone() }), Some(false));
-        assert_eq!(finalizer(&Volume { nfs: Some(("other".into(), "/srv/nfs/a".into())), ..ours.clone() }), Some(false));
+        assert_eq!(
+            finalizer(&Volume { nfs: Some(("other".into(), "/srv/nfs/a".into())), ..ours.clone() }),
+            Some(false)
+        );
         let offer = Arc::new(Offer { reclaim_policy: ReclaimPolicy::Retain, ..Offer::default() });
         assert_eq!(finalizer(&Volume { offer, ..ours }), Some(false));
     }

@@ -31,6 +31,26 @@ pub fn id(text: &str) -> Result<u32, Expected> {
     clean(text).parse().ok().filter(|id| *id != u32::MAX).ok_or("a number from 0 to 4294967294")
 }
 
+/// Whether Kubernetes accepts this as an object's name.
+fn is_name(text: &str) -> bool {
+    let is_label = |part: &str| {
+        !part.is_empty()
+            && part.trim_matches('-') == part
+            && part.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+    };
+    text.len() <= 253 && text.split('.').all(is_label)
+}
+
+pub fn object_name(text: &str) -> Result<String, Expected> {
+    let name = Some(clean(text).to_ascii_lowercase()).filter(|name| is_name(name));
+    name.ok_or("a name of at most 253 letters, digits, dashes and dots")
+}
+
+pub fn namespace(text: &str) -> Result<String, Expected> {
+    let name = object_name(text).ok().filter(|name| name.len() <= 63 && !name.contains('.'));
+    name.ok_or("a namespace's name, of at most 63 letters, digits and dashes")
+}
+
 /// How long archives are kept. `None` is forever.
 pub fn retention(text: &str) -> Result<Option<Duration>, Expected> {
     const EXPECTED: Expected = "a time above zero in s, h, d or w, such as 30d (m is ambiguous), or forever";
@@ -92,7 +112,8 @@ mod tests {
 
     #[test]
     fn quantities_compare_by_value() {
-        let cases = [("1Gi", 1 << 30), ("1024Mi", 1 << 30), ("1k", 1000), ("1e3", 1000), ("1500m", 2), ("2E", 2e18 as u64)];
+        let cases =
+            [("1Gi", 1 << 30), ("1024Mi", 1 << 30), ("1k", 1000), ("1e3", 1000), ("1500m", 2), ("2E", 2e18 as u64)];
         for (text, expected) in cases {
             assert_eq!(bytes(text), expected, "{text}");
         }

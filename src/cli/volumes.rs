@@ -1,0 +1,223 @@
+//! `volumes`: what is on the export, how large it is, and what deleting its claim would do.
+
+use std::{
+    cmp::Reverse,
+    collections::BTreeSet,
+    process::ExitCode,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressStyle};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{
+    output::{self, Format},
+    settings::{ClusterSettings, ExportSettings, NameSettings, optional},
+};
+use crate::{
+    cluster::{self, cache::Cache},
+    controller::View,
+    export::{Pace, Progress},
+    model::{
+        identity::Identity,
+        names::ARCHIVED,
+        objects::{ClaimRef, Offer, Phase, Volume},
+        path::{ExportPath, is_reserved},
+        reclaim::{Facts, Found, fate},
+        record::{Record, State, Usage},
+        text::printable,
+        values,
+    },
+};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Sort {
+    Claim,
+    Path,
+    Requested,
+    Used,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// List only the volumes of this namespace
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// Sizes sort from the largest
+    #[arg(long, value_enum, default_value = "claim", ignore_case = true)]
+    sort: Sort,
+    /// Scan each directory now, instead of showing its last figure
+    #[arg(long)]
+    measure: bool,
+    #[arg(short, long, value_enum, default_value_t, ignore_case = true)]
+    output: Format,
+    #[command(flatten)]
+    names: NameSettings,
+    #[command(flatten)]
+    export: ExportSettings,
+    #[command(flatten)]
+    cluster: ClusterSettings,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    state: &'static str,
+    namespace: Option<String>,
+    claim: Option<String>,
+    volume: Option<Arc<str>>,
+    /// Set for a volume of another cluster.
+    cluster: Option<Arc<str>>,
+    path: String,
+    requested_bytes: Option<u64>,
+    used_bytes: Option<u64>,
+    used_inodes: Option<u64>,
+    partial: bool,
+    measured_at: Option<Timestamp>,
+    on_delete: Option<String>,
+    /// Absent if it is not on this export.
+    #[serde(skip)]
+    directory: Option<ExportPath>,
+}
+
+impl Row {
+    fn new(state: &'static str, pv: &Arc<str>, claim: Option<&ClaimRef>, offer: &Offer) -> Self {
+        Self {
+            state,
+            namespace: claim.map(|claim| claim.namespace.to_string()),
+            claim: claim.map(|claim| claim.name.to_string()),
+            volume: Some(pv.clone()),
+            requested_bytes: Some(values::bytes(&offer.size)),
+            ..Self::default()
+        }
+    }
+
+    fn at(self, directory: ExportPath, view: &View) -> Self {
+        Self { path: view.shown(&directory), directory: Some(directory), ..self }
+    }
+
+    fn using(&mut self, usage: Option<Usage>) {
+        self.used_bytes = usage.map(|usage| usage.bytes);
+        self.used_inodes = usage.map(|usage| usage.inodes);
+        self.partial = usage.is_some_and(|usage| usage.partial);
+        self.measured_at = usage.map(|usage| usage.measured_at);
+    }
+
+    fn cells(self) -> Vec<String> {
+        let used = output::size(self.used_bytes) + if self.partial { " or more" } else { "" };
+        let (namespace, claim) = (self.namespace.unwrap_or_default(), self.claim.unwrap_or_default());
+        let requested = output::size(self.requested_bytes);
+        vec![namespace, claim, self.state.into(), requested, used, self.path, self.on_delete.unwrap_or_default()]
+    }
+}
+
+async fn of_volume(view: &View, volume: &Volume) -> Result<Row> {
+    let state = if volume.phase == Phase::Released { "released" } else { "live" };
+    let mut row = Row::new(state, &volume.name, volume.claim.as_deref(), &volume.offer);
+    let (mut holders, mut found) = (Vec::new(), Found::Nothing);
+    match volume.locate(&view.identity.address) {
+        Ok(path) => {
+            (holders, found) = (view.holders(&path, &volume.name).await?, view.find(&path).await?);
+            row = row.at(path, view);
+        }
+        Err(_) => row.path = volume.nfs.as_ref().map(|(server, path)| format!("{server}:{path}")).unwrap_or_default(),
+    }
+    let (class, record) =
+        (view.cache.class(&volume.offer.class), view.record_of(&volume.name).filter(|it| !it.is_moved()));
+    let (identity, class, record) = (&*view.identity, class.as_deref(), record.as_deref());
+    row.on_delete = Some(fate(&Facts { identity, volume, class, record, holders: &holders, found }).to_string());
+    row.using(record.and_then(|record| record.usage));
+    Ok(row)
+}
+
+fn of_record(view: &View, record: &Record) -> Row {
+    let state = match record.state {
+        _ if !view.identity.owns_record(record) => "foreign",
+        State::Creating => "creating",
+        State::Live => "orphaned",
+        State::Retained => "retained",
+        State::Left => "left",
+        State::Archived => "archived",
+        State::Erasing => "erasing",
+        State::Leftover => "leftover",
+    };
+    let mut row = Row::new(state, &record.pv, record.claim.as_deref(), &record.offer).at(record.directory(), view);
+    row.cluster = Some(record.cluster.clone()).filter(|cluster| *cluster != view.identity.cluster);
+    row.using(record.usage.filter(|_| !record.is_moved()));
+    row
+}
+
+async fn rows(view: &View) -> Result<Vec<Row>> {
+    let (volumes, records, mut rows) = (view.cache.volumes(|_| true), view.ledger.select(|_| true), Vec::new());
+    let mut listed = BTreeSet::new();
+    for volume in volumes.iter().filter(|volume| view.identity.owns_volume(volume)) {
+        if !view.record_of(&volume.name).is_some_and(|record| record.has_reclaimed(volume)) {
+            rows.push(of_volume(view, volume).await?);
+            listed.insert(&volume.name);
+        }
+    }
+    for record in records.iter().filter(|record| record.state != State::Archived) {
+        let is_listed = listed.contains(&record.pv) && view.identity.is_cluster(&record.cluster) && !record.is_moved();
+        if !is_listed && view.find(&record.directory()).await? != Found::Nothing {
+            rows.push(of_record(view, record));
+        }
+    }
+    let explained =
+        volumes.iter().filter_map(|volume| volume.holds.clone()).chain(records.iter().map(|it| it.directory()));
+    for stray in view.export.strays(&explained.collect())? {
+        let state = if is_reserved(stray.name().as_bytes()) { "leftover" } else { "unexplained" };
+        rows.extend((!stray.name().starts_with(ARCHIVED)).then(|| Row { state, ..Row::default() }.at(stray, view)));
+    }
+    Ok(rows)
+}
+
+async fn measure(view: &View, rows: &mut [Row]) -> Result<()> {
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} directories, {msg} files")?;
+    let (bar, progress) = (ProgressBar::new(rows.len() as u64).with_style(style), Arc::new(Progress::default()));
+    for row in bar.wrap_iter(rows.iter_mut()) {
+        let (Some(directory), counted) = (row.directory.clone(), progress.clone()) else { continue };
+        let mut scan = std::pin::pin!(view.on_export(move |export| export.measure(&directory, Pace::Full, &counted)));
+        let usage = loop {
+            bar.set_message(progress.files.load(Relaxed).to_string());
+            if let Ok(usage) = tokio::time::timeout(Duration::from_millis(100), &mut scan).await {
+                break usage;
+            }
+        };
+        row.using(usage.inspect_err(|fault| bar.suspend(|| eprintln!("{}", printable(&fault.message)))).ok());
+    }
+    bar.finish_and_clear();
+    Ok(())
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let (export, identity) = (args.export.export()?, args.names.identity(args.export.address()?)?);
+    let (namespace, client) =
+        (optional("--namespace", &args.namespace, values::namespace)?, args.cluster.connect().await?);
+    let identity =
+        Identity { cluster: cluster::cluster_id(&client).await.context("cannot read the cluster's id")?, ..identity };
+    let view = View::new(identity.clone(), Arc::new(Cache::new(identity)), export);
+    view.cache.load(&client).await.context("cannot list the cluster's volumes")?;
+    view.refresh_records().await?;
+
+    let mut rows = rows(&view).await?;
+    rows.retain(|row| namespace.is_none() || row.namespace == namespace);
+    if args.measure {
+        measure(&view, &mut rows).await?;
+    }
+    rows.sort_by_cached_key(|row| (row.claim.is_none(), row.namespace.clone(), row.claim.clone(), row.path.clone()));
+    match args.sort {
+        Sort::Claim => {}
+        Sort::Path => rows.sort_by(|a, b| a.path.cmp(&b.path)),
+        Sort::Requested => rows.sort_by_key(|row| Reverse(row.requested_bytes)),
+        Sort::Used => rows.sort_by_key(|row| Reverse(row.used_bytes)),
+    }
+    let headers = ["NAMESPACE", "CLAIM", "STATE", "REQUESTED", "USED", "PATH", "IF DELETED"];
+    output::print(&match args.output {
+        Format::Json => output::json(&rows)?,
+        Format::Table => output::table(&headers, rows.into_iter().map(Row::cells)),
+    })?;
+    Ok(ExitCode::SUCCESS)
+}

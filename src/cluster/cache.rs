@@ -1,0 +1,234 @@
+//! The claims, PVs and classes of the cluster, trimmed, and kept current by watches.
+
+use std::{
+    fmt::Debug,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::api::{
+    core::v1::{PersistentVolume, PersistentVolumeClaim},
+    storage::v1::StorageClass,
+};
+use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::sync::{Notify, mpsc, watch};
+
+use super::{
+    ApiError, list_trimmed,
+    table::{Table, Version},
+    trim,
+    watch::{Change, Watch},
+};
+use crate::{
+    model::{
+        identity::Identity,
+        index::PathIndex,
+        objects::{Claim, ClaimRef, Class, Volume},
+        path::ExportPath,
+    },
+    telemetry::health::Health,
+};
+
+/// A watch that has been silent for longer may be dead.
+const QUIET: Duration = Duration::from_secs(60);
+
+/// An object that has come, changed or gone.
+pub enum Changed {
+    Claim(Arc<Claim>),
+    Volume(Arc<Volume>),
+    Class(Arc<Class>),
+}
+
+pub struct Cache {
+    identity: Identity,
+    claims: Mutex<Table<Claim>>,
+    volumes: Mutex<Table<Volume>>,
+    paths: Mutex<PathIndex<Arc<str>>>,
+    classes: Mutex<Table<Class>>,
+    listener: Mutex<Option<mpsc::UnboundedSender<Changed>>>,
+    /// When the watch of PVs last spoke. Absent while it lists.
+    volumes_heard: watch::Sender<Option<Instant>>,
+    relist_volumes: Notify,
+}
+
+fn uid_number(uid: &str) -> u128 {
+    uuid::Uuid::try_parse(uid).unwrap_or_default().as_u128()
+}
+
+fn version(object: &impl ResourceExt) -> Version {
+    let meta = object.meta();
+    let number = meta.resource_version.as_ref().and_then(|number| number.parse().ok());
+    Version { uid: uid_number(meta.uid.as_deref().unwrap_or_default()), number: number.unwrap_or(0) }
+}
+
+async fn list_into<K>(client: &Client, take: impl Fn(Change<K>)) -> Result<(), ApiError>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
+{
+    let each = |object: &K| {
+        take(Change::Seen(object.clone()));
+        None::<()>
+    };
+    list_trimmed(&Api::all(client.clone()), ListParams::default(), each).await.map(drop)
+}
+
+impl Cache {
+    pub fn new(identity: Identity) -> Self {
+        let (claims, volumes, paths, classes, listener, relist_volumes) = Default::default();
+        let volumes_heard = watch::Sender::new(None);
+        Self { identity, claims, volumes, paths, classes, listener, volumes_heard, relist_volumes }
+    }
+
+    pub fn claim(&self, key: &str) -> Option<Arc<Claim>> {
+        self.claims.lock().get(key)
+    }
+
+    /// That very claim, unless it is gone or going.
+    pub fn living_claim(&self, id: &ClaimRef) -> Option<Arc<Claim>> {
+        self.claim(&id.key()).filter(|claim| claim.id.uid == id.uid && !claim.terminating)
+    }
+
+    pub fn volume(&self, name: &str) -> Option<Arc<Volume>> {
+        self.volumes.lock().get(name)
+    }
+
+    pub fn class(&self, name: &str) -> Option<Arc<Class>> {
+        self.classes.lock().get(name)
+    }
+
+    pub fn claims(&self, wanted: impl Fn(&Claim) -> bool) -> Vec<Arc<Claim>> {
+        self.claims.lock().select(wanted)
+    }
+
+    /// Only PVs that are ours, or on our export, are kept.
+    pub fn volumes(&self, wanted: impl Fn(&Volume) -> bool) -> Vec<Arc<Volume>> {
+        self.volumes.lock().select(wanted)
+    }
+
+    pub fn classes(&self) -> Vec<Arc<Class>> {
+        self.classes.lock().select(|_| true)
+    }
+
+    /// The PVs at, above and inside a path.
+    pub fn volumes_near(&self, path: &ExportPath) -> Vec<Arc<Volume>> {
+        let names = self.paths.lock().related(path);
+        names.iter().filter_map(|name| self.volume(name)).collect()
+    }
+
+    /// Replaces the one listener.
+    pub fn listen(&self) -> mpsc::UnboundedReceiver<Changed> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        *self.listener.lock() = Some(sender);
+        receiver
+    }
+
+    fn announce(&self, changed: impl IntoIterator<Item = Changed>) {
+        if let Some(listener) = &*self.listener.lock() {
+            changed.into_iter().for_each(|changed| drop(listener.send(changed)));
+        }
+    }
+
+    /// Ends once a PV that was made before now must be in the cache, give or take the lag of a working watch.
+    pub async fn volumes_current(&self) {
+        let stale = |heard: &mut Option<Instant>| heard.take_if(|at| at.elapsed() > QUIET).is_some();
+        if self.volumes_heard.send_if_modified(stale) {
+            self.relist_volumes.notify_one();
+        }
+        drop(self.volumes_heard.subscribe().wait_for(Option::is_some).await);
+    }
+
+    /// Also for the replies to our own writes, which count before the watch shows them.
+    pub fn put_volume(&self, pv: &PersistentVolume) -> Arc<Volume> {
+        let volume = Arc::new(trim::volume(pv, &self.identity.address));
+        let (name, old) = (&volume.name, self.volume(&volume.name));
+        let matters = old.is_some() || volume.holds.is_some() || self.identity.owns_volume(&volume);
+        if matters && self.volumes.lock().put(name.clone(), version(pv), volume.clone()) {
+            self.paths.lock().relocate(name, old.and_then(|old| old.holds.clone()), volume.holds.clone());
+            self.announce([Changed::Volume(volume.clone())]);
+        }
+        volume
+    }
+
+    pub fn forget_volume(&self, name: &str, uid: &str) {
+        let gone = self.volumes.lock().remove(name, uid_number(uid));
+        self.unindex(gone);
+    }
+
+    fn unindex(&self, gone: impl IntoIterator<Item = Arc<Volume>>) {
+        for volume in gone {
+            self.paths.lock().relocate(&volume.name, volume.holds.clone(), None);
+            self.announce([Changed::Volume(volume)]);
+        }
+    }
+
+    fn take_volume(&self, change: Change<PersistentVolume>) {
+        let is_current = self.volumes_heard.borrow().is_some();
+        let is_current = !matches!(change, Change::Listing) && (is_current || matches!(change, Change::Listed));
+        match change {
+            Change::Listing => self.volumes.lock().begin_list(),
+            Change::Seen(pv) => drop(self.put_volume(&pv)),
+            Change::Gone(pv) => self.forget_volume(&pv.name_any(), &pv.uid().unwrap_or_default()),
+            Change::Listed => {
+                let gone = self.volumes.lock().end_list();
+                self.unindex(gone);
+            }
+        }
+        self.volumes_heard.send_replace(is_current.then(Instant::now));
+    }
+
+    fn take<K: ResourceExt, T: PartialEq>(
+        &self,
+        table: &Mutex<Table<T>>,
+        change: Change<K>,
+        trim: fn(&K) -> T,
+        wrap: fn(Arc<T>) -> Changed,
+    ) {
+        let key = |object: &K| object.namespace().map_or(object.name_any(), |at| format!("{at}/{}", object.name_any()));
+        let mut table = table.lock();
+        match change {
+            Change::Listing => table.begin_list(),
+            Change::Seen(object) => {
+                let (key, new) = (key(&object), Arc::new(trim(&object)));
+                let old = table.get(&key);
+                if table.put(key.into(), version(&object), new.clone()) && old.as_ref() != Some(&new) {
+                    // The old one too, since it may be another object of the same name.
+                    self.announce(old.into_iter().chain([new]).map(wrap));
+                }
+            }
+            Change::Gone(object) => self.announce(table.remove(&key(&object), version(&object).uid).map(wrap)),
+            Change::Listed => self.announce(table.end_list().into_iter().map(wrap)),
+        }
+    }
+
+    fn take_claim(&self, change: Change<PersistentVolumeClaim>) {
+        self.take(&self.claims, change, trim::claim, Changed::Claim);
+    }
+
+    fn take_class(&self, change: Change<StorageClass>) {
+        self.take(&self.classes, change, trim::class, Changed::Class);
+    }
+
+    /// Fills the cache once, for a command.
+    pub async fn load(&self, client: &Client) -> Result<(), ApiError> {
+        list_into(client, |change| self.take_volume(change)).await?;
+        list_into(client, |change| self.take_claim(change)).await?;
+        list_into(client, |change| self.take_class(change)).await
+    }
+
+    /// Keeps the cache current for ever.
+    pub fn follow(self: Arc<Self>, client: &Client, health: &Health) -> impl Future<Output = ()> + use<> {
+        let volumes = Watch::new(Api::all(client.clone()), None, health);
+        let claims = Watch::new(Api::all(client.clone()), None, health);
+        let classes = Watch::new(Api::all(client.clone()), None, health);
+        async move {
+            let never = Notify::new();
+            tokio::join!(
+                volumes.follow(&self.relist_volumes, |change| self.take_volume(change)),
+                claims.follow(&never, |change| self.take_claim(change)),
+                classes.follow(&never, |change| self.take_class(change)),
+            );
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Rule 12: tells people what happened, in an event on the object and in the log.
+
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::{core::v1::ObjectReference, events::v1::Event},
+    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
+};
+use kube::{Api, Client, api::PostParams};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use super::timely;
+use crate::model::{
+    objects::{ClaimRef, Class, Volume},
+    text::{abridged, cut, printable},
+};
+
+/// Kubernetes drops an event after an hour, so what still holds is said again before that.
+const REPEAT_AFTER: Duration = Duration::from_secs(50 * 60);
+const MAX_NOTE_BYTES: usize = 1024;
+const BACKLOG: usize = 4096;
+
+#[derive(Clone)]
+pub struct Subject {
+    kind: &'static str,
+    namespace: Option<Box<str>>,
+    name: Box<str>,
+    uid: Box<str>,
+}
+
+impl From<&ClaimRef> for Subject {
+    fn from(claim: &ClaimRef) -> Self {
+        let ClaimRef { namespace, name, uid } = claim.clone();
+        Self { kind: "PersistentVolumeClaim", namespace: Some(namespace), name, uid }
+    }
+}
+
+impl From<&Volume> for Subject {
+    fn from(volume: &Volume) -> Self {
+        Self { kind: "PersistentVolume", namespace: None, name: (*volume.name).into(), uid: (*volume.uid).into() }
+    }
+}
+
+impl From<&Class> for Subject {
+    fn from(class: &Class) -> Self {
+        Self { kind: "StorageClass", namespace: None, name: (*class.name).into(), uid: (*class.uid).into() }
+    }
+}
+
+struct Message {
+    subject: Subject,
+    is_warning: bool,
+    reason: &'static str,
+    note: String,
+    time: Timestamp,
+}
+
+enum Errand {
+    Send(Message),
+    Confirm(oneshot::Sender<()>),
+}
+
+struct Sender {
+    client: Client,
+    controller: String,
+    instance: String,
+    hasher: RandomState,
+    told: Mutex<HashMap<u64, Instant>>,
+}
+
+/// Says each thing once, however often it is asked to.
+#[derive(Clone)]
+pub struct Events {
+    sender: Arc<Sender>,
+    backlog: mpsc::Sender<Errand>,
+}
+
+impl Sender {
+    fn fingerprint(&self, message: &Message) -> u64 {
+        self.hasher.hash_one((&message.subject.uid, message.reason, &message.note))
+    }
+
+    /// Logs and returns the message, unless it has been told.
+    fn news(&self, subject: Subject, is_warning: bool, reason: &'static str, note: &str) -> Option<Message> {
+        let note = abridged(&printable(note), MAX_NOTE_BYTES);
+        let message = Message { subject, is_warning, reason, note, time: Timestamp::now() };
+        let (mut told, fingerprint) = (self.told.lock(), self.fingerprint(&message));
+        if told.get(&fingerprint).is_some_and(|at| at.elapsed() < REPEAT_AFTER) {
+            return None;
+        }
+        if told.len() == told.capacity() {
+            told.retain(|_, at| at.elapsed() < REPEAT_AFTER);
+        }
+        told.insert(fingerprint, Instant::now());
+        let Message { subject: Subject { kind, namespace, name, .. }, note, .. } = &message;
+        let (namespace, name) = (namespace.as_deref(), &**name);
+        if is_warning {
+            tracing::warn!(kind, namespace, name, note, "{reason}");
+        } else {
+            tracing::info!(kind, namespace, name, note, "{reason}");
+        }
+        Some(message)
+    }
+
+    async fn send(&self, message: Message) {
+        let fingerprint = self.fingerprint(&message);
+        let Message { subject, is_warning, reason, note, time } = message;
+        let stem = cut(&subject.name, 200).trim_end_matches(['-', '.']);
+        let name = format!("{stem}.{:x}", self.hasher.hash_one((fingerprint, time)));
+        let api = Api::namespaced(self.client.clone(), subject.namespace.as_deref().unwrap_or("default"));
+        let event = Event {
+            metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
+            event_time: Some(MicroTime(time)),
+            type_: Some(if is_warning { "Warning" } else { "Normal" }.into()),
+            reason: Some(reason.into()),
+            action: Some("Reconcile".into()),
+            note: Some(note),
+            reporting_controller: Some(self.controller.clone()),
+            reporting_instance: Some(self.instance.clone()),
+            regarding: Some(ObjectReference {
+                api_version: Some(if subject.kind == "StorageClass" { "storage.k8s.io/v1" } else { "v1" }.into()),
+                kind: Some(subject.kind.into()),
+                namespace: subject.namespace.map(String::from),
+                name: Some(subject.name.into()),
+                uid: Some(subject.uid.into()),
+                ..ObjectReference::default()
+            }),
+            ..Event::default()
+        };
+        if let Err(error) = timely(api.create(&PostParams::default(), &event)).await {
+            tracing::warn!(reason, error = ?error.to_string(), "cannot publish an event");
+            self.told.lock().remove(&fingerprint);
+        }
+    }
+}
+
+impl Events {
+    pub fn start(client: Client, provisioner: &str, instance: &str) -> Self {
+        let (controller, instance) = (provisioner.to_ascii_lowercase(), cut(instance, 128).to_owned());
+        let sender =
+            Arc::new(Sender { client, controller, instance, hasher: RandomState::new(), told: Mutex::default() });
+        let (backlog, mut errands) = mpsc::channel(BACKLOG);
+        let events = Self { sender: sender.clone(), backlog };
+        tokio::spawn(async move {
+            while let Some(errand) = errands.recv().await {
+                match errand {
+                    Errand::Send(message) => sender.send(message).await,
+                    Errand::Confirm(done) => drop(done.send(())),
+                }
+            }
+        });
+        events
+    }
+
+    pub async fn warn(&self, subject: impl Into<Subject>, reason: &'static str, note: &str) {
+        if let Some(message) = self.sender.news(subject.into(), true, reason, note) {
+            self.sender.send(message).await;
+        }
+    }
+
+    /// Sent in the background and one at a time, so that good news never holds up work.
+    pub async fn note(&self, subject: impl Into<Subject>, reason: &'static str, note: &str) {
+        if let Some(message) = self.sender.news(subject.into(), false, reason, note) {
+            drop(self.backlog.send(Errand::Send(message)).await);
+        }
+    }
+
+    /// Ends when all that was noted has been sent.
+    pub async fn flush(&self) {
+        let (done, confirmed) = oneshot::channel();
+        drop(self.backlog.send(Errand::Confirm(done)).await);
+        drop(confirmed.await);
+    }
+}

@@ -1,0 +1,179 @@
+//! Reduces Kubernetes objects to the fields that decisions need.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use k8s_openapi::{
+    api::{
+        core::v1::{PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimSpec, PersistentVolumeSpec},
+        storage::v1::StorageClass,
+    },
+    apimachinery::pkg::api::resource::Quantity,
+};
+use kube::ResourceExt;
+
+use crate::model::{
+    address::Address,
+    names,
+    objects::{Claim, ClaimRef, Class, DataSource, Offer, Phase, ReclaimPolicy, Request, Volume},
+    parameters::look_up,
+    record::Proof,
+    values::bytes,
+};
+
+const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
+const BETA_MOUNT_OPTIONS: &str = "volume.beta.kubernetes.io/mount-options";
+const PROVISIONER: [&str; 2] =
+    ["volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner"];
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+fn boxed(text: Option<&String>) -> Box<str> {
+    text.map_or("", String::as_str).into()
+}
+
+fn storage(quantities: Option<&BTreeMap<String, Quantity>>) -> Option<&String> {
+    quantities?.get("storage").map(|quantity| &quantity.0)
+}
+
+fn requested(claim: &PersistentVolumeClaim) -> Option<&String> {
+    storage(claim.spec.as_ref()?.resources.as_ref()?.requests.as_ref())
+}
+
+fn annotations(object: &impl ResourceExt) -> BTreeMap<String, String> {
+    let kept = object.annotations().iter().filter(|(key, _)| *key != LAST_APPLIED);
+    kept.map(|(key, value)| (key.clone(), value.clone())).collect()
+}
+
+fn reclaim_policy(text: Option<&str>) -> ReclaimPolicy {
+    match text {
+        Some("Delete") => ReclaimPolicy::Delete,
+        Some("Recycle") => ReclaimPolicy::Recycle,
+        _ => ReclaimPolicy::Retain,
+    }
+}
+
+pub fn class_name(claim: &PersistentVolumeClaim) -> Option<&str> {
+    claim.annotations().get(BETA_CLASS).or_else(|| claim.spec.as_ref()?.storage_class_name.as_ref()).map(String::as_str)
+}
+
+fn source(spec: &PersistentVolumeClaimSpec) -> Option<DataSource> {
+    let new = spec.data_source_ref.as_ref().map(|it| (&it.api_group, &it.kind, &it.name, it.namespace.clone()));
+    let old = spec.data_source.as_ref().map(|it| (&it.api_group, &it.kind, &it.name, None));
+    let (group, kind, name, namespace) = new.or(old)?;
+    Some(DataSource { group: group.clone().unwrap_or_default(), kind: kind.clone(), name: name.clone(), namespace })
+}
+
+pub fn request(claim: &PersistentVolumeClaim) -> Request {
+    let blank = PersistentVolumeClaimSpec::default();
+    let spec = claim.spec.as_ref().unwrap_or(&blank);
+    Request {
+        provisioner: PROVISIONER.iter().find_map(|key| claim.annotations().get(*key)).cloned().unwrap_or_default(),
+        class: class_name(claim).unwrap_or_default().to_owned(),
+        size: requested(claim).cloned().unwrap_or_default(),
+        access_modes: spec.access_modes.clone().unwrap_or_default(),
+        labels: claim.labels().clone(),
+        annotations: annotations(claim),
+        node_selected: claim.annotations().get(SELECTED_NODE).is_some_and(|node| !node.is_empty()),
+        block: spec.volume_mode.as_deref() == Some("Block"),
+        has_selector: spec.selector.is_some(),
+        has_attributes_class: spec.volume_attributes_class_name.as_ref().is_some_and(|name| !name.is_empty()),
+        source: source(spec),
+    }
+}
+
+pub fn claim(claim: &PersistentVolumeClaim) -> Claim {
+    let meta = &claim.metadata;
+    let volume = claim.spec.as_ref().and_then(|spec| spec.volume_name.as_deref()).filter(|name| !name.is_empty());
+    let is_offered = volume.is_none() && PROVISIONER.iter().any(|key| claim.annotations().contains_key(*key));
+    let bound = claim.status.as_ref().filter(|status| status.phase.as_deref() == Some("Bound"));
+    let sizes = requested(claim).zip(bound.and_then(|status| storage(status.capacity.as_ref())));
+    Claim {
+        id: ClaimRef {
+            namespace: boxed(meta.namespace.as_ref()),
+            name: boxed(meta.name.as_ref()),
+            uid: boxed(meta.uid.as_ref()),
+        },
+        terminating: meta.deletion_timestamp.is_some(),
+        volume: volume.map(Box::from),
+        request: is_offered.then(|| Box::new(request(claim))),
+        growth: sizes.filter(|(asked, has)| bytes(asked) > bytes(has)).map(|(asked, _)| asked.as_str().into()),
+    }
+}
+
+/// The path on its server of an in-tree volume, or of one of csi-driver-nfs and its like.
+fn server_path(spec: &PersistentVolumeSpec) -> Option<String> {
+    if let Some(nfs) = &spec.nfs {
+        return Some(nfs.path.clone());
+    }
+    let attributes = spec.csi.as_ref()?.volume_attributes.as_ref()?;
+    Some(format!("{}/{}", look_up(attributes, "share")?, look_up(attributes, "subDir").unwrap_or_default()))
+}
+
+fn offer(pv: &PersistentVolume, spec: &PersistentVolumeSpec) -> Offer {
+    let annotations = pv.annotations();
+    let beta_options = annotations.get(BETA_MOUNT_OPTIONS).map(|list| list.split(',').map(str::to_owned).collect());
+    let is_policy = |key: &String| key.eq_ignore_ascii_case(names::ON_DELETE);
+    // A key in other letters is an administrator's edit, so it wins over the one that we wrote.
+    let on_delete =
+        annotations.iter().filter(|(key, _)| is_policy(key)).min_by_key(|(key, _)| *key == names::ON_DELETE);
+    Offer {
+        class: boxed(annotations.get(BETA_CLASS).or(spec.storage_class_name.as_ref())),
+        size: boxed(storage(spec.capacity.as_ref())),
+        access_modes: spec.access_modes.clone().unwrap_or_default().into(),
+        mount_options: beta_options.or_else(|| spec.mount_options.clone()).unwrap_or_default().into(),
+        reclaim_policy: reclaim_policy(spec.persistent_volume_reclaim_policy.as_deref()),
+        on_delete: on_delete.map(|(_, value)| value.as_str().into()),
+        gid: annotations.get(names::GID).and_then(|gid| gid.trim().parse().ok()),
+    }
+}
+
+pub fn volume(pv: &PersistentVolume, address: &Address) -> Volume {
+    let blank = PersistentVolumeSpec::default();
+    let (meta, spec) = (&pv.metadata, pv.spec.as_ref().unwrap_or(&blank));
+    let annotation = |key: &str| pv.annotations().get(key).map(String::as_str);
+    let claim = spec.claim_ref.as_ref().map(|claim| ClaimRef {
+        namespace: boxed(claim.namespace.as_ref()),
+        name: boxed(claim.name.as_ref()),
+        uid: boxed(claim.uid.as_ref()),
+    });
+    Volume {
+        name: boxed(meta.name.as_ref()).into(),
+        uid: boxed(meta.uid.as_ref()).into(),
+        version: boxed(meta.resource_version.as_ref()),
+        created_at: meta.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
+        provisioner: annotation(names::PROVISIONED_BY).map(Box::from),
+        cluster: annotation(names::CLUSTER).map(Box::from),
+        proof: annotation(names::PROOF).map(Proof::read),
+        phase: match pv.status.as_ref().and_then(|status| status.phase.as_deref()) {
+            Some("Bound") => Phase::Bound,
+            Some("Released") => Phase::Released,
+            Some("Failed") => Phase::Failed,
+            _ => Phase::Unbound,
+        },
+        terminating: meta.deletion_timestamp.is_some(),
+        has_finalizer: pv.finalizers().iter().any(|finalizer| finalizer == names::FINALIZER),
+        label: pv.labels().get(names::PROVISIONER_LABEL).map(|label| label.as_str().into()),
+        claim: claim.map(Arc::new),
+        offer: Arc::new(offer(pv, spec)),
+        nfs: spec.nfs.as_ref().map(|nfs| (nfs.server.as_str().into(), nfs.path.as_str().into())),
+        holds: server_path(spec).and_then(|path| address.held_by(&path)),
+    }
+}
+
+pub fn class(class: &StorageClass) -> Class {
+    let terms = class.allowed_topologies.iter().flatten().map(|term| {
+        let expressions = term.match_label_expressions.iter().flatten();
+        expressions.map(|expression| (expression.key.clone(), expression.values.clone())).collect()
+    });
+    Class {
+        name: class.name_any(),
+        uid: class.uid().unwrap_or_default(),
+        provisioner: class.provisioner.clone(),
+        parameters: class.parameters.clone().unwrap_or_default(),
+        annotations: annotations(class),
+        reclaim_policy: reclaim_policy(class.reclaim_policy.as_deref()),
+        mount_options: class.mount_options.clone().unwrap_or_default(),
+        waits_for_consumer: class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer"),
+        topologies: terms.collect(),
+    }
+}

@@ -1,0 +1,60 @@
+//! Warns on a class of what will go wrong, before any claim or pod tries.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::sync::Mutex;
+
+use super::{
+    queue::{Next, Step},
+    term::Term,
+};
+use crate::{
+    doctor::mount_options_warning,
+    model::parameters::{Parameters, unknown_names},
+};
+
+const ANSWER_LASTS: Duration = Duration::from_secs(60);
+const LOOK_AGAIN: Duration = Duration::from_secs(600);
+
+type Answers = HashMap<Vec<String>, (Instant, Option<String>)>;
+
+/// Asks the server about mount options, once for many claims.
+#[derive(Clone)]
+pub struct MountChecks {
+    host: Arc<str>,
+    answers: Arc<Mutex<Answers>>,
+}
+
+impl MountChecks {
+    pub fn new(host: &str) -> Self {
+        Self { host: host.into(), answers: Arc::default() }
+    }
+
+    pub async fn warning(&self, options: &[String]) -> Option<String> {
+        let mut answers = self.answers.lock().await;
+        answers.retain(|_, (at, _)| at.elapsed() < ANSWER_LASTS);
+        if let Some((_, answer)) = answers.get(options) {
+            return answer.clone();
+        }
+        let answer = mount_options_warning(&self.host, options).await;
+        answers.insert(options.to_vec(), (Instant::now(), answer.clone()));
+        answer
+    }
+}
+
+impl Term {
+    pub(super) async fn reconcile_class(&self, name: &str) -> Step {
+        let Some(class) = self.own_class(name) else { return Ok(Next::Rest) };
+        let mut warnings = unknown_names(&class);
+        warnings.extend(Parameters::parse(&class).err().map(|cause| format!("new claims will stay Pending: {cause}")));
+        warnings.extend(self.mount_checks.warning(&class.mount_options).await);
+        for warning in &warnings {
+            self.events.warn(&*class, "ClassWarning", warning).await;
+        }
+        Ok(Next::After(LOOK_AGAIN))
+    }
+}

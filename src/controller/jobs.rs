@@ -1,0 +1,113 @@
+//! Rule 10: long work runs beside the reconcilers, which only start it and collect its result.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::{Duration, Instant},
+};
+
+use bytesize::ByteSize;
+use parking_lot::Mutex;
+
+use crate::export::{Export, Fault, Fence, Progress, Threads};
+
+/// A job that ends sooner is not worth an event.
+pub const FIRST_REPORT: Duration = Duration::from_secs(1);
+const REPORT_PAUSE: Duration = Duration::from_secs(30);
+
+struct Job<T> {
+    asked_at: Instant,
+    begun: AtomicBool,
+    cancelled: AtomicBool,
+    progress: Progress,
+    reported_at: Mutex<Option<Instant>>,
+    result: Mutex<Option<Result<T, Fault>>>,
+}
+
+pub struct Running {
+    /// How far it has come, if it is time to tell.
+    pub report: Option<String>,
+    pub look_again: Duration,
+}
+
+/// By the name of the PV that each is for.
+pub struct Jobs<T> {
+    export: Export,
+    fence: Fence,
+    threads: Threads,
+    jobs: Mutex<HashMap<Arc<str>, Arc<Job<T>>>>,
+}
+
+impl<T: Send + 'static> Jobs<T> {
+    pub fn new(export: Export, fence: Fence, at_once: usize) -> Self {
+        Self { export, fence, threads: Threads::background(at_once), jobs: Mutex::default() }
+    }
+
+    pub fn start(
+        &self,
+        pv: &Arc<str>,
+        work: impl FnOnce(&Export, &Progress) -> Result<T, Fault> + Send + 'static,
+        when_ended: impl FnOnce() + Send + 'static,
+    ) {
+        let (begun, cancelled, progress, reported_at, result) = Default::default();
+        let job = Arc::new(Job { asked_at: Instant::now(), begun, cancelled, progress, reported_at, result });
+        self.jobs.lock().insert(pv.clone(), job.clone());
+        let (fenced, working, threads) = (job.clone(), job.clone(), self.threads.clone());
+        let export = self.export.behind(self.fence.and(move || !fenced.cancelled.load(SeqCst)));
+        tokio::spawn(async move {
+            let result = threads.run(move || {
+                working.begun.store(true, SeqCst);
+                work(&export, &working.progress)
+            });
+            let result = result.await;
+            *job.result.lock() = Some(result);
+            when_ended();
+        });
+    }
+
+    pub fn has(&self, pv: &str) -> bool {
+        self.jobs.lock().contains_key(pv)
+    }
+
+    pub fn running(&self, pv: &str) -> Option<Running> {
+        let job = self.jobs.lock().get(pv).cloned().filter(|job| job.result.lock().is_none())?;
+        let (age, begun, mut reported_at) = (job.asked_at.elapsed(), job.begun.load(SeqCst), job.reported_at.lock());
+        let is_time = match *reported_at {
+            Some(at) => at.elapsed() >= REPORT_PAUSE.max(age / 4),
+            None => age >= if begun { FIRST_REPORT } else { REPORT_PAUSE },
+        };
+        let report = is_time.then(|| {
+            *reported_at = Some(Instant::now());
+            match (job.progress.files.load(SeqCst), job.progress.bytes.load(SeqCst)) {
+                _ if !begun => "it waits for others to end".to_owned(),
+                (files, 0) => format!("{files} files so far"),
+                (files, bytes) => format!("{files} files and {} so far", ByteSize(bytes)),
+            }
+        });
+        Some(Running { report, look_again: age.clamp(FIRST_REPORT, REPORT_PAUSE) })
+    }
+
+    /// Forgets a job that has ended, and returns its result.
+    pub fn collect(&self, pv: &str) -> Option<Result<T, Fault>> {
+        let mut jobs = self.jobs.lock();
+        let result = jobs.get(pv)?.result.lock().take()?;
+        jobs.remove(pv);
+        Some(result)
+    }
+
+    /// Returns whether the job can write no more. If it still can, ask again.
+    pub fn cancel(&self, pv: &str) -> bool {
+        let mut jobs = self.jobs.lock();
+        let is_over = jobs.get(pv).is_none_or(|job| {
+            job.cancelled.store(true, SeqCst);
+            !job.begun.load(SeqCst) || job.result.lock().is_some()
+        });
+        if is_over {
+            jobs.remove(pv);
+        }
+        is_over
+    }
+}

@@ -1,0 +1,210 @@
+//! The records on the export, of every cluster, in memory.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+
+use crate::{
+    export::{Export, Fault, Stamp},
+    model::{
+        identity::Identity,
+        index::PathIndex,
+        path::ExportPath,
+        record::{Record, RecordKey},
+    },
+};
+
+/// A server's clock may be this coarse, so a folder can change within it and keep its time.
+const CLOCK_TICK: Duration = Duration::from_secs(2);
+
+struct Entry {
+    /// Absent for a damaged file.
+    record: Option<Arc<Record>>,
+    /// Of the file, if we read the record and did not write it.
+    stamp: Option<Stamp>,
+    saved: bool,
+    /// The last scan that listed the file.
+    listed: u32,
+}
+
+struct Folder {
+    stamp: Stamp,
+    since: Instant,
+    /// It has been scanned after its time could last have stood still.
+    settled: bool,
+}
+
+#[derive(Default)]
+struct Books {
+    entries: HashMap<RecordKey, Entry>,
+    paths: PathIndex<RecordKey>,
+    folders: HashMap<Arc<str>, Folder>,
+    /// The number of the scan that may still make changes.
+    scan: u32,
+    /// The last scan that came to its end.
+    finished: u32,
+    /// What we changed since that scan began, and know better than it does.
+    touched: HashSet<RecordKey>,
+    /// We lead, and have read our own records since. Nobody else writes them, so they need no second look.
+    trusted: bool,
+}
+
+#[derive(Default)]
+pub struct Ledger(Mutex<Books>);
+
+impl Books {
+    fn set(&mut self, key: &RecordKey, entry: Option<Entry>) {
+        let place = |entry: Option<&Entry>| Some(entry?.record.as_ref()?.directory());
+        self.paths.relocate(key, place(self.entries.get(key)), place(entry.as_ref()));
+        match entry {
+            Some(entry) => self.entries.insert(key.clone(), entry),
+            None => self.entries.remove(key),
+        };
+    }
+
+    fn remove_where(&mut self, unwanted: impl Fn(&Self, &RecordKey, &Entry) -> bool) -> usize {
+        let keys: Vec<_> =
+            self.entries.iter().filter(|(key, it)| unwanted(self, key, it)).map(|it| it.0.clone()).collect();
+        keys.iter().for_each(|key| self.set(key, None));
+        keys.len()
+    }
+
+    fn knows_best(&self, key: &RecordKey, identity: &Identity) -> bool {
+        let is_own = |record: &Arc<Record>| key.cluster == identity.cluster && identity.owns_record(record);
+        let entry = self.entries.get(key);
+        self.touched.contains(key)
+            || entry.is_some_and(|it| !it.saved || self.trusted && it.record.as_ref().is_some_and(is_own))
+    }
+}
+
+impl Ledger {
+    pub fn get(&self, key: &RecordKey) -> Option<Arc<Record>> {
+        self.0.lock().entries.get(key)?.record.clone()
+    }
+
+    /// The record, if the export has it as memory does.
+    pub fn saved(&self, key: &RecordKey) -> Option<Arc<Record>> {
+        self.0.lock().entries.get(key).filter(|entry| entry.saved)?.record.clone()
+    }
+
+    pub fn select(&self, wanted: impl Fn(&Record) -> bool) -> Vec<Arc<Record>> {
+        self.0
+            .lock()
+            .entries
+            .values()
+            .filter_map(|entry| entry.record.as_ref())
+            .filter(|it| wanted(it))
+            .cloned()
+            .collect()
+    }
+
+    /// The records whose data is at, above or inside a path.
+    pub fn near(&self, path: &ExportPath) -> Vec<Arc<Record>> {
+        let books = self.0.lock();
+        books.paths.related(path).iter().filter_map(|key| books.entries.get(key)?.record.clone()).collect()
+    }
+
+    pub fn put(&self, record: Arc<Record>, saved: bool) {
+        let (mut books, key) = (self.0.lock(), record.key());
+        books.set(&key, Some(Entry { record: Some(record), stamp: None, saved, listed: 0 }));
+        books.touched.insert(key);
+    }
+
+    pub fn remove(&self, key: &RecordKey) {
+        let mut books = self.0.lock();
+        books.set(key, None);
+        books.touched.insert(key.clone());
+    }
+
+    pub fn is_trusted(&self) -> bool {
+        self.0.lock().trusted
+    }
+
+    pub fn trust(&self) {
+        self.0.lock().trusted = true;
+    }
+
+    /// Another leader may write from now on.
+    pub fn distrust(&self) {
+        let mut books = self.0.lock();
+        books.trusted = false;
+        if books.remove_where(|_, _, entry| !entry.saved) > 0 {
+            books.folders.clear();
+        }
+    }
+
+    /// The numbers of the last scan that began, and of the last that ended well.
+    pub fn scans(&self) -> (u32, u32) {
+        let books = self.0.lock();
+        (books.scan, books.finished)
+    }
+
+    /// Reads what has changed on the export. Blocks.
+    pub fn scan(&self, export: &Export, identity: &Identity) -> Result<(), Fault> {
+        let scan = {
+            let mut books = self.0.lock();
+            books.touched = HashSet::new();
+            books.scan += 1;
+            books.scan
+        };
+        let folders = export.record_folders()?;
+        for (cluster, stamp) in &folders {
+            let known =
+                self.0.lock().folders.get(cluster).filter(|it| it.stamp == *stamp).map(|it| (it.since, it.settled));
+            let (since, settled) = known.unwrap_or((Instant::now(), false));
+            if !settled {
+                let folder = Folder { stamp: *stamp, since, settled: since.elapsed() > CLOCK_TICK };
+                self.scan_folder(export, identity, cluster, scan)?;
+                self.during(scan, |books| _ = books.folders.insert(cluster.clone(), folder));
+            }
+        }
+        self.during(scan, |books| {
+            let exists = |cluster: &Arc<str>| folders.iter().any(|(found, _)| found == cluster);
+            if !books.folders.keys().all(exists) {
+                books.folders.retain(|cluster, _| exists(cluster));
+                books.remove_where(|books, key, _| !exists(&key.cluster) && !books.knows_best(key, identity));
+            }
+            books.finished = scan;
+        });
+        Ok(())
+    }
+
+    /// A scan that hung, and has been overtaken, changes nothing.
+    fn during(&self, scan: u32, change: impl FnOnce(&mut Books)) {
+        let mut books = self.0.lock();
+        if books.scan == scan {
+            change(&mut books);
+        }
+    }
+
+    fn scan_folder(&self, export: &Export, identity: &Identity, cluster: &Arc<str>, scan: u32) -> Result<(), Fault> {
+        let is_known = |key: &RecordKey, stamp: Option<Stamp>| {
+            let mut books = self.0.lock();
+            let entry = books.entries.get_mut(key).map(|entry| {
+                entry.listed = entry.listed.max(scan);
+                entry.stamp
+            });
+            stamp.is_some() && entry == Some(stamp) || books.knows_best(key, identity)
+        };
+        export.scan_records(cluster, is_known, |key, stamp, record| {
+            self.during(scan, |books| {
+                if !books.knows_best(&key, identity) {
+                    // Keyed by the record's own text, which then is in memory once.
+                    let key = record.as_ref().map_or(key, Record::key);
+                    let entry = Entry { record: record.map(Arc::new), stamp: Some(stamp), saved: true, listed: scan };
+                    books.set(&key, Some(entry));
+                }
+            });
+        })?;
+        self.during(scan, |books| {
+            books.remove_where(|books, key, it| {
+                it.listed != scan && key.cluster == *cluster && !books.knows_best(key, identity)
+            });
+        });
+        Ok(())
+    }
+}

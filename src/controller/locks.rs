@@ -1,0 +1,65 @@
+//! Rule 9: work on equal or nested paths is done one at a time.
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::model::path::ExportPath;
+
+#[derive(Default)]
+pub struct PathLocks {
+    held: Mutex<Vec<ExportPath>>,
+    released: Notify,
+}
+
+pub struct Held<'a> {
+    locks: &'a PathLocks,
+    paths: Vec<ExportPath>,
+}
+
+/// Nothing is ever done to the root, so it keeps no other path waiting.
+fn clash(a: &ExportPath, b: &ExportPath) -> bool {
+    a.is_root() == b.is_root() && a.relation(b).is_some()
+}
+
+impl PathLocks {
+    /// Takes all at once, so that no two callers can wait for each other.
+    pub async fn lock(&self, paths: impl IntoIterator<Item = ExportPath>) -> Held<'_> {
+        let paths: Vec<_> = paths.into_iter().collect();
+        loop {
+            let released = self.released.notified();
+            {
+                let mut held = self.held.lock();
+                if !held.iter().any(|taken| paths.iter().any(|path| clash(taken, path))) {
+                    held.extend(paths.iter().cloned());
+                    return Held { locks: self, paths };
+                }
+            }
+            released.await;
+        }
+    }
+}
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        self.locks.held.lock().retain(|taken| !self.paths.contains(taken));
+        self.locks.released.notify_waiters();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+    use crate::model::fixtures::path;
+
+    #[test]
+    fn only_equal_and_nested_paths_wait() {
+        let locks = PathLocks::default();
+        let is_free = |text| locks.lock([path(text)]).now_or_never().is_some();
+        let held = locks.lock([path("a/b")]).now_or_never();
+        assert_eq!(["a", "a/b", "a/b/c", "a/bc", ""].map(is_free), [false, false, false, true, true]);
+        drop(held);
+        assert!(is_free("a"));
+    }
+}

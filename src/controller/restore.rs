@@ -1,0 +1,100 @@
+//! Brings an archive back as a new volume, by a rename.
+
+use std::sync::Arc;
+
+use super::{provision::Site, term::Term};
+use crate::model::{
+    archive::{newest_named, nothing_to_restore},
+    holder::Hold,
+    objects::Volume,
+    obstacle::{Obstacle, refuse, wait},
+    order::{Content, Order},
+    reclaim::Found,
+    record::{Filling, Proof, Record, State},
+};
+
+impl Term {
+    pub(super) fn archive_to_restore(
+        &self,
+        order: &Order,
+        earlier: Option<&Record>,
+    ) -> Result<Option<Arc<Record>>, Obstacle> {
+        let name = match &order.content {
+            Content::Restore(name) => name,
+            Content::RestoreIfArchived => &*order.claim.name,
+            Content::Empty | Content::Clone(_) => return Ok(None),
+        };
+        if let Some(Filling::Restoring { archive, .. }) = earlier.and_then(|earlier| earlier.filling.as_ref())
+            && let Some(archive) = newest_named(&[archive], name)
+        {
+            return Ok(Some(Arc::new(archive.clone())));
+        }
+        let namespace = Some(&*order.claim.namespace);
+        let is_named = |it: &Volume| *it.name == *name || it.claim.as_ref().is_some_and(|claim| *claim.name == *name);
+        let named = self.cache.volumes(|volume| volume.namespace() == namespace && is_named(volume));
+        let is_going =
+            |it: &&Arc<Volume>| self.identity.owns_volume(it) && it.is_reclaimable() && !self.has_living_claim(it);
+        if let Some(going) = named.iter().find(is_going) {
+            let pv = &going.name;
+            return wait(format!(
+                "waiting for PV {pv} to be archived, to restore it. If this lasts, its events say why"
+            ));
+        }
+        let is_archive = |it: &Record| it.state == State::Archived && self.identity.owns_record(it);
+        let archives = self.ledger.select(|record| record.namespace() == namespace && is_archive(record));
+        let archives: Vec<_> = archives.iter().map(|archive| &**archive).collect();
+        match newest_named(&archives, name) {
+            None if order.content != Content::RestoreIfArchived => Err(nothing_to_restore(&archives, name)),
+            newest => Ok(newest.cloned().map(Arc::new)),
+        }
+    }
+
+    pub(super) async fn restore(&self, site: &mut Site, archive: &Record) -> Result<Record, Obstacle> {
+        let (from, path) = (archive.directory(), site.order.path.clone());
+        if let Some(earlier) = &site.earlier
+            && let Some(Filling::Restoring { inode, .. }) = earlier.filling
+            && self.find(&path).await? == (Found::Directory { inode })
+        {
+            self.confirm_claim(site).await?;
+            self.forget(&archive.key()).await?;
+            return Ok(Record::clone(earlier));
+        }
+        let is_current = self.ledger.get(&archive.key()).as_deref() == Some(archive);
+        let (true, Found::Directory { inode }) = (is_current, self.find(&from).await?) else {
+            // It was taken, changed or removed after we chose it.
+            self.records.add(archive.key());
+            if let Some(earlier) = &site.earlier {
+                self.abandon(earlier).await?;
+            }
+            return Err(Obstacle::Outdated);
+        };
+        let mut users = self.holders(&from, &archive.pv).await?;
+        users.retain(|holder| holder.is_at_or_inside(&from));
+        if let Some(user) = users.iter().find(|holder| holder.hold != Hold::Left) {
+            let (from, user) = (self.shown(&from), user.describe());
+            return refuse(format!("the archive {from} is in use by {user}, so it cannot be moved. Remove that first"));
+        }
+        if !self.is_vacant(site).await? {
+            if site.order.content != Content::RestoreIfArchived {
+                return self.occupied(site);
+            }
+            let (from, path) = (self.shown(&from), self.shown(&path));
+            site.order
+                .warnings
+                .push(format!("the archive {from} was not restored, since {path} is in use or holds data"));
+            return self.make_directory(site).await;
+        }
+        let record = Record {
+            proof: if users.is_empty() { archive.proof } else { Proof::Shared },
+            filling: Some(Filling::Restoring { inode, archive: Box::new(archive.clone()) }),
+            ..site.draft.clone()
+        };
+        let record = record.with_gid(archive.offer.gid);
+        self.confirm_claim(site).await?;
+        self.keep(record.clone()).await?;
+        self.move_in(site, &from, inode).await?;
+        tracing::info!(from = ?self.shown(&from), to = ?self.shown(&path), "restored an archive");
+        self.forget(&archive.key()).await?;
+        Ok(record)
+    }
+}

@@ -1,0 +1,88 @@
+//! Sends a PV to the work that it needs, and keeps a living one's metadata and record true.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{
+    queue::{Next, Step},
+    term::Term,
+};
+use crate::{
+    model::{
+        objects::{Phase, Volume},
+        obstacle::Obstacle,
+        reclaim::Found,
+        record::{Proof, Record},
+        upkeep,
+    },
+    telemetry::metrics::Operation,
+};
+
+impl Term {
+    pub(super) async fn reconcile_volume(&self, name: &Arc<str>) -> Step {
+        let volume =
+            self.cache.volume(name).filter(|volume| self.identity.owns_volume(volume) && !volume.is_finished());
+        let Some(volume) = volume else { return Ok(Next::Rest) };
+        let (step, reason) = if volume.is_due() {
+            (self.counting_failure(Operation::Reclaim, self.reclaim(&volume)).await, "VolumeFailedDelete")
+        } else {
+            (self.keep_up(&volume).await, "VolumeWarning")
+        };
+        match &step {
+            Err(Obstacle::Waiting(cause)) => self.events.note(&*volume, "VolumeReclaiming", cause).await,
+            Err(Obstacle::Refused(cause) | Obstacle::Failed(cause)) => self.events.warn(&*volume, reason, cause).await,
+            Ok(_) | Err(Obstacle::Outdated) => {}
+        }
+        step
+    }
+
+    /// Returns the PV as it is afterwards.
+    pub(super) async fn stamp(&self, volume: &Arc<Volume>, is_shared: bool) -> Result<Arc<Volume>, Obstacle> {
+        match upkeep::stamp(volume, self.own_class(&volume.offer.class).as_deref(), is_shared, &self.identity) {
+            Some(stamp) => self.writer.stamp(volume, stamp).await,
+            None => Ok(volume.clone()),
+        }
+    }
+
+    async fn keep_up(&self, volume: &Arc<Volume>) -> Step {
+        let path = match volume.locate(&self.identity.address) {
+            Ok(path) => path,
+            Err(cause) => {
+                self.events
+                    .warn(&**volume, "VolumeNotServed", &format!("this PV will not be reclaimed: {cause}"))
+                    .await;
+                return self.stamp(volume, false).await.map(|_| Next::Rest);
+            }
+        };
+        // The policy and the finalizer protect the data, so they wait for no record.
+        let loaded = self.load_records().await;
+        let _held = self.paths.lock([path.clone()]).await;
+        if self.cache.volume(&volume.name).is_none_or(|newest| newest.version != volume.version) {
+            return Err(Obstacle::Outdated);
+        }
+        self.stop_erasing(volume).await;
+        let earlier = self.record_of(&volume.name);
+        // Once its directory has been moved away, what is at its path is not its own.
+        let is_moved = match earlier.as_ref().filter(|record| record.is_moved()) {
+            Some(record) if record.pv_uid == volume.uid || volume.phase != Phase::Bound => true,
+            Some(_) => self.find(&path).await? == Found::Nothing,
+            None => false,
+        };
+        let is_known = volume.proof == Some(Proof::Shared);
+        let is_shared = is_known || self.holders(&path, &volume.name).await?.iter().any(|it| it.is_at_or_inside(&path));
+        let volume = self.stamp(volume, is_shared).await?;
+        loaded?;
+        if !is_moved {
+            let released_at = earlier.as_ref().and_then(|record| record.released_at).unwrap_or_else(Timestamp::now);
+            let released_at = (volume.phase == Phase::Released).then_some(released_at);
+            self.keep(Record {
+                released_at,
+                ..upkeep::live_record(&volume, &path, earlier.as_deref(), &self.identity)
+            })
+            .await?;
+            self.former_records(&volume.name).for_each(|former| self.records.add(former.key()));
+        }
+        Ok(Next::Rest)
+    }
+}

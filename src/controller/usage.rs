@@ -1,0 +1,79 @@
+//! Measures volumes and archives, one at a time and gently.
+
+use std::time::{Duration, Instant};
+
+use bytesize::ByteSize;
+use jiff::Timestamp;
+use tokio::time::sleep;
+
+use super::term::Term;
+use crate::{
+    export::{Fault, Pace, Progress, Threads},
+    model::{
+        parameters::measures_usage,
+        record::{Record, State, Usage},
+        values::bytes,
+    },
+    telemetry::metrics::Operation,
+};
+
+/// A new volume gets its first figure within about this time.
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+
+/// An archive no longer changes, so it is measured once.
+fn is_due(record: &Record, interval: Duration) -> bool {
+    let measured_at = record.usage.map(|usage| usage.measured_at);
+    match record.state {
+        State::Live => measured_at.is_none_or(|at| Timestamp::now().duration_since(at).unsigned_abs() >= interval),
+        State::Archived => measured_at < record.released_at,
+        _ => false,
+    }
+}
+
+impl Term {
+    pub(super) async fn measure_usage(&self) {
+        let Some(interval) = self.replica.settings.usage_interval else { return };
+        let threads = Threads::background(1);
+        loop {
+            sleep(interval.min(LONGEST_PAUSE)).await;
+            let is_wanted =
+                |record: &Record| self.own_class(&record.offer.class).is_none_or(|it| measures_usage(&it) == Ok(true));
+            let is_served = |record: &Record| record.is_moved() || self.cache.volume(&record.pv).is_some();
+            for record in
+                self.ledger.select(|it| is_due(it, interval) && self.identity.owns_record(it) && !it.path.is_root())
+            {
+                self.replica.health.well().await;
+                if self.ledger.is_trusted() && is_wanted(&record) && is_served(&record) {
+                    let (started, measured) = (Instant::now(), self.measure(&record, &threads).await);
+                    self.replica.metrics.count(Operation::Measure, measured.is_ok(), started.elapsed());
+                    if let Err(fault) = measured {
+                        tracing::warn!(pv = ?record.pv, cause = fault.message, "cannot measure a volume");
+                    }
+                }
+            }
+        }
+    }
+
+    async fn measure(&self, record: &Record, threads: &Threads) -> Result<(), Fault> {
+        let (export, directory) = (self.export.clone(), record.directory());
+        let usage = threads.run(move || export.measure(&directory, Pace::Gentle, &Progress::default())).await?;
+        let _held = self.paths.lock([record.directory()]).await;
+        let Some(record) = self.ledger.get(&record.key()).filter(|now| now.state == record.state) else {
+            return Ok(());
+        };
+        let usage = Usage { over_request: usage.bytes > bytes(&record.offer.size), ..usage };
+        let has_crossed = usage.over_request && !record.usage.is_some_and(|earlier| earlier.over_request);
+        if let Some(claim) =
+            record.claim.as_deref().filter(|claim| has_crossed && self.cache.living_claim(claim).is_some())
+        {
+            let note = format!(
+                "at {:.0} the volume held {}, more than the {} requested. NFS enforces no size: delete data, or raise the request",
+                usage.measured_at,
+                ByteSize(usage.bytes),
+                record.offer.size
+            );
+            self.events.warn(claim, "VolumeOverRequest", &note).await;
+        }
+        self.keep(Record { usage: Some(usage), ..Record::clone(&record) }).await
+    }
+}

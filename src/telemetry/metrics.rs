@@ -1,0 +1,122 @@
+//! Prometheus metrics. `docs/monitoring.md` lists them.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use prometheus::{
+    GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Result, TextEncoder, core::Collector,
+    exponential_buckets,
+};
+
+use crate::model::{record::Record, record::Usage, values::bytes};
+
+#[derive(Clone, Copy)]
+pub enum Operation {
+    Provision,
+    Reclaim,
+    Expand,
+    Expire,
+    Measure,
+}
+
+const OPERATIONS: [&str; 5] = ["provision", "reclaim", "expand", "expire", "measure"];
+const RESULTS: [&str; 2] = ["success", "failure"];
+
+type Records = Vec<Arc<Record>>;
+type Figure = fn(&Record, &Usage) -> f64;
+const VOLUME_FIGURES: [(&str, &str, Figure); 5] = [
+    ("volume_used_bytes", "Bytes that the volume took at its last scan", |_, usage| usage.bytes as f64),
+    ("volume_used_inodes", "Inodes that the volume took at its last scan", |_, usage| usage.inodes as f64),
+    ("volume_requested_bytes", "Bytes that the volume's claim asked for", |record, _| bytes(&record.offer.size) as f64),
+    ("volume_usage_partial", "1 if the last scan could not read everything", |_, usage| usage.partial.into()),
+    ("volume_usage_age_seconds", "Time since the volume's last scan", |_, usage| {
+        Timestamp::now().duration_since(usage.measured_at).as_secs_f64()
+    }),
+];
+
+/// What is counted anew for each scrape, so that no series outlives its volume.
+#[derive(Default)]
+pub struct Census {
+    pub claims_waiting: usize,
+    pub reclaims_waiting: usize,
+    /// The size and free space of the export, once it has answered.
+    pub space: Option<(u64, u64)>,
+    pub export_healthy: bool,
+    /// The records of live volumes, and of archives. Only the leader's are current.
+    pub records: Option<(Records, Records)>,
+}
+
+pub struct Metrics {
+    operations: IntCounterVec,
+    durations: HistogramVec,
+    pub leader: IntGauge,
+    pub census: OnceLock<Box<dyn Fn() -> Census + Send + Sync>>,
+}
+
+fn opts(name: &str, help: &str) -> Opts {
+    Opts::new(name, help).namespace("nfs_provisioner")
+}
+
+fn encode(collector: &impl Collector, text: &mut String) -> Result<()> {
+    let mut families = collector.collect();
+    families.retain(|family| !family.get_metric().is_empty());
+    TextEncoder.encode_utf8(&families, text)
+}
+
+impl Metrics {
+    pub fn new() -> Result<Self> {
+        let operations =
+            IntCounterVec::new(opts("operations_total", "Operations by result"), &["operation", "result"])?;
+        let durations = HistogramOpts::from(opts("operation_duration_seconds", "How long operations took"));
+        let durations = HistogramVec::new(durations.buckets(exponential_buckets(0.005, 3.0, 12)?), &["operation"])?;
+        // A series that starts at 1 hides its first increase from `rate`.
+        for operation in OPERATIONS {
+            durations.with_label_values(&[operation]);
+            RESULTS.iter().for_each(|result| drop(operations.with_label_values(&[operation, result])));
+        }
+        let leader = IntGauge::with_opts(opts("leader", "1 on the replica that works"))?;
+        Ok(Self { operations, durations, leader, census: OnceLock::new() })
+    }
+
+    pub fn count(&self, operation: Operation, succeeded: bool, took: Duration) {
+        let operation = OPERATIONS[operation as usize];
+        self.operations.with_label_values(&[operation, RESULTS[usize::from(!succeeded)]]).inc();
+        self.durations.with_label_values(&[operation]).observe(took.as_secs_f64());
+    }
+
+    pub fn render(&self) -> Result<String> {
+        let (mut text, census) = (String::new(), self.census.get().map(|take| take()).unwrap_or_default());
+        encode(&self.operations, &mut text)?;
+        encode(&self.durations, &mut text)?;
+        encode(&self.leader, &mut text)?;
+        let (volumes, archives) = census.records.unzip();
+        let used = |records: &Records| records.iter().filter_map(|it| it.usage).map(|it| it.bytes as f64).sum();
+        for (name, help, value) in [
+            ("claims_waiting", "Claims without their volume", Some(census.claims_waiting as f64)),
+            ("reclaims_waiting", "Released volumes not yet reclaimed", Some(census.reclaims_waiting as f64)),
+            ("export_healthy", "1 while the export answers", Some(census.export_healthy.into())),
+            ("export_size_bytes", "Size of the export", census.space.map(|(size, _)| size as f64)),
+            ("export_free_bytes", "Free space on the export", census.space.map(|(_, free)| free as f64)),
+            ("archives", "Recorded archives", archives.as_ref().map(|archives| archives.len() as f64)),
+            ("archives_used_bytes", "Bytes that recorded archives take", archives.as_ref().map(used)),
+        ] {
+            let gauge = GaugeVec::new(opts(name, help), &[])?;
+            value.inspect(|value| gauge.with_label_values::<&str>(&[]).set(*value));
+            encode(&gauge, &mut text)?;
+        }
+        // One family at a time, to bound the memory.
+        for (name, help, figure) in VOLUME_FIGURES {
+            let gauge = GaugeVec::new(opts(name, help), &["namespace", "persistentvolumeclaim", "persistentvolume"])?;
+            for record in volumes.iter().flatten() {
+                if let (Some(claim), Some(usage)) = (&record.claim, &record.usage) {
+                    gauge.with_label_values(&[&*claim.namespace, &claim.name, &record.pv]).set(figure(record, usage));
+                }
+            }
+            encode(&gauge, &mut text)?;
+        }
+        Ok(text)
+    }
+}
