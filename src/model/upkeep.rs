@@ -95,7 +95,7 @@ mod tests {
 
     #[test]
     fn a_lost_record_does_not_come_back_with_proof() {
-        let proof = |earlier| live_record(&volume("a", None), &path("a"), earlier, &identity()).proof;
+        let proof = |earlier: Option<&Record>| live_record(&volume("a", None), &path("a"), earlier, &identity()).proof;
         assert_eq!(proof(Some(&record("a"))), Proof::Sole);
         assert_eq!(proof(None), Proof::None);
     }
