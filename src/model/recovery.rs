@@ -47,7 +47,7 @@ pub fn choose(records: Vec<Record>) -> (Vec<Record>, Vec<Record>) {
     let (mut chosen, mut passed_over) = (BTreeMap::new(), Vec::new());
     let mut volumes = std::collections::HashSet::new();
     for record in best_first {
-        match record.claim.as_ref().map(|claim| claim.key()) {
+        match record.claim.as_ref().map(|claim| (claim.namespace.clone(), claim.name.clone())) {
             Some(claim) if !chosen.contains_key(&claim) && volumes.insert(record.pv.clone()) => {
                 chosen.insert(claim, record);
             }

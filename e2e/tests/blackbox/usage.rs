@@ -101,12 +101,15 @@ fn a_tree_that_is_only_partly_readable_is_marked_and_left_as_it_is() {
 }
 
 #[test]
-fn a_very_deep_tree_is_measured_under_a_low_descriptor_limit() {
+fn a_tree_past_the_depth_limit_is_marked_as_partly_measured() {
     let bed = with_class(json!({}));
-    let controller = often(bed.controller().under(&["prlimit", "--nofile=128"]));
-    let volume = bed.bound(&bed.claim("data"));
-    bed.bury(&volume.path, 500);
-    until("the inodes of the whole tree", || figure(&controller, &volume, "used_inodes") == Some(502.0));
+    let controller = often(bed.controller());
+    let (deep, too_deep) = (bed.bound(&bed.claim("deep")), bed.bound(&bed.claim("too-deep")));
+    bed.bury(&deep.path, 250);
+    bed.bury(&too_deep.path, 500);
+    until("the inodes of the whole tree", || figure(&controller, &deep, "used_inodes") == Some(252.0));
+    assert_eq!(figure(&controller, &deep, "usage_partial"), Some(0.0));
+    until("a partial figure", || figure(&controller, &too_deep, "usage_partial") == Some(1.0));
 }
 
 #[test]
