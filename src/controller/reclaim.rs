@@ -143,15 +143,11 @@ impl Term {
         };
         let retention =
             class.as_ref().filter(|it| identity.owns_class(it)).and_then(|it| parameters::retention(it).ok()?);
+        // A PV that came back from a backup must not take the record of its own archive.
+        let is_recorded = |known: &Arc<Record>| known.is_moved() && (location.is_none() || location == known.location);
         let outcome = match fate {
             Fate::Erase => ended(State::Erasing),
-            // A PV that came back from a backup must not take the record of its own archive.
-            _ if known.as_ref().is_some_and(|known| {
-                known.is_moved() && known.location == location.clone().or(known.location.clone())
-            }) =>
-            {
-                return Ok(class);
-            }
+            _ if known.as_ref().is_some_and(is_recorded) => return Ok(class),
             Fate::Archive | Fate::ArchiveInstead(_) => {
                 Record { location, retention_seconds: retention.map(|time| time.as_secs()), ..ended(State::Archived) }
             }

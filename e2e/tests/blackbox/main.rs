@@ -8,6 +8,7 @@ mod demo;
 mod election;
 mod erasing;
 mod expansion;
+mod how_to;
 mod inherited;
 mod owners;
 mod patterns;

@@ -6,12 +6,6 @@ fn apply(bed: &Bed, yaml: &str) {
     run_with_input(bed.cluster.kubectl().args(["apply", "-f", "-"]), yaml).ok();
 }
 
-fn bound(bed: &Bed, namespace: &str, name: &str) -> Volume {
-    let claim = Claim { namespace: namespace.into(), name: name.into(), uid: String::new() };
-    let uid = text(&bed.api.get(&claim.api_path()).expect("the claim")["metadata"]["uid"]).into();
-    bed.bound(&Claim { uid, ..claim })
-}
-
 fn claims_in(yaml: &str) -> Vec<String> {
     let claims = parse_yaml(yaml).into_iter().filter(|object| object["kind"] == "PersistentVolumeClaim");
     claims.map(|claim| text(&claim["metadata"]["name"]).into()).collect()
@@ -37,7 +31,7 @@ fn after_the_loss_of_a_cluster_a_new_one_serves_the_old_files() {
     let _controller = bed.controller().env("FORMER_CLUSTERS", &former).start();
     apply(&bed, &recovered.ok());
     for was in &volumes {
-        let now = bound(&bed, &bed.id, &was.claim.name);
+        let now = bed.bound_by_name(&bed.id, &was.claim.name);
         assert_eq!(bed.export.read(&now.file(&was.name)), Some(was.name.clone()));
         for field in
             ["nfs", "capacity", "accessModes", "mountOptions", "storageClassName", "persistentVolumeReclaimPolicy"]
@@ -85,7 +79,7 @@ fn any_archive_becomes_a_retain_volume_in_a_chosen_namespace() {
         ("unrecorded", unrecorded, format!("{unrecorded}/")),
     ] {
         apply(&bed, &recover(&typed, name).ok());
-        let volume = bound(&bed, &into, name);
+        let volume = bed.bound_by_name(&into, name);
         assert_eq!((&*volume.path, text(&volume.pv["spec"]["persistentVolumeReclaimPolicy"])), (archive, "Retain"));
     }
     for wrong in ["archived-nothing", "../elsewhere", "/another/export/archived-x"] {

@@ -139,6 +139,14 @@ pub trait Steps {
         self.bed().claim_with(name, merged(patch, &json!({"metadata": {"namespace": namespace}})))
     }
 
+    /// Waits until a claim that something else has made is Bound.
+    #[track_caller]
+    fn bound_by_name(&self, namespace: &str, name: &str) -> Volume {
+        let claim = Claim { namespace: namespace.into(), name: name.into(), uid: String::new() };
+        let uid = text(&self.bed().api.get(&claim.api_path()).expect("the claim")["metadata"]["uid"]).into();
+        self.bed().bound(&Claim { uid, ..claim })
+    }
+
     /// Waits until a claim is Bound, and writes a file there whose name and content are the PV's name.
     #[track_caller]
     fn filled(&self, claim: &Claim) -> Volume {
