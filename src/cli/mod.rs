@@ -1,7 +1,9 @@
 //! Arguments and wiring.
 
 mod archives;
+mod doctor;
 mod output;
+mod preflight;
 mod recover;
 mod run;
 mod settings;
@@ -25,6 +27,10 @@ struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Check the install, or follow one claim, and say how to fix what is wrong
+    Doctor(doctor::Args),
+    /// Show what replacing nfs-subdir-external-provisioner would change, and the command that does it
+    Preflight(preflight::Args),
     /// List the volumes, what deleting each would do, and what else is on the export
     Volumes(volumes::Args),
     /// List the archives on the export
@@ -47,6 +53,8 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
 async fn dispatch(arguments: Arguments) -> anyhow::Result<ExitCode> {
     match arguments.command {
         None => run::run(arguments.controller).await,
+        Some(Command::Doctor(args)) => doctor::run(args).await,
+        Some(Command::Preflight(args)) => preflight::run(args).await,
         Some(Command::Volumes(args)) => volumes::run(args).await,
         Some(Command::Archives(args)) => archives::run(&args),
         Some(Command::Recover(args)) => recover::run(&args),

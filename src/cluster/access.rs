@@ -114,8 +114,9 @@ impl Missing {
         format!("missing access: {}", self.denied.iter().map(Rule::describe).collect::<Vec<_>>().join("; "))
     }
 
-    pub fn is_in_namespace(&self) -> bool {
-        self.denied.iter().any(|rule| rule.namespace.is_some())
+    /// Whether something is lacking in the pod's namespace, or else cluster-wide.
+    pub fn lacks_in(&self, namespace: bool) -> bool {
+        self.denied.iter().any(|rule| rule.namespace.is_some() == namespace)
     }
 
     /// The roles that lack something, as YAML. Each is whole, so that applying a later one takes nothing away.

@@ -1,5 +1,27 @@
 //! The checks, for the controller and the commands alike.
 
+mod checks;
+mod facts;
+mod finding;
+mod gather;
+mod install;
+mod mount;
 mod mount_options;
+pub mod preflight;
+mod user;
 
-pub use mount_options::mount_options_warning;
+pub use self::{
+    finding::{Finding, Report, Severity, Skipped},
+    gather::Inquiry,
+    install::Variables,
+    mount_options::mount_options_warning,
+    user::User,
+};
+
+/// Changes nothing, apart from a probe file that it removes.
+pub async fn examine(client: &kube::Client, inquiry: Inquiry) -> anyhow::Result<Report> {
+    let mut report = Report::default();
+    let facts = gather::gather(client, inquiry, &mut report).await?;
+    checks::diagnose(&facts, &mut report);
+    Ok(report)
+}

@@ -24,8 +24,8 @@ use nix::errno::Errno;
 
 use self::dir::Dir;
 pub use self::{
-    copy::CopyOrder, dir::Stat, erase::Erased, fault::Fault, fence::Fence, measure::Pace, probe::Health,
-    records::Stamp, threads::Threads,
+    copy::CopyOrder, dir::Stat, erase::Erased, fault::Fault, fence::Fence, measure::Pace, records::Stamp,
+    threads::Threads,
 };
 use crate::model::{
     address::Address,

@@ -1,0 +1,91 @@
+//! `preflight`: what replacing nfs-subdir-external-provisioner would change. It only reads.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::{
+    doctor::{paragraphs, section},
+    output::{self, Format},
+    settings::{ClusterSettings, optional},
+};
+use crate::{
+    doctor::preflight::{self, Image, Outlook, Plan, Survey, Target},
+    model::{
+        text::printable,
+        values::{self, clean},
+    },
+};
+
+const WAY_BACK: &str = "To go back, roll back or uninstall, wait until the pods have stopped, and run";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only the installs in this namespace [default: all]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// Your image of this provisioner, for the upgrade command
+    #[arg(long, value_name = "REPOSITORY[:TAG]")]
+    image: Option<String>,
+    /// Where this provisioner's chart is, for the upgrade command
+    #[arg(long, default_value = "charts/nfs-provisioner")]
+    chart: String,
+    /// The report's format
+    #[arg(short, long, value_enum, ignore_case = true, default_value_t)]
+    output: Format,
+    #[command(flatten)]
+    cluster: ClusterSettings,
+}
+
+fn outlooks(title: &str, plan: &Plan, released: bool) -> Option<String> {
+    let row = |outlook: &Outlook| {
+        let Outlook { claim, path, today, explanation, .. } = outlook;
+        let mark = if outlook.changed { '*' } else { ' ' };
+        vec![format!("{mark} {claim}"), path.clone(), today.as_str().into(), explanation.clone()]
+    };
+    let rows: Vec<_> = plan.volumes.iter().filter(|outlook| outlook.released == released).map(row).collect();
+    let headers = ["  CLAIM", "PATH", "TODAY", "FROM NOW ON"];
+    (!rows.is_empty()).then(|| format!("{title} (* differs from today):\n{}", output::table(&headers, rows)))
+}
+
+fn describe(plan: &Plan) -> Vec<String> {
+    let Plan { namespace, deployment, provisioner, export, .. } = plan;
+    let mut parts =
+        vec![printable(&format!("== Deployment {namespace}/{deployment} serves {provisioner} on {export}"))];
+    parts.extend(plan.volumes.is_empty().then(|| "It has no volumes.".into()));
+    parts.extend(outlooks("When a claim is deleted, its data is", plan, false));
+    parts.extend(outlooks("These claims are gone. As soon as the provisioner starts, their data is", plan, true));
+    parts.extend(paragraphs(&plan.warnings));
+    parts.extend(section("To upgrade, run", plan.upgrade.clone()));
+    parts.extend(section("Notes", plan.notes.clone()));
+    parts.extend(section(WAY_BACK, [plan.way_back.clone()]));
+    parts
+}
+
+fn text(survey: &Survey) -> String {
+    let mut parts: Vec<_> = survey.installs.iter().flat_map(describe).collect();
+    if survey.installs.is_empty() && survey.unreadable.is_empty() {
+        parts.push("No install of nfs-subdir-external-provisioner was found among the Deployments.".into());
+    }
+    parts.extend(paragraphs(&survey.unreadable));
+    for ours in &survey.replaced {
+        parts.push(printable(&format!(
+            "== Deployment {}/{} is nfs-provisioner already",
+            ours.namespace, ours.deployment
+        )));
+        parts.extend(section(WAY_BACK, [ours.way_back.clone()]));
+    }
+    parts.join("\n\n")
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let namespace = optional("--namespace", &args.namespace, values::namespace)?;
+    let target = Target { chart: clean(&args.chart).into(), image: optional("--image", &args.image, Image::parse)? };
+    // These stand in for the variables that a Deployment takes from a ConfigMap or a Secret.
+    let given =
+        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok())));
+    let survey =
+        preflight::survey(&args.cluster.connect().await?, namespace.as_deref(), &given.collect(), &target).await?;
+    output::print(&if args.output == Format::Json { output::json(&survey)? } else { text(&survey) })?;
+    Ok(if survey.unreadable.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

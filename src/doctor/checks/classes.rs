@@ -1,0 +1,105 @@
+//! The StorageClasses of an install, and the cluster's default.
+
+use super::{export::PERMISSIONS, nearest, server};
+use crate::{
+    doctor::{
+        facts::{Facts, InstallFacts, Storage},
+        finding::{Finding, Report, fault, told, warning},
+    },
+    model::{
+        objects::Class,
+        parameters::{Parameters, unknown_names},
+    },
+};
+
+pub fn check(facts: &Facts, storage: &Storage, report: &mut Report) {
+    let focus = facts.focus.as_deref();
+    let matters = |name: &str| focus.is_none() || storage.followed(focus).any(|claim| claim.request.class == name);
+    for class in storage.classes.iter().filter(|class| matters(&class.name)) {
+        if let Some(examined) = facts.serving(&class.provisioner) {
+            report.findings.extend(of_class(class));
+            report.findings.extend(squashed(examined, class));
+            report.findings.extend(server::conflict(examined, &object(class), &class.mount_options));
+        }
+    }
+    if focus.is_none() {
+        report.findings.extend(facts.installs.iter().filter_map(|examined| classless(facts, storage, examined)));
+    }
+    if storage.default_classes.len() > 1 && storage.default_classes.iter().any(|name| matters(name)) {
+        let cause = format!(
+            "{} are each marked as the default class. A claim that names none gets the newest, or before Kubernetes \
+             1.26 is refused",
+            storage.default_classes.join(" and ")
+        );
+        report.add(warning(
+            "two-default-classes",
+            "the cluster",
+            cause,
+            format!("Keep one: {}", set_default("OTHER", false)),
+        ));
+    }
+}
+
+fn object(class: &Class) -> String {
+    format!("StorageClass {}", class.name)
+}
+
+pub fn set_default(class: &str, default: bool) -> String {
+    format!("kubectl annotate --overwrite storageclass {class} storageclass.kubernetes.io/is-default-class={default}")
+}
+
+/// What is wrong with a class's parameters.
+pub fn of_class(class: &Class) -> Vec<Finding> {
+    let object = object(class);
+    let fix = "Correct it with the class's annotation nfs-provisioner/PARAMETER, or make the class again";
+    let unreadable =
+        Parameters::parse(class).err().map(|cause| told("class-parameter", &object, &cause.to_string(), fix));
+    let unknown = unknown_names(class).into_iter().map(|cause| warning("class-parameter", &object, cause, fix));
+    unreadable.into_iter().chain(unknown).collect()
+}
+
+/// A server that squashes root lets us give a directory to nobody else.
+fn squashed(examined: &InstallFacts, class: &Class) -> Option<Finding> {
+    let anonymous = examined.export.as_ref()?.anonymous.as_ref()?;
+    let parameters = Parameters::parse(class).ok()?;
+    let asked = parameters.permissions.or(examined.install.defaults);
+    let is_other = parameters.gid_range.is_some()
+        || asked.uid.is_some_and(|uid| uid != anonymous.uid)
+        || asked.gid.is_some_and(|gid| !anonymous.groups.contains(&gid));
+    let cause = format!(
+        "its volumes get an owner or group of their own, but the server squashes root to {anonymous}, who may not chown"
+    );
+    let fix = "Export with no_root_squash, or ask for no uid, gid or gid range";
+    is_other.then(|| fault(PERMISSIONS, &object(class), cause, fix))
+}
+
+/// The two ways to bring a class and an install together.
+pub fn rename_fix(class: &Class, provisioner: &str) -> String {
+    format!(
+        "If the class is meant for this install, delete it and make it again with `provisioner: {provisioner}`, or add \
+         {} to provisionerAliases (PROVISIONER_ALIASES)",
+        class.provisioner
+    )
+}
+
+fn classless(facts: &Facts, storage: &Storage, examined: &InstallFacts) -> Option<Finding> {
+    let identity = &examined.install.identity;
+    if storage.classes.iter().any(|class| identity.owns_class(class)) {
+        return None;
+    }
+    let name = &identity.provisioner;
+    let is_served =
+        |class: &Class| facts.workloads.iter().any(|other| other.provisioner().as_ref() == Some(&class.provisioner));
+    let strays = || storage.classes.iter().filter(|class| !is_served(class));
+    let near = nearest(name, strays().map(|class| &*class.provisioner));
+    let cause = format!("no StorageClass has the provisioner {name}");
+    let (cause, fix) = match strays().find(|class| near == Some(&class.provisioner)) {
+        Some(class) => {
+            (format!("{cause}. The nearest is {}, with {}", class.name, class.provisioner), rename_fix(class, name))
+        }
+        None => {
+            (cause, format!("Make a class with `provisioner: {name}`, or set the chart's storageClass.create=true"))
+        }
+    };
+    Some(fault("class-provisioner", &examined.install.object(), cause, fix))
+}

@@ -1,0 +1,65 @@
+//! What is at the mount path: by the Deployment's word, and as it was found.
+
+use crate::doctor::{
+    facts::InstallFacts,
+    finding::{Finding, Report, fault, told},
+    install::{Install, Mounted},
+};
+
+const FULL_BELOW_BYTES: u64 = 1 << 20;
+pub const FULL: &str = "export-full";
+pub const READ_ONLY: &str = "export-read-only";
+pub const PERMISSIONS: &str = "export-permissions";
+pub const NOT_NFS: &str = "not-nfs";
+
+pub fn check(examined: &InstallFacts, report: &mut Report) {
+    let install = &examined.install;
+    let declared = examined.mounted.as_ref().and_then(|mounted| declared(install, mounted));
+    let Some(export) = &examined.export else { return report.findings.extend(declared) };
+    let object = format!("export {}", install.address());
+    let trouble =
+        export.trouble.as_ref().map(|(check, message)| told(check, &object, message, "Mend it on the server"));
+    let full = export.free_bytes.filter(|free| *free < FULL_BELOW_BYTES).map(|free| {
+        let fix = "Make room: `nfs-provisioner volumes --sort used` and `nfs-provisioner archives` show what takes it";
+        fault(FULL, &object, format!("it is full, with {free} bytes free"), fix)
+    });
+    let other = export.source.as_ref().and_then(|source| other_export(install, source));
+    let mut findings: Vec<_> = [declared, other, trouble, full].into_iter().flatten().collect();
+    findings.sort_by_key(|finding| finding.check);
+    findings.dedup_by_key(|finding| finding.check);
+    report.findings.extend(findings);
+}
+
+fn declared(install: &Install, mounted: &Mounted) -> Option<Finding> {
+    let (object, path) = (install.object(), &install.mount_path);
+    match mounted {
+        Mounted::Local(what) if !install.local_export => {
+            let cause = format!("its mount path {path} is {what}, not NFS, so it makes no volume");
+            Some(fault(
+                NOT_NFS,
+                &object,
+                cause,
+                format!("Mount {} there. In the chart, set buildMode=false", install.address()),
+            ))
+        }
+        Mounted::UnboundClaim(claim) => {
+            let cause = format!("the claim {claim}, through which it mounts the export, is not bound");
+            let fix = "Apply its PV and claim again. If that PV is Released, first delete it, which touches no data";
+            Some(fault("export-unbound", &object, cause, fix))
+        }
+        Mounted::Nfs { options, read_only, .. } if *read_only || options.iter().any(|option| option == "ro") => Some(
+            fault(READ_ONLY, &object, "it mounts the export read-only", "Remove readOnly, and the mount option ro"),
+        ),
+        Mounted::Nfs { source, .. } => other_export(install, source),
+        Mounted::Local(_) | Mounted::Unknown => None,
+    }
+}
+
+fn other_export(install: &Install, source: &str) -> Option<Finding> {
+    let address = install.address();
+    let cause = format!(
+        "{source} is mounted, but NFS_SERVER and NFS_PATH say {address}. Directories are made on the first, and pods are sent to the second"
+    );
+    let fix = "Make the two agree. If they are two names of one server, add the mounted one to NFS_SERVER_ALIASES";
+    (!address.is_source(source)).then(|| fault("other-export", &install.object(), cause, fix))
+}

@@ -1,0 +1,96 @@
+//! Reads kubelet's word on a pod that cannot mount.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use super::pod_object;
+use crate::{
+    doctor::{
+        facts::Facts,
+        finding::{Finding, fault},
+    },
+    model::{address::Address, objects::Volume, text::abridged},
+};
+
+pub const DIRECTORY_MISSING: &str = "directory-missing";
+
+/// Words of mount(8), mount.nfs or kubelet in lower case, the check, the cause, and the fix. The first that fits counts.
+const KNOWN: [(&[&str], &str, &str, &str); 8] = [
+    (
+        &["helper program", "wrong fs type", "unknown filesystem type", "didn't pass remote address"],
+        "mount-helper",
+        "the node has no NFS mount helper",
+        "Install nfs-common (Debian, Ubuntu) or nfs-utils on every node",
+    ),
+    (
+        &["protocol not supported", "requested nfs version", "program not registered"],
+        "nfs-version",
+        "the server does not serve the NFS version in its mount options",
+        "Name a served version in the PV's and the class's mountOptions, or turn this one on at the server",
+    ),
+    (
+        &["incorrect mount option", "parsing error on", "rpc.statd is not running"],
+        "mount-options",
+        "the node cannot use its mount options",
+        "Correct the PV's and the class's mountOptions. NFSv3 needs rpc.statd on the node, or nolock",
+    ),
+    (
+        &["access denied by server"],
+        "not-exported",
+        "the server does not export that path to this node",
+        "Export it to every node's address in /etc/exports, and run `exportfs -ra`",
+    ),
+    (
+        &["no such file or directory"],
+        "not-exported",
+        "the server has no such path, or does not export it to this node",
+        "Check the path and /etc/exports. NFSv4 counts its paths from the export with fsid=0, if there is one",
+    ),
+    (
+        &["operation not permitted"],
+        "not-exported",
+        "the server refuses the node's source port or security flavour",
+        "Behind NAT, add the option insecure to the export. Check its sec= option",
+    ),
+    (
+        &["failed to resolve server"],
+        "server-unreachable",
+        "the node cannot resolve the server's name",
+        "Use an address, or a name that the node's own DNS knows: nodes do not use the cluster's",
+    ),
+    (
+        &["timed out", "connection refused", "no route to host", "network is unreachable", "deadline exceeded"],
+        "server-unreachable",
+        "the node gets no answer from the server",
+        "Check that the NFS service runs, and that the node may reach TCP port 2049, and for NFSv3 rpcbind and mountd",
+    ),
+];
+
+/// Why a pod that has not started cannot mount `volume`, or else the export's root.
+pub fn failure(facts: &Facts, pod: &Pod, address: &Address, volume: Option<&Volume>) -> Option<Finding> {
+    pod.status.as_ref().filter(|status| status.phase.as_deref() == Some("Pending"))?;
+    let messages = facts.warnings_of(pod.metadata.uid.as_deref()?, "FailedMount");
+    let source = volume
+        .and_then(|volume| volume.nfs.as_ref())
+        .map_or(address.to_string(), |(server, path)| format!("{server}:{path}"));
+    let is_ours = |message: &&String| message.contains(&source) || volume.is_none_or(|pv| message.contains(&*pv.name));
+    // kubelet's bare "timed out" follows the message that has the cause, and must not hide it.
+    let message = messages.iter().filter(is_ours).max_by_key(|message| message.contains("Output:"))?;
+    let output = message.rsplit("Output:").next().unwrap_or(message).split_whitespace().collect::<Vec<_>>().join(" ");
+    let describe = format!("kubectl describe --namespace {} pod/{}", pod.namespace()?, pod.name_any());
+    let (check, cause, fix) =
+        classify(&output, volume.is_some()).unwrap_or(("mount-failed", "the mount fails", &describe));
+    let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or("its node");
+    let cause = format!("it cannot mount {source} on {node}: {cause} ({})", abridged(&output, 300));
+    Some(fault(check, &pod_object(pod), cause, fix))
+}
+
+fn classify<'a>(output: &str, is_volume: bool) -> Option<(&'static str, &'a str, &'a str)> {
+    let output = output.to_lowercase();
+    if is_volume && output.contains("no such file or directory") {
+        let fix = "Restore the directory on the server. If it is there, check that it is exported to this node";
+        return Some((DIRECTORY_MISSING, "the server does not find the volume's directory", fix));
+    }
+    let known = KNOWN.iter().find(|(words, ..)| words.iter().any(|word| output.contains(word)));
+    known.map(|&(_, check, cause, fix)| (check, cause, fix))
+}

@@ -1,0 +1,198 @@
+//! A claim that has a PV: the PV, its directory, and the pods that use it.
+
+use k8s_openapi::api::core::v1::{Container, Pod};
+use serde_json::json;
+
+use super::{
+    claim_name,
+    mounting::{self, DIRECTORY_MISSING},
+    pod_object, server,
+};
+use crate::{
+    doctor::{
+        facts::{ClaimFacts, Facts, InstallFacts, Storage},
+        finding::{Finding, Report, fault, told, warning},
+        mount_options::MountOptions,
+        user::User,
+    },
+    model::{
+        objects::{Class, Volume},
+        parameters::Parameters,
+        permissions::Permissions,
+        record::Proof,
+        text::shell_word,
+    },
+};
+
+const SHUT_OUT: &str = "pod-permissions";
+
+/// A volume's directory, as it is or as it was made.
+struct Directory {
+    path: String,
+    permissions: Permissions,
+    was_seen: bool,
+}
+
+pub fn check(facts: &Facts, storage: &Storage, claim: &ClaimFacts, pods: &[&Pod], report: &mut Report) {
+    let volume = storage.volume_of(claim);
+    let examined = volume.and_then(|volume| facts.serving(volume.provisioner.as_deref()?));
+    let (Some(volume), Some(examined)) = (volume, examined) else {
+        return not_ours(facts, claim, volume, pods, report);
+    };
+    let (object, address) = (format!("PersistentVolume {}", volume.name), examined.install.address());
+    report.findings.extend(pods.iter().filter_map(|pod| mounting::failure(facts, pod, address, Some(volume))));
+    let path = match volume.locate(address) {
+        Ok(path) => address.server_path(&path),
+        Err(cause) => {
+            return report.add(told("volume-server", &object, &cause.to_string(), "Use another provisioner for it"));
+        }
+    };
+    let class = storage.class(&volume.offer.class).filter(|class| examined.install.identity.owns_class(class));
+    report.findings.extend(server::conflict(examined, &object, &volume.offer.mount_options));
+    report.findings.extend(class.and_then(|class| drift(&object, volume, class)));
+
+    let seen = examined.export.as_ref().and_then(|export| export.directories.get(&volume.name));
+    let permissions = match seen {
+        Some(None) => {
+            let cause = format!("{path}, the directory of claim {}, is gone", claim.id.key());
+            let fix = format!(
+                "Restore it on the server, or start empty with `mkdir -m 0777 {}`. Then restart its pods",
+                shell_word(&path)
+            );
+            return report.add(fault(DIRECTORY_MISSING, &object, cause, fix));
+        }
+        Some(permissions) => *permissions,
+        None => class.and_then(|class| as_made(examined, class, claim, volume)),
+    };
+    let directory = permissions.map(|permissions| Directory { path, permissions, was_seen: seen.is_some() });
+    check_writers(facts, examined, claim, volume, pods, directory.as_ref(), report);
+}
+
+fn not_ours(facts: &Facts, claim: &ClaimFacts, volume: Option<&Volume>, pods: &[&Pod], report: &mut Report) {
+    let (Some(_), Some(examined)) = (&facts.focus, facts.installs.first()) else { return };
+    let Some(volume) = volume else {
+        let cause = format!("its PV {} does not exist", claim.volume.as_deref().unwrap_or_default());
+        let fix =
+            "Make the PV again, as `nfs-provisioner recover` prints it, or make the claim again without volumeName";
+        return report.add(fault("volume-missing", &claim.object(), cause, fix));
+    };
+    report.skip("the volume and its directory", format!("PV {} is not of this provisioner", volume.name));
+    let failures =
+        pods.iter().filter_map(|pod| mounting::failure(facts, pod, examined.install.address(), Some(volume)));
+    report.findings.extend(failures.filter(|_| volume.nfs.is_some()));
+}
+
+fn drift(object: &str, volume: &Volume, class: &Class) -> Option<Finding> {
+    let (theirs, now) = (&volume.offer.mount_options, &class.mount_options);
+    (MountOptions::new(theirs) != MountOptions::new(now)).then(|| {
+        let cause = format!(
+            "it has the mount options [{}], but class {} now has [{}]",
+            theirs.join(","),
+            class.name,
+            now.join(",")
+        );
+        let patch = shell_word(&json!({"spec": {"mountOptions": now}}).to_string());
+        warning(
+            "volume-options",
+            object,
+            cause,
+            format!("Run this, then restart its pods: kubectl patch pv {} -p {patch}", volume.name),
+        )
+    })
+}
+
+/// What the settings give a directory that we created.
+fn as_made(examined: &InstallFacts, class: &Class, claim: &ClaimFacts, volume: &Volume) -> Option<Permissions> {
+    let parameters = Parameters::parse(class).ok().filter(|_| volume.proof == Some(Proof::Sole))?;
+    let asked = Permissions::of_claim(&claim.request, &parameters).ok()?;
+    Some(Permissions::private_to(volume.offer.gid).or(asked).or(parameters.permissions).or(examined.install.defaults))
+}
+
+/// The containers that mount the claim for writing.
+fn writers<'a>(pod: &'a Pod, claim: &ClaimFacts) -> Vec<&'a Container> {
+    let Some(spec) = &pod.spec else { return Vec::new() };
+    let writable = spec.volumes.iter().flatten().filter(|volume| {
+        let read_only = volume.persistent_volume_claim.as_ref().and_then(|source| source.read_only);
+        claim_name(pod, volume).as_deref() == Some(&claim.id.name) && read_only != Some(true)
+    });
+    let names: Vec<_> = writable.map(|volume| &volume.name).collect();
+    let writes = |container: &&Container| {
+        let mut mounts = container.volume_mounts.iter().flatten();
+        // A subPath has an owner and mode of its own.
+        mounts.any(|mount| names.contains(&&mount.name) && mount.read_only != Some(true) && mount.sub_path.is_none())
+    };
+    spec.containers.iter().filter(writes).collect()
+}
+
+fn check_writers(
+    facts: &Facts,
+    examined: &InstallFacts,
+    claim: &ClaimFacts,
+    volume: &Volume,
+    pods: &[&Pod],
+    directory: Option<&Directory>,
+    report: &mut Report,
+) {
+    let anonymous = examined.export.as_ref().and_then(|export| export.anonymous.as_ref());
+    let judge = |object: &str, user: &User, pod: Option<&Pod>| {
+        // kubelet gives every pod the group that the PV names.
+        let user = User { groups: user.groups.iter().copied().chain(volume.offer.gid).collect(), ..*user };
+        shut_out(object, &user, pod, directory?, anonymous)
+    };
+    report.findings.extend(facts.user.as_ref().and_then(|user| judge(&claim.object(), user, None)));
+    for (pod, container) in pods.iter().flat_map(|pod| writers(pod, claim).into_iter().map(move |found| (*pod, found)))
+    {
+        let user = User::of(pod, container);
+        report.findings.extend(user.as_ref().and_then(|user| judge(&pod_object(pod), user, Some(pod))));
+        let Some(key) = &facts.focus else { continue };
+        let (checks, flag) = ("whether a pod may write", user.as_ref().map_or("UID:GID".into(), User::to_string));
+        match &examined.install.workload {
+            Some(workload) if examined.export.is_none() => {
+                let command = format!("{} -- nfs-provisioner doctor {key} --user {flag}", workload.kubectl("exec"));
+                report.skip(checks, format!("the directory was not seen. Run: {command}"));
+            }
+            _ if user.is_none() && facts.user.is_none() => {
+                report
+                    .skip(checks, format!("the user of {} is its image's. Give it as --user {flag}", pod_object(pod)));
+            }
+            _ => {}
+        }
+    }
+}
+
+fn shut_out(
+    object: &str,
+    user: &User,
+    pod: Option<&Pod>,
+    directory: &Directory,
+    anonymous: Option<&User>,
+) -> Option<Finding> {
+    let Directory { path, permissions, was_seen } = directory;
+    let fs_group = pod.and_then(|pod| pod.spec.as_ref()?.security_context.as_ref()?.fs_group);
+    let ignored = fs_group.map(|gid| format!(". The pod counts on fsGroup {gid}, which changes no owner on NFS"));
+    let id = |id: Option<u32>| id.map_or("the provisioner's".into(), |id| id.to_string());
+    let (verb, mode) = (if *was_seen { "has" } else { "was made with" }, permissions.mode.unwrap_or(0o777));
+    let state =
+        format!("{path} {verb} owner {}, group {} and mode {mode:04o}", id(permissions.uid), id(permissions.gid));
+    let squashed = anonymous.filter(|_| user.uid == 0);
+    let writer = squashed.unwrap_or(user);
+    let owner = User { groups: writer.groups.iter().copied().take(1).collect(), ..*writer };
+    let fix = format!(
+        "On the server: chown {owner} {0} && chmod u+rwx {0}. For new claims, set the annotation \
+         k8s-sigs.io/nfs-directory-uid or the class's uid, gid and mountPermissions",
+        shell_word(path)
+    );
+    let check = if fs_group.is_some() { "fs-group" } else { SHUT_OUT };
+    if !user.may_write(*permissions, anonymous) {
+        let who = squashed.map_or(format!("uid {}", user.uid), |anonymous| {
+            format!("root, which the server squashes to {anonymous},")
+        });
+        let finding = fault(check, object, format!("{who} may not write: {state}{}", ignored.unwrap_or_default()), fix);
+        return Some(if *was_seen { finding } else { finding.softened() });
+    }
+    // A database may write here, and still end at its first start because it must own the directory to chmod it.
+    let mut statuses = pod?.status.as_ref()?.container_statuses.iter().flatten();
+    let is_failing = statuses.any(|status| status.restart_count > 0 && !status.ready);
+    let cause = format!("it keeps ending, and uid {} does not own its volume: {state}{}", user.uid, ignored?);
+    (is_failing && user.uid != 0 && permissions.uid != Some(user.uid)).then(|| warning(check, object, cause, fix))
+}

@@ -1,0 +1,93 @@
+//! The provisioner's Deployment, its pods, and its rivals for the same name.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use super::{condition, is_ready, mounting, pod_object};
+use crate::doctor::{
+    facts::{Facts, InstallFacts},
+    finding::{Finding, Report, fault},
+    install::{Install, Workload},
+};
+
+const NOT_RUNNING: &str = "not-running";
+
+pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
+    let install = &examined.install;
+    report.findings.extend(facts.workloads.iter().filter_map(|other| rivalry(install, other)));
+    let (Some(workload), Some(_)) = (&install.workload, &facts.pods) else { return };
+    let pods: Vec<_> = facts.pods_of(workload).collect();
+    if pods.is_empty() {
+        report.add(podless(workload));
+    }
+    for pod in pods.iter().filter(|pod| !is_ready(pod)) {
+        let finding = mounting::failure(facts, pod, install.address(), None).unwrap_or_else(|| unready(workload, pod));
+        report.add(if pods.iter().any(|pod| is_ready(pod)) { finding.softened() } else { finding });
+    }
+}
+
+fn rivalry(install: &Install, other: &Workload) -> Option<Finding> {
+    let name = other.provisioner().filter(|name| install.identity.answers_to(name) && other.replicas() > 0)?;
+    let (check, cause, fix) = if !other.is_ours() {
+        let outcome = if other.namespace() == install.namespace { "this one waits for it" } else { "both act" };
+        let cause = format!("the older provisioner, {}, also serves {name}, so {outcome}", other.object());
+        ("older-provisioner", cause, format!("{} --replicas=0", other.kubectl("scale")))
+    } else if install.workload.as_ref().is_some_and(|own| own.object() != other.object()) {
+        let cause = format!("{} also serves {name}, so a claim may land on either's export", other.object());
+        ("shared-name", cause, "Give each install its own storageClass.provisionerName, or uninstall one".into())
+    } else {
+        return None;
+    };
+    Some(fault(check, &install.object(), cause, fix))
+}
+
+fn podless(workload: &Workload) -> Finding {
+    let conditions = workload.deployment.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let refusal = conditions.filter(|found| found.type_ == "ReplicaFailure").find_map(|found| found.message.as_deref());
+    let (cause, fix) = match refusal {
+        _ if workload.replicas() == 0 => ("it is scaled to zero".into(), format!("{} --replicas=1", workload.kubectl("scale"))),
+        Some(message) if message.contains("PodSecurity") => (
+            format!("its pod is refused: {message}"),
+            "Set podSecurityContext to {runAsNonRoot: true, runAsUser: 65534, runAsGroup: 65534}, or to other ids that \
+             may write in the export's root"
+                .into(),
+        ),
+        Some(message) => (format!("its pod is refused: {message}"), "Provide what is missing, or raise the limit".into()),
+        None => ("it has no pod".into(), workload.kubectl("describe")),
+    };
+    fault(NOT_RUNNING, &workload.object(), cause, fix)
+}
+
+fn unready(workload: &Workload, pod: &Pod) -> Finding {
+    let object = pod_object(pod);
+    let kubectl = |verb: &str| format!("kubectl {verb} --namespace {} pod/{}", workload.namespace(), pod.name_any());
+    let mut statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    let status = statuses.find(|status| status.name == workload.container.name).cloned().unwrap_or_default();
+    let (state, last) = (status.state.unwrap_or_default(), status.last_state.unwrap_or_default());
+    if state.running.is_some() {
+        let fix = format!("Its log says why: {}", kubectl("logs"));
+        return fault(
+            "not-ready",
+            &object,
+            "the provisioner runs, but lacks access, the API server or its export",
+            fix,
+        );
+    }
+    let waiting = state.waiting.unwrap_or_default();
+    let (reason, message) = (waiting.reason.unwrap_or_default(), waiting.message.unwrap_or_default());
+    let (cause, fix) = if let Some((false, message)) = condition(pod, "PodScheduled") {
+        (format!("no node takes it: {message}"), "Check nodeSelector, tolerations, affinity and resources".into())
+    } else if reason.contains("Image") {
+        let image = workload.container.image.as_deref().unwrap_or_default();
+        let fix = "Build and push the image, and set image.repository, image.tag and imagePullSecrets to match";
+        (format!("the node cannot pull {image} ({reason}): {message}"), fix.into())
+    } else if let Some(end) = state.terminated.or(last.terminated) {
+        let words = end.message.as_deref().and_then(|log| log.trim().lines().last()).or(end.reason.as_deref());
+        let cause =
+            format!("the provisioner ended with status {}: {}", end.exit_code, words.unwrap_or("it gave no reason"));
+        (cause, format!("Correct what it names. The whole log: {} --previous", kubectl("logs")))
+    } else {
+        (format!("it has not started. {reason} {message}").trim_end_matches(['.', ' ']).into(), kubectl("describe"))
+    };
+    fault(NOT_RUNNING, &object, cause, fix)
+}

@@ -1,0 +1,154 @@
+//! Everything that `doctor` has seen. What it could not see is absent, and no check speaks of it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use k8s_openapi::api::{core::v1::Pod, rbac::v1::RoleBinding};
+
+use super::{
+    install::{Install, Mounted, Workload},
+    user::User,
+};
+use crate::{
+    cluster::access::{Account, Missing},
+    model::{
+        objects::{ClaimRef, Class, Phase, Request, Volume},
+        path::ExportPath,
+        permissions::Permissions,
+    },
+    nfs_rpc::Versions,
+};
+
+#[derive(Default)]
+pub struct Facts {
+    pub now: Timestamp,
+    /// The claim to follow, as `namespace/name`.
+    pub focus: Option<String>,
+    /// Who its pods run as, if the caller has said.
+    pub user: Option<User>,
+    pub installs: Vec<InstallFacts>,
+    /// Every NFS provisioner in the cluster, examined or not.
+    pub workloads: Vec<Workload>,
+    pub storage: Option<Storage>,
+    pub pods: Option<Vec<Pod>>,
+    /// The messages of warning events, from the oldest, by their object's UID and their reason.
+    pub warnings: BTreeMap<(String, String), Vec<String>>,
+}
+
+#[derive(Default)]
+pub struct Storage {
+    pub classes: Vec<Class>,
+    pub default_classes: Vec<String>,
+    pub claims: Vec<ClaimFacts>,
+    /// Sorted by name.
+    pub volumes: Vec<Volume>,
+}
+
+#[derive(Default)]
+pub struct ClaimFacts {
+    pub id: ClaimRef,
+    pub created_at: Timestamp,
+    pub terminating: bool,
+    /// An empty name is a class of its own, which asks for no provisioner.
+    pub names_class: bool,
+    pub volume: Option<String>,
+    pub request: Request,
+}
+
+pub struct InstallFacts {
+    pub install: Install,
+    pub mounted: Option<Mounted>,
+    pub denial: Option<Denial>,
+    pub lease: Option<Leadership>,
+    /// What the server said on each port that mount options lead to.
+    pub versions: BTreeMap<u16, Result<Versions, String>>,
+    pub exports: Option<Vec<String>>,
+    pub export: Option<ExportFacts>,
+}
+
+pub struct Denial {
+    pub missing: Missing,
+    pub account: Option<Account>,
+    /// Those of any namespace, and the cluster's, that name a ServiceAccount of its name.
+    pub bindings: Vec<RoleBinding>,
+    /// The namespace and name of each Role.
+    pub roles: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Leadership {
+    Held,
+    Vacant,
+    Lapsed { holder: String },
+}
+
+#[derive(Default)]
+pub struct ExportFacts {
+    /// Why it cannot be used: the check's name, and the controller's words.
+    pub trouble: Option<(&'static str, String)>,
+    /// `server:/path`, if it is an NFS mount that answers.
+    pub source: Option<String>,
+    pub free_bytes: Option<u64>,
+    /// Whom the server takes root for, if not for root.
+    pub anonymous: Option<User>,
+    /// The owner and mode of each PV's directory, or nothing if it is gone.
+    pub directories: BTreeMap<Arc<str>, Option<Permissions>>,
+}
+
+impl Facts {
+    pub fn warnings_of(&self, uid: &str, reason: &str) -> &[String] {
+        self.warnings.get(&(uid.to_owned(), reason.to_owned())).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn serving(&self, provisioner: &str) -> Option<&InstallFacts> {
+        self.installs.iter().find(|facts| facts.install.identity.answers_to(provisioner))
+    }
+
+    /// The PVs of the followed claims that an install serves, with their directories.
+    fn served<'a>(&'a self, install: &'a Install) -> impl Iterator<Item = (&'a Volume, ExportPath)> {
+        let followed =
+            |storage: &'a Storage| storage.followed(self.focus.as_deref()).filter_map(|claim| storage.volume_of(claim));
+        let ours = self.storage.iter().flat_map(followed).filter(|volume| install.identity.owns_volume(volume));
+        ours.filter_map(|volume| Some((volume, volume.locate(install.address()).ok()?)))
+    }
+
+    pub fn directories(&self, install: &Install) -> Vec<(Arc<str>, ExportPath)> {
+        let bound = self.served(install).filter(|(volume, _)| volume.phase == Phase::Bound);
+        bound.map(|(volume, path)| (volume.name.clone(), path)).collect()
+    }
+
+    /// Those of an install's classes and volumes.
+    pub fn mount_options<'a>(&'a self, install: &'a Install) -> impl Iterator<Item = &'a [String]> {
+        let classes =
+            self.storage.iter().flat_map(|storage| &storage.classes).filter(|class| install.identity.owns_class(class));
+        classes
+            .map(|class| &class.mount_options[..])
+            .chain(self.served(install).map(|(volume, _)| &volume.offer.mount_options[..]))
+    }
+
+    pub fn pods_of<'a>(&'a self, workload: &'a Workload) -> impl Iterator<Item = &'a Pod> {
+        self.pods.iter().flatten().filter(|pod| workload.owns(pod))
+    }
+}
+
+impl Storage {
+    pub fn class(&self, name: &str) -> Option<&Class> {
+        self.classes.iter().find(|class| class.name == name)
+    }
+
+    pub fn volume_of(&self, claim: &ClaimFacts) -> Option<&Volume> {
+        let name = claim.volume.as_deref()?;
+        self.volumes.get(self.volumes.binary_search_by(|volume| (*volume.name).cmp(name)).ok()?)
+    }
+
+    /// The claim in focus, or else all.
+    pub fn followed<'a>(&'a self, focus: Option<&'a str>) -> impl Iterator<Item = &'a ClaimFacts> {
+        self.claims.iter().filter(move |claim| focus.is_none_or(|key| *claim.id.key() == *key))
+    }
+}
+
+impl ClaimFacts {
+    pub fn object(&self) -> String {
+        format!("PersistentVolumeClaim {}", self.id.key())
+    }
+}

@@ -1,0 +1,281 @@
+//! Reads the cluster and asks the server. What cannot be read is noted as skipped.
+
+use std::{collections::BTreeMap, fmt::Debug, sync::Arc, time::Duration};
+
+use anyhow::{Context, bail};
+use futures::future::join_all;
+use jiff::Timestamp;
+use k8s_openapi::api::{
+    coordination::v1::{Lease, LeaseSpec},
+    core::v1::{Event, PersistentVolumeClaim, Pod},
+    rbac::v1::{ClusterRoleBinding, Role, RoleBinding},
+    storage::v1::StorageClass,
+};
+use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
+use serde::de::DeserializeOwned;
+
+use super::{
+    facts::{ClaimFacts, Denial, Facts, InstallFacts, Leadership, Storage},
+    finding::{Report, fault},
+    install::{Install, Mounted, SettingError, Variables, Workload},
+    mount::examine_export,
+    mount_options::MountOptions,
+    user::User,
+};
+use crate::{
+    cluster::{self, ApiError, access, timely, trim},
+    model::{address::Address, identity, objects::Volume},
+};
+
+const DEFAULT_CLASS: [&str; 2] =
+    ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
+
+/// What the caller asks for, and knows.
+pub struct Inquiry {
+    /// A claim, as `namespace/name`.
+    pub focus: Option<String>,
+    pub user: Option<User>,
+    /// The controller's variables, as far as they are set here.
+    pub variables: Variables,
+}
+
+/// What `keep` makes of the objects of all namespaces that have these `fields`.
+pub async fn list<K, T>(
+    client: &Client,
+    fields: Option<&str>,
+    keep: impl FnMut(&K) -> Option<T>,
+) -> Result<Vec<T>, ApiError>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
+{
+    let parameters = ListParams { field_selector: fields.map(Into::into), ..ListParams::default() };
+    cluster::list_trimmed(&Api::all(client.clone()), parameters, keep).await
+}
+
+/// Every NFS provisioner in the cluster.
+pub async fn workloads(client: &Client) -> Result<Vec<Workload>, ApiError> {
+    list(client, None, Workload::find).await
+}
+
+pub async fn volumes(client: &Client, address: &Address) -> Result<Vec<Volume>, ApiError> {
+    let mut volumes = list(client, None, |pv| Some(trim::volume(pv, address))).await?;
+    volumes.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(volumes)
+}
+
+fn seen<T>(report: &mut Report, checks: &'static str, result: Result<T, ApiError>) -> Option<T> {
+    let reason = |error: ApiError| {
+        if error.is_forbidden() { "they need an administrator's kubeconfig".into() } else { error.to_string() }
+    };
+    result.map_err(|error| report.skip(checks, reason(error))).ok()
+}
+
+pub async fn gather(client: &Client, inquiry: Inquiry, report: &mut Report) -> anyhow::Result<Facts> {
+    let Inquiry { focus, user, variables } = inquiry;
+    let workloads = match workloads(client).await {
+        Err(error) if !error.is_forbidden() => return Err(error).context("cannot read the cluster"),
+        listed => seen(report, "the Deployment", listed),
+    };
+    let installs = installs(client, workloads.as_deref(), &variables, report)?;
+    let mut facts =
+        Facts { now: Timestamp::now(), focus, user, workloads: workloads.unwrap_or_default(), ..Facts::default() };
+    let Some(first) = installs.first() else { return Ok(facts) };
+    let is_mounted_here = variables.contains_key("MOUNT_PATH") || first.workload.is_none();
+    if is_mounted_here && installs.len() > 1 {
+        bail!(
+            "MOUNT_PATH is set, and there are {} installs: give the --provisioner-name of the one that it is for",
+            installs.len()
+        );
+    }
+
+    facts.storage = seen(report, "classes, claims and volumes", storage(client, first.address()).await);
+    facts.pods = seen(report, "pods and their events", pods(client, &facts.workloads).await);
+    facts.warnings = seen(report, "pods and their events", warnings(client).await).unwrap_or_default();
+    for install in installs {
+        let mut examined = examine(client, install, &facts, report).await;
+        if is_mounted_here {
+            let path =
+                variables.get("MOUNT_PATH").cloned().flatten().unwrap_or_else(|| examined.install.mount_path.clone());
+            examined.export =
+                Some(examine_export(&examined.install, &path, facts.directories(&examined.install), report).await);
+        } else if let Some(workload) = &examined.install.workload {
+            let command = format!("{} -- nfs-provisioner doctor", workload.kubectl("exec"));
+            report.skip("the export and its directories", format!("it is not mounted here. Run: {command}"));
+        }
+        facts.installs.push(examined);
+    }
+    Ok(facts)
+}
+
+/// The Deployments that the caller means, or else the install that the variables describe.
+fn installs(
+    client: &Client,
+    workloads: Option<&[Workload]>,
+    given: &Variables,
+    report: &mut Report,
+) -> anyhow::Result<Vec<Install>> {
+    // No check asks which cluster a PV is of.
+    let cluster = Arc::from("");
+    let value = |name: &str| given.get(name).cloned().flatten();
+    let name = value("PROVISIONER_NAME").and_then(|name| identity::provisioner_name(&name).ok());
+    let is_meant = |workload: &&Workload| workload.is_ours() && (name.is_none() || workload.provisioner() == name);
+    let meant: Vec<_> = workloads.into_iter().flatten().filter(is_meant).collect();
+    if meant.is_empty() && (workloads.is_none() || given.contains_key("NFS_SERVER")) {
+        let namespace = value("POD_NAMESPACE").unwrap_or_else(|| client.default_namespace().into());
+        let hint = "no Deployment could be read. Use an administrator's kubeconfig, or give the install's settings";
+        return Ok(vec![Install::read(given, &namespace, &cluster).context(hint)?]);
+    }
+    if meant.is_empty() {
+        let named = name.map(|name| format!(" with the PROVISIONER_NAME {name}")).unwrap_or_default();
+        let fix = "Install the chart. To replace nfs-subdir-external-provisioner, run `nfs-provisioner preflight`";
+        report.add(fault(
+            "not-installed",
+            "the cluster",
+            format!("it has no Deployment of nfs-provisioner{named}"),
+            fix,
+        ));
+    }
+    let mut installs = Vec::new();
+    for workload in meant {
+        match workload.install(given, &cluster) {
+            Ok(install) => installs.push(install),
+            Err(error @ SettingError::Indirect(_)) => {
+                report.skip("an install", format!("in {}, {error}. {}", workload.object(), error.fix()));
+            }
+            Err(error) => report.add(fault("setting", &workload.object(), error.to_string(), error.fix())),
+        }
+    }
+    Ok(installs)
+}
+
+async fn storage(client: &Client, address: &Address) -> Result<Storage, ApiError> {
+    // Claims first: a volume is made before its claim names it, and a class before its claims.
+    let claims = list(client, None, |claim| Some(claim_facts(claim))).await?;
+    let classes: Vec<StorageClass> = cluster::list_all(&Api::all(client.clone())).await?;
+    let is_default = |class: &&StorageClass| {
+        DEFAULT_CLASS.iter().any(|key| class.annotations().get(*key).is_some_and(|value| value == "true"))
+    };
+    Ok(Storage {
+        default_classes: classes.iter().filter(is_default).map(ResourceExt::name_any).collect(),
+        classes: classes.iter().map(trim::class).collect(),
+        claims,
+        volumes: volumes(client, address).await?,
+    })
+}
+
+fn claim_facts(claim: &PersistentVolumeClaim) -> ClaimFacts {
+    let trimmed = trim::claim(claim);
+    ClaimFacts {
+        id: trimmed.id,
+        created_at: claim.creation_timestamp().map(|time| time.0).unwrap_or_default(),
+        terminating: trimmed.terminating,
+        names_class: claim.spec.as_ref().is_some_and(|spec| spec.storage_class_name.is_some()),
+        volume: trimmed.volume.map(Into::into),
+        request: trim::request(claim),
+    }
+}
+
+/// The living pods that use a claim or are a provisioner's.
+async fn pods(client: &Client, workloads: &[Workload]) -> Result<Vec<Pod>, ApiError> {
+    let matters = |pod: &Pod| {
+        let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+        volumes.any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some())
+            || workloads.iter().any(|workload| workload.owns(pod))
+    };
+    let living = Some("status.phase!=Succeeded,status.phase!=Failed");
+    let keep = |pod: &Pod| (pod.metadata.deletion_timestamp.is_none() && matters(pod)).then(|| pod.clone());
+    list(client, living, keep).await
+}
+
+async fn warnings(client: &Client) -> Result<BTreeMap<(String, String), Vec<String>>, ApiError> {
+    let keep = |event: &Event| {
+        let time = event.last_timestamp.as_ref().map(|time| time.0).or(event.event_time.as_ref().map(|time| time.0));
+        Some((time, (event.involved_object.uid.clone()?, event.reason.clone()?), event.message.clone()?))
+    };
+    let mut events = list(client, Some("type=Warning"), keep).await?;
+    events.sort();
+    let mut warnings = BTreeMap::<_, Vec<_>>::new();
+    for (_, key, message) in events {
+        warnings.entry(key).or_default().push(message);
+    }
+    Ok(warnings)
+}
+
+async fn examine(client: &Client, install: Install, facts: &Facts, report: &mut Report) -> InstallFacts {
+    let known = install.workload.as_ref().zip(facts.storage.as_ref());
+    let mounted = known.map(|(workload, storage)| workload.mounted(&install.mount_path, &storage.volumes).0);
+    let root = if let Some(Mounted::Nfs { options, .. }) = &mounted { Some(&options[..]) } else { None };
+    let options: Vec<_> = root.into_iter().chain(facts.mount_options(&install)).map(MountOptions::new).collect();
+    let servers = || options.iter().filter_map(|options| options.server(install.address().host()));
+    let by_port: BTreeMap<_, _> = servers().map(|server| (server.port(), server)).collect();
+    if by_port.is_empty() {
+        report.skip("NFS versions", "no mount options were seen that lead to a TCP port");
+    }
+    let versions = join_all(
+        by_port.iter().map(async |(port, server)| (*port, server.versions().await.map_err(|error| error.to_string()))),
+    );
+    let exports = async { servers().next()?.exports().await.ok() };
+    let (denial, lease, versions, exports) =
+        futures::join!(denial(client, &install), leadership(client, &install), versions, exports);
+    InstallFacts {
+        denial: seen(report, "the provisioner's access", denial).flatten(),
+        lease: seen(report, "the Lease", lease).flatten(),
+        versions: versions.into_iter().collect(),
+        exports,
+        mounted,
+        export: None,
+        install,
+    }
+}
+
+async fn denial(client: &Client, install: &Install) -> Result<Option<Denial>, ApiError> {
+    let account = install.workload.as_ref().map(Workload::account);
+    let Some(missing) = access::review(client, &install.needs(), account.as_ref()).await? else { return Ok(None) };
+    let Some(account) = account else {
+        return Ok(Some(Denial {
+            missing,
+            account: access::own_account(client).await,
+            bindings: Vec::new(),
+            roles: Vec::new(),
+        }));
+    };
+    let keep = |binding: RoleBinding| {
+        let mut subjects = binding.subjects.iter().flatten();
+        subjects.any(|subject| subject.kind == "ServiceAccount" && subject.name == account.name).then_some(binding)
+    };
+    let widened = |binding: &ClusterRoleBinding| {
+        let ClusterRoleBinding { metadata, role_ref, subjects } = binding.clone();
+        keep(RoleBinding { metadata, role_ref, subjects })
+    };
+    // These only refine the finding, so it stands without them.
+    let local = list(client, None, |binding: &RoleBinding| keep(binding.clone())).await;
+    let wide = list(client, None, widened).await;
+    let roles = list(client, None, |role: &Role| Some((role.namespace()?, role.name_any()))).await;
+    let bindings = [local, wide].into_iter().flatten().flatten().collect();
+    Ok(Some(Denial { missing, account: Some(account), bindings, roles: roles.unwrap_or_default() }))
+}
+
+/// Our clock may differ from the holder's, so a Lease that looks old has lapsed only if it then stays unchanged.
+async fn leadership(client: &Client, install: &Install) -> Result<Option<Leadership>, ApiError> {
+    let Some(name) = install.needs().lease else { return Ok(None) };
+    let api = Api::<Lease>::namespaced(client.clone(), &install.namespace);
+    let read = async || {
+        Ok::<LeaseSpec, ApiError>(timely(api.get_opt(&name)).await?.and_then(|lease| lease.spec).unwrap_or_default())
+    };
+    let first = read().await?;
+    let Some(holder) = first.holder_identity.clone().filter(|holder| !holder.is_empty()) else {
+        return Ok(Some(Leadership::Vacant));
+    };
+    let seconds = first.lease_duration_seconds.unwrap_or_default();
+    let age = first.renew_time.as_ref().map(|time| Timestamp::now().duration_since(time.0).as_secs());
+    if age.is_some_and(|age| age <= seconds.into()) {
+        return Ok(Some(Leadership::Held));
+    }
+    for _ in 0..(seconds / 2).clamp(2, 30) {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        if read().await? != first {
+            return Ok(Some(Leadership::Held));
+        }
+    }
+    Ok(Some(Leadership::Lapsed { holder }))
+}

@@ -1,0 +1,269 @@
+//! An install, ours or the older provisioner's, as its variables and its Deployment describe it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{Container, Pod, PodSpec},
+};
+use kube::ResourceExt;
+
+use crate::{
+    cluster::access::{Account, Needs},
+    model::{
+        address::{self, Address},
+        identity::{self, Identity},
+        objects::{Phase, Volume},
+        obstacle::Unreadable,
+        path::components,
+        permissions::Permissions,
+        values::{self, Expected, clean},
+    },
+};
+
+const NAME: &str = "PROVISIONER_NAME";
+
+/// A variable that is not literal has no value here.
+pub type Variables = BTreeMap<String, Option<String>>;
+
+#[derive(Clone, Debug)]
+pub struct Install {
+    pub identity: Identity,
+    pub namespace: String,
+    pub mount_path: String,
+    pub local_export: bool,
+    pub elects: bool,
+    pub defaults: Permissions,
+    /// Absent when only the variables are known, as inside the pod.
+    pub workload: Option<Workload>,
+}
+
+/// A Deployment with a container that has the variables of an NFS provisioner.
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub deployment: Deployment,
+    pub pod: PodSpec,
+    pub container: Container,
+}
+
+/// What a Deployment puts at its mount path.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Mounted {
+    Nfs {
+        source: String,
+        options: Vec<String>,
+        read_only: bool,
+    },
+    Local(&'static str),
+    UnboundClaim(String),
+    /// It may be NFS, as a hostPath or a CSI volume may.
+    Unknown,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SettingError {
+    #[error("{0} is not set")]
+    Unset(&'static str),
+    #[error("{0} comes from a ConfigMap or a Secret, which is not read")]
+    Indirect(&'static str),
+    #[error(transparent)]
+    Unreadable(Unreadable),
+}
+
+impl SettingError {
+    pub fn fix(&self) -> &'static str {
+        match self {
+            Self::Indirect(_) => "Set that variable here too, and run this again",
+            Self::Unset(_) | Self::Unreadable(_) => "Correct that variable in the Deployment",
+        }
+    }
+}
+
+type Parser<T> = fn(&str) -> Result<T, Expected>;
+
+struct Reader<'a>(&'a Variables);
+
+impl Reader<'_> {
+    fn text(&self, name: &'static str) -> Result<&str, SettingError> {
+        self.0.get(name).map_or(Ok(""), |value| value.as_deref().ok_or(SettingError::Indirect(name)))
+    }
+
+    fn parse<T>(name: &str, text: &str, parse: Parser<T>) -> Result<Option<T>, SettingError> {
+        let unreadable = |expected| Unreadable { setting: name.into(), value: text.into(), expected };
+        let parsed = (!clean(text).is_empty()).then(|| parse(text));
+        parsed.transpose().map_err(unreadable).map_err(SettingError::Unreadable)
+    }
+
+    fn optional<T>(&self, name: &'static str, parse: Parser<T>) -> Result<Option<T>, SettingError> {
+        Self::parse(name, self.text(name)?, parse)
+    }
+
+    fn required<T>(&self, name: &'static str, parse: Parser<T>) -> Result<T, SettingError> {
+        self.optional(name, parse)?.ok_or(SettingError::Unset(name))
+    }
+
+    fn list<T>(&self, name: &'static str, parse: Parser<T>) -> Result<Vec<T>, SettingError> {
+        clean(self.text(name)?).split(',').filter_map(|item| Self::parse(name, item, parse).transpose()).collect()
+    }
+}
+
+impl Install {
+    pub fn read(variables: &Variables, namespace: &str, cluster: &Arc<str>) -> Result<Self, SettingError> {
+        let read = Reader(variables);
+        let mount_path = read.optional("MOUNT_PATH", |text| Ok(clean(text).to_owned()))?;
+        Ok(Self {
+            identity: Identity {
+                provisioner: read.required(NAME, identity::provisioner_name)?,
+                aliases: read.list("PROVISIONER_ALIASES", identity::provisioner_name)?,
+                cluster: cluster.clone(),
+                former_clusters: read.list("FORMER_CLUSTERS", identity::cluster_id)?,
+                address: Address {
+                    server: read.required("NFS_SERVER", address::server)?,
+                    path: read.required("NFS_PATH", address::export_path)?,
+                    aliases: read.list("NFS_SERVER_ALIASES", address::server)?,
+                },
+            },
+            namespace: namespace.to_owned(),
+            mount_path: mount_path.unwrap_or_else(|| "/persistentvolumes".into()),
+            local_export: read.optional("LOCAL_EXPORT", values::boolean)?.unwrap_or(false),
+            elects: read.optional("ENABLE_LEADER_ELECTION", values::boolean)?.unwrap_or(true),
+            defaults: Permissions {
+                mode: read.optional("NFS_DEFAULT_MODE", values::mode)?,
+                uid: read.optional("NFS_DEFAULT_UID", values::id)?,
+                gid: read.optional("NFS_DEFAULT_GID", values::id)?,
+            },
+            workload: None,
+        })
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.identity.address
+    }
+
+    pub fn object(&self) -> String {
+        self.workload.as_ref().map_or_else(|| format!("provisioner {}", self.identity.provisioner), Workload::object)
+    }
+
+    pub fn needs(&self) -> Needs {
+        let Identity { provisioner, aliases, .. } = &self.identity;
+        Needs {
+            namespace: self.namespace.clone(),
+            lease: self.elects.then(|| identity::lock_name(provisioner)),
+            locks: identity::incumbent_locks(provisioner, aliases),
+        }
+    }
+}
+
+impl Workload {
+    pub fn find(deployment: &Deployment) -> Option<Self> {
+        let pod = deployment.spec.as_ref()?.template.spec.clone()?;
+        let has = |container: &Container, name| container.env.iter().flatten().any(|variable| variable.name == name);
+        let container = pod.containers.iter().find(|container| has(container, NAME))?.clone();
+        let workload = Self { deployment: deployment.clone(), pod, container };
+        (workload.is_ours() || has(&workload.container, "NFS_SERVER")).then_some(workload)
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.deployment.labels().get("app.kubernetes.io/name").is_some_and(|name| name == "nfs-provisioner")
+    }
+
+    pub fn name(&self) -> String {
+        self.deployment.name_any()
+    }
+
+    pub fn namespace(&self) -> String {
+        self.deployment.namespace().unwrap_or_default()
+    }
+
+    pub fn object(&self) -> String {
+        format!("Deployment {}/{}", self.namespace(), self.name())
+    }
+
+    /// A kubectl command on the Deployment.
+    pub fn kubectl(&self, verb: &str) -> String {
+        format!("kubectl {verb} --namespace {} deployment/{}", self.namespace(), self.name())
+    }
+
+    pub fn replicas(&self) -> i32 {
+        self.deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1)
+    }
+
+    pub fn selector(&self) -> BTreeMap<String, String> {
+        self.deployment.spec.as_ref().and_then(|spec| spec.selector.match_labels.clone()).unwrap_or_default()
+    }
+
+    pub fn owns(&self, pod: &Pod) -> bool {
+        let prefix = format!("{}-", self.name());
+        pod.metadata.namespace == self.deployment.metadata.namespace
+            && pod.owner_references().iter().any(|owner| owner.name.starts_with(&prefix))
+            && self.selector().iter().all(|(key, value)| pod.labels().get(key) == Some(value))
+    }
+
+    /// Neither image names a user.
+    pub fn uid(&self) -> i64 {
+        let own = self.container.security_context.as_ref().and_then(|context| context.run_as_user);
+        own.or_else(|| self.pod.security_context.as_ref()?.run_as_user).unwrap_or(0)
+    }
+
+    pub fn account(&self) -> Account {
+        let name = self.pod.service_account_name.clone().unwrap_or_else(|| "default".into());
+        Account { namespace: self.namespace(), name }
+    }
+
+    fn variables(&self) -> Variables {
+        let variables = self.container.env.iter().flatten().map(|variable| {
+            let literal = || variable.value.as_deref().unwrap_or_default().replace("$$", "$");
+            (variable.name.clone(), variable.value_from.is_none().then(literal))
+        });
+        variables.collect()
+    }
+
+    pub fn provisioner(&self) -> Option<String> {
+        identity::provisioner_name(&self.variables().remove(NAME)??).ok()
+    }
+
+    /// `given` stands in for the variables that are not literal.
+    pub fn install(&self, given: &Variables, cluster: &Arc<str>) -> Result<Install, SettingError> {
+        let mut variables = self.variables();
+        for (name, value) in variables.iter_mut().filter(|(_, value)| value.is_none()) {
+            *value = given.get(name).cloned().flatten();
+        }
+        Ok(Install { workload: Some(self.clone()), ..Install::read(&variables, &self.namespace(), cluster)? })
+    }
+
+    /// The volume at `mount_path`, and the PV behind it if there is one.
+    pub fn mounted<'a>(&self, mount_path: &str, volumes: &'a [Volume]) -> (Mounted, Option<&'a Volume>) {
+        let covering = self.container.volume_mounts.iter().flatten().filter_map(|mount| {
+            let mut rest = components(mount_path);
+            components(&mount.mount_path).all(|name| rest.next() == Some(name)).then(|| (mount, rest.collect()))
+        });
+        let Some((mount, rest)) = covering.min_by_key(|(_, rest): &(_, Vec<_>)| rest.len()) else {
+            return (Mounted::Local("the container's own disk"), None);
+        };
+        let nfs = |server: &str, path: &str, options: &[String], read_only: Option<bool>| {
+            let names = components(path).chain(components(mount.sub_path.as_deref().unwrap_or_default()));
+            let source = format!("{server}:/{}", names.chain(rest.iter().copied()).collect::<Vec<_>>().join("/"));
+            Mounted::Nfs {
+                source,
+                options: options.to_vec(),
+                read_only: [mount.read_only, read_only].contains(&Some(true)),
+            }
+        };
+        let Some(volume) = self.pod.volumes.iter().flatten().find(|volume| volume.name == mount.name) else {
+            return (Mounted::Unknown, None);
+        };
+        if let Some(inline) = &volume.nfs {
+            return (nfs(&inline.server, &inline.path, &[], inline.read_only), None);
+        }
+        let Some(claim) = &volume.persistent_volume_claim else {
+            return (if volume.empty_dir.is_some() { Mounted::Local("an emptyDir") } else { Mounted::Unknown }, None);
+        };
+        let key = format!("{}/{}", self.namespace(), claim.claim_name);
+        let is_behind = |pv: &&Volume| pv.phase == Phase::Bound && pv.claim.as_ref().is_some_and(|id| *id.key() == key);
+        let Some(pv) = volumes.iter().find(is_behind) else {
+            return (Mounted::UnboundClaim(claim.claim_name.clone()), None);
+        };
+        let source = pv.nfs.as_ref().map(|(server, path)| nfs(server, path, &pv.offer.mount_options, claim.read_only));
+        (source.unwrap_or(Mounted::Unknown), Some(pv))
+    }
+}

@@ -1,0 +1,111 @@
+//! Looks at the export where it is mounted, and never waits long for it.
+
+use std::{sync::Arc, time::Duration};
+
+use nix::{errno::Errno, unistd::geteuid};
+
+use super::{
+    checks::export::{FULL, NOT_NFS, PERMISSIONS, READ_ONLY},
+    facts::ExportFacts,
+    finding::Report,
+    install::Install,
+    user::User,
+};
+use crate::{
+    export::{Export, Fault, Stat, Threads},
+    model::{path::ExportPath, permissions::Permissions},
+};
+
+const DEADLINE: Duration = Duration::from_secs(10);
+
+struct Mount {
+    export: Export,
+    threads: Threads,
+}
+
+impl Mount {
+    async fn ask<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&Export) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, Fault> {
+        let export = self.export.clone();
+        tokio::time::timeout(DEADLINE, self.threads.run(move || call(&export))).await.unwrap_or_else(|_| {
+            let message = format!(
+                "it gave no answer within {} s. Bring the server or the network back, and work resumes",
+                DEADLINE.as_secs()
+            );
+            Err(Fault { errno: Errno::ETIMEDOUT, message })
+        })
+    }
+}
+
+/// `directories` are those of bound PVs, by the PV's name.
+pub async fn examine_export(
+    install: &Install,
+    mount_path: &str,
+    directories: Vec<(Arc<str>, ExportPath)>,
+    report: &mut Report,
+) -> ExportFacts {
+    let export = Export::new(mount_path.into(), install.address().clone(), install.local_export);
+    let (mount, mut facts) = (Mount { export, threads: Threads::new(1) }, ExportFacts::default());
+    if let Err(fault) = look(&mount, install, directories, &mut facts, report).await {
+        report.skip("the volumes' directories", "the export cannot be read");
+        facts.trouble = Some(trouble(fault));
+    }
+    facts
+}
+
+/// Ends at a fault that leaves nothing more to see.
+async fn look(
+    mount: &Mount,
+    install: &Install,
+    directories: Vec<(Arc<str>, ExportPath)>,
+    facts: &mut ExportFacts,
+    report: &mut Report,
+) -> Result<(), Fault> {
+    let ends_it = |fault: &Fault| fault.errno == Errno::ETIMEDOUT;
+    let health = mount.ask(Export::inspect).await?;
+    // Some servers report no size at all.
+    (facts.free_bytes, facts.source) = ((health.size > 0).then_some(health.free), health.source);
+
+    let us = geteuid().as_raw();
+    match mount.ask(Export::probe_write).await {
+        Ok(Stat { uid, gid, .. }) => {
+            facts.anonymous = (us == 0 && uid != 0).then(|| User { uid, groups: vec![gid] });
+        }
+        Err(fault) if ends_it(&fault) => return Err(fault),
+        Err(Fault { errno: Errno::EACCES, .. })
+            if install.workload.as_ref().is_some_and(|it| it.uid() != i64::from(us)) =>
+        {
+            report.skip("whether the provisioner may write", format!("uid {us} may not, but its pod has another"));
+        }
+        Err(fault) => facts.trouble = Some(trouble(fault)),
+    }
+
+    for (volume, path) in directories {
+        let seen = match mount.ask(move |export| export.stat(&path)).await {
+            Ok(Stat { mode, uid, gid, .. }) => Some(Permissions { mode: Some(mode), uid: Some(uid), gid: Some(gid) }),
+            Err(Fault { errno: Errno::ENOENT, .. }) => None,
+            Err(fault) if ends_it(&fault) => return Err(fault),
+            Err(fault) => {
+                report.skip("a volume's directory", fault.message);
+                continue;
+            }
+        };
+        facts.directories.insert(volume, seen);
+    }
+    Ok(())
+}
+
+fn trouble(fault: Fault) -> (&'static str, String) {
+    let check = match fault.errno {
+        Errno::EMEDIUMTYPE | Errno::ENOENT | Errno::ENOTDIR => NOT_NFS,
+        Errno::EACCES | Errno::EPERM => PERMISSIONS,
+        Errno::EROFS => READ_ONLY,
+        Errno::ENOSPC | Errno::EDQUOT => FULL,
+        Errno::ESTALE => "export-stale",
+        Errno::ETIMEDOUT => "export-hangs",
+        _ => "export-error",
+    };
+    (check, fault.message)
+}

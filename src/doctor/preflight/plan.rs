@@ -1,0 +1,146 @@
+//! What replacing nfs-subdir-external-provisioner would change, and the commands that do it. Pure.
+
+use serde::Serialize;
+
+use super::{
+    commands::{self, Target},
+    outlook::Outlook,
+};
+use crate::doctor::{
+    checks::classes,
+    finding::{Finding, told, warning},
+    install::{Install, Mounted, Workload},
+};
+use crate::model::{
+    holder::Holder,
+    index::PathIndex,
+    names,
+    objects::{Class, Phase, ReclaimPolicy, Volume},
+};
+
+const RECYCLE: &str = "recycle";
+
+pub struct Site<'a> {
+    pub install: &'a Install,
+    pub workload: &'a Workload,
+    /// Every NFS provisioner in the cluster.
+    pub workloads: &'a [Workload],
+    pub classes: &'a [Class],
+    /// Every PV, trimmed for this install's address.
+    pub volumes: &'a [Volume],
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    pub namespace: String,
+    pub deployment: String,
+    pub provisioner: String,
+    pub export: String,
+    pub volumes: Vec<Outlook>,
+    pub warnings: Vec<Finding>,
+    /// To be run in this order.
+    pub upgrade: Vec<String>,
+    pub notes: Vec<String>,
+    pub way_back: String,
+}
+
+pub fn plan(site: &Site, target: &Target) -> Plan {
+    let Site { install, workload, volumes, .. } = *site;
+    let identity = &install.identity;
+    let holders: Vec<_> =
+        volumes.iter().filter_map(|pv| Holder::of_volume(pv, identity, pv.phase == Phase::Bound)).collect();
+    let mut index = PathIndex::default();
+    for (at, holder) in holders.iter().enumerate() {
+        index.relocate(&at, None, Some(holder.path.clone()));
+    }
+
+    let (mounted, root) = workload.mounted(&install.mount_path, volumes);
+    let recycled_root = root.filter(|root| root.offer.reclaim_policy == ReclaimPolicy::Recycle);
+    let mut warnings: Vec<_> = recycled_root.map(scrubs_the_export).into_iter().collect();
+    let mut outlooks = Vec::new();
+    for volume in volumes {
+        if !identity.owns_volume(volume) {
+            warnings.extend(orphan(site, volume));
+            continue;
+        }
+        let related = volume.holds.iter().flat_map(|path| index.related(path)).map(|at| &holders[at]);
+        let others: Vec<_> = related.filter(|holder| holder.pv != volume.name).cloned().collect();
+        warnings.extend(of_volume(install, volume, &others));
+        let class = site.classes.iter().find(|class| *class.name == *volume.offer.class);
+        outlooks.extend(Outlook::of(identity, volume, class, &others));
+    }
+    outlooks.sort_by(|a, b| a.claim.cmp(&b.claim));
+    warnings.extend(site.classes.iter().filter(|class| identity.owns_class(class)).flat_map(classes::of_class));
+    warnings.sort_by_key(|warning| (warning.check != RECYCLE, warning.check));
+
+    let options = if let Mounted::Nfs { options, .. } = mounted { options } else { Vec::new() };
+    let (upgrade, notes) = commands::upgrade(site, &options, target);
+    Plan {
+        namespace: workload.namespace(),
+        deployment: workload.name(),
+        provisioner: identity.provisioner.clone(),
+        export: identity.address.to_string(),
+        volumes: outlooks,
+        warnings: warnings.into_iter().map(Finding::softened).collect(),
+        upgrade: recycled_root.map(commands::retain).into_iter().chain(upgrade).collect(),
+        notes: target.placeholder_note().into_iter().chain(notes).collect(),
+        way_back: names::way_back(&identity.label()),
+    }
+}
+
+fn object(volume: &Volume) -> String {
+    format!("PersistentVolume {}", volume.name)
+}
+
+fn scrubs_the_export(root: &Volume) -> Finding {
+    let cause = "it is the export's root and its policy is Recycle. Once its claim goes, as it does in the upgrade, \
+                 Kubernetes would ERASE THE WHOLE EXPORT";
+    warning(RECYCLE, &object(root), cause, format!("Before anything else: {}", commands::retain(root)))
+}
+
+/// A PV on the export whose provisioner no longer runs.
+fn orphan(site: &Site, volume: &Volume) -> Option<Finding> {
+    let name = volume.provisioner.as_deref().filter(|_| volume.locate(site.install.address()).is_ok())?;
+    let is_served = site.workloads.iter().any(|other| other.provisioner().as_deref() == Some(name));
+    let cause = format!("it is on this export, but was made by {name}, so nothing reclaims it");
+    (!is_served).then(|| {
+        warning("older-name", &object(volume), cause, format!("To take it over, add {name} to provisionerAliases"))
+    })
+}
+
+fn of_volume(install: &Install, volume: &Volume, others: &[Holder]) -> Vec<Finding> {
+    let (object, mut warnings) = (object(volume), Vec::new());
+    if volume.offer.reclaim_policy == ReclaimPolicy::Recycle {
+        let cause =
+            "its policy is Recycle: when its claim goes, Kubernetes itself empties its directory, whoever else uses it";
+        warnings.push(warning(RECYCLE, &object, cause, commands::retain(volume)));
+    }
+    let path = match volume.locate(install.address()) {
+        Ok(path) => path,
+        Err(cause) => {
+            warnings.push(told("volume-server", &object, &cause.to_string(), "Use another provisioner for it"));
+            return warnings;
+        }
+    };
+    let whole = install.address().server_path(&path);
+    let overlap = others.first().map(|other| {
+        let relation = if other.path == path {
+            "is also used by"
+        } else if other.is_above(&path) {
+            "lies inside"
+        } else {
+            "contains"
+        };
+        let more = if others.len() > 1 { format!(", and overlaps {} more", others.len() - 1) } else { String::new() };
+        (
+            if other.path == path { "shared-path" } else { "nested-path" },
+            format!("{whole} {relation} {}{more}", other.describe()),
+        )
+    });
+    let overlap = overlap.or_else(|| path.is_root().then(|| ("shared-path", format!("{whole} is the export's root"))));
+    let fix = "None is needed: a directory that another volume uses is left in place. A pathPattern that gives new \
+               claims of two namespaces one path needs the class's annotation nfs-provisioner/allowSharing";
+    warnings.extend(overlap.map(|(check, cause)| warning(check, &object, cause, fix)));
+    warnings
+}
