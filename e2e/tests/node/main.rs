@@ -1,6 +1,7 @@
 //! The image on a real kubelet with kernel NFS. These tests run only inside `e2e/nodelab/run.sh`: `make test-node`.
 
 mod data;
+mod doctor;
 mod faults;
 mod installing;
 mod lab;

@@ -1,0 +1,183 @@
+//! The chart on a bed, and the ways to run `doctor` on it.
+
+use std::sync::Arc;
+
+use e2e::{Bed, Cluster, Controller, Launch, chart_dir, eventually, merged, parse_yaml, path_of, run_with_input, text};
+use serde_json::{Value, json};
+
+use crate::nfs_server::NfsServer;
+
+pub struct Clinic {
+    pub bed: Bed,
+    pub server: NfsServer,
+    deployment: Value,
+}
+
+impl Clinic {
+    /// An install whose pod has not started.
+    pub fn new() -> Self {
+        Self::on(Cluster::shared(), json!({}))
+    }
+
+    /// `values` is a merge patch for the chart's values. The RBAC is the bed's.
+    pub fn on(cluster: Arc<Cluster>, values: Value) -> Self {
+        let bed = Bed::on(cluster, &[]);
+        let server = NfsServer::start(&bed.export.server_path);
+        let base = json!({
+            "nfs": {"server": "127.0.0.1", "path": bed.export.server_path, "mountOptions": server.options("4.1")},
+            "storageClass": {"name": bed.id, "provisionerName": bed.provisioner},
+            "image": {"repository": "registry.test/ours"}, "localExport": true,
+        });
+        let mut helm = bed.cluster.helm();
+        helm.args(["template", &bed.id]).arg(chart_dir()).args(["--namespace", &bed.id, "--no-hooks", "--values=-"]);
+        let mut objects = parse_yaml(&run_with_input(&mut helm, &merged(base, &values).to_string()).ok());
+        objects.retain(|object| !bed.rbac.iter().any(|made| made["kind"] == object["kind"]));
+        let made: Vec<_> = objects.iter().map(|object| bed.create(object)).collect();
+        for claim in made.iter().filter(|object| object["kind"] == "PersistentVolumeClaim") {
+            e2e::until("the root's claim to be Bound", || {
+                bed.api.get(&path_of(claim)).unwrap()["status"]["phase"] == "Bound"
+            });
+        }
+        let deployment = made.into_iter().find(|object| object["kind"] == "Deployment").unwrap();
+        let clinic = Self { bed, server, deployment };
+        clinic.pod();
+        clinic
+    }
+
+    /// An install with a leading controller, and a pod that stands for it.
+    pub fn running() -> (Self, Controller) {
+        let clinic = Self::new();
+        let controller = clinic.start();
+        (clinic, controller)
+    }
+
+    pub fn start(&self) -> Controller {
+        let controller = self.bed.start();
+        self.set_status(&self.pod(), json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}));
+        controller
+    }
+
+    pub fn deployment_path(&self) -> String {
+        path_of(&self.deployment)
+    }
+
+    /// The provisioner's pod.
+    pub fn pod(&self) -> Value {
+        let path = format!("/api/v1/namespaces/{0}/pods?labelSelector=release={0}", self.bed.id);
+        let pod = eventually("the provisioner's pod", || self.bed.api.list(&path).pop());
+        merged(pod, &json!({"apiVersion": "v1", "kind": "Pod"}))
+    }
+
+    pub fn set_status(&self, pod: &Value, status: Value) {
+        self.bed.api.patch(&format!("{}/status", path_of(pod)), &json!({"status": status}));
+    }
+
+    /// A tenant's pod, with a merge patch for its `spec`.
+    pub fn pod_using(&self, claim: &str, name: &str, patch: Value) -> Value {
+        let spec = json!({
+            "containers": [{"name": "app", "image": "unused", "volumeMounts": [{"name": "data", "mountPath": "/data"}]}],
+            "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}],
+            "terminationGracePeriodSeconds": 0,
+        });
+        let metadata = json!({"name": name, "namespace": self.bed.id});
+        self.bed.create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": merged(spec, &patch)}))
+    }
+
+    /// A further class of the install, with a merge patch.
+    pub fn class(&self, suffix: &str, patch: Value) -> String {
+        let name = format!("{}-{suffix}", self.bed.id);
+        let base = json!({"metadata": {"name": name}, "mountOptions": self.server.options("4.1")});
+        self.bed.class_with(merged(base, &patch));
+        name
+    }
+
+    pub fn key(&self, claim: &str) -> String {
+        format!("{}/{claim}", self.bed.id)
+    }
+
+    /// An administrator's kubeconfig, and only the name that picks this install from the cluster's others.
+    pub fn workstation(&self) -> Launch<'_> {
+        let unset = ["NFS_SERVER", "NFS_PATH", "MOUNT_PATH", "LOCAL_EXPORT", "POD_NAMESPACE", "POD_NAME"];
+        unset.into_iter().fold(self.bed.controller().as_administrator(), Launch::without)
+    }
+
+    pub fn outside(&self, arguments: &[&str]) -> Report {
+        Report::of(&self.workstation(), arguments)
+    }
+
+    /// As under `kubectl exec`: the pod's variables, mount and token.
+    pub fn inside(&self, arguments: &[&str]) -> Report {
+        Report::of(&self.bed.controller(), arguments)
+    }
+
+    /// From a workstation that has mounted the export.
+    pub fn mounted(&self, arguments: &[&str]) -> Report {
+        Report::of(&self.workstation().env("MOUNT_PATH", &self.bed.export.dir), arguments)
+    }
+}
+
+#[derive(Debug)]
+pub struct Report {
+    pub findings: Vec<Value>,
+    pub skipped: String,
+    pub success: bool,
+}
+
+impl Report {
+    #[track_caller]
+    pub fn of(launch: &Launch, arguments: &[&str]) -> Self {
+        let outcome = launch.run(&[&["doctor", "-o", "json"], arguments].concat());
+        let report: Value = serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("no report: {outcome:?}"));
+        let findings = report["findings"].as_array().unwrap().clone();
+        assert_eq!(outcome.success, findings.iter().all(|finding| finding["severity"] == "warning"), "{report:#}");
+        assert!(findings.iter().all(|finding| !text(&finding["fix"]).is_empty()), "{report:#}");
+        Self { findings, skipped: report["skipped"].to_string(), success: outcome.success }
+    }
+
+    /// Asserts that exactly these checks found something.
+    #[track_caller]
+    pub fn only(&self, checks: &[&str]) -> &Self {
+        let mut found: Vec<_> = self.findings.iter().map(|finding| text(&finding["check"])).collect();
+        found.sort_unstable();
+        found.dedup();
+        assert_eq!(found, checks, "{:#?}", self.findings);
+        self
+    }
+
+    #[track_caller]
+    pub fn fault(&self, check: &str, words: &[&str]) -> &Value {
+        self.finding("fault", check, words)
+    }
+
+    #[track_caller]
+    pub fn warning(&self, check: &str, words: &[&str]) -> &Value {
+        self.finding("warning", check, words)
+    }
+
+    #[track_caller]
+    fn finding(&self, severity: &str, check: &str, words: &[&str]) -> &Value {
+        let found = self.findings.iter().find(|finding| {
+            let told = ["object", "cause", "fix"].map(|field| text(&finding[field])).join(" ");
+            finding["severity"] == severity && finding["check"] == check && words.iter().all(|word| told.contains(word))
+        });
+        found.unwrap_or_else(|| panic!("no {severity} {check} with {words:?} in {:#?}", self.findings))
+    }
+}
+
+/// Runs printed commands in a shell, as their reader would.
+#[track_caller]
+pub fn paste(cluster: &Cluster, helm: &std::path::Path, commands: &str) {
+    let folders = [helm, &e2e::kube_program("kubectl")].map(|program| program.with_file_name("").display().to_string());
+    let mut shell = cluster.command("bash".as_ref());
+    shell.env("PATH", format!("{}:/usr/bin:/bin", folders.join(":"))).current_dir(e2e::repository());
+    run_with_input(shell.args(["-e", "-o", "pipefail"]), commands).ok();
+}
+
+impl Clinic {
+    /// Runs the kubectl command at the end of a finding's fix.
+    #[track_caller]
+    pub fn apply_fix(&self, finding: &Value) {
+        let fix = text(&finding["fix"]);
+        paste(&self.bed.cluster, &e2e::kube_program("helm"), &fix[fix.find("kubectl ").expect("a command")..]);
+    }
+}

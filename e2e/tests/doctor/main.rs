@@ -1,0 +1,11 @@
+//! `doctor` and `preflight` against a real control plane, the real chart, and a mock of an NFS server's RPC.
+//! There is no kubelet here, so tests write what it would. `tests/node/doctor.rs` has the real one's word.
+
+mod access;
+mod claims;
+mod clinic;
+mod export;
+mod nfs_server;
+mod pods;
+mod preflight;
+mod server;
