@@ -51,12 +51,9 @@ impl Fence {
         #[cfg(feature = "failpoints")]
         super::failpoints::ask("before", &describe)?;
         WRITES_IN_FLIGHT.fetch_add(1, SeqCst);
-        let result = self.check().and_then(|()| {
-            let result = call();
-            #[cfg(feature = "failpoints")]
-            super::failpoints::ask("after", &describe)?;
-            result
-        });
+        let result = self.check().and_then(|()| call());
+        #[cfg(feature = "failpoints")]
+        let result = result.and_then(|done| super::failpoints::ask("after", &describe).map(|()| done));
         WRITES_IN_FLIGHT.fetch_sub(1, SeqCst);
         result
     }
