@@ -11,6 +11,7 @@ use super::{
 use crate::{
     doctor::{self, Finding, Inquiry, Report, Severity, Skipped, User, Variables},
     model::{
+        identity,
         text::printable,
         values::{self, Expected, clean},
     },
@@ -107,12 +108,14 @@ pub fn section(title: &str, items: impl IntoIterator<Item = String>) -> Option<S
 
 fn text(report: &Report) -> String {
     let skipped = report.skipped.iter().map(|Skipped { checks, reason }| format!("{checks}: {reason}"));
-    let verdict = match report.faults() {
-        0 if report.skipped.is_empty() => "No fault found.".into(),
-        0 => "No fault found by the checks that ran.".into(),
-        1 => "1 fault found.".into(),
-        count => format!("{count} faults found."),
+    let counted = |count, noun| match count {
+        0 => format!("no {noun}"),
+        1 => format!("1 {noun}"),
+        _ => format!("{count} {noun}s"),
     };
+    let (faults, warnings) = (report.faults(), report.findings.len() - report.faults());
+    let who = if report.skipped.is_empty() { "Found" } else { "The checks that ran found" };
+    let verdict = format!("{who} {} and {}.", counted(faults, "fault"), counted(warnings, "warning"));
     let mut parts = Vec::from_iter(section("Checked", report.installs.clone()));
     parts.extend(paragraphs(&report.findings));
     parts.extend(section("Skipped", skipped));
@@ -124,6 +127,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let inquiry = Inquiry {
         focus: optional("the claim", &args.claim, claim_key)?,
         user: optional("--user", &args.user, User::parse)?,
+        provisioner: optional("PROVISIONER_NAME", &args.names.provisioner_name, identity::provisioner_name)?,
+        local_export: optional("LOCAL_EXPORT", &args.export.local_export, values::boolean)?.unwrap_or(false),
         variables: args.variables(),
     };
     let report = doctor::examine(&args.cluster.connect().await?, inquiry).await?;

@@ -104,6 +104,15 @@ impl Facts {
         self.installs.iter().find(|facts| facts.install.identity.answers_to(provisioner))
     }
 
+    /// Whether a claim is followed, and its PV or else its class is this install's.
+    pub fn serves_focus(&self, install: &Install) -> bool {
+        let (Some(storage), Some(key)) = (&self.storage, self.focus.as_deref()) else { return false };
+        storage.followed(Some(key)).any(|claim| match storage.volume_of(claim) {
+            Some(volume) => install.identity.owns_volume(volume),
+            None => storage.class(&claim.request.class).is_some_and(|class| install.identity.owns_class(class)),
+        })
+    }
+
     /// The PVs of the followed claims that an install serves, with their directories.
     fn served<'a>(&'a self, install: &'a Install) -> impl Iterator<Item = (&'a Volume, ExportPath)> {
         let followed =

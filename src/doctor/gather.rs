@@ -24,7 +24,8 @@ use super::{
 };
 use crate::{
     cluster::{self, ApiError, access, timely, trim},
-    model::{address::Address, identity, objects::Volume},
+    export::Export,
+    model::{address::Address, objects::Volume},
 };
 
 const DEFAULT_CLASS: [&str; 2] =
@@ -35,6 +36,10 @@ pub struct Inquiry {
     /// A claim, as `namespace/name`.
     pub focus: Option<String>,
     pub user: Option<User>,
+    /// Picks one of several installs.
+    pub provisioner: Option<String>,
+    /// The mount path here may be local, whatever the pod's is.
+    pub local_export: bool,
     /// The controller's variables, as far as they are set here.
     pub variables: Variables,
 }
@@ -71,16 +76,21 @@ fn seen<T>(report: &mut Report, checks: &'static str, result: Result<T, ApiError
 }
 
 pub async fn gather(client: &Client, inquiry: Inquiry, report: &mut Report) -> anyhow::Result<Facts> {
-    let Inquiry { focus, user, variables } = inquiry;
+    let Inquiry { focus, user, provisioner, local_export, variables } = inquiry;
     let workloads = match workloads(client).await {
         Err(error) if !error.is_forbidden() => return Err(error).context("cannot read the cluster"),
         listed => seen(report, "the Deployment", listed),
     };
-    let installs = installs(client, workloads.as_deref(), &variables, report)?;
+    let mut installs = installs(client, workloads.as_deref(), provisioner, &variables, report)?;
     let mut facts =
         Facts { now: Timestamp::now(), focus, user, workloads: workloads.unwrap_or_default(), ..Facts::default() };
     let Some(first) = installs.first() else { return Ok(facts) };
     let is_mounted_here = variables.contains_key("MOUNT_PATH") || first.workload.is_none();
+    facts.storage = seen(report, "classes, claims and volumes", storage(client, first.address()).await);
+    // The faults of other installs are nothing to the claim that is followed.
+    if let Some(at) = installs.iter().position(|install| facts.serves_focus(install)) {
+        installs = vec![installs.swap_remove(at)];
+    }
     if is_mounted_here && installs.len() > 1 {
         bail!(
             "MOUNT_PATH is set, and there are {} installs: give the --provisioner-name of the one that it is for",
@@ -88,7 +98,6 @@ pub async fn gather(client: &Client, inquiry: Inquiry, report: &mut Report) -> a
         );
     }
 
-    facts.storage = seen(report, "classes, claims and volumes", storage(client, first.address()).await);
     facts.pods = seen(report, "pods and their events", pods(client, &facts.workloads).await);
     facts.warnings = seen(report, "pods and their events", warnings(client).await).unwrap_or_default();
     for install in installs {
@@ -96,8 +105,9 @@ pub async fn gather(client: &Client, inquiry: Inquiry, report: &mut Report) -> a
         if is_mounted_here {
             let path =
                 variables.get("MOUNT_PATH").cloned().flatten().unwrap_or_else(|| examined.install.mount_path.clone());
-            examined.export =
-                Some(examine_export(&examined.install, &path, facts.directories(&examined.install), report).await);
+            let install = &examined.install;
+            let export = Export::new(path.into(), install.address().clone(), local_export || install.local_export);
+            examined.export = Some(examine_export(install, export, facts.directories(install), report).await);
         } else if let Some(workload) = &examined.install.workload {
             let command = format!("{} -- nfs-provisioner doctor", workload.kubectl("exec"));
             report.skip("the export and its directories", format!("it is not mounted here. Run: {command}"));
@@ -111,13 +121,13 @@ pub async fn gather(client: &Client, inquiry: Inquiry, report: &mut Report) -> a
 fn installs(
     client: &Client,
     workloads: Option<&[Workload]>,
+    name: Option<String>,
     given: &Variables,
     report: &mut Report,
 ) -> anyhow::Result<Vec<Install>> {
     // No check asks which cluster a PV is of.
     let cluster = Arc::from("");
     let value = |name: &str| given.get(name).cloned().flatten();
-    let name = value("PROVISIONER_NAME").and_then(|name| identity::provisioner_name(&name).ok());
     let is_meant = |workload: &&Workload| workload.is_ours() && (name.is_none() || workload.provisioner() == name);
     let meant: Vec<_> = workloads.into_iter().flatten().filter(is_meant).collect();
     if meant.is_empty() && (workloads.is_none() || given.contains_key("NFS_SERVER")) {
@@ -137,6 +147,9 @@ fn installs(
     }
     let mut installs = Vec::new();
     for workload in meant {
+        for name in workload.overrules(given) {
+            report.skip("a setting given here", format!("{} has its own {name}, which counts", workload.object()));
+        }
         match workload.install(given, &cluster) {
             Ok(install) => installs.push(install),
             Err(error @ SettingError::Indirect(_)) => {

@@ -222,6 +222,15 @@ impl Workload {
         identity::provisioner_name(&self.variables().remove(NAME)??).ok()
     }
 
+    /// The settings in `given` that have no effect, since the Deployment says otherwise.
+    pub fn overrules<'a>(&self, given: &'a Variables) -> impl Iterator<Item = &'a String> {
+        const ABOUT_THE_CALLER: [&str; 3] = [NAME, "MOUNT_PATH", "LOCAL_EXPORT"];
+        let own = self.variables();
+        let differs =
+            move |name: &&String| own.get(*name).is_none_or(|value| value.is_some() && *value != given[*name]);
+        given.keys().filter(|name| !ABOUT_THE_CALLER.contains(&name.as_str())).filter(differs)
+    }
+
     /// `given` stands in for the variables that are not literal.
     pub fn install(&self, given: &Variables, cluster: &Arc<str>) -> Result<Install, SettingError> {
         let mut variables = self.variables();

@@ -42,11 +42,10 @@ impl Mount {
 /// `directories` are those of bound PVs, by the PV's name.
 pub async fn examine_export(
     install: &Install,
-    mount_path: &str,
+    export: Export,
     directories: Vec<(Arc<str>, ExportPath)>,
     report: &mut Report,
 ) -> ExportFacts {
-    let export = Export::new(mount_path.into(), install.address().clone(), install.local_export);
     let (mount, mut facts) = (Mount { export, threads: Threads::new(1) }, ExportFacts::default());
     if let Err(fault) = look(&mount, install, directories, &mut facts, report).await {
         report.skip("the volumes' directories", "the export cannot be read");

@@ -43,7 +43,7 @@ pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
             report.add(unexported(&object, address, exports, has_four));
         }
         Some(_) => {}
-        None => report.skip("the server's exports", format!("{} does not list them", address.server)),
+        None => report.skip("the server's exports", format!("{} gave no list of them", address.server)),
     }
 }
 

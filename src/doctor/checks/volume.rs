@@ -170,16 +170,16 @@ fn shut_out(
     let Directory { path, permissions, was_seen } = directory;
     let fs_group = pod.and_then(|pod| pod.spec.as_ref()?.security_context.as_ref()?.fs_group);
     let ignored = fs_group.map(|gid| format!(". The pod counts on fsGroup {gid}, which changes no owner on NFS"));
-    let id = |id: Option<u32>| id.map_or("the provisioner's".into(), |id| id.to_string());
+    let id = |noun, id: Option<u32>| id.map_or(format!("the provisioner's {noun}"), |id| format!("{noun} {id}"));
     let (verb, mode) = (if *was_seen { "has" } else { "was made with" }, permissions.mode.unwrap_or(0o777));
     let state =
-        format!("{path} {verb} owner {}, group {} and mode {mode:04o}", id(permissions.uid), id(permissions.gid));
+        format!("{path} {verb} {}, {} and mode {mode:04o}", id("uid", permissions.uid), id("gid", permissions.gid));
     let squashed = anonymous.filter(|_| user.uid == 0);
     let writer = squashed.unwrap_or(user);
     let owner = User { groups: writer.groups.iter().copied().take(1).collect(), ..*writer };
     let fix = format!(
-        "On the server: chown {owner} {0} && chmod u+rwx {0}. For new claims, set the annotation \
-         k8s-sigs.io/nfs-directory-uid or the class's uid, gid and mountPermissions",
+        "For new claims, set the annotation k8s-sigs.io/nfs-directory-uid or the class's uid, gid and \
+         mountPermissions. For this one, run on the server: chown {owner} {0} && chmod u+rwx {0}",
         shell_word(path)
     );
     let check = if fs_group.is_some() { "fs-group" } else { SHUT_OUT };
