@@ -3,7 +3,7 @@
 use e2e::{Cluster, Proxy, until};
 use serde_json::{Value, json};
 
-use crate::clinic::{Clinic, Report};
+use crate::clinic::Clinic;
 
 fn of_class(class: impl Into<Value>) -> Value {
     json!({"spec": {"storageClassName": class.into()}})
@@ -18,12 +18,19 @@ fn a_healthy_install_gives_no_finding_until_claims_miss_its_class() {
     clinic.pod_using("data", "app", json!({"securityContext": {"runAsUser": 999, "fsGroup": 999}}));
     let bare = clinic.workstation().without("PROVISIONER_NAME");
     for arguments in [&[][..], &[&*clinic.key("data")]] {
-        assert!(Report::of(&bare, arguments).only(&[]).skipped.contains("kubectl exec"));
+        assert!(clinic.doctor(&bare, arguments).only(&[]).skipped.contains("kubectl exec"));
         assert!(clinic.inside(arguments).only(&[]).skipped.contains("pods"));
         assert_eq!(clinic.mounted(arguments).only(&[]).skipped, "[]");
     }
     let printed = bare.run(&["doctor"]).ok();
-    assert!(printed.contains("No fault found") && printed.contains("Skipped"), "{printed}");
+    assert!(printed.contains("found no fault and no warning") && printed.contains("Skipped"), "{printed}");
+    assert!(bare.run(&["doctor", "--provisioner-name", "a b!"]).refused().contains("PROVISIONER_NAME is \"a b!\""));
+    assert!(clinic.outside(&["--nfs-path", "/other"]).only(&[]).skipped.contains("has its own NFS_PATH"));
+
+    let unstarted = Clinic::on(bed.cluster.clone(), json!({}));
+    clinic.doctor(&bare, &[]).only(&["no-leader", "not-running"]).fault("not-running", &[&unstarted.bed.id]);
+    clinic.doctor(&bare, &[&clinic.key("data")]).only(&[]);
+    bed.api.delete(&unstarted.deployment_path());
 
     let misspelt = bed.claim_with("misspelt", of_class(format!("{}x", bed.id)));
     let right = format!("storageClassName: {}`", bed.id);
@@ -58,7 +65,7 @@ fn a_healthy_install_gives_no_finding_until_claims_miss_its_class() {
 
     controller.terminate();
     bed.api.delete(&clinic.deployment_path());
-    Report::of(&bare, &[]).only(&["not-installed"]);
+    clinic.doctor(&bare, &[]).only(&["not-installed"]);
 }
 
 #[test]
@@ -136,7 +143,7 @@ fn it_changes_nothing() {
     bed.export.write(&bed.bound(&bed.claim("data")).file("file"), "data");
     controller.terminate();
     let (proxy, before) = (Proxy::start(&bed.cluster), bed.export.tree());
-    Report::of(&bed.controller().via(&proxy), &[&clinic.key("data")]).only(&["no-leader"]);
+    clinic.doctor(&bed.controller().via(&proxy), &[&clinic.key("data")]).only(&["no-leader"]);
     assert!(!proxy.requests().is_empty() && !proxy.requests().iter().any(e2e::Request::is_write));
     assert_eq!(bed.export.tree(), before);
 }

@@ -101,18 +101,28 @@ impl Clinic {
         unset.into_iter().fold(self.bed.controller().as_administrator(), Launch::without)
     }
 
+    /// Leaves out other tests' claims, which seem to have no class if they are listed while their bed is cleared.
+    #[track_caller]
+    pub fn doctor(&self, launch: &Launch, arguments: &[&str]) -> Report {
+        let mut report = Report::of(launch, arguments);
+        report
+            .findings
+            .retain(|found| found["check"] != "class-missing" || text(&found["object"]).contains(&self.bed.id));
+        report
+    }
+
     pub fn outside(&self, arguments: &[&str]) -> Report {
-        Report::of(&self.workstation(), arguments)
+        self.doctor(&self.workstation(), arguments)
     }
 
     /// As under `kubectl exec`: the pod's variables, mount and token.
     pub fn inside(&self, arguments: &[&str]) -> Report {
-        Report::of(&self.bed.controller(), arguments)
+        self.doctor(&self.bed.controller(), arguments)
     }
 
     /// From a workstation that has mounted the export.
     pub fn mounted(&self, arguments: &[&str]) -> Report {
-        Report::of(&self.workstation().env("MOUNT_PATH", &self.bed.export.dir), arguments)
+        self.doctor(&self.workstation().env("MOUNT_PATH", &self.bed.export.dir), arguments)
     }
 }
 
@@ -125,7 +135,7 @@ pub struct Report {
 
 impl Report {
     #[track_caller]
-    pub fn of(launch: &Launch, arguments: &[&str]) -> Self {
+    fn of(launch: &Launch, arguments: &[&str]) -> Self {
         let outcome = launch.run(&[&["doctor", "-o", "json"], arguments].concat());
         let report: Value = serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("no report: {outcome:?}"));
         let findings = report["findings"].as_array().unwrap().clone();

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use e2e::{Cluster, FaultServer, Launch, run, text};
 use serde_json::json;
 
-use crate::clinic::{Clinic, Report};
+use crate::clinic::Clinic;
 
 /// Runs `doctor` where a tmpfs with these options, prepared by a script, covers the export.
 fn on_tmpfs<'a>(clinic: &'a Clinic, options: &str, prepare: &str) -> Launch<'a> {
@@ -18,7 +18,15 @@ fn on_tmpfs<'a>(clinic: &'a Clinic, options: &str, prepare: &str) -> Launch<'a> 
 fn a_local_folder_is_found_in_the_deployment_and_at_the_mount_path() {
     let clinic = Clinic::on(Cluster::shared(), json!({"buildMode": true, "localExport": false}));
     clinic.outside(&[]).fault("not-nfs", &["/persistentvolumes is an emptyDir"]);
-    Report::of(&clinic.bed.controller().without("LOCAL_EXPORT"), &[]).fault("not-nfs", &["NFS"]);
+    clinic.doctor(&clinic.bed.controller().without("LOCAL_EXPORT"), &[]).fault("not-nfs", &["NFS"]);
+}
+
+#[test]
+fn on_the_server_itself_a_local_folder_can_be_examined() {
+    let clinic = Clinic::on(Cluster::shared(), json!({"localExport": false}));
+    let _controller = clinic.start();
+    clinic.mounted(&[]).only(&["not-nfs"]).fault("not-nfs", &["LOCAL_EXPORT=true"]);
+    clinic.mounted(&["--local-export"]).only(&[]);
 }
 
 #[test]
@@ -34,10 +42,10 @@ fn another_export_than_the_settings_name_is_a_fault() {
 #[test]
 fn a_read_only_and_a_full_export_are_told_apart() {
     let (clinic, _controller) = Clinic::running();
-    Report::of(&on_tmpfs(&clinic, "ro", "true"), &[]).only(&["export-read-only"]);
-    Report::of(&on_tmpfs(&clinic, "size=4m", "true"), &[]).only(&[]);
-    Report::of(&on_tmpfs(&clinic, "size=4m", r#"cat /dev/zero >"$MOUNT_PATH/file""#), &[]).only(&["export-full"]);
-    Report::of(&on_tmpfs(&clinic, "size=4m,nr_inodes=1", "true"), &[]).only(&["export-full"]);
+    clinic.doctor(&on_tmpfs(&clinic, "ro", "true"), &[]).only(&["export-read-only"]);
+    clinic.doctor(&on_tmpfs(&clinic, "size=4m", "true"), &[]).only(&[]);
+    clinic.doctor(&on_tmpfs(&clinic, "size=4m", r#"cat /dev/zero >"$MOUNT_PATH/file""#), &[]).only(&["export-full"]);
+    clinic.doctor(&on_tmpfs(&clinic, "size=4m,nr_inodes=1", "true"), &[]).only(&["export-full"]);
 }
 
 #[test]
@@ -46,7 +54,7 @@ fn a_root_that_shuts_out_the_provisioner_is_named_with_its_mode() {
     let export = &clinic.bed.export;
     fs::set_permissions(&export.dir, Permissions::from_mode(0o555)).unwrap();
     // In a user namespace of its own, root has no more rights than the mode gives.
-    let report = Report::of(&clinic.bed.controller().under(&["unshare", "--user"]), &[]);
+    let report = clinic.doctor(&clinic.bed.controller().under(&["unshare", "--user"]), &[]);
     report.only(&["export-permissions"]).fault("export-permissions", &[&export.server_path, "555"]);
 }
 
@@ -55,7 +63,7 @@ fn an_export_that_hangs_is_a_fault_and_does_not_hang_the_command() {
     let (clinic, _controller) = Clinic::running();
     let faults = FaultServer::start();
     let _gate = faults.hold(|_| true);
-    Report::of(&clinic.bed.controller().with_faults(&faults), &[]).only(&["export-hangs"]);
+    clinic.doctor(&clinic.bed.controller().with_faults(&faults), &[]).only(&["export-hangs"]);
 }
 
 #[test]

@@ -55,7 +55,7 @@ fn a_path_that_is_not_exported_is_named_with_those_that_are() {
     clinic.server.change(|offer| (offer.versions, offer.exports) = (vec!["4.1"], Some(vec!["/srv/".into()])));
     clinic.outside(&[]).only(&["no-leader", "not-running"]);
     clinic.server.change(|offer| offer.exports = None);
-    assert!(clinic.outside(&[]).only(&["no-leader", "not-running"]).skipped.contains("does not list them"));
+    assert!(clinic.outside(&[]).only(&["no-leader", "not-running"]).skipped.contains("gave no list"));
 }
 
 #[test]
