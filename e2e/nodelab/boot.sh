@@ -8,6 +8,7 @@ ip addr add "$HOST_IP/24" dev tap0
 ip link set tap0 up
 
 # Emulated, because nested KVM is often there and broken. NVMe is built into this kernel, so it needs no initramfs.
+# Left to itself the kernel distrusts the emulated TSC, and each look at the clock becomes a costly device access.
 qemu=$STATE/machine/qemu arch=x86_64-linux-gnu
 start qemu env QEMU_MODULE_DIR="$qemu/usr/lib/$arch/qemu" TMPDIR="$RUN" \
   "$qemu/lib/$arch/ld-linux-x86-64.so.2" --library-path "$qemu/lib/$arch:$qemu/usr/lib/$arch" \
@@ -17,7 +18,7 @@ start qemu env QEMU_MODULE_DIR="$qemu/usr/lib/$arch/qemu" TMPDIR="$RUN" \
   -netdev tap,id=net,ifname=tap0,script=no,downscript=no -device virtio-net-pci,netdev=net,romfile= \
   -kernel "$STATE/machine/vmlinuz" \
   -append "root=/dev/nvme0n1 rootwait rw init=/init console=ttyS0 quiet panic=-1 mitigations=off \
-    HOST_IP=$HOST_IP NODE_IP=$NODE_IP API_IP=$API_IP"
+    tsc=reliable init_on_alloc=0 apparmor=0 HOST_IP=$HOST_IP NODE_IP=$NODE_IP API_IP=$API_IP"
 
 cat >"$RUN/ssh_config" <<END
 Host node

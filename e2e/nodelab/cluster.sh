@@ -48,7 +48,7 @@ start scheduler kube-scheduler --kubeconfig admin.conf --secure-port 0 --leader-
 
 await 180 guest ctr version
 for image in "$STATE"/images/*.tar; do guest ctr -n k8s.io images import - <"$image" >/dev/null; done
-guest "PATH=/usr/local/bin:/usr/sbin:/usr/bin setsid -f kubelet --config /etc/kubelet.yaml \
+guest "PATH=/usr/local/bin:/usr/sbin:/usr/bin GOGC=400 setsid -f kubelet --config /etc/kubelet.yaml --housekeeping-interval 1m \
   --kubeconfig /etc/kubelet.conf --node-ip $NODE_IP </dev/null >/var/log/kubelet.log 2>&1"
 await 300 kubectl wait --for=condition=Ready node/node1
 await 60 kubectl get serviceaccount default

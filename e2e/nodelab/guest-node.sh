@@ -25,4 +25,4 @@ authorization: {mode: AlwaysAllow}
 localStorageCapacityIsolation: false
 volumeStatsAggPeriod: -1s
 END
-PATH=/usr/sbin:/usr/bin setsid -f containerd </dev/null >/var/log/containerd.log 2>&1
+PATH=/usr/sbin:/usr/bin GOGC=400 setsid -f containerd </dev/null >/var/log/containerd.log 2>&1
