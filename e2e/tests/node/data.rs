@@ -82,6 +82,16 @@ fn a_deleted_claim_is_brought_back_by_a_rename() {
 }
 
 #[test]
+fn a_class_gives_a_claim_its_archive_back_by_itself() {
+    let (tenant, install) = (Tenant::new("auto-restore"), &*SQUASHED_V3);
+    let class = tenant.class(install, json!({"autoRestore": "true"}));
+    let old = tenant.volume("data", &class);
+    old.run("echo precious >note");
+    old.reclaim();
+    assert_eq!(tenant.volume("data", &class).run("cat note"), "precious");
+}
+
+#[test]
 fn an_archive_expires_and_one_without_retention_stays() {
     let (tenant, install) = (Tenant::new("expiry"), &*OPEN_V3);
     let kept = tenant.volume("kept", &install.name);
@@ -115,4 +125,32 @@ fn the_commands_work_through_kubectl_exec() {
         install.command(&["recover", "--archive", &old.archive(), "--into", &tenant.name, "--claim", "found"]);
     run_with_input(client("kubectl").args(["apply", "-f", "-"]), &objects.ok()).ok();
     assert_eq!(tenant.pod("reader", 0, &["found"]).run("cat /found/note").ok(), "old\n");
+}
+
+#[test]
+fn volumes_whose_objects_were_lost_are_recovered_from_the_records() {
+    let tenant = Tenant::new("recovery");
+    let install = tenant.install(Export::open("recovery"), json!({}));
+    let old = tenant.volume("data", &install.name);
+    old.run("echo precious >note");
+    let objects = eventually("its record", || Some(install.command(&["recover"])).filter(|it| it.success)).stdout;
+
+    // The provisioner sees none of this, as if the objects had gone with their cluster.
+    tenant.kubectl(&["scale", "deployment", &install.name, "--replicas=0"]).ok();
+    tenant.kubectl(&["wait", "--for=delete", "pods", "--all", "--timeout=6m"]).ok();
+    API.delete(&old.claim.api_path());
+    API.delete(&old.api_path());
+    until("the PV to be gone", || {
+        API.request("PATCH", &old.api_path(), Some(&json!({"metadata": {"finalizers": null}}))).status == 404
+    });
+    until("the claim to be gone", || API.get(&old.claim.api_path()).is_none());
+
+    run_with_input(client("kubectl").args(["apply", "-f", "-"]), &objects).ok();
+    tenant.kubectl(&["scale", "deployment", &install.name, "--replicas=1"]).ok();
+    let pod = tenant.pod("reader", 1000, &["data"]);
+    assert_eq!(pod.run("cat /data/note").ok(), "precious\n");
+    let new = tenant.bound("data");
+    pod.delete();
+    new.reclaim();
+    assert_eq!(on_node(&format!("cat {}/note", old.archive())), "precious");
 }

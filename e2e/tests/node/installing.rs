@@ -159,14 +159,20 @@ fn an_empty_dir_in_place_of_the_export_binds_nothing() {
 }
 
 #[test]
-fn two_releases_in_one_namespace_serve_two_exports() {
+fn two_releases_in_one_namespace_serve_two_exports_with_two_classes_each() {
     let tenant = Tenant::new("two");
-    let installs = ["two-a", "two-b"].map(|name| Install::helm(&tenant.name, name, Export::open(name), json!({})));
+    let installs = ["two-a", "two-b"].map(|name| {
+        let values = json!({"extraStorageClasses": [{"name": format!("{name}-scratch"), "onDelete": "delete"}]});
+        Install::helm(&tenant.name, name, Export::open(name), values)
+    });
     for install in &installs {
         let volume = tenant.volume(&install.name, &install.name);
         assert_eq!(install.export.names_with("pvc-"), [volume.claim.default_directory()]);
         assert_eq!(text(&volume.pv["spec"]["nfs"]["server"]), SERVER);
         volume.reclaim();
+        let scratch = tenant.volume("scratch", &format!("{}-scratch", install.name));
+        scratch.run("touch file");
+        scratch.reclaim();
         assert_eq!(install.export.names_with("pvc-"), [format!("archived-{}", volume.claim.default_directory())]);
     }
 }

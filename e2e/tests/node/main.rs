@@ -6,4 +6,5 @@ mod faults;
 mod installing;
 mod lab;
 mod owners;
+mod takeover;
 mod timing;
