@@ -27,9 +27,10 @@ test-node: ## The image on a real kubelet with kernel NFS; needs root or sudo, a
 	cargo test $(WORKSPACE) --test node \
 	  --config 'target."cfg(unix)".runner = ["$(CURDIR)/e2e/nodelab/run.sh"]' -- --nocapture --test-threads 4 $(ARGS)
 
-test-long: build ## Everything slow: long random histories, the oldest Kubernetes, and the node
-	scripts/tools.sh kube kube-oldest
-	cargo test $(WORKSPACE) --test blackbox -- --ignored --nocapture --test-threads 4
+test-long: build ## Everything slow: long random histories, every fault sweep, installs, the oldest Kubernetes, and the node
+	scripts/tools.sh kube kube-oldest helm3 prometheus
+	cargo test $(WORKSPACE) --no-fail-fast -- --ignored --nocapture --test-threads 4
+	scripts/check-install.sh
 	KUBE_TOOLS=kube-oldest cargo test $(WORKSPACE) --test blackbox
 	$(MAKE) test-node
 
