@@ -36,7 +36,7 @@ storageClass:
   reclaimPolicy: Delete
   # -- Immediate or WaitForFirstConsumer.
   volumeBindingMode: Immediate
-  # -- Such as ${.PVC.namespace}/${.PVC.name}. Empty means <namespace>-<claim>-<pv>.
+  # -- Such as ${.PVC.namespace}/${.PVC.name}. Empty means ${.PVC.namespace}-${.PVC.name}-${.PV.name}.
   pathPattern: ""
   # -- False erases a deleted claim's data.
   archiveOnDelete: true

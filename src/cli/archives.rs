@@ -11,7 +11,7 @@ use super::{
     settings::{ExportSettings, optional},
 };
 use crate::model::{
-    archive::expires_at,
+    archive::earliest_expiry,
     names::{ARCHIVED, archived_volume},
     reclaim::Found,
     record::{Record, State},
@@ -55,7 +55,7 @@ impl Row {
             recorded: true,
             used_bytes: record.usage.map(|usage| usage.bytes),
             archived_at: record.released_at,
-            expires_at: expires_at(record, None),
+            expires_at: earliest_expiry(record),
         }
     }
 

@@ -16,6 +16,7 @@ use crate::model::{
     names,
     objects::{Claim, ClaimRef, Class, DataSource, Offer, Phase, ReclaimPolicy, Request, Volume},
     parameters::look_up,
+    policy,
     record::Proof,
     values::bytes,
 };
@@ -84,7 +85,9 @@ pub fn request(claim: &PersistentVolumeClaim) -> Request {
 pub fn claim(claim: &PersistentVolumeClaim) -> Claim {
     let meta = &claim.metadata;
     let volume = claim.spec.as_ref().and_then(|spec| spec.volume_name.as_deref()).filter(|name| !name.is_empty());
-    let is_offered = volume.is_none() && PROVISIONER.iter().any(|key| claim.annotations().contains_key(*key));
+    let is_offered = PROVISIONER.iter().any(|key| claim.annotations().contains_key(*key));
+    let is_of_interest =
+        volume.is_none() && (is_offered || look_up(claim.annotations(), names::RESTORE_FROM).is_some());
     let bound = claim.status.as_ref().filter(|status| status.phase.as_deref() == Some("Bound"));
     let sizes = requested(claim).zip(bound.and_then(|status| storage(status.capacity.as_ref())));
     Claim {
@@ -95,7 +98,7 @@ pub fn claim(claim: &PersistentVolumeClaim) -> Claim {
         },
         terminating: meta.deletion_timestamp.is_some(),
         volume: volume.map(Box::from),
-        request: is_offered.then(|| Box::new(request(claim))),
+        request: is_of_interest.then(|| Box::new(request(claim))),
         growth: sizes.filter(|(asked, has)| bytes(asked) > bytes(has)).map(|(asked, _)| asked.as_str().into()),
     }
 }
@@ -112,17 +115,13 @@ fn server_path(spec: &PersistentVolumeSpec) -> Option<String> {
 fn offer(pv: &PersistentVolume, spec: &PersistentVolumeSpec) -> Offer {
     let annotations = pv.annotations();
     let beta_options = annotations.get(BETA_MOUNT_OPTIONS).map(|list| list.split(',').map(str::to_owned).collect());
-    let is_policy = |key: &String| key.eq_ignore_ascii_case(names::ON_DELETE);
-    // A key in other letters is an administrator's edit, so it wins over the one that we wrote.
-    let on_delete =
-        annotations.iter().filter(|(key, _)| is_policy(key)).min_by_key(|(key, _)| *key == names::ON_DELETE);
     Offer {
         class: boxed(annotations.get(BETA_CLASS).or(spec.storage_class_name.as_ref())),
         size: boxed(storage(spec.capacity.as_ref())),
         access_modes: spec.access_modes.clone().unwrap_or_default().into(),
         mount_options: beta_options.or_else(|| spec.mount_options.clone()).unwrap_or_default().into(),
         reclaim_policy: reclaim_policy(spec.persistent_volume_reclaim_policy.as_deref()),
-        on_delete: on_delete.map(|(_, value)| value.as_str().into()),
+        on_delete: policy::annotated(annotations).map(Box::from),
         gid: annotations.get(names::GID).and_then(|gid| gid.trim().parse().ok()),
     }
 }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     export::Erased,
     model::{
-        archive::expires_at,
+        archive::{expires_at, is_wanted_by},
         names::erase_path,
         objects::Class,
         obstacle::Obstacle,
@@ -37,15 +37,9 @@ impl Term {
         if let Some(next) = reprieve(record, self.own_class(&record.offer.class).as_deref()) {
             return Ok(next);
         }
-        let (archive, key) = (record.directory(), record.key());
+        let archive = record.directory();
         self.refresh_records().await?;
-        // An administrator may have edited or removed the record, to keep the archive.
-        let stored = self.on_export(move |export| export.read_record(&key)).await?;
-        if self.ledger.saved(&record.key()).is_some() && stored.as_ref() != Some(record) {
-            match stored {
-                Some(stored) => self.ledger.put(stored.into(), true),
-                None => self.ledger.remove(&record.key()),
-            }
+        if self.take_edit(record).await? {
             return Err(Obstacle::Outdated);
         }
         self.await_all_volumes().await?;
@@ -55,6 +49,9 @@ impl Term {
         }
         if self.holders(&archive, &record.pv).await?.iter().any(|holder| holder.is_at_or_inside(&archive)) {
             return Err(Obstacle::Outdated);
+        }
+        if !self.cache.claims(|claim| is_wanted_by(record, claim)).is_empty() {
+            return Ok(Next::Rest);
         }
         self.rename(&archive, inode, &erase_path(&record.path, &record.pv)).await?;
         self.keep_eventually(Record { state: State::Erasing, ..record.clone() }).await;

@@ -34,11 +34,16 @@ impl Term {
                 tracing::warn!(cause = fault.message, "cannot read the records");
             }
             let mut pause = SWEEP_PAUSE;
-            for record in self.ledger.select(|it| self.identity.owns_record(it) && self.cache.volume(&it.pv).is_none())
-            {
-                self.records.add(record.key());
+            let has_volume = |record: &Record| self.cache.volume(&record.pv).is_some();
+            for record in self.ledger.select(|it| self.identity.owns_record(it) && (it.is_moved() || !has_volume(it))) {
+                if has_volume(&record) {
+                    self.volumes.add(record.pv.clone());
+                } else {
+                    self.records.add(record.key());
+                }
                 pause += PAUSE_PER_RECORD;
             }
+            self.ledger.unsaved().into_iter().for_each(|key| self.records.add(key));
             sleep(pause).await;
         }
     }

@@ -14,7 +14,7 @@ use crate::{
         identity::Identity,
         index::PathIndex,
         path::ExportPath,
-        record::{Record, RecordKey},
+        record::{Record, RecordKey, State},
     },
 };
 
@@ -73,6 +73,15 @@ impl Books {
         keys.len()
     }
 
+    /// The files of these entries are gone. That of a live volume of ours is to be written again.
+    fn lose(&mut self, identity: &Identity, is_gone: impl Fn(&RecordKey, &Entry) -> bool) {
+        self.remove_where(|books, key, entry| is_gone(key, entry) && !books.knows_best(key, identity));
+        for (key, entry) in &mut self.entries {
+            let is_live = entry.record.as_ref().is_some_and(|record| record.state == State::Live);
+            entry.saved &= !(is_live && is_gone(key, entry) && !self.touched.contains(key));
+        }
+    }
+
     fn knows_best(&self, key: &RecordKey, identity: &Identity) -> bool {
         let is_own = |record: &Arc<Record>| key.cluster == identity.cluster && identity.owns_record(record);
         let entry = self.entries.get(key);
@@ -89,6 +98,10 @@ impl Ledger {
     /// The record, if the export has it as memory does.
     pub fn saved(&self, key: &RecordKey) -> Option<Arc<Record>> {
         self.0.lock().entries.get(key).filter(|entry| entry.saved)?.record.clone()
+    }
+
+    pub fn unsaved(&self) -> Vec<RecordKey> {
+        self.0.lock().entries.iter().filter(|(_, entry)| !entry.saved).map(|(key, _)| key.clone()).collect()
     }
 
     pub fn select(&self, wanted: impl Fn(&Record) -> bool) -> Vec<Arc<Record>> {
@@ -164,9 +177,9 @@ impl Ledger {
         }
         self.during(scan, |books| {
             let exists = |cluster: &Arc<str>| folders.iter().any(|(found, _)| found == cluster);
-            if !books.folders.keys().all(exists) {
+            if !books.folders.keys().chain([&identity.cluster]).all(exists) {
                 books.folders.retain(|cluster, _| exists(cluster));
-                books.remove_where(|books, key, _| !exists(&key.cluster) && !books.knows_best(key, identity));
+                books.lose(identity, |key, _| !exists(&key.cluster));
             }
             books.finished = scan;
         });
@@ -200,11 +213,7 @@ impl Ledger {
                 }
             });
         })?;
-        self.during(scan, |books| {
-            books.remove_where(|books, key, it| {
-                it.listed != scan && key.cluster == *cluster && !books.knows_best(key, identity)
-            });
-        });
+        self.during(scan, |books| books.lose(identity, |key, entry| entry.listed != scan && key.cluster == *cluster));
         Ok(())
     }
 }

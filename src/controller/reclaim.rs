@@ -105,9 +105,21 @@ impl Term {
         refuse(format!("every name for an archive of {} is taken. Move those directories away", self.shown(path)))
     }
 
+    /// Otherwise the old record, with its date and retention, would pass for that of the next archive of that name.
+    async fn forget_if_moved_back(&self, volume: &Volume, path: &ExportPath) -> Result<(), Fault> {
+        if let Some(record) = self.record_of(&volume.name).filter(|record| record.is_moved())
+            && self.find(&record.directory()).await? == Found::Nothing
+            && self.find(path).await? != Found::Nothing
+        {
+            self.forget(&record.key()).await?;
+        }
+        Ok(())
+    }
+
     /// Returns the class as it was read for the decision.
     async fn decide_and_act(&self, volume: &Volume, path: &ExportPath) -> Result<Option<Class>, Obstacle> {
         self.refresh_records().await?;
+        self.forget_if_moved_back(volume, path).await?;
         let (identity, known) = (&*self.identity, self.record_of(&volume.name));
         let key = known.as_ref().map_or_else(|| self.key_of(&volume.name), |record| record.key());
         let (at, pv, may_have_moved) =

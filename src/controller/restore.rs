@@ -59,8 +59,16 @@ impl Term {
             self.forget(&archive.key()).await?;
             return Ok(Record::clone(earlier));
         }
-        let is_current = self.ledger.get(&archive.key()).as_deref() == Some(archive);
-        let (true, Found::Directory { inode }) = (is_current, self.find(&from).await?) else {
+        self.take_edit(archive).await?;
+        let (is_current, found) =
+            (self.ledger.get(&archive.key()).as_deref() == Some(archive), self.find(&from).await?);
+        if is_current && found == Found::Other {
+            let from = self.shown(&from);
+            return refuse(format!(
+                "a file, a symlink or another mount is in the place of the archive {from}. Put the directory back"
+            ));
+        }
+        let (true, Found::Directory { inode }) = (is_current, found) else {
             // It was taken, changed or removed after we chose it.
             self.records.add(archive.key());
             if let Some(earlier) = &site.earlier {

@@ -144,6 +144,21 @@ impl Term {
         Ok(())
     }
 
+    /// An administrator may edit or remove an archive's record, to keep the archive. Returns whether one has.
+    pub async fn take_edit(&self, archive: &Record) -> Result<bool, Fault> {
+        let (key, read) = (archive.key(), archive.key());
+        let _file = self.record_files.lock([ExportPath::default().child(&key.tag)]).await;
+        let stored = self.on_export(move |export| export.read_record(&read)).await?;
+        if self.ledger.saved(&key).is_none() || stored.as_ref() == Some(archive) {
+            return Ok(false);
+        }
+        match stored {
+            Some(stored) => self.ledger.put(stored.into(), true),
+            None => self.ledger.remove(&key),
+        }
+        Ok(true)
+    }
+
     pub async fn forget(&self, key: &RecordKey) -> Result<(), Fault> {
         let (_file, removed) = (self.record_files.lock([ExportPath::default().child(&key.tag)]).await, key.clone());
         self.on_export(move |export| export.remove_record(&removed)).await?;

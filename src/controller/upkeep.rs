@@ -63,10 +63,11 @@ impl Term {
         }
         self.stop_erasing(volume).await;
         let earlier = self.record_of(&volume.name);
-        // Once its directory has been moved away, what is at its path is not its own.
+        // While its directory is elsewhere, what is at its path is not its own, unless the PV was made anew for that.
         let is_moved = match earlier.as_ref().filter(|record| record.is_moved()) {
-            Some(record) if record.pv_uid == volume.uid || volume.phase != Phase::Bound => true,
-            Some(_) => self.find(&path).await? == Found::Nothing,
+            Some(_) if self.find(&path).await? == Found::Nothing => true,
+            Some(record) if record.pv_uid != volume.uid && volume.phase == Phase::Bound => false,
+            Some(record) => self.find(&record.directory()).await? != Found::Nothing,
             None => false,
         };
         let is_known = volume.proof == Some(Proof::Shared);

@@ -58,6 +58,9 @@ impl Term {
         let (export, directory) = (self.export.clone(), record.directory());
         let usage = threads.run(move || export.measure(&directory, Pace::Gentle, &Progress::default())).await?;
         let _held = self.paths.lock([record.directory()]).await;
+        if record.state == State::Archived {
+            self.take_edit(record).await?;
+        }
         let Some(record) = self.ledger.get(&record.key()).filter(|now| now.state == record.state) else {
             return Ok(());
         };

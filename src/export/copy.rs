@@ -20,7 +20,7 @@ use super::{
     dir::{Dir, Entry, Handle, errno},
 };
 use crate::model::{
-    path::{ExportPath, RESERVED, SNAPSHOTS, is_reserved},
+    path::{ExportPath, RESERVED, is_reserved},
     permissions::Permissions,
     reclaim::Found,
 };
@@ -67,7 +67,8 @@ impl Copier<'_> {
 
     fn entry(&self, from: &Dir, to: &Dir, entry: &Entry, depth: usize) -> Result<(), Fault> {
         let name = entry.name.as_os_str();
-        if name == SNAPSHOTS || is_reserved(name.as_bytes()) || is_deleted_but_open(name.as_bytes()) {
+        let is_snapshots = from.holds_snapshots(name) && from.is_directory(entry);
+        if is_snapshots || is_reserved(name.as_bytes()) || is_deleted_but_open(name.as_bytes()) {
             return Ok(());
         }
         let cannot = |errno| self.export.cannot_reach("copy", &from.path.join(name), errno);

@@ -22,7 +22,7 @@ use nix::{
 };
 
 use super::Fence;
-use crate::model::permissions::Permissions;
+use crate::model::{path::SNAPSHOTS, permissions::Permissions};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Stat {
@@ -143,9 +143,13 @@ impl Handle {
         entry.kind.map_or_else(|| self.stat_dir(&entry.name).is_ok(), |kind| kind == Type::Directory)
     }
 
-    pub fn is_writable(&self, name: &OsStr) -> bool {
-        self.stat_dir(name).is_ok_and(|stat| stat.mode & 0o222 != 0)
-            && unistd::faccessat(&self.file, name, AccessFlags::W_OK, AtFlags::empty()).is_ok()
+    /// A server's folder of snapshots is read-only, unlike a tenant's of the same name.
+    pub fn holds_snapshots(&self, name: &OsStr) -> bool {
+        let is_writable = || {
+            self.stat_dir(name).is_ok_and(|stat| stat.mode & 0o222 != 0)
+                && unistd::faccessat(&self.file, name, AccessFlags::W_OK, AtFlags::empty()).is_ok()
+        };
+        name == SNAPSHOTS && !is_writable()
     }
 
     pub fn entries(&self) -> nix::Result<impl Iterator<Item = nix::Result<Entry>> + use<>> {

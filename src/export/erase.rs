@@ -14,7 +14,7 @@ use super::{
     crew::Crew,
     dir::{Dir, Entry},
 };
-use crate::model::path::{ExportPath, RESERVED, SNAPSHOTS};
+use crate::model::path::{ExportPath, RESERVED};
 
 /// A deeper directory is moved to the top, for the next pass. This bounds descriptors and stack.
 const HOIST_DEPTH: usize = 6;
@@ -60,7 +60,7 @@ impl Pass<'_> {
                 result => return self.note(dir, name, result),
             }
         }
-        if name == SNAPSHOTS && !dir.is_writable(name) {
+        if dir.holds_snapshots(name) {
             return self.note(dir, name, Err(Errno::EROFS));
         }
         let child = match insisting(|| dir.open_dir(name), || dir.chmod_entry(name, 0o700)) {

@@ -18,7 +18,7 @@ impl Threads {
         Self { free: Arc::new(Semaphore::new(limit)), background: false }
     }
 
-    /// For long jobs, which get the processor only when nothing else wants it.
+    /// For long jobs, which yield the processor to other work, but are not starved by it.
     pub fn background(limit: usize) -> Self {
         Self { background: true, ..Self::new(limit) }
     }
@@ -37,7 +37,7 @@ impl Threads {
         if self.background {
             // A thread of its own, since a lowered priority cannot be raised again.
             drop(thread::Builder::new().stack_size(STACK_BYTES).spawn(|| {
-                _ = rustix::process::nice(19);
+                _ = rustix::process::nice(10);
                 work();
             }));
         } else {

@@ -6,22 +6,38 @@ use jiff::Timestamp;
 
 use super::{
     names::{self, RESTORE_FROM},
-    objects::Class,
+    objects::{Claim, Class, Request},
     obstacle::Obstacle,
     parameters,
     record::{Proof, Record, State},
     text::quoted,
+    values::clean,
 };
 
-/// `None` is never. `class` is the live one, if it is ours.
-pub fn expires_at(record: &Record, class: Option<&Class>) -> Option<Timestamp> {
+/// By its record alone. `None` is never.
+pub fn earliest_expiry(record: &Record) -> Option<Timestamp> {
     // Only a unique PV name ties a directory to the record that claims it.
     if record.state != State::Archived || record.proof != Proof::Sole || !names::is_unique(&record.pv) {
         return None;
     }
-    let recorded = Duration::from_secs(record.retention_seconds?);
-    let live = class.map_or(Some(recorded), |class| parameters::retention(class).ok().flatten())?;
-    record.released_at?.checked_add(recorded.max(live)).ok()
+    record.released_at?.checked_add(Duration::from_secs(record.retention_seconds?)).ok()
+}
+
+/// `class` is the live one, if it is ours. Without it nothing expires: a class is deleted in order to be changed.
+pub fn expires_at(record: &Record, class: Option<&Class>) -> Option<Timestamp> {
+    let by_class = record.released_at?.checked_add(parameters::retention(class?).ok()??).ok()?;
+    Some(earliest_expiry(record)?.max(by_class))
+}
+
+/// Whether a claim that has no volume yet may be about to restore this archive.
+pub fn is_wanted_by(archive: &Record, claim: &Claim) -> bool {
+    let asked = claim.request.as_ref().and_then(|request| restore_from(request));
+    let name = asked.as_deref().unwrap_or(&claim.id.name);
+    claim.is_waiting() && archive.namespace() == Some(&claim.id.namespace) && newest_named(&[archive], name).is_some()
+}
+
+pub fn restore_from(request: &Request) -> Option<String> {
+    parameters::look_up(&request.annotations, RESTORE_FROM).map(|name| clean(name).to_ascii_lowercase())
 }
 
 /// The newest of a namespace's archives that `name`, a claim's or a PV's, stands for.
@@ -60,7 +76,7 @@ mod tests {
     #[test]
     fn the_longer_retention_applies() {
         let hour = Record { retention_seconds: Some(3600), ..archive("a") };
-        assert_eq!(expiry(&hour, None), Some(3600));
+        assert_eq!(expiry(&hour, None), None);
         assert_eq!(expiry(&hour, Some(&[("archiveRetention", "1s")])), Some(3600));
         assert_eq!(expiry(&hour, Some(&[("archiveRetention", "2h")])), Some(7200));
         assert_eq!(expiry(&hour, Some(&[])), None);
@@ -71,9 +87,10 @@ mod tests {
     #[test]
     fn nothing_expires_without_proof() {
         let due = Record { retention_seconds: Some(1), ..archive("a") };
-        assert_eq!(expiry(&Record { proof: Proof::None, ..due.clone() }, None), None);
-        assert_eq!(expiry(&Record { pv: "pvc".into(), ..due.clone() }, None), None);
-        assert_eq!(expiry(&Record { retention_seconds: Some(u64::MAX), ..due }, None), None);
+        assert!(earliest_expiry(&due).is_some());
+        assert_eq!(earliest_expiry(&Record { proof: Proof::None, ..due.clone() }), None);
+        assert_eq!(earliest_expiry(&Record { pv: "pvc".into(), ..due.clone() }), None);
+        assert_eq!(earliest_expiry(&Record { retention_seconds: Some(u64::MAX), ..due }), None);
     }
 
     #[test]

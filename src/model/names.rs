@@ -18,6 +18,12 @@ pub const ARCHIVED: &str = "archived-";
 
 const MAX_TAG_BYTES: usize = 100;
 
+/// Whether a key is `known`, give or take letter case and a slip or two.
+pub fn resembles(key: &str, known: &str) -> bool {
+    key.len().abs_diff(known.len()) <= 2
+        && strsim::levenshtein(&key.to_ascii_lowercase(), &known.to_ascii_lowercase()) <= 2
+}
+
 pub fn volume_name(claim_uid: &str) -> String {
     format!("pvc-{claim_uid}")
 }

@@ -30,7 +30,7 @@ pub struct Claim {
     pub id: ClaimRef,
     pub terminating: bool,
     pub volume: Option<Box<str>>,
-    /// Present while Kubernetes waits for a provisioner.
+    /// Present while Kubernetes waits for a provisioner, or the claim for an archive.
     pub request: Option<Box<Request>>,
     /// The size asked for, while a bound claim asks for more than it has.
     pub growth: Option<Box<str>>,

@@ -2,17 +2,17 @@
 
 use super::{
     address::Address,
+    archive::restore_from,
     identity::Identity,
-    names::{self, RESTORE_FROM},
+    names::{self, PREFIX, RESTORE_FROM},
     objects::{ClaimRef, Class, Offer, Request},
     obstacle::{Obstacle, refuse, wait},
-    parameters::{Parameters, look_up, unknown_names},
+    parameters::{Parameters, unknown_names},
     path::{ExportPath, MAX_PATH_BYTES, PathError},
     pattern::Pattern,
     permissions::Permissions,
     record::{Filling, Record, State, VERSION},
     text::quoted,
-    values::clean,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -52,8 +52,23 @@ fn refuse_unsupported(request: &Request) -> Result<(), Obstacle> {
     refuse(format!("a claim with {field} cannot be given an NFS directory. Make the claim again {instead}"))
 }
 
+/// Warnings of annotations that look like ours and are not. One that was meant to restore must not give an empty volume.
+fn unknown_annotations(request: &Request) -> Result<Vec<String>, Obstacle> {
+    let mut warnings = Vec::new();
+    for key in request.annotations.keys().filter(|key| !key.eq_ignore_ascii_case(RESTORE_FROM)) {
+        let (shown, lower) = (quoted(key), key.to_ascii_lowercase());
+        if names::resembles(key, RESTORE_FROM) || lower.starts_with(&format!("{PREFIX}restor")) {
+            return refuse(format!("the annotation {shown} is unknown. Change it to {RESTORE_FROM}, or remove it"));
+        }
+        if lower.starts_with(PREFIX) {
+            warnings.push(format!("the annotation {shown} has no effect on a claim. Put it on the class or the PV"));
+        }
+    }
+    Ok(warnings)
+}
+
 fn content(claim: &ClaimRef, request: &Request, parameters: &Parameters) -> Result<Content, Obstacle> {
-    let restore = look_up(&request.annotations, RESTORE_FROM).map(|name| clean(name).to_ascii_lowercase());
+    let restore = restore_from(request);
     let Some(source) = &request.source else {
         let unasked = if parameters.auto_restore { Content::RestoreIfArchived } else { Content::Empty };
         return Ok(restore.map_or(unasked, Content::Restore));
@@ -124,7 +139,7 @@ impl Order {
         let parameters = Parameters::parse(class)?;
         let content = content(claim, request, &parameters)?;
         let pv = names::volume_name(&claim.uid);
-        let mut warnings = unknown_names(class);
+        let mut warnings = [unknown_names(class), unknown_annotations(request)?].concat();
         let custom = parameters.pattern.as_ref().map(|pattern| patterned(pattern, claim, request, &pv, &mut warnings));
         let custom = custom.transpose()?.flatten();
         let has_default_path = custom.is_none();

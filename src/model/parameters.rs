@@ -41,18 +41,27 @@ pub struct Parameters {
     pub auto_restore: bool,
 }
 
-/// A value by its key, in any letter case. An empty value is unset.
+/// The values of a key in any letter case, that of its exact spelling first. An empty value is unset.
+fn spellings<'a>(map: &'a BTreeMap<String, String>, key: &str) -> impl Iterator<Item = &'a str> {
+    let others = map.iter().filter(move |(found, _)| *found != key && found.trim().eq_ignore_ascii_case(key));
+    let values = map.get(key).into_iter().chain(others.map(|(_, value)| value));
+    values.map(String::as_str).filter(|value| !clean(value).is_empty())
+}
+
 pub fn look_up<'a>(map: &'a BTreeMap<String, String>, key: &str) -> Option<&'a str> {
-    let loosely = || map.iter().find(|(found, _)| found.trim().eq_ignore_ascii_case(key)).map(|(_, value)| value);
-    map.get(key).or_else(loosely).map(String::as_str).filter(|value| !clean(value).is_empty())
+    spellings(map, key).next()
 }
 
 pub fn read<T>(class: &Class, name: &str, parse: fn(&str) -> Result<T, Expected>) -> Result<Option<T>, Unreadable> {
     let annotation = format!("{PREFIX}{name}");
-    let found = (look_up(&class.annotations, &annotation).map(|value| ("annotation", annotation.as_str(), value)))
-        .or_else(|| look_up(&class.parameters, name).map(|value| ("parameter", name, value)));
-    let Some((kind, key, value)) = found else { return Ok(None) };
-    parse(value).map(Some).map_err(|expected| Unreadable {
+    let (kind, key, map) = match look_up(&class.annotations, &annotation) {
+        Some(_) => ("annotation", annotation.as_str(), &class.annotations),
+        None => ("parameter", name, &class.parameters),
+    };
+    let Some(value) = look_up(map, key) else { return Ok(None) };
+    let is_agreed = spellings(map, key).all(|other| clean(other).eq_ignore_ascii_case(clean(value)));
+    let parsed = if is_agreed { parse(value) } else { Err("given once, and its name is also there in other letters") };
+    parsed.map(Some).map_err(|expected| Unreadable {
         setting: format!("the {kind} {key} of class {} (set its annotation {annotation} to correct it)", class.name),
         value: value.to_owned(),
         expected,
@@ -143,6 +152,13 @@ mod tests {
             let message = Parameters::parse(&class(&[(name, "6m")])).unwrap_err().to_string();
             assert!(message.contains(name) && message.contains("\"6m\""), "{message}");
         }
+    }
+
+    #[test]
+    fn two_spellings_of_a_name_must_agree() {
+        let policy = |other| Policy::of_class(&class(&[("onDelete", "delete"), ("ondelete", other)]));
+        assert_eq!(policy("Delete"), Ok(Policy::Delete));
+        assert!(policy("retain").is_err());
     }
 
     #[test]

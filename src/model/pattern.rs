@@ -53,7 +53,7 @@ fn variable(name: &str) -> Result<Part, PatternError> {
 
 fn literal(text: &str) -> Result<Part, PatternError> {
     // Taken as text, a mistyped variable would put every claim in one directory.
-    let broken = text.contains(['{', '}', '$']) || text.contains(".PVC.") || text.contains(".PV.");
+    let broken = text.contains(['{', '}', '$', '<', '>']) || text.contains(".PVC.") || text.contains(".PV.");
     if broken { Err(PatternError::Broken(text.to_owned())) } else { Ok(Part::Text(text.to_owned())) }
 }
 
@@ -112,7 +112,9 @@ mod tests {
 
     #[test]
     fn mistyped_variables_are_refused() {
-        for text in ["${.PVC.nam}", "${.PVC.name", "{.PVC.name}", "$(.PVC.name)", "{{ name }}", "${.PVC.labels.}"] {
+        for text in
+            ["<claim>", "${.PVC.nam}", "${.PVC.name", "{.PVC.name}", "$(.PVC.name)", "{{ name }}", "${.PVC.labels.}"]
+        {
             assert!(Pattern::parse(text).is_err(), "{text}");
         }
     }

@@ -1,9 +1,9 @@
 //! Rule 6: which of retain, archive and delete applies to a volume.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use super::{
-    names::ON_DELETE,
+    names::{ON_DELETE, resembles},
     objects::{Class, Phase, Volume},
     obstacle::Unreadable,
     parameters::read,
@@ -16,6 +16,13 @@ pub enum Policy {
     Retain,
     Archive,
     Delete,
+}
+
+/// A PV's policy, as written. An administrator may mistype the key, and so add a second: then one that is unreadable
+/// counts, or else the gentlest.
+pub fn annotated(annotations: &BTreeMap<String, String>) -> Option<&str> {
+    let values = annotations.iter().filter(|(key, _)| resembles(key, ON_DELETE)).map(|(_, value)| value.as_str());
+    values.min_by_key(|value| Policy::parse(value).ok())
 }
 
 impl Policy {
@@ -74,7 +81,7 @@ impl fmt::Display for Policy {
 #[cfg(test)]
 mod tests {
     use super::{Policy::*, *};
-    use crate::model::fixtures::{class, volume};
+    use crate::model::fixtures::{class, map, volume};
 
     fn effective(on_pv: Option<&str>, phase: Phase, parameters: Option<&[(&str, &str)]>) -> Result<Policy, Unreadable> {
         Policy::effective(&Volume { phase, ..volume("a", on_pv) }, parameters.map(class).as_ref())
@@ -86,6 +93,16 @@ mod tests {
         assert_eq!(effective(Some("archive"), Phase::Released, Some(&[("onDelete", "delete")])), Ok(Archive));
         assert_eq!(effective(Some("delete"), Phase::Released, None), Ok(Delete));
         assert_eq!(effective(None, Phase::Released, None), Ok(Archive));
+    }
+
+    #[test]
+    fn a_mistyped_key_on_a_pv_can_only_save_it() {
+        for key in ["nfs-provisioner/ondelete", "nfs-provisioner/on-delete", "nfs-provisioner/OnDelte"] {
+            assert_eq!(annotated(&map(&[(ON_DELETE, "delete"), (key, "retain")])), Some("retain"));
+            assert_eq!(annotated(&map(&[(ON_DELETE, "retain"), (key, "delete")])), Some("retain"));
+            assert_eq!(annotated(&map(&[(ON_DELETE, "retain"), (key, "keep")])), Some("keep"));
+        }
+        assert_eq!(annotated(&map(&[("nfs-provisioner/proof", "sole")])), None);
     }
 
     #[test]

@@ -192,9 +192,10 @@ impl Record {
         matches!(self.state, State::Archived | State::Erasing | State::Leftover)
     }
 
-    /// Whether this record is the outcome of reclaiming that very PV.
+    /// Whether this record is the outcome of reclaiming that very PV, after that very claim.
     pub fn has_reclaimed(&self, volume: &Volume) -> bool {
         self.pv_uid == volume.uid
+            && self.claim == volume.claim
             && volume.phase == Phase::Released
             && !matches!(self.state, State::Creating | State::Live)
     }

@@ -80,3 +80,44 @@ fn the_longer_of_the_recorded_and_the_live_retention_applies() {
     until("the shortened archive to expire", || bed.data_of(&extended) == Erased);
     assert_eq!(bed.data_of(&forever), Archived);
 }
+
+/// Archives a volume for each name, and leaves them overdue with no controller running.
+fn overdue<const N: usize>(bed: &Bed, controller: Controller, names: [&str; N]) -> [Volume; N] {
+    let volumes = names.map(|name| bed.archived(&bed.claim(name)).0);
+    controller.terminate();
+    volumes.iter().for_each(|it| bed.edit_record(it, "archived", json!({"releasedAt": "2020-01-01T00:00:00Z"})));
+    volumes
+}
+
+#[test]
+fn nothing_expires_while_the_class_is_being_replaced() {
+    let (bed, controller) = serving(json!({"archiveRetention": "1h"}));
+    let [volume] = overdue(&bed, controller, ["data"]);
+    bed.api.delete(&bed.class_path());
+    let _controller = bed.start();
+    stays(A_WHILE, "the archive is there", || bed.data_of(&volume) == Archived);
+    bed.class(json!({"archiveRetention": "1h"}));
+    until("the archive to expire", || bed.data_of(&volume) == Erased);
+}
+
+#[test]
+fn an_archive_outlasts_its_retention_while_a_claim_waits_for_it() {
+    let (bed, controller) = serving(json!({"archiveRetention": "1h"}));
+    let [wanted, unwanted] = overdue(&bed, controller, ["wanted", "unwanted"]);
+    let restoring = annotations(json!({"nfs-provisioner/restore-from": "wanted"}));
+    bed.claim_with("new", merged(restoring, &of_class("not-there-yet")));
+    let _controller = bed.start();
+    until("the other archive to expire", || bed.data_of(&unwanted) == Erased);
+    stays(A_WHILE, "the archive is there", || bed.data_of(&wanted) == Archived);
+}
+
+#[test]
+fn measuring_an_archive_brings_back_no_retention_that_was_removed() {
+    let bed = with_class(json!({"archiveRetention": "1h", "measureUsage": "false"}));
+    let _controller = bed.controller().env("USAGE_INTERVAL", "1s").start();
+    let (volume, _) = bed.archived(&bed.claim("data"));
+    bed.edit_record(&volume, "archived", json!({"retentionSeconds": null}));
+    bed.annotate_class("measureUsage", "true");
+    until("the archive to be measured", || bed.record(&volume, "archived")["usage"].is_object());
+    assert_eq!(bed.record(&volume, "archived")["retentionSeconds"], Value::Null);
+}

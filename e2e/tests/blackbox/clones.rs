@@ -194,3 +194,16 @@ fn a_full_export_is_an_event_and_the_copy_ends_when_there_is_room() {
     faults.intercept(|_| Answer::Go);
     assert_whole(&bed, &clone);
 }
+
+#[test]
+fn a_clone_leaves_out_the_servers_snapshots_and_keeps_a_tenants_files_of_that_name() {
+    let (bed, _controller) = serving(by_name());
+    source(&bed);
+    for file in [".snapshot/hourly", "b/.snapshot", "d/.snapshot/own"] {
+        bed.export.write(&format!("source/{file}"), file);
+    }
+    bed.chmod("source/.snapshot", 0o555);
+    bed.bound(&bed.claim_with("clone", from("source")));
+    let copied = [".snapshot", "b/.snapshot", "d/.snapshot/own"].map(|file| bed.export.has(&format!("clone/{file}")));
+    assert_eq!(copied, [false, true, true]);
+}

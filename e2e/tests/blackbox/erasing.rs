@@ -133,3 +133,22 @@ fn an_erase_delays_no_claim_and_resumes_after_a_restart() {
     bed.gone(&old);
     assert_eq!((bed.data_of(&old), bed.data_of(&new)), (Erased, InPlace));
 }
+
+#[test]
+fn a_volume_whose_erase_was_stopped_and_undone_is_reclaimed_afresh() {
+    let (bed, faults, _controller) = serving_with_faults(deleting());
+    let volume = bed.volume("data");
+    let unlinks = |write: &FsWrite| is_erasing(write) && write.operation == "unlink";
+    faults.intercept(move |write| if unlinks(write) { Answer::Fail(Errno::EIO) } else { Answer::Go });
+    bed.delete_claim(&volume.claim);
+    bed.event(&volume.uid, "VolumeFailedDelete", &[]);
+    let rescue =
+        merged(json!({"spec": {"claimRef": null}}), &annotations(json!({"nfs-provisioner/onDelete": "archive"})));
+    bed.api.patch(&volume.api_path(), &rescue);
+    bed.record(&volume, "leftover");
+    let rebound = bed.bound(&bed.claim_with("again", json!({"spec": {"volumeName": volume.name}})));
+    bed.adopted(&rebound);
+    let leftover = format!(".nfs-provisioner-erase-{}", volume.name);
+    std::fs::rename(bed.export.path(&leftover), bed.export.path("data")).unwrap();
+    assert_eq!(bed.release(&rebound), Archived);
+}

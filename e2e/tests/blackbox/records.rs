@@ -132,3 +132,48 @@ fn a_full_export_never_blocks_a_reclaim() {
     bed.refused(&bed.claim("new"), &["full"]);
     assert_eq!((bed.release(&archived), bed.release(&erased)), (Archived, Erased));
 }
+
+#[test]
+fn the_record_of_a_live_volume_is_written_again_if_it_is_removed() {
+    let (bed, _controller) = serving(json!({}));
+    let volume = bed.volume("data");
+    let record = bed.record(&volume, "live");
+    fs::remove_dir_all(bed.export.path(".nfs-provisioner")).unwrap();
+    assert_eq!(bed.record(&volume, "live"), record);
+}
+
+/// An overdue archive whose PV and claim have come back from a backup, and whose directory is then moved back by hand.
+fn moved_back(bed: &Bed) -> (Volume, Controller) {
+    let controller = bed.start();
+    let volume = bed.volume("data");
+    let pv = bed.pv(&volume.name).unwrap();
+    bed.reclaim(&volume);
+    let archive = bed.place_of(&volume).unwrap();
+    controller.terminate();
+    bed.edit_record(&volume, "archived", json!({"releasedAt": "2020-01-01T00:00:00Z"}));
+    let backup = json!({
+        "metadata": {"annotations": pv["metadata"]["annotations"]},
+        "spec": merged(pv["spec"].clone(), &json!({"claimRef": null})),
+    });
+    bed.pv_with(&volume.name, &volume.path, backup);
+    let restored = bed.bound(&bed.claim_with("data", json!({"spec": {"volumeName": volume.name}})));
+    let controller = bed.start();
+    bed.adopted(&restored);
+    fs::rename(bed.export.path(&archive), bed.export.path(&volume.path)).unwrap();
+    (restored, controller)
+}
+
+#[test]
+fn a_volume_that_was_moved_back_by_hand_is_recorded_as_live() {
+    let bed = with_class(json!({"archiveRetention": "1h"}));
+    let (volume, _controller) = moved_back(&bed);
+    assert_eq!(bed.record(&volume, "live")["claim"]["uid"], *volume.claim.uid);
+}
+
+#[test]
+fn a_volume_that_was_moved_back_by_hand_gets_its_whole_retention_again() {
+    let bed = with_class(json!({"archiveRetention": "1h"}));
+    let (volume, _controller) = moved_back(&bed);
+    bed.reclaim(&volume);
+    stays(A_WHILE, "the archive is there", || bed.data_of(&volume) == Archived);
+}

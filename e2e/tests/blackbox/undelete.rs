@@ -141,3 +141,28 @@ fn a_restore_that_is_not_finished_is_renamed_back() {
     until("the archive to be back", || bed.export.names("") == [&*archive]);
     assert_restores(&bed, &bed.claim_with("again", restoring("data")), &old);
 }
+
+#[test]
+fn an_archive_that_a_symlink_has_replaced_is_named() {
+    let (bed, _controller) = serving(json!({}));
+    let (_, archive) = bed.archived(&bed.claim("data"));
+    let outside = bed.outside();
+    let link = bed.export.path("link");
+    std::os::unix::fs::symlink(&outside, &link).unwrap();
+    std::fs::rename(bed.export.path(&archive), bed.export.path("elsewhere")).unwrap();
+    std::fs::rename(link, bed.export.path(&archive)).unwrap();
+    bed.refused(&bed.claim_with("new", restoring("data")), &["symlink", &bed.export.on_server(&archive)]);
+    assert_untouched(&outside);
+}
+
+#[test]
+fn a_mistyped_annotation_gives_no_empty_volume() {
+    let (bed, _controller) = serving(json!({}));
+    for (number, key) in ["restoreFrom", "restore_from", "restore"].iter().enumerate() {
+        let claim =
+            bed.claim_with(&format!("c{number}"), annotations(json!({format!("nfs-provisioner/{key}"): "data"})));
+        bed.refused(&claim, &[key, "nfs-provisioner/restore-from"]);
+    }
+    let misplaced = bed.claim_with("misplaced", annotations(json!({"nfs-provisioner/onDelete": "retain"})));
+    bed.event(&misplaced.uid, "ProvisioningWarning", &["nfs-provisioner/onDelete", "no effect"]);
+}
