@@ -1,7 +1,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
-# Set the namespace, which must exist, the image and the export here.
+# Set the namespace, which must exist, the image and the export here. Keep at least one mount option.
 namespace: default
 images:
   - name: registry.example.com/nfs-provisioner

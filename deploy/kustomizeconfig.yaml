@@ -2,3 +2,8 @@
 namespace:
   - kind: PersistentVolume
     path: spec/claimRef/namespace
+nameReference:
+  - kind: PersistentVolumeClaim
+    fieldSpecs:
+      - kind: PersistentVolume
+        path: spec/claimRef/name

@@ -13,7 +13,7 @@ use crate::{
     model::{
         identity,
         text::printable,
-        values::{self, Expected, clean},
+        values::{self, clean},
     },
 };
 
@@ -51,12 +51,6 @@ pub struct Args {
     /// The group of new directories
     #[arg(long, env)]
     nfs_default_gid: Option<String>,
-}
-
-fn claim_key(text: &str) -> Result<String, Expected> {
-    let key =
-        |(namespace, name)| Some(format!("{}/{}", values::namespace(namespace).ok()?, values::object_name(name).ok()?));
-    clean(text).split_once('/').and_then(key).ok_or("NAMESPACE/CLAIM, such as default/data")
 }
 
 impl Args {
@@ -125,7 +119,7 @@ fn text(report: &Report) -> String {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let inquiry = Inquiry {
-        focus: optional("the claim", &args.claim, claim_key)?,
+        focus: optional("the claim", &args.claim, values::claim_key)?,
         user: optional("--user", &args.user, User::parse)?,
         provisioner: optional("PROVISIONER_NAME", &args.names.provisioner_name, identity::provisioner_name)?,
         local_export: optional("LOCAL_EXPORT", &args.export.local_export, values::boolean)?.unwrap_or(false),

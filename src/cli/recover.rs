@@ -36,6 +36,9 @@ pub struct Args {
     /// Also recover data that was retained after its claim was deleted
     #[arg(long, conflicts_with = "archive")]
     include_retained: bool,
+    /// Print only the PV of this claim, which still exists and is Lost
+    #[arg(long, conflicts_with_all = ["archive", "namespace"], value_name = "NAMESPACE/CLAIM")]
+    lost: Option<String>,
     /// Print a Retain PV and a claim for this one archive, by its path on the server or in the export
     #[arg(long, requires = "into", value_name = "PATH")]
     archive: Option<String>,
@@ -72,6 +75,30 @@ fn of_archive(args: &Args, typed: &str, export: &Export, address: &Address) -> R
     Ok(recovery::of_archive(path, recorded.as_ref(), claim))
 }
 
+/// Its PV keeps the claim's UID, without which Kubernetes leaves the claim Lost.
+fn of_lost_claim(args: &Args, key: &str, export: &Export, address: &Address) -> Result<Record> {
+    let cluster = optional("--cluster", &args.cluster, identity::cluster_id)?;
+    let mut records = export.all_records()?;
+    records.retain(|record| {
+        record.claim.as_ref().is_some_and(|claim| *claim.key() == *key)
+            && cluster.as_deref().is_none_or(|cluster| *record.cluster == *cluster)
+            && recovery::is_candidate(record, true)
+    });
+    the_one_cluster(&records)?;
+    let newest = records.into_iter().max_by_key(|record| record.created_at);
+    newest.with_context(|| format!("{address} has no record of a volume of {key}. Try `archives`"))
+}
+
+fn the_one_cluster(records: &[Record]) -> Result<Option<&str>> {
+    let clusters = Vec::from_iter(records.iter().map(|record| &*record.cluster).collect::<BTreeSet<_>>());
+    ensure!(
+        clusters.len() < 2,
+        "the export has volumes of the clusters {}. Name yours with --cluster",
+        clusters.join(", ")
+    );
+    Ok(clusters.first().copied())
+}
+
 fn of_cluster(args: &Args, export: &Export, address: &Address) -> Result<Vec<Record>> {
     let namespace = optional("--namespace", &args.namespace, values::namespace)?;
     let cluster = optional("--cluster", &args.cluster, identity::cluster_id)?;
@@ -86,22 +113,10 @@ fn of_cluster(args: &Args, export: &Export, address: &Address) -> Result<Vec<Rec
             }
         }
     }
-    let clusters: Vec<_> =
-        found.iter().map(|record| record.cluster.clone()).collect::<BTreeSet<_>>().into_iter().collect();
-    let former = match &clusters[..] {
-        [one] => one,
-        [] => {
-            let narrowed = [("namespace", namespace), ("cluster", cluster)];
-            let narrowed =
-                narrowed.map(|(kind, name)| name.map(|name| format!(" of {kind} {name}")).unwrap_or_default());
-            bail!(
-                "{address} has no record of a live volume{}. Try --include-retained, or `archives`",
-                narrowed.concat()
-            )
-        }
-        several => {
-            bail!("the export has volumes of the clusters {}. Name the lost one with --cluster", several.join(", "))
-        }
+    let Some(former) = the_one_cluster(&found)?.map(str::to_owned) else {
+        let narrowed = [("namespace", namespace), ("cluster", cluster)];
+        let narrowed = narrowed.map(|(kind, name)| name.map(|name| format!(" of {kind} {name}")).unwrap_or_default());
+        bail!("{address} has no record of a live volume{}. Try --include-retained, or `archives`", narrowed.concat())
     };
     let (chosen, passed_over) = recovery::choose(found);
     for record in passed_over {
@@ -116,13 +131,18 @@ fn of_cluster(args: &Args, export: &Export, address: &Address) -> Result<Vec<Rec
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let (export, address) = (args.export.export()?, args.export.address()?);
-    let records = match &args.archive {
-        Some(typed) => vec![of_archive(args, typed, &export, &address)?],
-        None => of_cluster(args, &export, &address)?,
+    let lost = optional("--lost", &args.lost, values::claim_key)?;
+    let records = match (&args.archive, &lost) {
+        (Some(typed), _) => vec![of_archive(args, typed, &export, &address)?],
+        (_, Some(key)) => vec![of_lost_claim(args, key, &export, &address)?],
+        _ => of_cluster(args, &export, &address)?,
     };
     // PVs first: a claim that finds none waits 15 seconds for the next try.
     let volumes = records.iter().map(|record| to_value(manifests::volume(record, &address, &Vec::new())));
-    let claims = records.iter().filter_map(|record| Some(to_value(manifests::claim(record, record.claim.as_ref()?))));
+    let claims = records
+        .iter()
+        .filter(|_| lost.is_none())
+        .filter_map(|record| Some(to_value(manifests::claim(record, record.claim.as_ref()?))));
     output::print(&serde_saphyr::to_string_multiple(&volumes.chain(claims).collect::<Result<Vec<_>, _>>()?)?)?;
     Ok(ExitCode::SUCCESS)
 }

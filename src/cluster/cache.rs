@@ -33,6 +33,8 @@ use crate::{
 
 /// A watch that has been silent for longer may be dead.
 const QUIET: Duration = Duration::from_secs(60);
+/// The time that it may take to delete a class and make it again.
+const REPLACING: Duration = Duration::from_secs(30);
 
 /// An object that has come, changed or gone.
 pub enum Changed {
@@ -47,6 +49,7 @@ pub struct Cache {
     volumes: Mutex<Table<Volume>>,
     paths: Mutex<PathIndex<Arc<str>>>,
     classes: Mutex<Table<Class>>,
+    deleted_classes: Mutex<Vec<(Instant, Arc<Class>)>>,
     listener: Mutex<Option<mpsc::UnboundedSender<Changed>>>,
     /// When the watch of PVs last spoke. Absent while it lists.
     volumes_heard: watch::Sender<Option<Instant>>,
@@ -76,9 +79,9 @@ where
 
 impl Cache {
     pub fn new(identity: Identity) -> Self {
-        let (claims, volumes, paths, classes, listener, relist_volumes) = Default::default();
+        let (claims, volumes, paths, classes, deleted_classes, listener, relist_volumes) = Default::default();
         let volumes_heard = watch::Sender::new(None);
-        Self { identity, claims, volumes, paths, classes, listener, volumes_heard, relist_volumes }
+        Self { identity, claims, volumes, paths, classes, deleted_classes, listener, volumes_heard, relist_volumes }
     }
 
     pub fn claim(&self, key: &str) -> Option<Arc<Claim>> {
@@ -96,6 +99,12 @@ impl Cache {
 
     pub fn class(&self, name: &str) -> Option<Arc<Class>> {
         self.classes.lock().get(name)
+    }
+
+    /// The class, even if it has just been deleted.
+    pub fn recent_class(&self, name: &str) -> Option<Arc<Class>> {
+        let is_it = |(at, class): &&(Instant, Arc<Class>)| class.name == name && at.elapsed() < REPLACING;
+        self.class(name).or_else(|| self.deleted_classes.lock().iter().rfind(is_it).map(|(_, class)| class.clone()))
     }
 
     pub fn claims(&self, wanted: impl Fn(&Claim) -> bool) -> Vec<Arc<Claim>> {
@@ -207,6 +216,11 @@ impl Cache {
     }
 
     fn take_class(&self, change: Change<StorageClass>) {
+        if let Change::Gone(class) = &change {
+            let mut deleted = self.deleted_classes.lock();
+            deleted.retain(|(at, _)| at.elapsed() < REPLACING);
+            deleted.push((Instant::now(), Arc::new(trim::class(class))));
+        }
         self.take(&self.classes, change, trim::class, Changed::Class);
     }
 

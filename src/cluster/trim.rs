@@ -13,6 +13,7 @@ use kube::ResourceExt;
 
 use crate::model::{
     address::Address,
+    archive::means_restore,
     names,
     objects::{Claim, ClaimRef, Class, DataSource, Offer, Phase, ReclaimPolicy, Request, Volume},
     parameters::look_up,
@@ -86,8 +87,7 @@ pub fn claim(claim: &PersistentVolumeClaim) -> Claim {
     let meta = &claim.metadata;
     let volume = claim.spec.as_ref().and_then(|spec| spec.volume_name.as_deref()).filter(|name| !name.is_empty());
     let is_offered = PROVISIONER.iter().any(|key| claim.annotations().contains_key(*key));
-    let is_of_interest =
-        volume.is_none() && (is_offered || look_up(claim.annotations(), names::RESTORE_FROM).is_some());
+    let is_of_interest = volume.is_none() && (is_offered || claim.annotations().keys().any(|key| means_restore(key)));
     let bound = claim.status.as_ref().filter(|status| status.phase.as_deref() == Some("Bound"));
     let sizes = requested(claim).zip(bound.and_then(|status| storage(status.capacity.as_ref())));
     Claim {

@@ -43,7 +43,10 @@ impl Term {
     }
 
     pub(super) fn how_to_remove(&self, record: &Record) -> String {
-        format!("To remove what is left, run on the server: rm -rf {}", shell_word(&self.shown(&record.directory())))
+        format!(
+            "To remove what is left, unmount anything inside it and run on the server: rm -rf {}",
+            shell_word(&self.shown(&record.directory()))
+        )
     }
 
     /// Comes to rest when the PV may go. `class` is the PV's, whoever's it is.

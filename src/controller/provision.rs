@@ -21,7 +21,7 @@ use crate::{
         permissions::{Permissions, free_gid},
         placement,
         reclaim::Found,
-        record::{Proof, Record, State},
+        record::{Filling, Proof, Record, State},
         text::quoted,
     },
     telemetry::metrics::Operation,
@@ -107,7 +107,14 @@ impl Term {
     async fn publish(&self, order: &Order, record: &Record, class: &Class) -> Result<(), Obstacle> {
         self.writer.create(&manifests::volume(record, &self.identity.address, &class.topologies)).await?;
         self.count_success(Operation::Provision, record.created_at);
-        let note = format!("made PV {} on {}:{}", record.pv, self.identity.address.server, self.shown(&record.path));
+        let origin = match &record.filling {
+            Some(Filling::Restoring { archive, .. }) => {
+                format!(", from the archive {}", self.shown(&archive.directory()))
+            }
+            _ => String::new(),
+        };
+        let (server, path) = (&self.identity.address.server, self.shown(&record.path));
+        let note = format!("made PV {} on {server}:{path}{origin}", record.pv);
         self.events.note(&order.claim, "ProvisioningSucceeded", &note).await;
         if order.warnings.is_empty() && class.mount_options.is_empty() {
             return Ok(());

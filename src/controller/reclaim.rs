@@ -90,9 +90,11 @@ impl Term {
         Ok(Next::Rest)
     }
 
-    /// Rule 3. Returns the PV's class, whoever's it is.
+    /// Rule 3. Returns the PV's class, whoever's it is. One that may be in the middle of being replaced still counts.
     async fn reread(&self, volume: &Volume) -> Result<Option<Class>, Obstacle> {
-        Ok(tokio::try_join!(self.writer.confirm(volume), self.writer.read_class(&volume.offer.class))?.1)
+        let name = &volume.offer.class;
+        let ((), class) = tokio::try_join!(self.writer.confirm(volume), self.writer.read_class(name))?;
+        Ok(class.or_else(|| self.cache.recent_class(name).as_deref().cloned()))
     }
 
     /// Renames a directory to the first archive name that is free, and returns that.
@@ -106,12 +108,13 @@ impl Term {
     }
 
     /// Otherwise the old record, with its date and retention, would pass for that of the next archive of that name.
-    async fn forget_if_moved_back(&self, volume: &Volume, path: &ExportPath) -> Result<(), Fault> {
+    async fn revive_if_moved_back(&self, volume: &Volume, path: &ExportPath) -> Result<(), Fault> {
         if let Some(record) = self.record_of(&volume.name).filter(|record| record.is_moved())
             && self.find(&record.directory()).await? == Found::Nothing
             && self.find(path).await? != Found::Nothing
         {
-            self.forget(&record.key()).await?;
+            let live = live_record(volume, path, None, &self.identity);
+            self.keep(Record { proof: live.proof.max(Proof::None), ..live }).await?;
         }
         Ok(())
     }
@@ -119,7 +122,7 @@ impl Term {
     /// Returns the class as it was read for the decision.
     async fn decide_and_act(&self, volume: &Volume, path: &ExportPath) -> Result<Option<Class>, Obstacle> {
         self.refresh_records().await?;
-        self.forget_if_moved_back(volume, path).await?;
+        self.revive_if_moved_back(volume, path).await?;
         let (identity, known) = (&*self.identity, self.record_of(&volume.name));
         let key = known.as_ref().map_or_else(|| self.key_of(&volume.name), |record| record.key());
         let (at, pv, may_have_moved) =
@@ -129,7 +132,7 @@ impl Term {
         self.await_all_volumes().await?;
         let class = self.reread(volume).await?;
         let (holders, record) =
-            (self.holders(path, &volume.name).await?, reclaim::witness(stored.as_ref(), known.as_deref()));
+            (self.holders(path, &volume.name).await?, reclaim::witness(volume, stored.as_ref(), known.as_deref()));
         let fate = reclaim::fate(&Facts { identity, volume, class: class.as_ref(), record, holders: &holders, found });
 
         let (fate, location) = match (fate, moved, found) {

@@ -9,6 +9,7 @@ use crate::model::{
     objects::Volume,
     obstacle::{Obstacle, refuse, wait},
     order::{Content, Order},
+    permissions::Permissions,
     reclaim::Found,
     record::{Filling, Proof, Record, State},
 };
@@ -47,6 +48,19 @@ impl Term {
             None if order.content != Content::RestoreIfArchived => Err(nothing_to_restore(&archives, name)),
             newest => Ok(newest.cloned().map(Arc::new)),
         }
+    }
+
+    async fn warn_of_kept_permissions(&self, order: &mut Order, archive: &Record) -> Result<(), Obstacle> {
+        let directory = archive.directory();
+        let stat = self.on_export(move |export| export.stat(&directory)).await?;
+        let has = Permissions { mode: Some(stat.mode), uid: Some(stat.uid), gid: Some(stat.gid) };
+        let lacks_group = order.parameters.gid_range.is_some() && archive.offer.gid.is_none();
+        if lacks_group || order.asked.or(order.parameters.permissions).or(has) != has {
+            order.warnings.push(format!(
+                "restored data keeps {has}, whatever the claim or its class asks. To change that, do so on the server"
+            ));
+        }
+        Ok(())
     }
 
     pub(super) async fn restore(&self, site: &mut Site, archive: &Record) -> Result<Record, Obstacle> {
@@ -92,6 +106,7 @@ impl Term {
                 .push(format!("the archive {from} was not restored, since {path} is in use or holds data"));
             return self.make_directory(site).await;
         }
+        self.warn_of_kept_permissions(&mut site.order, archive).await?;
         let record = Record {
             proof: if users.is_empty() { archive.proof } else { Proof::Shared },
             filling: Some(Filling::Restoring { inode, archive: Box::new(archive.clone()) }),

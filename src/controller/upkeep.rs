@@ -12,6 +12,7 @@ use crate::{
     model::{
         objects::{Phase, Volume},
         obstacle::Obstacle,
+        path::ExportPath,
         reclaim::Found,
         record::{Proof, Record},
         upkeep,
@@ -45,6 +46,20 @@ impl Term {
         }
     }
 
+    /// Whether a record is to be replaced by that of the living volume.
+    async fn is_outdated_by(&self, volume: &Volume, path: &ExportPath, record: &Record) -> Result<bool, Obstacle> {
+        // A PV that was made again takes the data over only when a claim does.
+        if record.predates(volume) && volume.phase != Phase::Bound {
+            return Ok(false);
+        }
+        if !record.is_moved() {
+            return Ok(true);
+        }
+        // While its directory is elsewhere, what is at its path is not its own.
+        let is_own = record.predates(volume) || self.find(&record.directory()).await? == Found::Nothing;
+        Ok(is_own && self.find(path).await? != Found::Nothing)
+    }
+
     async fn keep_up(&self, volume: &Arc<Volume>) -> Step {
         let path = match volume.locate(&self.identity.address) {
             Ok(path) => path,
@@ -63,18 +78,15 @@ impl Term {
         }
         self.stop_erasing(volume).await;
         let earlier = self.record_of(&volume.name);
-        // While its directory is elsewhere, what is at its path is not its own, unless the PV was made anew for that.
-        let is_moved = match earlier.as_ref().filter(|record| record.is_moved()) {
-            Some(_) if self.find(&path).await? == Found::Nothing => true,
-            Some(record) if record.pv_uid != volume.uid && volume.phase == Phase::Bound => false,
-            Some(record) => self.find(&record.directory()).await? != Found::Nothing,
-            None => false,
+        let is_outdated = match &earlier {
+            Some(record) => self.is_outdated_by(volume, &path, record).await?,
+            None => true,
         };
         let is_known = volume.proof == Some(Proof::Shared);
         let is_shared = is_known || self.holders(&path, &volume.name).await?.iter().any(|it| it.is_at_or_inside(&path));
         let volume = self.stamp(volume, is_shared).await?;
         loaded?;
-        if !is_moved {
+        if is_outdated {
             let released_at = earlier.as_ref().and_then(|record| record.released_at).unwrap_or_else(Timestamp::now);
             let released_at = (volume.phase == Phase::Released).then_some(released_at);
             self.keep(Record {

@@ -12,6 +12,8 @@ mod fence;
 mod measure;
 mod probe;
 mod records;
+#[cfg(test)]
+mod tests;
 mod threads;
 
 use std::{

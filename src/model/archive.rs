@@ -5,8 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{
-    names::{self, RESTORE_FROM},
-    objects::{Claim, Class, Request},
+    names::{self, PREFIX, RESTORE_FROM},
+    objects::{Claim, Class},
     obstacle::Obstacle,
     parameters,
     record::{Proof, Record, State},
@@ -29,15 +29,18 @@ pub fn expires_at(record: &Record, class: Option<&Class>) -> Option<Timestamp> {
     Some(earliest_expiry(record)?.max(by_class))
 }
 
-/// Whether a claim that has no volume yet may be about to restore this archive.
-pub fn is_wanted_by(archive: &Record, claim: &Claim) -> bool {
-    let asked = claim.request.as_ref().and_then(|request| restore_from(request));
-    let name = asked.as_deref().unwrap_or(&claim.id.name);
-    claim.is_waiting() && archive.namespace() == Some(&claim.id.namespace) && newest_named(&[archive], name).is_some()
+/// Whether an annotation asks for a restore, or was meant to.
+pub fn means_restore(key: &str) -> bool {
+    names::resembles(key, RESTORE_FROM) || key.to_ascii_lowercase().starts_with(&format!("{PREFIX}restor"))
 }
 
-pub fn restore_from(request: &Request) -> Option<String> {
-    parameters::look_up(&request.annotations, RESTORE_FROM).map(|name| clean(name).to_ascii_lowercase())
+/// Whether a claim that has no volume yet may be about to restore this archive.
+pub fn is_wanted_by(archive: &Record, claim: &Claim) -> bool {
+    let annotations = claim.request.iter().flat_map(|request| &request.annotations);
+    let asked = annotations.filter(|(key, _)| means_restore(key)).map(|(_, name)| clean(name).to_ascii_lowercase());
+    claim.is_waiting()
+        && archive.namespace() == Some(&claim.id.namespace)
+        && asked.chain([claim.id.name.to_string()]).any(|name| newest_named(&[archive], &name).is_some())
 }
 
 /// The newest of a namespace's archives that `name`, a claim's or a PV's, stands for.

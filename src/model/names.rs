@@ -18,10 +18,12 @@ pub const ARCHIVED: &str = "archived-";
 
 const MAX_TAG_BYTES: usize = 100;
 
-/// Whether a key is `known`, give or take letter case and a slip or two.
+/// Whether an annotation was meant to be `known`, give or take letter case, a slip or two, and a likely prefix.
 pub fn resembles(key: &str, known: &str) -> bool {
-    key.len().abs_diff(known.len()) <= 2
-        && strsim::levenshtein(&key.to_ascii_lowercase(), &known.to_ascii_lowercase()) <= 2
+    let (prefix, name) = key.split_once('/').unwrap_or(("", key));
+    let known = known.trim_start_matches(PREFIX);
+    (prefix.is_empty() || prefix.contains("nfs") || prefix == "k8s-sigs.io")
+        && strsim::levenshtein(&name.to_ascii_lowercase(), &known.to_ascii_lowercase()) <= 2
 }
 
 pub fn volume_name(claim_uid: &str) -> String {

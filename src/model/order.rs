@@ -2,17 +2,18 @@
 
 use super::{
     address::Address,
-    archive::restore_from,
+    archive::means_restore,
     identity::Identity,
     names::{self, PREFIX, RESTORE_FROM},
     objects::{ClaimRef, Class, Offer, Request},
     obstacle::{Obstacle, refuse, wait},
-    parameters::{Parameters, unknown_names},
+    parameters::{Parameters, look_up, unknown_names},
     path::{ExportPath, MAX_PATH_BYTES, PathError},
     pattern::Pattern,
     permissions::Permissions,
     record::{Filling, Record, State, VERSION},
     text::quoted,
+    values::clean,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -56,19 +57,19 @@ fn refuse_unsupported(request: &Request) -> Result<(), Obstacle> {
 fn unknown_annotations(request: &Request) -> Result<Vec<String>, Obstacle> {
     let mut warnings = Vec::new();
     for key in request.annotations.keys().filter(|key| !key.eq_ignore_ascii_case(RESTORE_FROM)) {
-        let (shown, lower) = (quoted(key), key.to_ascii_lowercase());
-        if names::resembles(key, RESTORE_FROM) || lower.starts_with(&format!("{PREFIX}restor")) {
+        let shown = quoted(key);
+        if means_restore(key) {
             return refuse(format!("the annotation {shown} is unknown. Change it to {RESTORE_FROM}, or remove it"));
         }
-        if lower.starts_with(PREFIX) {
-            warnings.push(format!("the annotation {shown} has no effect on a claim. Put it on the class or the PV"));
+        if key.starts_with(PREFIX) {
+            warnings.push(format!("the annotation {shown} has no effect on a claim, which takes only {RESTORE_FROM} and k8s-sigs.io/nfs-directory-mode, -uid and -gid"));
         }
     }
     Ok(warnings)
 }
 
 fn content(claim: &ClaimRef, request: &Request, parameters: &Parameters) -> Result<Content, Obstacle> {
-    let restore = restore_from(request);
+    let restore = look_up(&request.annotations, RESTORE_FROM).map(|name| clean(name).to_ascii_lowercase());
     let Some(source) = &request.source else {
         let unasked = if parameters.auto_restore { Content::RestoreIfArchived } else { Content::Empty };
         return Ok(restore.map_or(unasked, Content::Restore));

@@ -22,7 +22,17 @@ pub enum Policy {
 /// counts, or else the gentlest.
 pub fn annotated(annotations: &BTreeMap<String, String>) -> Option<&str> {
     let values = annotations.iter().filter(|(key, _)| resembles(key, ON_DELETE)).map(|(_, value)| value.as_str());
-    values.min_by_key(|value| Policy::parse(value).ok())
+    let gentlest = values.min_by_key(|value| Policy::parse(value).ok())?;
+    Some(if Policy::parse(gentlest) == Ok(Policy::Delete) && asks_for_archive(annotations) {
+        "archive"
+    } else {
+        gentlest
+    })
+}
+
+/// `onDelete` overrides `archiveOnDelete`, but whoever adds this annotation wants the data kept.
+fn asks_for_archive(annotations: &BTreeMap<String, String>) -> bool {
+    annotations.iter().any(|(key, value)| resembles(key, "archiveOnDelete") && values::boolean(value) == Ok(true))
 }
 
 impl Policy {
@@ -32,10 +42,21 @@ impl Policy {
     }
 
     pub fn of_class(class: &Class) -> Result<Self, Unreadable> {
-        if let Some(policy) = read(class, "onDelete", Self::parse)? {
-            return Ok(policy);
+        let policy = match read(class, "onDelete", Self::parse)? {
+            Some(policy) => policy,
+            None if read(class, "archiveOnDelete", values::boolean)? == Some(false) => Self::Delete,
+            None => Self::Archive,
+        };
+        let is_mistyped = |key: &&String| resembles(key, ON_DELETE) && !key.eq_ignore_ascii_case(ON_DELETE);
+        match (policy, class.annotations.keys().find(is_mistyped)) {
+            (Self::Delete, Some(key)) => Err(Unreadable {
+                setting: format!("the name of an annotation of class {}", class.name),
+                value: key.clone(),
+                expected: ON_DELETE,
+            }),
+            (Self::Delete, None) if asks_for_archive(&class.annotations) => Ok(Self::Archive),
+            _ => Ok(policy),
         }
-        Ok(if read(class, "archiveOnDelete", values::boolean)? == Some(false) { Self::Delete } else { Self::Archive })
     }
 
     /// The incumbent's reading of a class. Where it cannot read one it erases nothing, which counts as archive.
@@ -97,12 +118,26 @@ mod tests {
 
     #[test]
     fn a_mistyped_key_on_a_pv_can_only_save_it() {
-        for key in ["nfs-provisioner/ondelete", "nfs-provisioner/on-delete", "nfs-provisioner/OnDelte"] {
+        for key in ["nfs-provisioner/ondelete", "nfs-provisioner/on-delete", "nfs-provisioner.io/OnDelte", "onDelete"] {
             assert_eq!(annotated(&map(&[(ON_DELETE, "delete"), (key, "retain")])), Some("retain"));
             assert_eq!(annotated(&map(&[(ON_DELETE, "retain"), (key, "delete")])), Some("retain"));
             assert_eq!(annotated(&map(&[(ON_DELETE, "retain"), (key, "keep")])), Some("keep"));
         }
-        assert_eq!(annotated(&map(&[("nfs-provisioner/proof", "sole")])), None);
+        assert_eq!(annotated(&map(&[("nfs-provisioner/proof", "sole"), ("backup.io/onDelete", "keep")])), None);
+        assert_eq!(
+            annotated(&map(&[(ON_DELETE, "delete"), ("nfs-provisioner/archiveOnDelete", "true")])),
+            Some("archive")
+        );
+    }
+
+    #[test]
+    fn an_annotation_that_was_meant_to_save_a_classs_volumes_does() {
+        let with = |key, value| {
+            Policy::of_class(&Class { annotations: map(&[(key, value)]), ..class(&[("onDelete", "delete")]) })
+        };
+        assert_eq!(with("nfs-provisioner/archiveOnDelete", "true"), Ok(Archive));
+        assert_eq!(with("nfs-provisioner/archiveOnDelete", "false"), Ok(Delete));
+        assert!(with("nfs-provisioner/on-delete", "retain").is_err());
     }
 
     #[test]

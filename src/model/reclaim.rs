@@ -80,6 +80,8 @@ pub enum Doubt {
     Shared,
     #[error("there is no proof that the directory was empty before this volume had it")]
     Unproven,
+    #[error("the PV was made again, and has not been bound since")]
+    Remade,
 }
 
 pub fn has_default_path(volume: &Volume, path: &ExportPath) -> bool {
@@ -88,7 +90,8 @@ pub fn has_default_path(volume: &Volume, path: &ExportPath) -> bool {
 
 /// Rule 5.
 pub fn proof(volume: &Volume, path: &ExportPath, record: Option<&Record>, holders: &[Holder]) -> Proof {
-    let recorded = record.filter(|record| record.path == *path).map(|record| record.proof);
+    let attested = |record: &Record| if record.predates(volume) { record.proof.max(Proof::None) } else { record.proof };
+    let recorded = record.filter(|record| record.path == *path).map(attested);
     if holders.iter().any(|holder| holder.is_at_or_inside(path)) {
         return Proof::Shared;
     }
@@ -105,11 +108,15 @@ pub fn in_use(path: &ExportPath, proof: Proof, holders: &[Holder]) -> Option<InU
     held.or(above.map(|holder| InUse::Beneath(holder.describe())))
 }
 
-/// The record to judge by: the one on the export, unless memory knows worse. One whose directory has been moved says
-/// nothing of what is at the path now.
-pub fn witness<'a>(stored: Option<&'a Record>, known: Option<&'a Record>) -> Option<&'a Record> {
+/// The record to judge by: the one on the export, unless memory knows worse. Once this PV's directory has been
+/// moved, its record says nothing of what is at the path.
+pub fn witness<'a>(volume: &Volume, stored: Option<&'a Record>, known: Option<&'a Record>) -> Option<&'a Record> {
     let doubting = known.filter(|record| record.proof != Proof::Sole);
-    stored.into_iter().chain(doubting).filter(|record| !record.is_moved()).max_by_key(|record| record.proof)
+    stored
+        .into_iter()
+        .chain(doubting)
+        .filter(|it| !it.is_moved() || it.predates(volume))
+        .max_by_key(|record| record.proof)
 }
 
 /// The part of the decision that needs no look at the export. `class` is the live one, whoever's it is.
@@ -148,6 +155,9 @@ pub fn fate(facts: &Facts) -> Fate {
     }
     match (policy, proof) {
         (Policy::Delete, Proof::Sole) => Fate::Erase,
+        (Policy::Delete, Proof::None) if facts.record.is_some_and(|record| record.predates(volume)) => {
+            Fate::ArchiveInstead(Doubt::Remade)
+        }
         (Policy::Delete, Proof::None) => Fate::ArchiveInstead(Doubt::Unproven),
         (Policy::Delete, Proof::Shared) => Fate::ArchiveInstead(Doubt::Shared),
         _ => Fate::Archive,
@@ -212,6 +222,12 @@ mod tests {
         assert_eq!(decide(&deleting(""), Some(&record("")), &[]), Fate::Leave(InUse::Root));
         let copy = Volume { cluster: Some("other".into()), ..deleting("a") };
         assert!(matches!(decide(&copy, Some(&record("a")), &[]), Fate::Leave(InUse::OtherCluster(_))));
+    }
+
+    #[test]
+    fn a_directory_waits_for_an_erase_inside_it() {
+        let fate = decide(&deleting("a"), Some(&record("a")), &[holder(Hold::Erasing, "a/b")]);
+        assert!(matches!(fate, Fate::Stay(Stay::ErasingInside(_))), "{fate:?}");
     }
 
     #[test]

@@ -192,6 +192,11 @@ impl Record {
         matches!(self.state, State::Archived | State::Erasing | State::Leftover)
     }
 
+    /// Whether it is of an earlier PV of that name, as when a saved PV has been applied again.
+    pub fn predates(&self, volume: &Volume) -> bool {
+        !self.pv_uid.is_empty() && self.pv_uid != volume.uid
+    }
+
     /// Whether this record is the outcome of reclaiming that very PV, after that very claim.
     pub fn has_reclaimed(&self, volume: &Volume) -> bool {
         self.pv_uid == volume.uid

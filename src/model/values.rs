@@ -51,6 +51,11 @@ pub fn namespace(text: &str) -> Result<String, Expected> {
     name.ok_or("a namespace's name, of at most 63 letters, digits and dashes")
 }
 
+pub fn claim_key(text: &str) -> Result<String, Expected> {
+    let key = |(space, name)| Some(format!("{}/{}", namespace(space).ok()?, object_name(name).ok()?));
+    clean(text).split_once('/').and_then(key).ok_or("NAMESPACE/CLAIM, such as default/data")
+}
+
 /// How long archives are kept. `None` is forever.
 pub fn retention(text: &str) -> Result<Option<Duration>, Expected> {
     const EXPECTED: Expected = "a time above zero in s, h, d or w, such as 30d (m is ambiguous), or forever";

@@ -57,8 +57,8 @@
     {{- $_ := set $annotations (printf "nfs-provisioner/%s" $parameter) . -}}
   {{- end -}}
 {{- end -}}
-{{- with include "nfs-provisioner.text" $values.archiveRetention -}}
-  {{- $_ := set $annotations "nfs-provisioner/archiveRetention" (lower .) -}}
+{{- with include "nfs-provisioner.retention" (list (printf "%s.archiveRetention" $key) $values.archiveRetention) -}}
+  {{- $_ := set $annotations "nfs-provisioner/archiveRetention" . -}}
 {{- end -}}
 
 {{- $class := dict "apiVersion" "storage.k8s.io/v1" "kind" "StorageClass"
@@ -98,7 +98,7 @@ becomes an annotation. Any other change of an immutable field stops the upgrade 
     "pathPattern" (list (get $liveParameters "pathPattern") (get $class.parameters "pathPattern")) -}}
     {{- if ne (first $pair) (last $pair) -}}
       {{- $hint := eq $field "provisionerName" | ternary " Put the old name in provisionerAliases, or its volumes are never reclaimed." "" -}}
-      {{- fail (printf "%s.%s would change from %q to %q, and Kubernetes cannot change that on a class. Keep the old value, or delete the class, which leaves its volumes as they are, and upgrade again.%s\n\n  kubectl delete storageclass %s\n"
+      {{- fail (printf "%s.%s would change from %q to %q, and Kubernetes cannot change that on a class. Keep the old value, or delete the class, which touches no data, and upgrade again. Annotations that you set on it by hand go with it.%s\n\n  kubectl delete storageclass %s\n"
         (index $ 1) $field (first $pair) (last $pair) $hint $class.metadata.name) -}}
     {{- end -}}
   {{- end -}}

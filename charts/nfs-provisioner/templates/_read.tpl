@@ -56,6 +56,29 @@ false
 {{- if $text }}{{ atoi $text }}{{ end -}}
 {{- end -}}
 
+{{/* (list KEY VALUE PATTERN ADVICE): lower-case text that matches PATTERN, or nothing. */}}
+{{- define "nfs-provisioner.matching" -}}
+{{- $text := include "nfs-provisioner.text" (index . 1) | lower -}}
+{{- if and $text (not (regexMatch (index . 2) $text)) -}}
+{{- fail (printf "%s is %q: write %s" (first .) $text (last .)) -}}
+{{- end -}}
+{{- $text -}}
+{{- end -}}
+
+{{/* (list KEY VALUE), for each of these three. */}}
+{{- define "nfs-provisioner.duration" -}}
+{{- include "nfs-provisioner.matching" (concat . (list `^(0|([0-9.]+ *(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?) *)+)$`
+  "a time with its unit, such as 15s or 6h")) -}}
+{{- end -}}
+{{- define "nfs-provisioner.retention" -}}
+{{- include "nfs-provisioner.matching" (concat . (list `^(forever|([0-9.]+ *(s|secs?|seconds?|h|hrs?|hours?|d|days?|w|weeks?) *)+)$`
+  "a time in s, h, d or w, such as 30d (m is ambiguous), or forever")) -}}
+{{- end -}}
+{{- define "nfs-provisioner.clusters" -}}
+{{- include "nfs-provisioner.matching" (list (first .) (include "nfs-provisioner.items" (last .) | fromJsonArray | join ",")
+  `^([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12},?)+$` "the ids that `nfs-provisioner recover` prints") -}}
+{{- end -}}
+
 {{/* A list, or text with commas, as a JSON list. An item with quotes stays whole, as context="a,b" must. */}}
 {{- define "nfs-provisioner.items" -}}
 {{- $items := list -}}

@@ -84,11 +84,13 @@ This release's Deployment is {{ $deployment }}, with the selector app={{ $name }
 {{/* Two installs of one name would share a Lease, and each claim would land on whichever export leads. */}}
 {{- define "nfs-provisioner.refuseSharedName" -}}
 {{- $variable := dict "name" "PROVISIONER_NAME" "value" (include "nfs-provisioner.provisionerName" .) -}}
-{{- range (lookup "apps/v1" "Deployment" .Release.Namespace "").items -}}
+{{- /* Whoever may make a ClusterRole may look into every namespace. */ -}}
+{{- $scope := include "nfs-provisioner.boolean" (list "rbac.create" (.Values.rbac).create) | eq "true" | ternary "" .Release.Namespace -}}
+{{- range (lookup "apps/v1" "Deployment" $scope "").items -}}
 {{- if and (dig "metadata" "labels" "app.kubernetes.io/name" "" . | eq "nfs-provisioner")
-  (ne .metadata.name (include "nfs-provisioner.fullname" $))
+  (or (ne .metadata.name (include "nfs-provisioner.fullname" $)) (ne .metadata.namespace $.Release.Namespace))
   (has $variable ((first .spec.template.spec.containers).env | default list)) -}}
-The Deployment {{ .metadata.name }} already serves {{ quote $variable.value }}: give this release its own storageClass.provisionerName.
+The Deployment {{ .metadata.namespace }}/{{ .metadata.name }} already serves {{ quote $variable.value }}: give this release its own storageClass.provisionerName.
 {{- end -}}
 {{- end -}}
 {{- end -}}

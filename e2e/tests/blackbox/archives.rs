@@ -104,7 +104,7 @@ fn nothing_expires_while_the_class_is_being_replaced() {
 fn an_archive_outlasts_its_retention_while_a_claim_waits_for_it() {
     let (bed, controller) = serving(json!({"archiveRetention": "1h"}));
     let [wanted, unwanted] = overdue(&bed, controller, ["wanted", "unwanted"]);
-    let restoring = annotations(json!({"nfs-provisioner/restore-from": "wanted"}));
+    let restoring = annotations(json!({"nfs-provisioner/restoreFrom": "wanted"}));
     bed.claim_with("new", merged(restoring, &of_class("not-there-yet")));
     let _controller = bed.start();
     until("the other archive to expire", || bed.data_of(&unwanted) == Erased);

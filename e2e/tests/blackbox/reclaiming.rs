@@ -193,3 +193,32 @@ fn a_pv_that_was_rebound_to_another_claim_is_reclaimed_at_its_own_path() {
     assert_eq!(bed.release(&rebound), Archived);
     assert_eq!(bed.export.find("unrelated"), ["restored/file"]);
 }
+
+#[test]
+fn a_saved_pv_that_is_applied_again_does_not_erase_what_was_retained() {
+    for pattern in ["", BY_NAME] {
+        let (bed, _controller) = serving(json!({"onDelete": "delete", "pathPattern": pattern}));
+        let volume = bed.volume("data");
+        bed.api.patch(&volume.api_path(), &annotations(json!({"nfs-provisioner/onDelete": "retain"})));
+        assert_eq!(bed.release(&volume), InPlace);
+        let saved =
+            merged(annotations(volume.pv["metadata"]["annotations"].clone()), &json!({"spec": volume.pv["spec"]}));
+        let again = bed.pv_with(&volume.name, &volume.path, saved);
+        bed.event(text(&again["metadata"]["uid"]), "VolumeArchivedInstead", &["made again"]);
+        assert_eq!(bed.data_of(&volume), Archived);
+    }
+}
+
+#[test]
+fn a_class_protects_its_volumes_while_it_is_being_replaced() {
+    let (bed, _controller) = serving(json!({"onDelete": "delete"}));
+    let volume = bed.volume("data");
+    bed.annotate_class("onDelete", "retian");
+    bed.delete_claim(&volume.claim);
+    bed.event(&volume.uid, "VolumeFailedDelete", &["retian"]);
+    bed.api.delete(&bed.class_path());
+    bed.stays_released(&volume);
+    bed.class(json!({"onDelete": "retain"}));
+    bed.gone(&volume);
+    assert_eq!(bed.data_of(&volume), InPlace);
+}

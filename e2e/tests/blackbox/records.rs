@@ -177,3 +177,13 @@ fn a_volume_that_was_moved_back_by_hand_gets_its_whole_retention_again() {
     bed.reclaim(&volume);
     stays(A_WHILE, "the archive is there", || bed.data_of(&volume) == Archived);
 }
+
+#[test]
+fn a_record_that_another_cluster_has_only_just_written_holds_the_directory() {
+    let (bed, _controller) = serving(json!({"onDelete": "delete"}));
+    let volume = bed.volume("data");
+    let cluster = "00000000-0000-4000-8000-000000000000";
+    let theirs = merged(bed.record(&volume, "live"), &json!({"cluster": cluster, "pv": "theirs"}));
+    bed.export.write(&bed.export.record_path(cluster, "theirs"), &theirs.to_string());
+    assert_eq!(bed.release(&volume), InPlace);
+}

@@ -88,3 +88,20 @@ fn any_archive_becomes_a_retain_volume_in_a_chosen_namespace() {
     assert_says(&recover(unrecorded, "Not A Name").refused(), &["Not A Name"]);
     assert_eq!(bed.export.tree(), before);
 }
+
+#[test]
+fn a_claim_whose_pv_was_removed_by_force_gets_it_back() {
+    let (bed, _controller) = serving(json!({"onDelete": "delete"}));
+    let volume = bed.volume("data");
+    bed.record(&volume, "live");
+    bed.api.delete(&volume.api_path());
+    bed.api.patch(&volume.api_path(), &json!({"metadata": {"finalizers": null}}));
+    bed.record(&volume, "retained");
+    until("the claim to be Lost", || bed.api.get(&volume.claim.api_path()).unwrap()["status"]["phase"] == "Lost");
+
+    let lost = |name: &str| bed.controller().run(&["recover", "--lost", &format!("{}/{name}", bed.id)]);
+    assert_says(&lost("other").refused(), &["no record", "/other"]);
+    apply(&bed, &lost("data").ok());
+    assert_eq!(bed.data_of(&bed.bound(&volume.claim)), InPlace);
+    bed.record(&volume, "live");
+}

@@ -158,11 +158,24 @@ fn an_archive_that_a_symlink_has_replaced_is_named() {
 #[test]
 fn a_mistyped_annotation_gives_no_empty_volume() {
     let (bed, _controller) = serving(json!({}));
-    for (number, key) in ["restoreFrom", "restore_from", "restore"].iter().enumerate() {
-        let claim =
-            bed.claim_with(&format!("c{number}"), annotations(json!({format!("nfs-provisioner/{key}"): "data"})));
+    for (number, key) in
+        ["nfs-provisioner/restoreFrom", "nfs-provisioner/restore", "k8s-sigs.io/restore-from", "restore_from"]
+            .iter()
+            .enumerate()
+    {
+        let claim = bed.claim_with(&format!("c{number}"), annotations(json!({*key: "data"})));
         bed.refused(&claim, &[key, "nfs-provisioner/restore-from"]);
     }
     let misplaced = bed.claim_with("misplaced", annotations(json!({"nfs-provisioner/onDelete": "retain"})));
     bed.event(&misplaced.uid, "ProvisioningWarning", &["nfs-provisioner/onDelete", "no effect"]);
+}
+
+#[test]
+fn a_restore_says_what_it_took_and_which_permissions_it_kept() {
+    let (bed, _controller) = serving(json!({}));
+    let (_, archive) = bed.archived(&bed.claim("data"));
+    let private = annotations(json!({"k8s-sigs.io/nfs-directory-mode": "0700"}));
+    let claim = bed.claim_with("new", merged(restoring("data"), &private));
+    bed.event(&claim.uid, "ProvisioningSucceeded", &[&bed.export.on_server(&archive)]);
+    bed.event(&claim.uid, "ProvisioningWarning", &["keeps", "0777"]);
 }

@@ -51,6 +51,8 @@ fn two_releases_share_a_namespace() {
     let own = format!("{optional},nfs.path={},storageClass.name={}", other.export.server_path, other.id);
     let taken = format!("{own},storageClass.provisionerName={}", text(&first.class()["provisioner"]));
     assert_has(&second.install(&taken).refused(), &["already serves", "storageClass.provisionerName"]);
+    let elsewhere = format!("storageClass.provisionerName={}", text(&first.class()["provisioner"]));
+    assert_has(&Release::new(&other).install(&elsewhere).refused(), &["already serves", &bed.id]);
     second.install(&own).ok();
 
     assert_ne!(name_of(&first.root_volume()), name_of(&second.root_volume()));

@@ -65,6 +65,18 @@ fn an_overlays_namespace_reaches_every_reference() {
 }
 
 #[test]
+fn a_name_prefix_reaches_the_root_volumes_claim_reference() {
+    let overlay = edited("storage", "/data").with_file_name("prefixed");
+    fs::create_dir(&overlay).unwrap();
+    fs::write(overlay.join("kustomization.yaml"), "{namePrefix: a-, resources: [../deploy]}").unwrap();
+    let rendered = kustomize(&overlay);
+    assert_eq!(
+        rendered.one("PersistentVolume")["spec"]["claimRef"]["name"],
+        name_of(rendered.one("PersistentVolumeClaim"))
+    );
+}
+
+#[test]
 fn kubectl_applies_the_file_and_the_kustomization() {
     let bed = Bed::new();
     let kubectl = |verb, flag, path: &Path| run(bed.cluster.kubectl().args([verb, flag]).arg(path)).ok();

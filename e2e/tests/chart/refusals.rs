@@ -49,6 +49,10 @@ fn unreadable_values() {
         ("storageClass: {name: My_Class}", &["storageClass.name", "lower-case"]),
         ("storageClass: {defaultclass: true}", &["defaultclass"]),
         ("extraStorageClasses: [{name: a, reclaimPolicy: Recycle}]", &["extraStorageClasses[0].reclaimPolicy"]),
+        ("usageInterval: daily", &["usageInterval", "daily", "6h"]),
+        ("leaderElection: {leaseDuration: 1ms}", &["leaderElection.leaseDuration", "1ms"]),
+        ("formerClusters: old", &["formerClusters", "old", "recover"]),
+        ("storageClass: {archiveRetention: 6m}", &["storageClass.archiveRetention", "ambiguous"]),
         ("httpAddress: localhost", &["httpAddress", "port"]),
     ]);
 }

@@ -40,7 +40,7 @@ fn every_variable_has_a_value() {
 nfs: {path: /srv/$(x), serverAliases: [nas, 192.0.2.1], defaultMode: '2770', defaultUid: 1000000000, defaultGid: 0}
 storageClass: {provisionerName: example.com/nfs}
 provisionerAliases: [fuseim.pri/ifs, old]
-formerClusters: [a, b]
+formerClusters: [00000000-0000-4000-8000-00000000000a, 00000000-0000-4000-8000-00000000000b]
 mountPath: /mnt
 localExport: true
 leaderElection: {enabled: false, leaseDuration: 30s}
@@ -59,7 +59,7 @@ extraEnv: [{name: KUBECONFIG, value: /etc/kubeconfig}]",
         ("NFS_DEFAULT_UID", "1000000000"),
         ("NFS_DEFAULT_GID", "0"),
         ("MOUNT_PATH", "/mnt"),
-        ("FORMER_CLUSTERS", "a,b"),
+        ("FORMER_CLUSTERS", "00000000-0000-4000-8000-00000000000a,00000000-0000-4000-8000-00000000000b"),
         ("LOCAL_EXPORT", "true"),
         ("ENABLE_LEADER_ELECTION", "false"),
         ("LEASE_DURATION", "30s"),

@@ -147,3 +147,19 @@ fn it_changes_nothing() {
     assert!(!proxy.requests().is_empty() && !proxy.requests().iter().any(e2e::Request::is_write));
     assert_eq!(bed.export.tree(), before);
 }
+
+#[test]
+fn a_claim_that_names_another_claims_pv_is_told_how_to_get_it() {
+    let (clinic, _controller) = Clinic::running();
+    let bed = &clinic.bed;
+    let volume = bed.bound(&bed.claim("old"));
+    bed.api.patch(&volume.api_path(), &json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}));
+    let new = bed.claim_with("new", json!({"spec": {"volumeName": volume.name}}));
+    let examine = || clinic.inside(&[&clinic.key("new")]);
+    examine().only(&["volume-taken"]).fault("volume-taken", &["/old", "without volumeName"]);
+
+    bed.delete_claim(&volume.claim);
+    until("the PV to be Released", || bed.pv(&volume.name).unwrap()["status"]["phase"] == "Released");
+    clinic.apply_fix(examine().fault("volume-taken", &["/old"]));
+    bed.bound(&new);
+}

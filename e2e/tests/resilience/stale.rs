@@ -185,3 +185,18 @@ fn a_deleted_claim_that_the_cache_still_holds_leaves_nothing() {
     catch_up(&replica);
     until("nothing to be left", || left_nothing(&bed, &claim));
 }
+
+#[test]
+fn a_pv_that_changes_just_before_its_deletion_stays() {
+    let bed = Bed::new();
+    bed.class(json!({"onDelete": "retain"}));
+    let replica = Replica::leading(&bed);
+    let volume = filled(&bed, "data");
+    let gate = replica.proxy.hold(|request, phase| phase == Phase::Before && request.method == "DELETE");
+    bed.delete_claim(&volume.claim);
+    gate.reached();
+    bed.api.patch(&volume.api_path(), &json!({"spec": {"claimRef": null}}));
+    gate.open();
+    replica.lull();
+    assert!(bed.pv(&volume.name).is_some_and(|pv| pv["metadata"]["deletionTimestamp"].is_null()));
+}

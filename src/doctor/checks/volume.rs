@@ -16,7 +16,7 @@ use crate::{
         user::User,
     },
     model::{
-        objects::{Class, Volume},
+        objects::{ClaimRef, Class, Phase, Volume},
         parameters::Parameters,
         permissions::Permissions,
         record::Proof,
@@ -35,6 +35,13 @@ struct Directory {
 
 pub fn check(facts: &Facts, storage: &Storage, claim: &ClaimFacts, pods: &[&Pod], report: &mut Report) {
     let volume = storage.volume_of(claim);
+    if let Some(finding) = volume.and_then(|volume| taken(claim, volume)) {
+        let is_ours = |name: &str| facts.serving(name).is_some();
+        if facts.focus.is_some() || volume.and_then(|volume| volume.provisioner.as_deref()).is_some_and(is_ours) {
+            report.add(finding);
+        }
+        return;
+    }
     let examined = volume.and_then(|volume| facts.serving(volume.provisioner.as_deref()?));
     let (Some(volume), Some(examined)) = (volume, examined) else {
         return not_ours(facts, claim, volume, pods, report);
@@ -68,12 +75,33 @@ pub fn check(facts: &Facts, storage: &Storage, claim: &ClaimFacts, pods: &[&Pod]
     check_writers(facts, examined, claim, volume, pods, directory.as_ref(), report);
 }
 
+/// The claim names a PV that remembers another claim, so Kubernetes will not bind the two.
+fn taken(claim: &ClaimFacts, volume: &Volume) -> Option<Finding> {
+    let is_other = |it: &&ClaimRef| it.key() != claim.id.key() || !it.uid.is_empty() && it.uid != claim.id.uid;
+    let (other, pv) = (volume.claim.as_deref().filter(is_other)?.key(), &volume.name);
+    let (state, fix) = if volume.phase == Phase::Released {
+        let id = &claim.id;
+        let patch = json!({"spec": {"claimRef": {"namespace": id.namespace, "name": id.name, "uid": id.uid}}});
+        ("was", format!("To give it that data: kubectl patch pv {pv} -p {}", shell_word(&patch.to_string())))
+    } else {
+        ("is", "Make the claim again without volumeName".to_owned())
+    };
+    Some(fault(
+        "volume-taken",
+        &claim.object(),
+        format!("it names PV {pv}, which {state} that of another claim, {other}"),
+        fix,
+    ))
+}
+
 fn not_ours(facts: &Facts, claim: &ClaimFacts, volume: Option<&Volume>, pods: &[&Pod], report: &mut Report) {
     let (Some(_), Some(examined)) = (&facts.focus, facts.installs.first()) else { return };
     let Some(volume) = volume else {
         let cause = format!("its PV {} does not exist", claim.volume.as_deref().unwrap_or_default());
-        let fix =
-            "Make the PV again, as `nfs-provisioner recover` prints it, or make the claim again without volumeName";
+        let fix = format!(
+            "Apply the PV that `nfs-provisioner recover --lost {}` prints, or make the claim again without volumeName",
+            claim.id.key()
+        );
         return report.add(fault("volume-missing", &claim.object(), cause, fix));
     };
     report.skip("the volume and its directory", format!("PV {} is not of this provisioner", volume.name));
