@@ -94,6 +94,12 @@ mod tests {
     }
 
     #[test]
+    fn a_pv_remembers_that_it_was_shared() {
+        let stamp = stamp(&volume("a", Some("delete")), None, true, &identity()).unwrap();
+        assert_eq!(stamp.annotations, [(PROOF, "shared".to_owned())]);
+    }
+
+    #[test]
     fn a_lost_record_does_not_come_back_with_proof() {
         let proof = |earlier: Option<&Record>| live_record(&volume("a", None), &path("a"), earlier, &identity()).proof;
         assert_eq!(proof(Some(&record("a"))), Proof::Sole);

@@ -142,8 +142,8 @@ fn the_record_of_a_live_volume_is_written_again_if_it_is_removed() {
     assert_eq!(bed.record(&volume, "live"), record);
 }
 
-/// An overdue archive whose PV and claim have come back from a backup, and whose directory is then moved back by hand.
-fn moved_back(bed: &Bed) -> (Volume, Controller) {
+/// A volume whose PV and claim have come back from a backup, and its overdue archive. No controller runs.
+fn back_from_a_backup(bed: &Bed) -> (Volume, String) {
     let controller = bed.start();
     let volume = bed.volume("data");
     let pv = bed.pv(&volume.name).unwrap();
@@ -157,24 +157,29 @@ fn moved_back(bed: &Bed) -> (Volume, Controller) {
     });
     bed.pv_with(&volume.name, &volume.path, backup);
     let restored = bed.bound(&bed.claim_with("data", json!({"spec": {"volumeName": volume.name}})));
-    let controller = bed.start();
-    bed.adopted(&restored);
-    fs::rename(bed.export.path(&archive), bed.export.path(&volume.path)).unwrap();
-    (restored, controller)
+    (restored, archive)
 }
 
 #[test]
 fn a_volume_that_was_moved_back_by_hand_is_recorded_as_live() {
     let bed = with_class(json!({"archiveRetention": "1h"}));
-    let (volume, _controller) = moved_back(&bed);
+    let (volume, archive) = back_from_a_backup(&bed);
+    let _controller = bed.start();
+    bed.adopted(&volume);
+    stays(A_WHILE, "the archive keeps its record", || bed.record(&volume, "archived")["location"] == *archive);
+    fs::rename(bed.export.path(&archive), bed.export.path(&volume.path)).unwrap();
     assert_eq!(bed.record(&volume, "live")["claim"]["uid"], *volume.claim.uid);
 }
 
 #[test]
 fn a_volume_that_was_moved_back_by_hand_gets_its_whole_retention_again() {
     let bed = with_class(json!({"archiveRetention": "1h"}));
-    let (volume, _controller) = moved_back(&bed);
-    bed.reclaim(&volume);
+    let (volume, archive) = back_from_a_backup(&bed);
+    fs::rename(bed.export.path(&archive), bed.export.path(&volume.path)).unwrap();
+    bed.delete_claim(&volume.claim);
+    until("the PV to be Released", || bed.pv(&volume.name).unwrap()["status"]["phase"] == "Released");
+    let _controller = bed.start();
+    bed.gone(&volume);
     stays(A_WHILE, "the archive is there", || bed.data_of(&volume) == Archived);
 }
 
