@@ -46,7 +46,11 @@ fn a_healthy_install_gives_no_finding_until_its_export_goes_wrong() {
 
     install.export.run("cat /dev/zero >filler || true");
     finds("export-full", &[], || inside(&install, &[]));
-    install.export.run("rm filler; mount -o remount,ro .");
+    install.export.run("rm filler");
+    // The server keeps files open for a while after their writers have gone.
+    until("the file system to turn read-only", || {
+        install.export.run("exportfs -f; mount -o remount,ro . || echo busy").is_empty()
+    });
     finds("export-read-only", &[], || inside(&install, &[]));
     install.export.run(&format!("mount -o remount,rw .; rm -r {}", volume.path));
     finds("directory-missing", &[&volume.path], || inside(&install, &[key]));
