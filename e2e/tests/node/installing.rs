@@ -25,6 +25,9 @@ fn headline_two_pods_share_a_claim_of_the_default_class_and_its_data_is_archived
     writer.run("echo hello from $(hostname) >/photos/note").ok();
     let seen = reader.run("cat /photos/note; grep /photos /proc/mounts | cut -d' ' -f1-3").ok();
     print!("{}The reader sees: {seen}", tenant.kubectl(&["get", "pvc/photos", "pods/writer", "pods/reader"]).ok());
+    assert_eq!(volume.pv["spec"]["nfs"]["server"], SERVER_NAME);
+    // The kernel may show an NFSv4 server by the name that another mount on the node gave it.
+    let seen = seen.replace(SERVER, SERVER_NAME);
     assert_eq!(seen, format!("hello from writer\n{SERVER_NAME}:{} /photos nfs4\n", volume.path));
 
     println!("Deleting the pods and the claim:");
