@@ -1,6 +1,7 @@
 //! Follows a collection, for callers that must hear of a change at once.
 
 use std::io::{BufRead, BufReader, Lines};
+use std::time::Instant;
 
 use serde_json::Value;
 use ureq::BodyReader;
@@ -12,8 +13,7 @@ pub struct Watch {
     api: Api,
     path: String,
     version: String,
-    /// Whether the open stream has given an event.
-    heard: bool,
+    heard_at: Instant,
     stream: Lines<BufReader<BodyReader<'static>>>,
 }
 
@@ -30,7 +30,7 @@ impl Api {
         let request = self.agent.get(url).header("authorization", format!("Bearer {}", self.token));
         let response = request.call().unwrap_or_else(|error| panic!("watch {path}: {error}"));
         let stream = BufReader::new(response.into_body().into_reader()).lines();
-        Watch { api: self.clone(), path: path.into(), version: version.into(), heard: false, stream }
+        Watch { api: self.clone(), path: path.into(), version: version.into(), heard_at: Instant::now(), stream }
     }
 }
 
@@ -44,10 +44,13 @@ impl Iterator for Watch {
                     let event: Value = serde_json::from_str(&line).expect("a watch gives JSON");
                     assert!(event["type"].is_string() && event["type"] != "ERROR", "watch {}: {event}", self.path);
                     self.version = text(&event["object"]["metadata"]["resourceVersion"]).into();
-                    self.heard = true;
+                    self.heard_at = Instant::now();
                     return Some(event);
                 }
-                _ if self.heard => *self = self.api.watch_from(&self.path, &self.version),
+                // A busy API server ends watches early.
+                _ if self.heard_at.elapsed() < PATIENCE => {
+                    self.stream = self.api.watch_from(&self.path, &self.version).stream
+                }
                 _ => return None,
             }
         }

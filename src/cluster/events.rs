@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{
     api::{core::v1::ObjectReference, events::v1::Event},
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
@@ -26,6 +26,9 @@ use crate::model::{
 const REPEAT_AFTER: Duration = Duration::from_secs(50 * 60);
 const MAX_NOTE_BYTES: usize = 1024;
 const BACKLOG: usize = 4096;
+/// In a burst, the API server's time is better spent on the next volume than on news of the last.
+const LULL: Duration = Duration::from_millis(250);
+const LONGEST_HOLD: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Clone)]
 pub struct Subject {
@@ -73,6 +76,8 @@ struct Sender {
     instance: String,
     hasher: RandomState,
     told: Mutex<HashMap<u64, Instant>>,
+    /// When work was last finished. Absent once the backlog is being flushed.
+    last_success: Mutex<Option<Instant>>,
 }
 
 /// Says each thing once, however often it is asked to.
@@ -107,6 +112,15 @@ impl Sender {
             tracing::info!(kind, namespace, name, note, "{reason}");
         }
         Some(message)
+    }
+
+    async fn await_lull(&self, backlog: &mpsc::Receiver<Errand>, since: Timestamp) {
+        while backlog.capacity() > 0
+            && self.last_success.lock().is_some_and(|at| at.elapsed() < LULL)
+            && Timestamp::now().duration_since(since) < LONGEST_HOLD
+        {
+            tokio::time::sleep(LULL / 5).await;
+        }
     }
 
     async fn send(&self, message: Message) {
@@ -144,14 +158,17 @@ impl Sender {
 impl Events {
     pub fn start(client: Client, provisioner: &str, instance: &str) -> Self {
         let (controller, instance) = (provisioner.to_ascii_lowercase(), cut(instance, 128).to_owned());
-        let sender =
-            Arc::new(Sender { client, controller, instance, hasher: RandomState::new(), told: Mutex::default() });
+        let (hasher, told, last_success) = Default::default();
+        let sender = Arc::new(Sender { client, controller, instance, hasher, told, last_success });
         let (backlog, mut errands) = mpsc::channel(BACKLOG);
         let events = Self { sender: sender.clone(), backlog };
         tokio::spawn(async move {
             while let Some(errand) = errands.recv().await {
                 match errand {
-                    Errand::Send(message) => sender.send(message).await,
+                    Errand::Send(message) => {
+                        sender.await_lull(&errands, message.time).await;
+                        sender.send(message).await;
+                    }
                     Errand::Confirm(done) => drop(done.send(())),
                 }
             }
@@ -165,15 +182,23 @@ impl Events {
         }
     }
 
-    /// Sent in the background and one at a time, so that good news never holds up work.
     pub async fn note(&self, subject: impl Into<Subject>, reason: &'static str, note: &str) {
         if let Some(message) = self.sender.news(subject.into(), false, reason, note) {
+            self.sender.send(message).await;
+        }
+    }
+
+    /// Sent in the background, one at a time and after a burst, so that good news never holds up work.
+    pub async fn succeeded(&self, subject: impl Into<Subject>, reason: &'static str, note: &str) {
+        if let Some(message) = self.sender.news(subject.into(), false, reason, note) {
+            *self.sender.last_success.lock() = Some(Instant::now());
             drop(self.backlog.send(Errand::Send(message)).await);
         }
     }
 
     /// Ends when all that was noted has been sent.
     pub async fn flush(&self) {
+        self.sender.last_success.lock().take();
         let (done, confirmed) = oneshot::channel();
         drop(self.backlog.send(Errand::Confirm(done)).await);
         drop(confirmed.await);

@@ -58,7 +58,7 @@ impl Term {
         let path = self.shown(&record.path);
         match self.erase(record, &record.directory()).await? {
             Some(Erased::Wholly) => {
-                self.events.note(volume, "VolumeErased", &format!("{path} was {}", Fate::Erase)).await
+                self.events.succeeded(volume, "VolumeErased", &format!("{path} was {}", Fate::Erase)).await
             }
             Some(Erased::Busy(what)) => return Err(still_open(&what)),
             Some(Erased::Partly(what)) => self.leave_over(volume, record, &format!("the server keeps {what}")).await,

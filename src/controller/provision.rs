@@ -115,7 +115,7 @@ impl Term {
         };
         let (server, path) = (&self.identity.address.server, self.shown(&record.path));
         let note = format!("made PV {} on {server}:{path}{origin}", record.pv);
-        self.events.note(&order.claim, "ProvisioningSucceeded", &note).await;
+        self.events.succeeded(&order.claim, "ProvisioningSucceeded", &note).await;
         if order.warnings.is_empty() && class.mount_options.is_empty() {
             return Ok(());
         }

@@ -179,8 +179,8 @@ impl Term {
         let now_at = archive.map(|archive| format!(". It is now {}", self.shown(archive))).unwrap_or_default();
         let note = format!("{} was {fate}{now_at}", self.shown(path));
         match fate {
-            Fate::Archive => self.events.note(volume, "VolumeArchived", &note).await,
-            Fate::Retain => self.events.note(volume, "VolumeRetained", &note).await,
+            Fate::Archive => self.events.succeeded(volume, "VolumeArchived", &note).await,
+            Fate::Retain => self.events.succeeded(volume, "VolumeRetained", &note).await,
             Fate::ArchiveInstead(_) => self.events.warn(volume, "VolumeArchivedInstead", &note).await,
             Fate::Leave(_) => self.events.warn(volume, "VolumeLeft", &note).await,
             Fate::Missing => self.events.warn(volume, "VolumeDirectoryMissing", &note).await,

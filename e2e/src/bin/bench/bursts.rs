@@ -1,10 +1,13 @@
 //! Many claims at once. Each measurement has a new control plane, and the contestants take turns.
 
-use e2e::Cluster;
+use std::thread::sleep;
+
+use e2e::{Bed, Cluster, PATIENCE, within};
 
 use crate::Options;
-use crate::footprint::mebibytes;
+use crate::footprint::{SETTLING, mebibytes};
 use crate::load::{Claims, Server, bed_on, start};
+use crate::profile::Profile;
 use crate::report::{Runs, Target, alone, beside};
 use crate::slow::Slow;
 
@@ -13,6 +16,16 @@ struct Figures {
     bind: Runs,
     delete: Runs,
     peak: Runs,
+    deleting: Profile,
+}
+
+/// They follow the burst, and are no part of the next measurement.
+fn await_events(bed: &Bed, count: usize) {
+    let path = format!("/api/v1/namespaces/{}/events?fieldSelector=reason%3DProvisioningSucceeded", bed.id);
+    within(10 * PATIENCE, "an event for each claim", || {
+        sleep(SETTLING);
+        (bed.api.list(&path).len() >= count).then_some(())
+    });
 }
 
 impl Figures {
@@ -29,7 +42,12 @@ impl Figures {
         self.peak.0.extend(controller.as_ref().map(|controller| mebibytes(controller, "VmHWM")));
         match slow {
             Some(slow) => slow.assert_delayed(count),
-            None => self.delete.0.push(claims.delete()),
+            None => {
+                if controller.is_some() {
+                    await_events(&bed, count);
+                }
+                self.delete.0.push(self.deleting.add_run(&bed.api, count, || claims.delete()));
+            }
         }
     }
 }
@@ -47,6 +65,8 @@ fn measure(count: usize, runs: usize, delay: usize, deleting: Target, memory: Ta
     beside(&work, "s", &slowed.bind, ("floor", &floor.bind), Target::AtMostTimes(1.3));
     let work = format!("Deleting {count} claims until their PVs are gone");
     beside(&work, "s", &ours.delete, ("floor", &floor.delete), deleting);
+    floor.deleting.show("The floor's deleting");
+    ours.deleting.show("Our deleting");
     alone(&format!("Peak memory while binding {count} claims"), "MiB", &ours.peak, memory);
 }
 

@@ -6,6 +6,7 @@ mod crowd;
 mod floor;
 mod footprint;
 mod load;
+mod profile;
 mod report;
 mod seed;
 mod slow;
