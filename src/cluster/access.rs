@@ -188,11 +188,14 @@ async fn denied_part(client: &Client, account: Option<&Account>, rule: &Rule) ->
     Ok(Rule { verbs, ..rule.clone() })
 }
 
-/// The client's ServiceAccount, if it is one. Kubernetes tells from 1.28 on.
+/// The client's ServiceAccount, if it is one. Kubernetes 1.27 does not tell.
 pub async fn own_account(client: &Client) -> Option<Account> {
     let reviews = Api::<SelfSubjectReview>::all(client.clone());
-    let review = timely(reviews.create(&PostParams::default(), &SelfSubjectReview::default())).await.ok()?;
-    let user = review.status?.user_info?.username?;
+    let user = match timely(reviews.create(&PostParams::default(), &SelfSubjectReview::default())).await {
+        Ok(review) => review.status?.user_info?.username?,
+        // A server too old for the question forbids it, and names the user in doing so.
+        Err(refusal) => refusal.to_string().split('"').find(|part| part.starts_with(SERVICE_ACCOUNT))?.to_owned(),
+    };
     let (namespace, name) = user.strip_prefix(SERVICE_ACCOUNT)?.split_once(':')?;
     Some(Account { namespace: namespace.into(), name: name.into() })
 }
