@@ -8,9 +8,11 @@ use std::{
 
 use axum::{
     Router,
+    body::Body,
     http::{StatusCode, header::CONTENT_TYPE},
     routing::get,
 };
+use futures::stream;
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
 
@@ -41,10 +43,8 @@ pub async fn serve(listener: TcpListener, health: Health, metrics: Arc<Metrics>)
         causes if causes.is_empty() => (StatusCode::OK, "ok\n".to_owned()),
         causes => (StatusCode::SERVICE_UNAVAILABLE, causes),
     };
-    let figures = async move || match metrics.render() {
-        Ok(text) => Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
-        Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
-    };
+    let figures =
+        async move || ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], Body::from_stream(stream::iter(metrics.render())));
     let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))

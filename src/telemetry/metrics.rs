@@ -1,6 +1,7 @@
 //! Prometheus metrics. `docs/monitoring.md` lists them.
 
 use std::{
+    iter,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -26,8 +27,10 @@ const OPERATIONS: [&str; 5] = ["provision", "reclaim", "expand", "expire", "meas
 const RESULTS: [&str; 2] = ["success", "failure"];
 
 type Records = Vec<Arc<Record>>;
-type Figure = fn(&Record, &Usage) -> f64;
-const VOLUME_FIGURES: [(&str, &str, Figure); 5] = [
+/// A metric's name, its help, and its figure.
+type Family = (&'static str, &'static str, fn(&Record, &Usage) -> f64);
+const VOLUMES_PER_PIECE: usize = 256;
+const VOLUME_FIGURES: [Family; 5] = [
     ("volume_used_bytes", "Bytes that the volume took at its last scan", |_, usage| usage.bytes as f64),
     ("volume_used_inodes", "Inodes that the volume took at its last scan", |_, usage| usage.inodes as f64),
     ("volume_requested_bytes", "Bytes that the volume's claim asked for", |record, _| bytes(&record.offer.size) as f64),
@@ -66,6 +69,19 @@ fn encode(collector: &impl Collector, text: &mut String) -> Result<()> {
     TextEncoder.encode_utf8(&families, text)
 }
 
+/// One piece of a family. Only its first has the lines that describe it.
+fn volume_series((name, help, figure): Family, volumes: &[Arc<Record>], start: usize) -> Result<String> {
+    let gauge = GaugeVec::new(opts(name, help), &["namespace", "persistentvolumeclaim", "persistentvolume"])?;
+    for record in volumes.iter().skip(start).take(VOLUMES_PER_PIECE) {
+        if let (Some(claim), Some(usage)) = (&record.claim, &record.usage) {
+            gauge.with_label_values(&[&*claim.namespace, &claim.name, &record.pv]).set(figure(record, usage));
+        }
+    }
+    let mut text = String::new();
+    encode(&gauge, &mut text)?;
+    Ok(text.split_inclusive('\n').filter(|line| start == 0 || !line.starts_with('#')).collect())
+}
+
 impl Metrics {
     pub fn new() -> Result<Self> {
         let operations =
@@ -87,12 +103,27 @@ impl Metrics {
         self.durations.with_label_values(&[operation]).observe(took.as_secs_f64());
     }
 
-    pub fn render(&self) -> Result<String> {
-        let (mut text, census) = (String::new(), self.census.get().map(|take| take()).unwrap_or_default());
+    /// The text in pieces, each made when it is asked for, so that a scrape of many volumes takes little memory.
+    pub fn render(&self) -> impl Iterator<Item = Result<String>> + use<> {
+        let census = self.census.get().map(|take| take()).unwrap_or_default();
+        let totals = self.totals(&census);
+        let mut volumes = census.records.map(|(live, _)| live).unwrap_or_default();
+        volumes.retain(|record| record.claim.is_some() && record.usage.is_some());
+        // A former cluster's record of the same PV would repeat a series.
+        volumes.sort_unstable_by(|one, other| one.pv.cmp(&other.pv));
+        volumes.dedup_by(|one, other| one.pv == other.pv);
+        let starts = (0..volumes.len()).step_by(VOLUMES_PER_PIECE);
+        let pieces =
+            VOLUME_FIGURES.into_iter().flat_map(move |family| starts.clone().map(move |start| (family, start)));
+        iter::once(totals).chain(pieces.map(move |(family, start)| volume_series(family, &volumes, start)))
+    }
+
+    fn totals(&self, census: &Census) -> Result<String> {
+        let mut text = String::new();
         encode(&self.operations, &mut text)?;
         encode(&self.durations, &mut text)?;
         encode(&self.leader, &mut text)?;
-        let (volumes, archives) = census.records.unzip();
+        let archives = census.records.as_ref().map(|(_, archives)| archives);
         let used = |records: &Records| records.iter().filter_map(|it| it.usage).map(|it| it.bytes as f64).sum();
         for (name, help, value) in [
             ("claims_waiting", "Claims without their volume", Some(census.claims_waiting as f64)),
@@ -100,23 +131,38 @@ impl Metrics {
             ("export_healthy", "1 while the export answers", Some(census.export_healthy.into())),
             ("export_size_bytes", "Size of the export", census.space.map(|(size, _)| size as f64)),
             ("export_free_bytes", "Free space on the export", census.space.map(|(_, free)| free as f64)),
-            ("archives", "Recorded archives", archives.as_ref().map(|archives| archives.len() as f64)),
-            ("archives_used_bytes", "Bytes that recorded archives take", archives.as_ref().map(used)),
+            ("archives", "Recorded archives", archives.map(|archives| archives.len() as f64)),
+            ("archives_used_bytes", "Bytes that recorded archives take", archives.map(used)),
         ] {
             let gauge = GaugeVec::new(opts(name, help), &[])?;
             value.inspect(|value| gauge.with_label_values::<&str>(&[]).set(*value));
             encode(&gauge, &mut text)?;
         }
-        // One family at a time, to bound the memory.
-        for (name, help, figure) in VOLUME_FIGURES {
-            let gauge = GaugeVec::new(opts(name, help), &["namespace", "persistentvolumeclaim", "persistentvolume"])?;
-            for record in volumes.iter().flatten() {
-                if let (Some(claim), Some(usage)) = (&record.claim, &record.usage) {
-                    gauge.with_label_values(&[&*claim.namespace, &claim.name, &record.pv]).set(figure(record, usage));
-                }
-            }
-            encode(&gauge, &mut text)?;
-        }
         Ok(text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::fixtures::record;
+
+    #[test]
+    fn a_family_in_several_pieces_is_described_once_and_has_each_volume_once() {
+        let count = 2 * VOLUMES_PER_PIECE + 1;
+        let volume = |number| {
+            let (pv, claim) = (format!("pv-{number}").into(), Some(Arc::default()));
+            Arc::new(Record { pv, claim, usage: Some(Usage::default()), ..record("a") })
+        };
+        let (metrics, volumes) = (Metrics::new().unwrap(), (0..count).chain(0..count).map(volume).collect::<Records>());
+        let census = move || Census { records: Some((volumes.clone(), Vec::new())), ..Census::default() };
+        assert!(metrics.census.set(Box::new(census)).is_ok());
+
+        let text = metrics.render().collect::<Result<String>>().unwrap();
+        for (name, ..) in VOLUME_FIGURES {
+            let lines: Vec<_> = text.lines().filter(|line| line.contains(name)).collect();
+            assert!(lines[0].starts_with("# HELP") && lines[1].starts_with("# TYPE"), "{name}");
+            assert_eq!(lines.len(), 2 + count, "{name}");
+        }
     }
 }
