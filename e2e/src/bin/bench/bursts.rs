@@ -16,6 +16,7 @@ struct Figures {
     bind: Runs,
     delete: Runs,
     peak: Runs,
+    binding: Profile,
     deleting: Profile,
 }
 
@@ -38,7 +39,7 @@ impl Figures {
         Claims::new(&bed, server, 1).bind();
 
         let claims = Claims::new(&bed, server, count);
-        self.bind.0.push(claims.bind());
+        self.bind.0.push(self.binding.add_run(&bed.api, count, || claims.bind()));
         self.peak.0.extend(controller.as_ref().map(|controller| mebibytes(controller, "VmHWM")));
         match slow {
             Some(slow) => slow.assert_delayed(count),
@@ -65,6 +66,9 @@ fn measure(count: usize, runs: usize, delay: usize, deleting: Target, memory: Ta
     beside(&work, "s", &slowed.bind, ("floor", &floor.bind), Target::AtMostTimes(1.3));
     let work = format!("Deleting {count} claims until their PVs are gone");
     beside(&work, "s", &ours.delete, ("floor", &floor.delete), deleting);
+    floor.binding.show("The floor's binding");
+    ours.binding.show("Our binding");
+    slowed.binding.show("Our binding, with the delay");
     floor.deleting.show("The floor's deleting");
     ours.deleting.show("Our deleting");
     alone(&format!("Peak memory while binding {count} claims"), "MiB", &ours.peak, memory);

@@ -1,30 +1,47 @@
-//! What the API server is asked to do during some work, by every client, from its own metrics.
+//! Where the time of some work goes: the requests of every client, and the processor time of every program.
 
 use std::collections::BTreeMap;
+use std::{fs, process};
 
 use e2e::{Api, text};
 
 use crate::report::Runs;
 
-const PROCESSOR: &str = "the API server's processor time, ms";
+const MILLISECONDS_PER_TICK: f64 = 10.0;
 
 /// For each measure, a figure per claim from each run.
 #[derive(Default)]
 pub struct Profile(BTreeMap<String, Runs>);
 
-fn counters(api: &Api) -> BTreeMap<String, f64> {
-    let (metrics, mut counters) = (api.request("GET", "/metrics", None).ok(), BTreeMap::new());
-    for (series, value) in text(&metrics).lines().filter_map(|line| line.rsplit_once(' ')) {
+/// From the API server's own metrics.
+fn requests(api: &Api) -> Vec<(String, f64)> {
+    let request = |line: &str| {
+        let (series, count) = line.strip_prefix("apiserver_request_total{")?.rsplit_once(' ')?;
         let label = |name: &str| series.split_once(&format!(",{name}=\""))?.1.split('"').next();
-        let (name, scale) = match (label("verb"), label("resource")) {
-            (Some(verb), Some(resource)) if series.starts_with("apiserver_request_total{") => {
-                let conflict = if series.contains("code=\"409\"") { ", in conflict" } else { "" };
-                (format!("{verb} {resource}{conflict}"), 1.0)
-            }
-            _ if series == "process_cpu_seconds_total" => (PROCESSOR.into(), 1000.0),
-            _ => continue,
-        };
-        *counters.entry(name).or_default() += scale * value.parse::<f64>().expect("a metric's value");
+        let conflict = if series.contains("code=\"409\"") { ", in conflict" } else { "" };
+        Some((format!("{} {}{conflict}", label("verb")?, label("resource")?), count.parse().ok()?))
+    };
+    text(&api.request("GET", "/metrics", None).ok()).lines().filter_map(request).collect()
+}
+
+/// Of the benchmark, which plays the clients and the floor, and of the programs that it started.
+fn processor_times() -> Vec<(String, f64)> {
+    let own = process::id().to_string();
+    let time = |entry: fs::DirEntry| {
+        let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
+        let (name, fields) = stat.split_once('(')?.1.rsplit_once(") ")?;
+        let fields: Vec<_> = fields.split(' ').collect();
+        let (parent, user, system) = (fields[1], fields[11].parse::<f64>().ok()?, fields[12].parse::<f64>().ok()?);
+        (parent == own || entry.file_name() == *own)
+            .then(|| (format!("ms of {name}"), (user + system) * MILLISECONDS_PER_TICK))
+    };
+    fs::read_dir("/proc").expect("Linux").flatten().filter_map(time).collect()
+}
+
+fn counters(api: &Api) -> BTreeMap<String, f64> {
+    let mut counters = BTreeMap::new();
+    for (name, count) in requests(api).into_iter().chain(processor_times()) {
+        *counters.entry(name).or_default() += count;
     }
     counters
 }
