@@ -37,7 +37,7 @@ impl Threads {
         if self.background {
             // A thread of its own, since a lowered priority cannot be raised again.
             drop(thread::Builder::new().stack_size(STACK_BYTES).spawn(|| {
-                _ = rustix::process::nice(10);
+                _ = rustix::process::nice(15);
                 work();
             }));
         } else {
