@@ -76,8 +76,8 @@ struct Sender {
     instance: String,
     hasher: RandomState,
     told: Mutex<HashMap<u64, Instant>>,
-    /// When work was last finished. Absent once the backlog is being flushed.
-    last_success: Mutex<Option<Instant>>,
+    /// When a volume last made progress. Absent once the backlog is being flushed.
+    last_activity: Mutex<Option<Instant>>,
 }
 
 /// Says each thing once, however often it is asked to.
@@ -116,7 +116,7 @@ impl Sender {
 
     async fn await_lull(&self, backlog: &mpsc::Receiver<Errand>, since: Timestamp) {
         while backlog.capacity() > 0
-            && self.last_success.lock().is_some_and(|at| at.elapsed() < LULL)
+            && self.last_activity.lock().is_some_and(|at| at.elapsed() < LULL)
             && Timestamp::now().duration_since(since) < LONGEST_HOLD
         {
             tokio::time::sleep(LULL / 5).await;
@@ -158,8 +158,8 @@ impl Sender {
 impl Events {
     pub fn start(client: Client, provisioner: &str, instance: &str) -> Self {
         let (controller, instance) = (provisioner.to_ascii_lowercase(), cut(instance, 128).to_owned());
-        let (hasher, told, last_success) = Default::default();
-        let sender = Arc::new(Sender { client, controller, instance, hasher, told, last_success });
+        let (hasher, told, last_activity) = Default::default();
+        let sender = Arc::new(Sender { client, controller, instance, hasher, told, last_activity });
         let (backlog, mut errands) = mpsc::channel(BACKLOG);
         let events = Self { sender: sender.clone(), backlog };
         tokio::spawn(async move {
@@ -191,14 +191,19 @@ impl Events {
     /// Sent in the background, one at a time and after a burst, so that good news never holds up work.
     pub async fn succeeded(&self, subject: impl Into<Subject>, reason: &'static str, note: &str) {
         if let Some(message) = self.sender.news(subject.into(), false, reason, note) {
-            *self.sender.last_success.lock() = Some(Instant::now());
+            self.hold_back_successes();
             drop(self.backlog.send(Errand::Send(message)).await);
         }
     }
 
+    /// A burst lasts until Kubernetes, too, has done its part.
+    pub fn hold_back_successes(&self) {
+        *self.sender.last_activity.lock() = Some(Instant::now());
+    }
+
     /// Ends when all that was noted has been sent.
     pub async fn flush(&self) {
-        self.sender.last_success.lock().take();
+        self.sender.last_activity.lock().take();
         let (done, confirmed) = oneshot::channel();
         drop(self.backlog.send(Errand::Confirm(done)).await);
         drop(confirmed.await);

@@ -42,6 +42,7 @@ impl Term {
     fn on_volume(&self, volume: &Volume) {
         let is_gone = self.cache.volume(&volume.name).is_none();
         if self.identity.owns_volume(volume) {
+            self.events.hold_back_successes();
             if is_gone {
                 self.records.add(self.key_of(&volume.name));
             } else {
