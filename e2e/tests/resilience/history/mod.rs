@@ -36,12 +36,16 @@ fn live_through(seed: u64, steps: usize) {
     println!("seed {seed}: {steps} steps in {:.0?}; {}", start.elapsed(), world.oracle.summary());
 }
 
-/// Runs `count` histories, one after the other.
-fn histories(count: usize, steps: usize) {
+fn random_seeds(count: usize) -> Vec<u64> {
+    std::iter::repeat_with(|| fastrand::u64(..1_000_000_000)).take(count).collect()
+}
+
+/// Runs a history for each seed, one after the other.
+fn histories(seeds: Vec<u64>, steps: usize) {
     let chosen = std::env::var("HISTORY_SEED").ok().filter(|seed| !seed.is_empty());
     let mut seeds: Vec<u64> = match chosen {
         Some(seed) => vec![seed.trim().parse().expect("HISTORY_SEED is a number")],
-        None => std::iter::repeat_with(|| fastrand::u64(..1_000_000_000)).take(count).collect(),
+        None => seeds,
     };
     seeds.retain(|seed| catch_unwind(AssertUnwindSafe(|| live_through(*seed, steps))).is_err());
     assert!(seeds.is_empty(), "run this test again with HISTORY_SEED set to one of {seeds:?}");
@@ -49,17 +53,18 @@ fn histories(count: usize, steps: usize) {
 
 #[test]
 fn a_short_history_loses_nothing() {
-    histories(1, 100);
+    // The same steps for every commit. The slow tests explore.
+    histories(vec![218_330_481], 100);
 }
 
 #[test]
 #[ignore = "slow"]
 fn many_short_histories_lose_nothing() {
-    histories(12, 100);
+    histories(random_seeds(12), 100);
 }
 
 #[test]
 #[ignore = "slow"]
 fn long_histories_lose_nothing() {
-    histories(3, 500);
+    histories(random_seeds(3), 500);
 }

@@ -91,8 +91,12 @@ impl World<'_> {
     fn fault_of_closed(&self, tenancy: &Tenancy) -> Option<&'static str> {
         // What a restore has brought may lack the proof that expiry needs.
         let expires = tenancy.kind == Kind::Expiring && !matches!(tenancy.origin, Origin::RestoreOf(_));
+        // A Pending claim of the same name may yet be told to restore it.
+        let is_namesake = |other: &Tenancy| other.claim.api_path() == tenancy.claim.api_path();
+        let is_wanted = self.oracle.tenancies.iter().any(|other| other.is_pending() && is_namesake(other));
         let pv = tenancy.claim.pv_name();
-        (expires && self.bed.export.names("").iter().any(|name| name.contains(&pv))).then_some("has not expired")
+        (expires && !is_wanted && self.bed.export.names("").iter().any(|name| name.contains(&pv)))
+            .then_some("has not expired")
     }
 
     fn fault_of_waiting(&self, index: usize) -> Option<&'static str> {

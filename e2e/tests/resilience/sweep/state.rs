@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::tenant::{LONG_AGO, pvs};
 
+const LINK_POOL: &str = ".nfs-provisioner-links/";
 const UID_SHAPE: &[u8] = b"00000000-0000-0000-0000-000000000000";
 
 /// A line for each fact, such as one field of a PV or the mode of a file.
@@ -42,13 +43,16 @@ impl State {
     }
 }
 
-/// Without the bed's id, and without any UID.
+/// Without the bed's id, any UID, or the inode that names a clone's hard-linked file.
 pub fn anonymous(text: &str, bed: &str) -> String {
     let fits = |(byte, shape): (&u8, &u8)| if *shape == b'-' { *byte == b'-' } else { byte.is_ascii_hexdigit() };
     let mut text = text.replace(bed, "<bed>");
     while let Some(at) = text.as_bytes().windows(UID_SHAPE.len()).position(|part| part.iter().zip(UID_SHAPE).all(fits))
     {
         text.replace_range(at..at + UID_SHAPE.len(), "<uid>");
+    }
+    if let Some((pool, inode)) = text.split_once(LINK_POOL) {
+        text = format!("{pool}{LINK_POOL}<inode>{}", inode.trim_start_matches(|c: char| c.is_ascii_digit()));
     }
     text
 }
