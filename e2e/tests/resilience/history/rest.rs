@@ -159,6 +159,10 @@ impl World<'_> {
         for pv in self.oracle.tenancies.iter().map(|tenancy| tenancy.claim.pv_name()) {
             let named: Vec<_> = paths.iter().filter(|path| path.ends_with(&pv)).collect();
             let record = self.bed.export.record(&cluster, &pv).unwrap_or_default();
+            // An erase stops when its policy turns gentler midway, and records what it left.
+            if record["state"] == "leftover" {
+                debris.retain(|path| !path.contains(&format!(".nfs-provisioner-erase-{pv}")));
+            }
             // A clone of a volume has copies of the archives inside it, and an archive takes its contents along.
             let at_root = named.iter().filter(|path| !path.contains('/')).count();
             if at_root > usize::from(!record.is_null()) || matches!(text(&record["state"]), "creating" | "erasing") {
