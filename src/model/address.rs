@@ -110,8 +110,13 @@ impl Address {
 
     /// Whether a mount's source, `server:/path`, is this export.
     pub fn is_source(&self, source: &str) -> bool {
-        let located = source.split_once(":/").map(|(server, path)| self.locate(server, path));
-        matches!(located, Some(Ok(path)) if path.is_root())
+        self.server_in(source).is_some_and(|server| self.is_server(server))
+    }
+
+    /// The server that a mount's source names, if its path is this export's.
+    pub fn server_in<'a>(&self, source: &'a str) -> Option<&'a str> {
+        let (server, path) = source.split_once(":/")?;
+        self.locate(&self.server, path).ok()?.is_root().then_some(server)
     }
 }
 
@@ -139,6 +144,15 @@ mod tests {
         assert!(matches!(address().locate("other", "/srv/nfs/a"), Err(Unserved::Server { .. })));
         assert!(matches!(address().locate("nas", "/srv/nfs2/a"), Err(Unserved::Path { .. })));
         assert!(matches!(address().locate("nas", "/srv/nfs/a/../b"), Err(Unserved::Refused { .. })));
+    }
+
+    #[test]
+    fn a_source_is_ours_by_both_its_server_and_its_path() {
+        let judged = |source| (address().server_in(source), address().is_source(source));
+        assert_eq!(judged("NAS:/srv/nfs/"), (Some("NAS"), true));
+        assert_eq!(judged("other:/srv/nfs"), (Some("other"), false));
+        assert_eq!(judged("nas:/srv/nfs/a"), (None, false));
+        assert_eq!(judged("/dev/sda1"), (None, false));
     }
 
     #[test]

@@ -63,7 +63,5 @@ fn other_export(install: &Install, source: &str) -> Option<Finding> {
     let fix = "Make the two agree. If they are two names of one server, add the mounted one to NFS_SERVER_ALIASES";
     let finding = (!address.is_source(source)).then(|| fault("other-export", &install.object(), cause, fix))?;
     // A node shows all its NFSv4 mounts of a server under the name by which it first mounted that server.
-    let has_our_path =
-        source.split_once(":/").is_some_and(|(_, path)| address.is_source(&format!("{}:/{path}", address.server)));
-    Some(if has_our_path { finding.softened() } else { finding })
+    Some(if address.server_in(source).is_some() { finding.softened() } else { finding })
 }
