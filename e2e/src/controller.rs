@@ -5,30 +5,30 @@ use std::ffi::{OsStr, OsString};
 use std::ops::Deref;
 use std::process::Command;
 
-use crate::{Bed, FaultServer, Outcome, PATIENCE, Process, Proxy, provisioner_program, run, scratch_dir, until};
+use crate::{FaultServer, Outcome, PATIENCE, Process, Proxy, TestEnv, provisioner_program, run, scratch_dir, until};
 
-/// Settings for one run. They start as a bed's, with the ServiceAccount's token.
+/// Settings for one run. They start as an environment's, with the ServiceAccount's token.
 #[derive(Clone)]
 pub struct Launch<'a> {
-    bed: &'a Bed,
+    env: &'a TestEnv,
     variables: BTreeMap<String, OsString>,
     wrapper: Vec<OsString>,
     arguments: Vec<OsString>,
 }
 
 impl<'a> Launch<'a> {
-    pub(crate) fn new(bed: &'a Bed) -> Self {
-        Self { bed, variables: BTreeMap::new(), wrapper: Vec::new(), arguments: Vec::new() }
-            .env("PROVISIONER_NAME", &bed.provisioner)
+    pub(crate) fn new(env: &'a TestEnv) -> Self {
+        Self { env, variables: BTreeMap::new(), wrapper: Vec::new(), arguments: Vec::new() }
+            .env("PROVISIONER_NAME", &env.provisioner)
             .env("NFS_SERVER", "127.0.0.1")
-            .env("NFS_PATH", &bed.export.server_path)
-            .env("MOUNT_PATH", &bed.export.dir)
+            .env("NFS_PATH", &env.export.server_path)
+            .env("MOUNT_PATH", &env.export.dir)
             .env("LOCAL_EXPORT", "true")
-            .env("POD_NAMESPACE", &bed.id)
+            .env("POD_NAMESPACE", &env.id)
             .env("POD_NAME", "replica-0")
             .env("HTTP_ADDR", "127.0.0.1:0")
             .env("USAGE_INTERVAL", "0")
-            .talking_to(&bed.api.url)
+            .talking_to(&env.api.url)
     }
 
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
@@ -62,13 +62,13 @@ impl<'a> Launch<'a> {
 
     /// For commands that people run from a workstation, never for the controller.
     pub fn as_administrator(self) -> Self {
-        let kubeconfig = self.bed.cluster.kubeconfig.clone();
+        let kubeconfig = self.env.cluster.kubeconfig.clone();
         self.env("KUBECONFIG", kubeconfig)
     }
 
     /// Starts the controller and waits for nothing.
     pub fn spawn(&self) -> Controller {
-        Controller(Process::spawn(&self.command(), &scratch_dir(&self.bed.id).join("controller.log")))
+        Controller(Process::spawn(&self.command(), &scratch_dir(&self.env.id).join("controller.log")))
     }
 
     /// Starts the controller and waits until it leads.
@@ -86,7 +86,7 @@ impl<'a> Launch<'a> {
     }
 
     fn talking_to(self, url: &str) -> Self {
-        let kubeconfig = self.bed.cluster.kubeconfig_with(url, &self.bed.token, &self.bed.id);
+        let kubeconfig = self.env.cluster.kubeconfig_with(url, &self.env.token, &self.env.id);
         self.env("KUBECONFIG", kubeconfig)
     }
 

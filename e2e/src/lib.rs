@@ -1,9 +1,8 @@
-//! Test beds for the built binary and image.
+//! Test environments for the built binary and image.
 //!
 //! Everything here panics with a message when it cannot do its job, as a test would.
 
 mod api;
-mod bed;
 mod cluster;
 mod controller;
 mod export;
@@ -15,11 +14,11 @@ mod programs;
 mod proxy;
 mod rbac;
 mod scratch;
+mod test_env;
 mod wait;
 mod watch;
 
 pub use api::{Api, Reply, path_of};
-pub use bed::{Bed, Claim, Volume};
 pub use cluster::Cluster;
 pub use controller::{Controller, Launch};
 pub use export::Export;
@@ -30,5 +29,6 @@ pub use process::{Outcome, Process, run, run_with_input};
 pub use programs::{chart_dir, kube_program, provisioner_program, repository, tool};
 pub use proxy::{Phase, Proxy, Request, Verdict};
 pub use scratch::{free_port, scratch_dir};
+pub use test_env::{Claim, TestEnv, Volume};
 pub use wait::{PATIENCE, eventually, stays, until, within};
 pub use watch::Watch;

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use e2e::{Bed, Cluster, kube_program, run};
+use e2e::{Cluster, TestEnv, kube_program, run};
 use serde_json::json;
 
 const USAGE: &str = "Usage: demo [--keep]\n\n  --keep  Leave everything running until Ctrl-C, and print the kubeconfig";
@@ -23,29 +23,29 @@ fn main() -> ExitCode {
 
 fn demonstrate(keep: bool) {
     println!("Starting etcd, kube-apiserver and kube-controller-manager on loopback");
-    let bed = Bed::on(Cluster::start(), &[]);
-    println!("Starting nfs-provisioner with the chart's RBAC and the export {}", bed.export.dir.display());
+    let env = TestEnv::on(Cluster::start(), &[]);
+    println!("Starting nfs-provisioner with the chart's RBAC and the export {}", env.export.dir.display());
     let default = json!({"storageclass.kubernetes.io/is-default-class": "true"});
-    bed.class_with(json!({"metadata": {"name": "nfs-client", "annotations": default}}));
-    let controller = bed.start();
+    env.class_with(json!({"metadata": {"name": "nfs-client", "annotations": default}}));
+    let controller = env.start();
 
     println!("\nCreating a ReadWriteMany claim that names no class");
     let claim = json!({"metadata": {"namespace": "default"}, "spec": {"storageClassName": null}});
-    let volume = bed.bound(&bed.claim_with("photos", claim));
-    print!("{}", run(bed.cluster.kubectl().args(["get", "persistentvolumeclaims"])).ok());
+    let volume = env.bound(&env.claim_with("photos", claim));
+    print!("{}", run(env.cluster.kubectl().args(["get", "persistentvolumeclaims"])).ok());
 
     println!("\nWriting a file, as a pod would");
-    bed.export.write(&volume.file("hello.txt"), "hello");
-    show_files(&bed);
+    env.export.write(&volume.file("hello.txt"), "hello");
+    show_files(&env);
 
     println!("\nDeleting the claim");
-    bed.reclaim(&volume);
-    println!("  {}", bed.event(&volume.uid, "VolumeArchived", &[]));
-    show_files(&bed);
+    env.reclaim(&volume);
+    println!("  {}", env.event(&volume.uid, "VolumeArchived", &[]));
+    show_files(&env);
 
     if keep {
         println!("\nStill running. Ctrl-C stops it and removes everything. In another terminal:");
-        println!("  export KUBECONFIG={}", bed.cluster.kubeconfig.display());
+        println!("  export KUBECONFIG={}", env.cluster.kubeconfig.display());
         println!("  {} get storageclasses", kube_program("kubectl").display());
         println!("  curl http://{}/metrics", controller.address());
         loop {
@@ -55,8 +55,8 @@ fn demonstrate(keep: bool) {
     println!("\nStopping, and removing everything");
 }
 
-fn show_files(bed: &Bed) {
-    let files = bed.export.find("hello");
+fn show_files(env: &TestEnv) {
+    let files = env.export.find("hello");
     assert_eq!(files.len(), 1, "the file should be on the export once");
     println!("  On the export: {}", files[0]);
 }

@@ -2,32 +2,32 @@
 
 use crate::steps::*;
 
-fn of_kind<'a>(bed: &'a Bed, kind: &str) -> &'a Value {
-    bed.rbac.iter().find(|object| object["kind"] == kind).expect("the chart has one")
+fn of_kind<'a>(env: &'a TestEnv, kind: &str) -> &'a Value {
+    env.rbac.iter().find(|object| object["kind"] == kind).expect("the chart has one")
 }
 
 /// Waits until the API server's authorizer has caught up with a change of a rule.
-fn await_access(bed: &Bed, rule: &Value, verb: &Value, allowed: bool) {
+fn await_access(env: &TestEnv, rule: &Value, verb: &Value, allowed: bool) {
     let resource = text(&rule["resources"][0]);
     let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
     let user =
-        format!("system:serviceaccount:{}:{}", bed.id, text(&of_kind(bed, "ServiceAccount")["metadata"]["name"]));
+        format!("system:serviceaccount:{}:{}", env.id, text(&of_kind(env, "ServiceAccount")["metadata"]["name"]));
     let attributes = json!({
         "group": rule["apiGroups"][0], "resource": resource, "subresource": subresource, "verb": verb,
-        "name": rule["resourceNames"][0], "namespace": bed.id,
+        "name": rule["resourceNames"][0], "namespace": env.id,
     });
     let review = json!({
         "apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview",
         "spec": {"user": user, "resourceAttributes": attributes},
     });
-    until("the authorizer to catch up", || bed.api.create(&review)["status"]["allowed"] == allowed);
+    until("the authorizer to catch up", || env.api.create(&review)["status"]["allowed"] == allowed);
 }
 
 #[test]
 fn taking_away_any_one_verb_is_noticed() {
-    let bed = Bed::new();
+    let env = TestEnv::new();
     let mut tried = 0;
-    for role in ["ClusterRole", "Role"].map(|kind| of_kind(&bed, kind)) {
+    for role in ["ClusterRole", "Role"].map(|kind| of_kind(&env, kind)) {
         for (index, rule) in role["rules"].as_array().unwrap().iter().enumerate() {
             for verb in rule["verbs"].as_array().unwrap() {
                 let mut rules = role["rules"].clone();
@@ -38,18 +38,18 @@ fn taking_away_any_one_verb_is_noticed() {
                     .iter_mut()
                     .filter(|v| *v == verb)
                     .for_each(|v| *v = "none".into());
-                bed.api.patch(&path_of(role), &json!({"rules": rules}));
-                await_access(&bed, rule, verb, false);
+                env.api.patch(&path_of(role), &json!({"rules": rules}));
+                await_access(&env, rule, verb, false);
 
-                let controller = bed.controller().spawn();
+                let controller = env.controller().spawn();
                 let missing = [text(verb), text(&rule["resources"][0])];
                 controller.logged(&missing);
                 let (status, reasons) = controller.http("/readyz");
                 assert_eq!(status, 503, "ready without {missing:?}");
                 assert_says(&reasons, &missing);
 
-                bed.api.patch(&path_of(role), &json!({"rules": role["rules"]}));
-                await_access(&bed, rule, verb, true);
+                env.api.patch(&path_of(role), &json!({"rules": role["rules"]}));
+                await_access(&env, rule, verb, true);
                 tried += 1;
             }
         }
@@ -59,18 +59,18 @@ fn taking_away_any_one_verb_is_noticed() {
 
 #[test]
 fn a_role_in_another_namespace_is_explained_and_the_printed_role_fixes_it() {
-    let bed = with_class(json!({}));
-    let namespace = bed.namespace("pod");
-    let controller = bed.controller().env("POD_NAMESPACE", &namespace).spawn();
-    let claim = bed.claim("data");
+    let env = with_class(json!({}));
+    let namespace = env.namespace("pod");
+    let controller = env.controller().env("POD_NAMESPACE", &namespace).spawn();
+    let claim = env.claim("data");
     for verb in ["create", "get", "list", "watch", "update"] {
         controller.logged(&[verb, "leases", &namespace]);
     }
-    bed.refused(&claim, &["leases", &namespace]);
+    env.refused(&claim, &["leases", &namespace]);
     assert_eq!((controller.http("/healthz").0, controller.http("/readyz").0), (200, 503));
 
-    run_with_input(bed.cluster.kubectl().args(["apply", "-f", "-"]), &printed_yaml(&controller)).ok();
-    bed.bound(&claim);
+    run_with_input(env.cluster.kubectl().args(["apply", "-f", "-"]), &printed_yaml(&controller)).ok();
+    env.bound(&claim);
     controller.ready();
 }
 

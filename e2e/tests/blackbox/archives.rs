@@ -6,29 +6,29 @@ use crate::steps::*;
 
 #[test]
 fn archives_lists_ours_and_the_incumbents_without_a_cluster() {
-    let (bed, _controller) = serving(json!({"pathPattern": BY_NAMESPACE_AND_NAME, "archiveRetention": "30d"}));
-    let (volume, archive) = bed.archived(&bed.claim("data"));
-    let other = bed.namespace("other");
-    bed.archived(&bed.claim_in(&other, "logs", json!({})));
-    bed.volume("live");
-    bed.export.write("archived-by-the-incumbent\u{1b}[2J/file", "old");
-    bed.export.write("archived-file", "not a directory");
+    let (env, _controller) = serving(json!({"pathPattern": BY_NAMESPACE_AND_NAME, "archiveRetention": "30d"}));
+    let (volume, archive) = env.archived(&env.claim("data"));
+    let other = env.namespace("other");
+    env.archived(&env.claim_in(&other, "logs", json!({})));
+    env.volume("live");
+    env.export.write("archived-by-the-incumbent\u{1b}[2J/file", "old");
+    env.export.write("archived-file", "not a directory");
 
-    let offline = bed.controller().env("KUBECONFIG", "/no/such/file").without("PROVISIONER_NAME");
+    let offline = env.controller().env("KUBECONFIG", "/no/such/file").without("PROVISIONER_NAME");
     let listed = offline.run(&["archives", "-o", "json"]).json();
     assert_eq!(listed.as_array().unwrap().len(), 3, "{listed:#}");
-    let ours = row(&listed, "path", &bed.export.on_server(&archive));
+    let ours = row(&listed, "path", &env.export.on_server(&archive));
     let expected = json!({
-        "namespace": bed.id, "claim": "data", "volume": volume.name, "cluster": bed.cluster.id(), "recorded": true,
+        "namespace": env.id, "claim": "data", "volume": volume.name, "cluster": env.cluster.id(), "recorded": true,
     });
     assert_eq!(merged(ours.clone(), &expected), *ours);
     let [archived_at, expires_at] =
         ["archivedAt", "expiresAt"].map(|field| text(&ours[field]).parse::<Timestamp>().unwrap());
     assert_eq!(expires_at.duration_since(archived_at), SignedDuration::from_hours(30 * 24));
-    assert_eq!(row(&listed, "path", &bed.export.on_server("archived-by-the-incumbent\u{1b}[2J"))["recorded"], false);
+    assert_eq!(row(&listed, "path", &env.export.on_server("archived-by-the-incumbent\u{1b}[2J"))["recorded"], false);
 
     let table = offline.run(&["archives"]).ok();
-    assert_says(&table, &[&bed.export.on_server(&archive), "archived-by-the-incumbent"]);
+    assert_says(&table, &[&env.export.on_server(&archive), "archived-by-the-incumbent"]);
     assert!(!table.contains('\u{1b}'), "{table:?}");
     let narrowed = offline.run(&["archives", "-n", &other, "-o", "json"]).json();
     assert_eq!(narrowed, json!([row(&listed, "claim", "logs")]));
@@ -36,88 +36,88 @@ fn archives_lists_ours_and_the_incumbents_without_a_cluster() {
 
 #[test]
 fn a_command_names_a_mount_path_that_is_not_there() {
-    let bed = Bed::new();
-    assert_eq!(bed.controller().run(&["archives", "-o", "json"]).json(), json!([]));
+    let env = TestEnv::new();
+    assert_eq!(env.controller().run(&["archives", "-o", "json"]).json(), json!([]));
     for command in ["archives", "recover", "volumes"] {
-        assert_says(&bed.controller().run(&[command, "--mount-path", "/no/such/mount"]).refused(), &["/no/such/mount"]);
+        assert_says(&env.controller().run(&[command, "--mount-path", "/no/such/mount"]).refused(), &["/no/such/mount"]);
     }
 }
 
 #[test]
 fn an_archive_expires_only_with_proof_and_when_nothing_uses_it() {
-    let (bed, controller) = serving(json!({"pathPattern": BY_NAME, "archiveRetention": "1h"}));
-    bed.export.write("unproven/file", "older than the claim");
-    bed.export.write("archived-by-the-incumbent/file", "unrecorded");
+    let (env, controller) = serving(json!({"pathPattern": BY_NAME, "archiveRetention": "1h"}));
+    env.export.write("unproven/file", "older than the claim");
+    env.export.write("archived-by-the-incumbent/file", "unrecorded");
     let [(due, _), (young, _), (unproven, _), (used, used_at)] =
-        ["due", "young", "unproven", "used"].map(|name| bed.archived(&bed.claim(name)));
-    bed.pv_with(&format!("{}-reader", bed.id), &used_at, json!({}));
+        ["due", "young", "unproven", "used"].map(|name| env.archived(&env.claim(name)));
+    env.pv_with(&format!("{}-reader", env.id), &used_at, json!({}));
     controller.terminate();
     for volume in [&due, &unproven, &used] {
-        bed.edit_record(volume, "archived", json!({"releasedAt": "2020-01-01T00:00:00Z"}));
+        env.edit_record(volume, "archived", json!({"releasedAt": "2020-01-01T00:00:00Z"}));
     }
 
-    let controller = bed.start();
+    let controller = env.start();
     controller.metric_becomes("operations_total", &[("operation", "expire"), ("result", "success")], 1.0);
-    assert_eq!(bed.data_of(&due), Erased);
-    assert!(!bed.export.has(&bed.record_path(&due)));
-    stays(A_WHILE, "the others are there", || bed.export.names("").len() == 4);
-    assert_eq!([&young, &unproven, &used].map(|volume| bed.data_of(volume)), [Archived, Archived, Archived]);
+    assert_eq!(env.data_of(&due), Erased);
+    assert!(!env.export.has(&env.record_path(&due)));
+    stays(A_WHILE, "the others are there", || env.export.names("").len() == 4);
+    assert_eq!([&young, &unproven, &used].map(|volume| env.data_of(volume)), [Archived, Archived, Archived]);
 }
 
 #[test]
 fn the_longer_of_the_recorded_and_the_live_retention_applies() {
-    let (bed, _controller) = serving(json!({}));
-    let forever = bed.archived(&bed.claim("forever")).0;
-    let quick = bed.other_class("quick", json!({"archiveRetention": "8s"}));
-    bed.annotate_class("archiveRetention", "8s");
-    let extended = bed.archived(&bed.claim("extended")).0;
-    bed.annotate_class("archiveRetention", "1w");
-    let expiring = bed.archived(&bed.claim_with("expiring", quick)).0;
+    let (env, _controller) = serving(json!({}));
+    let forever = env.archived(&env.claim("forever")).0;
+    let quick = env.other_class("quick", json!({"archiveRetention": "8s"}));
+    env.annotate_class("archiveRetention", "8s");
+    let extended = env.archived(&env.claim("extended")).0;
+    env.annotate_class("archiveRetention", "1w");
+    let expiring = env.archived(&env.claim_with("expiring", quick)).0;
 
-    until("the last archive to expire", || bed.data_of(&expiring) == Erased);
-    assert_eq!(bed.data_of(&extended), Archived);
-    bed.annotate_class("archiveRetention", "1s");
-    until("the shortened archive to expire", || bed.data_of(&extended) == Erased);
-    assert_eq!(bed.data_of(&forever), Archived);
+    until("the last archive to expire", || env.data_of(&expiring) == Erased);
+    assert_eq!(env.data_of(&extended), Archived);
+    env.annotate_class("archiveRetention", "1s");
+    until("the shortened archive to expire", || env.data_of(&extended) == Erased);
+    assert_eq!(env.data_of(&forever), Archived);
 }
 
 /// Archives a volume for each name, and leaves them overdue with no controller running.
-fn overdue<const N: usize>(bed: &Bed, controller: Controller, names: [&str; N]) -> [Volume; N] {
-    let volumes = names.map(|name| bed.archived(&bed.claim(name)).0);
+fn overdue<const N: usize>(env: &TestEnv, controller: Controller, names: [&str; N]) -> [Volume; N] {
+    let volumes = names.map(|name| env.archived(&env.claim(name)).0);
     controller.terminate();
-    volumes.iter().for_each(|it| bed.edit_record(it, "archived", json!({"releasedAt": "2020-01-01T00:00:00Z"})));
+    volumes.iter().for_each(|it| env.edit_record(it, "archived", json!({"releasedAt": "2020-01-01T00:00:00Z"})));
     volumes
 }
 
 #[test]
 fn nothing_expires_while_the_class_is_being_replaced() {
-    let (bed, controller) = serving(json!({"archiveRetention": "1h"}));
-    let [volume] = overdue(&bed, controller, ["data"]);
-    bed.api.delete(&bed.class_path());
-    let _controller = bed.start();
-    stays(A_WHILE, "the archive is there", || bed.data_of(&volume) == Archived);
-    bed.class(json!({"archiveRetention": "1h"}));
-    until("the archive to expire", || bed.data_of(&volume) == Erased);
+    let (env, controller) = serving(json!({"archiveRetention": "1h"}));
+    let [volume] = overdue(&env, controller, ["data"]);
+    env.api.delete(&env.class_path());
+    let _controller = env.start();
+    stays(A_WHILE, "the archive is there", || env.data_of(&volume) == Archived);
+    env.class(json!({"archiveRetention": "1h"}));
+    until("the archive to expire", || env.data_of(&volume) == Erased);
 }
 
 #[test]
 fn an_archive_outlasts_its_retention_while_a_claim_waits_for_it() {
-    let (bed, controller) = serving(json!({"archiveRetention": "1h"}));
-    let [wanted, unwanted] = overdue(&bed, controller, ["wanted", "unwanted"]);
+    let (env, controller) = serving(json!({"archiveRetention": "1h"}));
+    let [wanted, unwanted] = overdue(&env, controller, ["wanted", "unwanted"]);
     let restoring = annotations(json!({"nfs-provisioner/restoreFrom": "wanted"}));
-    bed.claim_with("new", merged(restoring, &of_class("not-there-yet")));
-    let _controller = bed.start();
-    until("the other archive to expire", || bed.data_of(&unwanted) == Erased);
-    stays(A_WHILE, "the archive is there", || bed.data_of(&wanted) == Archived);
+    env.claim_with("new", merged(restoring, &of_class("not-there-yet")));
+    let _controller = env.start();
+    until("the other archive to expire", || env.data_of(&unwanted) == Erased);
+    stays(A_WHILE, "the archive is there", || env.data_of(&wanted) == Archived);
 }
 
 #[test]
 fn measuring_an_archive_brings_back_no_retention_that_was_removed() {
-    let bed = with_class(json!({"archiveRetention": "1h", "measureUsage": "false"}));
-    let _controller = bed.controller().env("USAGE_INTERVAL", "1s").start();
-    let (volume, _) = bed.archived(&bed.claim("data"));
-    bed.edit_record(&volume, "archived", json!({"retentionSeconds": null}));
-    bed.annotate_class("measureUsage", "true");
-    until("the archive to be measured", || bed.record(&volume, "archived")["usage"].is_object());
-    assert_eq!(bed.record(&volume, "archived")["retentionSeconds"], Value::Null);
+    let env = with_class(json!({"archiveRetention": "1h", "measureUsage": "false"}));
+    let _controller = env.controller().env("USAGE_INTERVAL", "1s").start();
+    let (volume, _) = env.archived(&env.claim("data"));
+    env.edit_record(&volume, "archived", json!({"retentionSeconds": null}));
+    env.annotate_class("measureUsage", "true");
+    until("the archive to be measured", || env.record(&volume, "archived")["usage"].is_object());
+    assert_eq!(env.record(&volume, "archived")["retentionSeconds"], Value::Null);
 }

@@ -15,10 +15,10 @@ fn deleting() -> Value {
 }
 
 #[track_caller]
-fn assert_leaves_nothing(bed: &Bed, volume: &Volume) {
-    bed.gone(volume);
-    bed.event(&volume.uid, "VolumeErased", &[]);
-    assert_eq!(bed.export.names(""), [""; 0]);
+fn assert_leaves_nothing(env: &TestEnv, volume: &Volume) {
+    env.gone(volume);
+    env.event(&volume.uid, "VolumeErased", &[]);
+    assert_eq!(env.export.names(""), [""; 0]);
 }
 
 fn is_erasing(write: &FsWrite) -> bool {
@@ -27,47 +27,47 @@ fn is_erasing(write: &FsWrite) -> bool {
 
 #[test]
 fn a_tree_far_deeper_than_the_descriptor_limit_is_erased() {
-    let bed = with_class(deleting());
-    let _controller = bed.controller().under(&["prlimit", "--nofile=128"]).start();
-    let volume = bed.volume("data");
-    bed.bury(&volume.path, 3000);
-    bed.delete_claim(&volume.claim);
-    assert_leaves_nothing(&bed, &volume);
+    let env = with_class(deleting());
+    let _controller = env.controller().under(&["prlimit", "--nofile=128"]).start();
+    let volume = env.volume("data");
+    env.bury(&volume.path, 3000);
+    env.delete_claim(&volume.claim);
+    assert_leaves_nothing(&env, &volume);
 }
 
 #[test]
 fn odd_names_and_kinds_of_file_are_erased_and_links_are_not_followed() {
-    let (bed, _controller) = serving(deleting());
-    let (volume, outside) = (bed.volume("data"), bed.outside());
-    let inside = |name: &[u8]| bed.export.path("data").join(OsStr::from_bytes(name));
+    let (env, _controller) = serving(deleting());
+    let (volume, outside) = (env.volume("data"), env.outside());
+    let inside = |name: &[u8]| env.export.path("data").join(OsStr::from_bytes(name));
     for name in [&b"\xff\xfe"[..], b"line\nbreak", b"-rf", b"...", b".nfs-provisioner", &[b'x'; 255]] {
         fs::create_dir(inside(name)).unwrap();
         fs::write(inside(name).join(OsStr::from_bytes(name)), "").unwrap();
     }
-    (0..3000).for_each(|number| bed.export.write(&format!("data/wide/{number}"), ""));
+    (0..3000).for_each(|number| env.export.write(&format!("data/wide/{number}"), ""));
     nix::unistd::mkfifo(&inside(b"fifo"), Mode::S_IRWXU).unwrap();
     fs::hard_link(outside.join("precious"), inside(b"hard")).unwrap();
     for (link, target) in [("out", &*outside), ("up", "..".as_ref()), ("loop", "loop".as_ref())] {
         symlink(target, inside(link.as_bytes())).unwrap();
     }
-    bed.delete_claim(&volume.claim);
-    assert_leaves_nothing(&bed, &volume);
+    env.delete_claim(&volume.claim);
+    assert_leaves_nothing(&env, &volume);
     assert_untouched(&outside);
 }
 
 #[test]
 fn our_own_directories_are_erased_whatever_their_mode() {
-    let bed = with_class(deleting());
-    let _controller = squashed(&bed).start();
-    let volume = bed.volume("data");
-    bed.export.write("data/closed/read-only/unsearchable/file", "");
+    let env = with_class(deleting());
+    let _controller = squashed(&env).start();
+    let volume = env.volume("data");
+    env.export.write("data/closed/read-only/unsearchable/file", "");
     for (path, mode) in
         [("/closed/read-only/unsearchable", 0o600), ("/closed/read-only", 0o555), ("/closed", 0), ("", 0)]
     {
-        bed.chmod(&format!("data{path}"), mode);
+        env.chmod(&format!("data{path}"), mode);
     }
-    bed.delete_claim(&volume.claim);
-    assert_leaves_nothing(&bed, &volume);
+    env.delete_claim(&volume.claim);
+    assert_leaves_nothing(&env, &volume);
 }
 
 #[test]
@@ -75,80 +75,80 @@ fn a_tenants_private_directory_is_left_with_the_command_that_removes_it() {
     if !is_root() {
         return;
     }
-    let bed = with_class(deleting());
-    let _controller = squashed(&bed).start();
-    let volume = bed.volume("data");
-    bed.export.write("data/pgdata/table", "private");
-    chown(bed.export.path("data/pgdata"), Some(999), Some(999)).unwrap();
-    bed.chmod("data/pgdata", 0o700);
+    let env = with_class(deleting());
+    let _controller = squashed(&env).start();
+    let volume = env.volume("data");
+    env.export.write("data/pgdata/table", "private");
+    chown(env.export.path("data/pgdata"), Some(999), Some(999)).unwrap();
+    env.chmod("data/pgdata", 0o700);
 
-    assert_eq!(bed.release(&volume), Erased);
+    assert_eq!(env.release(&volume), Erased);
     let leftover = format!(".nfs-provisioner-erase-{}", volume.name);
-    bed.event(&volume.uid, "VolumeNotFullyErased", &["pgdata", "rm -rf", &bed.export.on_server(&leftover)]);
-    assert_eq!(bed.export.find("private"), [format!("{leftover}/pgdata/table")]);
-    assert!(bed.export.names(&bed.bound(&bed.claim("data")).path).is_empty());
-    let listed = bed.controller().run(&["volumes", "-o", "json"]).json();
+    env.event(&volume.uid, "VolumeNotFullyErased", &["pgdata", "rm -rf", &env.export.on_server(&leftover)]);
+    assert_eq!(env.export.find("private"), [format!("{leftover}/pgdata/table")]);
+    assert!(env.export.names(&env.bound(&env.claim("data")).path).is_empty());
+    let listed = env.controller().run(&["volumes", "-o", "json"]).json();
     assert_eq!(row(&listed, "volume", &volume.name)["state"], "leftover");
 }
 
 #[test]
 fn an_open_file_is_retried_and_its_path_is_free_meanwhile() {
-    let (bed, faults, _controller) = serving_with_faults(deleting());
-    let volume = bed.volume("data");
-    bed.export.write("data/.nfs000000000000000100000001", "open");
+    let (env, faults, _controller) = serving_with_faults(deleting());
+    let volume = env.volume("data");
+    env.export.write("data/.nfs000000000000000100000001", "open");
     let is_open = |write: &FsWrite| is_erasing(write) && write.path.contains(".nfs0000");
     faults.intercept(move |write| if is_open(write) { Answer::Fail(Errno::EBUSY) } else { Answer::Go });
-    bed.delete_claim(&volume.claim);
-    bed.event(&volume.uid, "VolumeFailedDelete", &["open"]);
-    let next = bed.volume("data");
-    assert!(bed.pv(&volume.name).is_some());
+    env.delete_claim(&volume.claim);
+    env.event(&volume.uid, "VolumeFailedDelete", &["open"]);
+    let next = env.volume("data");
+    assert!(env.pv(&volume.name).is_some());
 
     faults.intercept(|_| Answer::Go);
-    bed.gone(&volume);
-    assert_eq!((bed.export.names(""), bed.data_of(&next)), (vec!["data".into()], InPlace));
+    env.gone(&volume);
+    assert_eq!((env.export.names(""), env.data_of(&next)), (vec!["data".into()], InPlace));
 }
 
 #[test]
 fn a_read_only_snapshot_folder_is_skipped() {
-    let (bed, faults, _controller) = serving_with_faults(deleting());
-    let volume = bed.volume("data");
-    bed.export.write("data/.snapshot/hourly/file", "yesterday");
+    let (env, faults, _controller) = serving_with_faults(deleting());
+    let volume = env.volume("data");
+    env.export.write("data/.snapshot/hourly/file", "yesterday");
     faults.intercept(|write| if write.path.contains(".snapshot") { Answer::Fail(Errno::EROFS) } else { Answer::Go });
-    assert_eq!(bed.release(&volume), Erased);
-    assert_eq!(bed.export.find("yesterday").len(), 1);
+    assert_eq!(env.release(&volume), Erased);
+    assert_eq!(env.export.find("yesterday").len(), 1);
 }
 
 #[test]
 fn an_erase_delays_no_claim_and_resumes_after_a_restart() {
-    let (bed, faults, controller) = serving_with_faults(deleting());
-    let old = bed.volume("data");
+    let (env, faults, controller) = serving_with_faults(deleting());
+    let old = env.volume("data");
     let gate = faults.hold(is_erasing);
-    bed.delete_claim(&old.claim);
+    env.delete_claim(&old.claim);
     gate.reached();
-    let new = bed.volume("data");
-    assert_eq!(bed.data_of(&old), Elsewhere(format!(".nfs-provisioner-erase-{}", old.name)));
+    let new = env.volume("data");
+    assert_eq!(env.data_of(&old), Elsewhere(format!(".nfs-provisioner-erase-{}", old.name)));
 
     controller.kill();
-    let _controller = bed.start();
-    bed.gone(&old);
-    assert_eq!((bed.data_of(&old), bed.data_of(&new)), (Erased, InPlace));
+    let _controller = env.start();
+    env.gone(&old);
+    assert_eq!((env.data_of(&old), env.data_of(&new)), (Erased, InPlace));
 }
 
 #[test]
 fn a_volume_whose_erase_was_stopped_and_undone_is_reclaimed_afresh() {
-    let (bed, faults, _controller) = serving_with_faults(deleting());
-    let volume = bed.volume("data");
+    let (env, faults, _controller) = serving_with_faults(deleting());
+    let volume = env.volume("data");
     let unlinks = |write: &FsWrite| is_erasing(write) && write.operation == "unlink";
     faults.intercept(move |write| if unlinks(write) { Answer::Fail(Errno::EIO) } else { Answer::Go });
-    bed.delete_claim(&volume.claim);
-    bed.event(&volume.uid, "VolumeFailedDelete", &[]);
+    env.delete_claim(&volume.claim);
+    env.event(&volume.uid, "VolumeFailedDelete", &[]);
     let rescue =
         merged(json!({"spec": {"claimRef": null}}), &annotations(json!({"nfs-provisioner/onDelete": "archive"})));
-    bed.api.patch(&volume.api_path(), &rescue);
-    bed.record(&volume, "leftover");
-    let rebound = bed.bound(&bed.claim_with("again", json!({"spec": {"volumeName": volume.name}})));
-    bed.adopted(&rebound);
+    env.api.patch(&volume.api_path(), &rescue);
+    env.record(&volume, "leftover");
+    let rebound = env.bound(&env.claim_with("again", json!({"spec": {"volumeName": volume.name}})));
+    env.adopted(&rebound);
     let leftover = format!(".nfs-provisioner-erase-{}", volume.name);
-    std::fs::rename(bed.export.path(&leftover), bed.export.path("data")).unwrap();
-    assert_eq!(bed.release(&rebound), Archived);
+    std::fs::rename(env.export.path(&leftover), env.export.path("data")).unwrap();
+    assert_eq!(env.release(&rebound), Archived);
 }

@@ -2,21 +2,21 @@
 
 use crate::steps::*;
 
-/// An administrator who works in the bed's namespace.
-struct Reader<'a>(&'a Bed);
+/// An administrator who works in the environment's namespace.
+struct Reader<'a>(&'a TestEnv);
 
 impl Reader<'_> {
     /// Runs one shell block of a section, and gives its output.
     fn follow(&self, heading: &str, block: usize, placeholders: &[(&str, &str)]) -> String {
-        let (bed, home) = (self.0, scratch_dir("how-to"));
+        let (env, home) = (self.0, scratch_dir("how-to"));
         let page = std::fs::read_to_string(repository().join("docs/how-to.md")).unwrap();
         let section = page.split("\n## ").find(|section| section.starts_with(heading)).expect(heading);
         let example = section.split("```sh\n").nth(block + 1).and_then(|rest| rest.split("```").next()).unwrap();
-        let names = [("cluster.local/nfs-provisioner", &*bed.provisioner), ("nfs-client", &bed.id)];
+        let names = [("cluster.local/nfs-provisioner", &*env.provisioner), ("nfs-client", &env.id)];
         let example = names.iter().chain(placeholders).fold(example.to_owned(), |text, (a, b)| text.replace(a, b));
         let preamble = r#"cd; program=("$@"); nfs-provisioner() { "${program[@]}" "$@"; }
             kubectl() { "$KUBECTL" --namespace "$POD_NAMESPACE" "$@"; }"#;
-        let launch = bed.controller().as_administrator().env("HOME", home).env("KUBECTL", kube_program("kubectl"));
+        let launch = env.controller().as_administrator().env("HOME", home).env("KUBECTL", kube_program("kubectl"));
         launch.under(&["bash", "-euo", "pipefail", "-c", &format!("{preamble}\n{example}"), "bash"]).run(&[]).ok()
     }
 
@@ -30,47 +30,47 @@ fn every_example_does_what_the_page_says() {
     if !is_root() {
         return;
     }
-    let (bed, controller) = serving(json!({}));
-    let reader = Reader(&bed);
+    let (env, controller) = serving(json!({}));
+    let reader = Reader(&env);
     let follow = |heading| reader.follow(heading, 0, &[]);
 
     follow("Owner and mode");
     let db = reader.volume("db");
-    assert_eq!((bed.owner(&db.path), bed.mode(&db.path)), ((999, 999), 0o700));
-    bed.export.write(&db.file("table"), "rows");
+    assert_eq!((env.owner(&db.path), env.mode(&db.path)), ((999, 999), 0o700));
+    env.export.write(&db.file("table"), "rows");
 
     follow("Resize");
-    until("the new size", || bed.api.get(&db.claim.api_path()).unwrap()["status"]["capacity"]["storage"] == "5Gi");
+    until("the new size", || env.api.get(&db.claim.api_path()).unwrap()["status"]["capacity"]["storage"] == "5Gi");
     reader.follow("Resize", 1, &[]);
-    let quota = format!("/api/v1/namespaces/{}/resourcequotas/nfs", bed.id);
-    let used = format!("{}.storageclass.storage.k8s.io/requests.storage", bed.id);
-    until("the quota to count the claim", || bed.api.get(&quota).unwrap()["status"]["used"][&used] == "5Gi");
+    let quota = format!("/api/v1/namespaces/{}/resourcequotas/nfs", env.id);
+    let used = format!("{}.storageclass.storage.k8s.io/requests.storage", env.id);
+    until("the quota to count the claim", || env.api.get(&quota).unwrap()["status"]["used"][&used] == "5Gi");
 
     follow("Clone");
     let copy = reader.volume("db-copy");
-    assert_eq!(bed.export.read(&copy.file("table")).as_deref(), Some("rows"));
+    assert_eq!(env.export.read(&copy.file("table")).as_deref(), Some("rows"));
 
     follow("Undelete");
     let restored = reader.volume("db");
     assert_ne!(restored.name, db.name);
-    assert_eq!(bed.export.read(&restored.file("table")).as_deref(), Some("rows"));
+    assert_eq!(env.export.read(&restored.file("table")).as_deref(), Some("rows"));
 
     follow("List and expire archives");
-    bed.gone(&copy);
-    assert_eq!(bed.record(&copy, "archived")["retentionSeconds"], 30 * 24 * 3600);
-    let archive = bed.export.on_server(&format!("archived-{}", copy.path));
+    env.gone(&copy);
+    assert_eq!(env.record(&copy, "archived")["retentionSeconds"], 30 * 24 * 3600);
+    let archive = env.export.on_server(&format!("archived-{}", copy.path));
     assert_says(&reader.follow("List and expire archives", 1, &[]), &[&archive]);
 
-    reader.follow("Open any archive", 0, &[("ARCHIVE", &archive), ("NAMESPACE", &bed.id)]);
-    assert_eq!(bed.export.read(&reader.volume("old-data").file("table")).as_deref(), Some("rows"));
+    reader.follow("Open any archive", 0, &[("ARCHIVE", &archive), ("NAMESPACE", &env.id)]);
+    assert_eq!(env.export.read(&reader.volume("old-data").file("table")).as_deref(), Some("rows"));
 
     follow("A group for each volume");
     let private = reader.volume("private");
-    assert_eq!((bed.owner(&private.path).1, bed.mode(&private.path)), (40000, 0o2770));
+    assert_eq!((env.owner(&private.path).1, env.mode(&private.path)), (40000, 0o2770));
 
-    bed.record(&private, "live");
+    env.record(&private, "live");
     drop(controller);
-    let rebuilt = in_second_cluster(&bed, json!({}));
+    let rebuilt = in_second_cluster(&env, json!({}));
     let reader = Reader(&rebuilt);
     reader.follow("After the loss of a cluster", 0, &[]);
     assert_eq!([reader.volume("db").path, reader.volume("private").path], [restored.path, private.path]);

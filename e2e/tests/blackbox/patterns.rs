@@ -4,7 +4,7 @@ use crate::steps::*;
 
 #[test]
 fn every_variable_and_spelling_of_a_pattern_gives_its_path() {
-    let (bed, _controller) = serving(json!({}));
+    let (env, _controller) = serving(json!({}));
     let metadata = json!({"metadata": {"labels": {"team": "red"}, "annotations": {"nfs.io/storage-path": "x/y"}}});
     let cases = [
         ("ours", "${.PVC.namespace}/${.PVC.name}/${.PV.name}", "NS/ours/PV"),
@@ -15,63 +15,63 @@ fn every_variable_and_spelling_of_a_pattern_gives_its_path() {
         ("text", "it's é; `id`/${.PVC.name}", "it's é; `id`/text"),
     ];
     for (name, pattern, expected) in cases {
-        let class = bed.other_class(name, json!({"pathPattern": pattern}));
-        let volume = bed.bound(&bed.claim_with(name, merged(class, &metadata)));
-        assert_eq!(volume.path, expected.replace("NS", &bed.id).replace("PV", &volume.name));
-        assert!(bed.stat(&volume.path).is_dir());
+        let class = env.other_class(name, json!({"pathPattern": pattern}));
+        let volume = env.bound(&env.claim_with(name, merged(class, &metadata)));
+        assert_eq!(volume.path, expected.replace("NS", &env.id).replace("PV", &volume.name));
+        assert!(env.stat(&volume.path).is_dir());
     }
 }
 
 #[test]
 fn an_unknown_or_broken_variable_is_named() {
-    let (bed, _controller) = serving(json!({}));
+    let (env, _controller) = serving(json!({}));
     for (name, pattern) in [("unknown", "${.PVC.nam}"), ("open", "${.PVC.name"), ("helm", "{{ .PVC.name }}")] {
-        bed.refused(&bed.claim_with(name, bed.other_class(name, json!({"pathPattern": pattern}))), &[pattern]);
+        env.refused(&env.claim_with(name, env.other_class(name, json!({"pathPattern": pattern}))), &[pattern]);
     }
-    assert!(bed.export.tree().is_empty());
+    assert!(env.export.tree().is_empty());
 }
 
 #[test]
 fn a_missing_label_or_annotation_is_empty_text_with_a_warning() {
-    let (bed, _controller) = serving(json!({"pathPattern": "${.PVC.name}-${.PVC.labels.team}"}));
-    let partly = bed.bound(&bed.claim("partly"));
+    let (env, _controller) = serving(json!({"pathPattern": "${.PVC.name}-${.PVC.labels.team}"}));
+    let partly = env.bound(&env.claim("partly"));
     assert_eq!(partly.path, "partly-");
-    bed.event(&partly.claim.uid, "ProvisioningWarning", &["label", "team"]);
+    env.event(&partly.claim.uid, "ProvisioningWarning", &["label", "team"]);
 
-    let wholly = bed.bound(&bed.claim_with("wholly", bed.other_class("dir", json!({"pathPattern": BY_ANNOTATION}))));
+    let wholly = env.bound(&env.claim_with("wholly", env.other_class("dir", json!({"pathPattern": BY_ANNOTATION}))));
     assert_eq!(wholly.path, wholly.claim.default_directory());
-    bed.event(&wholly.claim.uid, "ProvisioningWarning", &["annotation", "dir", "default name"]);
+    env.event(&wholly.claim.uid, "ProvisioningWarning", &["annotation", "dir", "default name"]);
 }
 
 #[test]
 fn a_value_that_escapes_or_gives_the_root_is_quoted_and_can_be_corrected() {
-    let (bed, _controller) = serving(json!({"pathPattern": BY_ANNOTATION}));
+    let (env, _controller) = serving(json!({"pathPattern": BY_ANNOTATION}));
     let values =
         ["../other-team", "a/../../b", "/", ".", ".//.", ".nfs-provisioner", "a/.NFS-provisioner-x", "a\u{1b}[2J\nb"];
-    let claims: Vec<_> = values.iter().zip(0..).map(|(value, n)| bed.claim_at(&format!("data-{n}"), value)).collect();
+    let claims: Vec<_> = values.iter().zip(0..).map(|(value, n)| env.claim_at(&format!("data-{n}"), value)).collect();
     for (value, claim) in values.iter().zip(&claims) {
-        bed.refused(claim, &[&format!("{value:?}")]);
+        env.refused(claim, &[&format!("{value:?}")]);
     }
-    assert!(bed.export.tree().is_empty());
-    bed.api.patch(&claims[0].api_path(), &annotations(json!({"dir": "my-team"})));
-    assert_eq!(bed.bound(&claims[0]).path, "my-team");
+    assert!(env.export.tree().is_empty());
+    env.api.patch(&claims[0].api_path(), &annotations(json!({"dir": "my-team"})));
+    assert_eq!(env.bound(&claims[0]).path, "my-team");
 }
 
 #[test]
 fn a_value_is_never_read_as_a_variable() {
-    let (bed, _controller) = serving(json!({"pathPattern": BY_ANNOTATION}));
-    assert_eq!(bed.bound(&bed.claim_at("data", "${.PVC.name}")).path, "${.PVC.name}");
+    let (env, _controller) = serving(json!({"pathPattern": BY_ANNOTATION}));
+    assert_eq!(env.bound(&env.claim_at("data", "${.PVC.name}")).path, "${.PVC.name}");
 }
 
 #[test]
 fn a_path_at_the_limits_works_and_one_past_them_is_refused() {
-    let (bed, _controller) = serving(json!({"pathPattern": BY_ANNOTATION}));
-    let room = 1024 - bed.export.on_server("").len();
+    let (env, _controller) = serving(json!({"pathPattern": BY_ANNOTATION}));
+    let room = 1024 - env.export.on_server("").len();
     let of_length = |length: usize| format!("{}/", "d".repeat(199)).repeat(6)[..length].to_owned();
-    bed.archived(&bed.claim_at("longest-name", &"n".repeat(255)));
-    bed.archived(&bed.claim_at("longest-path", &of_length(room)));
-    bed.refused(&bed.claim_at("long-name", &"n".repeat(256)), &["255 bytes"]);
-    bed.refused(&bed.claim_at("wide-name", &"é".repeat(128)), &["255 bytes"]);
-    bed.refused(&bed.claim_at("long-path", &of_length(room + 1)), &["1024 bytes"]);
-    bed.refused(&bed.claim_at("huge", &"x/".repeat(100_000)), &["1024 bytes"]);
+    env.archived(&env.claim_at("longest-name", &"n".repeat(255)));
+    env.archived(&env.claim_at("longest-path", &of_length(room)));
+    env.refused(&env.claim_at("long-name", &"n".repeat(256)), &["255 bytes"]);
+    env.refused(&env.claim_at("wide-name", &"é".repeat(128)), &["255 bytes"]);
+    env.refused(&env.claim_at("long-path", &of_length(room + 1)), &["1024 bytes"]);
+    env.refused(&env.claim_at("huge", &"x/".repeat(100_000)), &["1024 bytes"]);
 }

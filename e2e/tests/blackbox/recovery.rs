@@ -2,8 +2,8 @@
 
 use crate::steps::*;
 
-fn apply(bed: &Bed, yaml: &str) {
-    run_with_input(bed.cluster.kubectl().args(["apply", "-f", "-"]), yaml).ok();
+fn apply(env: &TestEnv, yaml: &str) {
+    run_with_input(env.cluster.kubectl().args(["apply", "-f", "-"]), yaml).ok();
 }
 
 fn claims_in(yaml: &str) -> Vec<String> {
@@ -14,49 +14,49 @@ fn claims_in(yaml: &str) -> Vec<String> {
 #[test]
 fn after_the_loss_of_a_cluster_a_new_one_serves_the_old_files() {
     let class = json!({"mountOptions": ["hard"], "parameters": {"pathPattern": BY_NAMESPACE_AND_NAME}});
-    let old = Bed::on(Cluster::start(), &[]);
+    let old = TestEnv::on(Cluster::start(), &[]);
     old.class_with(class.clone());
     let controller = old.start();
     // YAML would read the second name as a boolean.
     let volumes = ["data", "no"].map(|name| old.filled(&old.claim_with(name, requesting("2Gi"))));
     volumes.iter().for_each(|volume| drop(old.record(volume, "live")));
     let (deleted, _) = old.archived(&old.claim("deleted"));
-    let (former, bed) = (old.cluster.id(), old.twin_on(Cluster::shared()));
+    let (former, env) = (old.cluster.id(), old.twin_on(Cluster::shared()));
     drop(controller);
     drop(old);
 
-    let recovered = bed.controller().env("KUBECONFIG", "/no/such/file").run(&["recover"]);
+    let recovered = env.controller().env("KUBECONFIG", "/no/such/file").run(&["recover"]);
     assert_says(&recovered.stderr, &[&format!("FORMER_CLUSTERS={former}")]);
-    bed.class_with(class);
-    let _controller = bed.controller().env("FORMER_CLUSTERS", &former).start();
-    apply(&bed, &recovered.ok());
+    env.class_with(class);
+    let _controller = env.controller().env("FORMER_CLUSTERS", &former).start();
+    apply(&env, &recovered.ok());
     for was in &volumes {
-        let now = bed.bound_by_name(&bed.id, &was.claim.name);
-        assert_eq!(bed.export.read(&now.file(&was.name)), Some(was.name.clone()));
+        let now = env.bound_by_name(&env.id, &was.claim.name);
+        assert_eq!(env.export.read(&now.file(&was.name)), Some(was.name.clone()));
         for field in
             ["nfs", "capacity", "accessModes", "mountOptions", "storageClassName", "persistentVolumeReclaimPolicy"]
         {
             assert_eq!(now.pv["spec"][field], was.pv["spec"][field]);
         }
-        bed.adopted(&now);
-        assert_eq!(bed.release(&now), Archived);
+        env.adopted(&now);
+        assert_eq!(env.release(&now), Archived);
     }
     let restored =
-        bed.bound(&bed.claim_with("undeleted", annotations(json!({"nfs-provisioner/restore-from": "deleted"}))));
-    assert_eq!(bed.place_of(&deleted), Some(restored.path));
+        env.bound(&env.claim_with("undeleted", annotations(json!({"nfs-provisioner/restore-from": "deleted"}))));
+    assert_eq!(env.place_of(&deleted), Some(restored.path));
 }
 
 #[test]
 fn recover_narrows_to_a_namespace_and_takes_a_new_address() {
-    let (bed, _controller) = serving(json!({"onDelete": "retain"}));
-    let other = bed.namespace("other");
-    let volumes = [bed.volume("here"), bed.filled(&bed.claim_in(&other, "there", json!({})))];
-    volumes.iter().for_each(|volume| drop(bed.record(volume, "live")));
-    bed.reclaim(&bed.volume("retained"));
-    let recover = |arguments: &[&str]| bed.controller().args(&["recover"]).run(arguments);
+    let (env, _controller) = serving(json!({"onDelete": "retain"}));
+    let other = env.namespace("other");
+    let volumes = [env.volume("here"), env.filled(&env.claim_in(&other, "there", json!({})))];
+    volumes.iter().for_each(|volume| drop(env.record(volume, "live")));
+    env.reclaim(&env.volume("retained"));
+    let recover = |arguments: &[&str]| env.controller().args(&["recover"]).run(arguments);
 
     assert_eq!(claims_in(&recover(&[]).ok()), ["here", "there"]);
-    assert_eq!(claims_in(&recover(&["-n", &bed.id, "--include-retained"]).ok()), ["here", "retained"]);
+    assert_eq!(claims_in(&recover(&["-n", &env.id, "--include-retained"]).ok()), ["here", "retained"]);
     let moved = parse_yaml(&recover(&["-n", &other, "--nfs-server", "::1", "--nfs-path", "/new: place/"]).ok());
     let expected = json!({"server": "[::1]", "path": format!("/new: place/{}", volumes[1].path)});
     assert_eq!((moved.len(), &row(&moved.clone().into(), "kind", "PersistentVolume")["spec"]["nfs"]), (2, &expected));
@@ -65,43 +65,43 @@ fn recover_narrows_to_a_namespace_and_takes_a_new_address() {
 
 #[test]
 fn any_archive_becomes_a_retain_volume_in_a_chosen_namespace() {
-    let (bed, _controller) = serving(json!({"onDelete": "archive"}));
-    let (_, recorded) = bed.archived(&bed.claim("data"));
+    let (env, _controller) = serving(json!({"onDelete": "archive"}));
+    let (_, recorded) = env.archived(&env.claim("data"));
     let unrecorded = "archived-By the: incumbent";
-    bed.export.write(&format!("{unrecorded}/file"), "old");
-    let (into, before) = (bed.namespace("audit"), bed.export.tree());
+    env.export.write(&format!("{unrecorded}/file"), "old");
+    let (into, before) = (env.namespace("audit"), env.export.tree());
     let recover = |path: &str, name: &str| {
-        bed.controller().run(&["recover", "--archive", path, "--into", &into, "--claim", name])
+        env.controller().run(&["recover", "--archive", path, "--into", &into, "--claim", name])
     };
 
     for (name, archive, typed) in [
-        ("recorded", &*recorded, bed.export.on_server(&recorded)),
+        ("recorded", &*recorded, env.export.on_server(&recorded)),
         ("unrecorded", unrecorded, format!("{unrecorded}/")),
     ] {
-        apply(&bed, &recover(&typed, name).ok());
-        let volume = bed.bound_by_name(&into, name);
+        apply(&env, &recover(&typed, name).ok());
+        let volume = env.bound_by_name(&into, name);
         assert_eq!((&*volume.path, text(&volume.pv["spec"]["persistentVolumeReclaimPolicy"])), (archive, "Retain"));
     }
     for wrong in ["archived-nothing", "../elsewhere", "/another/export/archived-x"] {
         assert_says(&recover(wrong, "wrong").refused(), &[wrong]);
     }
     assert_says(&recover(unrecorded, "Not A Name").refused(), &["Not A Name"]);
-    assert_eq!(bed.export.tree(), before);
+    assert_eq!(env.export.tree(), before);
 }
 
 #[test]
 fn a_claim_whose_pv_was_removed_by_force_gets_it_back() {
-    let (bed, _controller) = serving(json!({"onDelete": "delete"}));
-    let volume = bed.volume("data");
-    bed.record(&volume, "live");
-    bed.api.delete(&volume.api_path());
-    bed.api.patch(&volume.api_path(), &json!({"metadata": {"finalizers": null}}));
-    bed.record(&volume, "retained");
-    until("the claim to be Lost", || bed.api.get(&volume.claim.api_path()).unwrap()["status"]["phase"] == "Lost");
+    let (env, _controller) = serving(json!({"onDelete": "delete"}));
+    let volume = env.volume("data");
+    env.record(&volume, "live");
+    env.api.delete(&volume.api_path());
+    env.api.patch(&volume.api_path(), &json!({"metadata": {"finalizers": null}}));
+    env.record(&volume, "retained");
+    until("the claim to be Lost", || env.api.get(&volume.claim.api_path()).unwrap()["status"]["phase"] == "Lost");
 
-    let lost = |name: &str| bed.controller().run(&["recover", "--lost", &format!("{}/{name}", bed.id)]);
+    let lost = |name: &str| env.controller().run(&["recover", "--lost", &format!("{}/{name}", env.id)]);
     assert_says(&lost("other").refused(), &["no record", "/other"]);
-    apply(&bed, &lost("data").ok());
-    assert_eq!(bed.data_of(&bed.bound(&volume.claim)), InPlace);
-    bed.record(&volume, "live");
+    apply(&env, &lost("data").ok());
+    assert_eq!(env.data_of(&env.bound(&volume.claim)), InPlace);
+    env.record(&volume, "live");
 }

@@ -12,15 +12,15 @@ fn work(proxy: &Proxy) -> Vec<Request> {
 #[test]
 fn a_claim_costs_two_writes_and_at_most_one_read() {
     const CLAIMS: usize = 10;
-    let bed = with_class(json!({}));
-    let proxy = Proxy::start(&bed.cluster);
-    let controller = bed.controller().via(&proxy).start();
+    let env = with_class(json!({}));
+    let proxy = Proxy::start(&env.cluster);
+    let controller = env.controller().via(&proxy).start();
     controller.ready();
     let before = work(&proxy).len();
-    let claims: Vec<_> = (0..CLAIMS).map(|number| bed.claim(&format!("data-{number}"))).collect();
+    let claims: Vec<_> = (0..CLAIMS).map(|number| env.claim(&format!("data-{number}"))).collect();
     for claim in &claims {
-        bed.record(&bed.bound(claim), "live");
-        bed.event(&claim.uid, "ProvisioningSucceeded", &[]);
+        env.record(&env.bound(claim), "live");
+        env.event(&claim.uid, "ProvisioningSucceeded", &[]);
     }
     stays(A_WHILE, "2 writes and at most 1 read for each claim", || {
         let (writes, reads): (Vec<_>, Vec<_>) = work(&proxy).split_off(before).into_iter().partition(Request::is_write);
@@ -30,15 +30,15 @@ fn a_claim_costs_two_writes_and_at_most_one_read() {
 
 #[test]
 fn at_rest_only_the_lease_is_asked_for_and_nothing_is_written() {
-    let bed = with_class(json!({}));
-    let (proxy, faults) = (Proxy::start(&bed.cluster), FaultServer::start());
-    let _controller = bed.controller().via(&proxy).with_faults(&faults).start();
-    let (archived, _) = bed.archived(&bed.claim("archived"));
-    bed.event(&archived.uid, "VolumeArchived", &[]);
-    let live = bed.volume("live");
-    bed.record(&live, "live");
-    bed.event(&live.claim.uid, "ProvisioningSucceeded", &[]);
-    bed.refused(&bed.claim_with("block", json!({"spec": {"volumeMode": "Block"}})), &[]);
+    let env = with_class(json!({}));
+    let (proxy, faults) = (Proxy::start(&env.cluster), FaultServer::start());
+    let _controller = env.controller().via(&proxy).with_faults(&faults).start();
+    let (archived, _) = env.archived(&env.claim("archived"));
+    env.event(&archived.uid, "VolumeArchived", &[]);
+    let live = env.volume("live");
+    env.record(&live, "live");
+    env.event(&live.claim.uid, "ProvisioningSucceeded", &[]);
+    env.refused(&env.claim_with("block", json!({"spec": {"volumeMode": "Block"}})), &[]);
 
     let activity = || (work(&proxy).len(), faults.writes().len());
     let (before, with_leases) = (activity(), proxy.requests().len());
@@ -49,12 +49,12 @@ fn at_rest_only_the_lease_is_asked_for_and_nothing_is_written() {
 
 #[test]
 fn a_restart_beside_settled_volumes_writes_nothing() {
-    let (bed, controller) = serving(json!({}));
-    bed.archived(&bed.claim("archived"));
-    bed.record(&bed.volume("live"), "live");
+    let (env, controller) = serving(json!({}));
+    env.archived(&env.claim("archived"));
+    env.record(&env.volume("live"), "live");
     controller.terminate();
 
-    let (proxy, faults) = (Proxy::start(&bed.cluster), FaultServer::start());
-    let _controller = bed.controller().via(&proxy).with_faults(&faults).start();
+    let (proxy, faults) = (Proxy::start(&env.cluster), FaultServer::start());
+    let _controller = env.controller().via(&proxy).with_faults(&faults).start();
     stays(A_WHILE, "no write", || !work(&proxy).iter().any(Request::is_write) && faults.writes().is_empty());
 }

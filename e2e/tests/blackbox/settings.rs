@@ -42,7 +42,7 @@ fn completions_complete_a_command_in_bash_and_exist_for_other_shells() {
 
 #[test]
 fn a_wrong_or_missing_variable_gives_one_line_that_names_it() {
-    let bed = Bed::new();
+    let env = TestEnv::new();
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let cases = [
         ("PROVISIONER_NAME", ""),
@@ -75,7 +75,7 @@ fn a_wrong_or_missing_variable_gives_one_line_that_names_it() {
         ("KUBECONFIG", "/no/such/file"),
     ];
     let unclear: Vec<_> = (cases.iter())
-        .map(|(name, value)| (name, value, bed.controller().env(name, value).run(&[]).refused()))
+        .map(|(name, value)| (name, value, env.controller().env(name, value).run(&[]).refused()))
         .filter(|(name, _, error)| !error.contains(*name) || error.lines().count() != 1)
         .collect();
     assert!(unclear.is_empty(), "{unclear:#?}");
@@ -83,13 +83,13 @@ fn a_wrong_or_missing_variable_gives_one_line_that_names_it() {
 
 #[test]
 fn variables_as_people_type_them_work_like_clean_ones() {
-    let bed = with_class(json!({}));
+    let env = with_class(json!({}));
     let typed = [
-        ("PROVISIONER_NAME", format!("\"{}\"\r\n", bed.provisioner)),
+        ("PROVISIONER_NAME", format!("\"{}\"\r\n", env.provisioner)),
         ("NFS_SERVER", " 127.0.0.1\r".into()),
-        ("NFS_PATH", format!("'{}//' ", bed.export.server_path)),
-        ("MOUNT_PATH", format!("{}/\r", bed.export.dir.display())),
-        ("POD_NAMESPACE", format!("{}\n", bed.id)),
+        ("NFS_PATH", format!("'{}//' ", env.export.server_path)),
+        ("MOUNT_PATH", format!("{}/\r", env.export.dir.display())),
+        ("POD_NAMESPACE", format!("{}\n", env.id)),
         ("LOCAL_EXPORT", " TRUE".into()),
         ("ENABLE_LEADER_ELECTION", "Yes".into()),
         ("LEASE_DURATION", "20 S".into()),
@@ -99,39 +99,39 @@ fn variables_as_people_type_them_work_like_clean_ones() {
         ("HTTP_ADDR", " 127.0.0.1:0\r".into()),
         ("LOG_LEVEL", "Info ".into()),
     ];
-    let _controller = typed.iter().fold(bed.controller(), |launch, (name, value)| launch.env(name, value)).start();
-    let volume = bed.bound(&bed.claim("data"));
-    let path = bed.export.on_server(&volume.claim.default_directory());
+    let _controller = typed.iter().fold(env.controller(), |launch, (name, value)| launch.env(name, value)).start();
+    let volume = env.bound(&env.claim("data"));
+    let path = env.export.on_server(&volume.claim.default_directory());
     assert_eq!(volume.pv["spec"]["nfs"], json!({"server": "127.0.0.1", "path": path}));
-    assert_eq!(bed.mode(&volume.path), 0o750);
-    assert_eq!(bed.api.get(&bed.lease_path()).unwrap()["spec"]["leaseDurationSeconds"], 20);
+    assert_eq!(env.mode(&volume.path), 0o750);
+    assert_eq!(env.api.get(&env.lease_path()).unwrap()["spec"]["leaseDurationSeconds"], 20);
 }
 
 #[test]
 fn a_flag_wins_over_its_variable_and_ipv6_gets_brackets() {
-    let bed = with_class(json!({}));
-    let _controller = bed.controller().args(&["--nfs-server", "0:0::1"]).start();
-    let volume = bed.volume("data");
+    let env = with_class(json!({}));
+    let _controller = env.controller().args(&["--nfs-server", "0:0::1"]).start();
+    let volume = env.volume("data");
     assert_eq!(volume.pv["spec"]["nfs"]["server"], "[::1]");
-    assert_eq!(bed.release(&volume), Archived);
+    assert_eq!(env.release(&volume), Archived);
 }
 
 #[test]
 fn parameters_and_annotations_as_people_type_them_work_like_clean_ones() {
-    let (bed, _controller) =
+    let (env, _controller) =
         serving(json!({"archiveOnDelete": " False\r\n", "mountPermissions": "'770'", "onDelete": ""}));
-    let by_parameters = bed.volume("parameters");
-    assert_eq!((bed.mode(&by_parameters.path), bed.release(&by_parameters)), (0o770, Erased));
+    let by_parameters = env.volume("parameters");
+    assert_eq!((env.mode(&by_parameters.path), env.release(&by_parameters)), (0o770, Erased));
 
-    bed.annotate_class("ondelete", "\"ARCHIVE\"");
+    env.annotate_class("ondelete", "\"ARCHIVE\"");
     let mode = annotations(json!({"k8s-sigs.io/nfs-directory-mode": " 0o750\r"}));
-    let by_annotations = bed.filled(&bed.claim_with("annotations", mode));
-    assert_eq!((bed.mode(&by_annotations.path), bed.release(&by_annotations)), (0o750, Archived));
+    let by_annotations = env.filled(&env.claim_with("annotations", mode));
+    assert_eq!((env.mode(&by_annotations.path), env.release(&by_annotations)), (0o750, Archived));
 }
 
 #[test]
 fn an_unreadable_parameter_keeps_claims_pending_until_an_annotation_corrects_it() {
-    let (bed, _controller) = serving(json!({"onDelete": "remove"}));
+    let (env, _controller) = serving(json!({"onDelete": "remove"}));
     let cases = [
         ("archiveOnDelete", "flase"),
         ("allowSharing", "sure"),
@@ -143,21 +143,21 @@ fn an_unreadable_parameter_keeps_claims_pending_until_an_annotation_corrects_it(
     ];
     for (name, value) in cases {
         let suffix = name.to_lowercase();
-        bed.refused(&bed.claim_with(&suffix, bed.other_class(&suffix, json!({name: value}))), &[name, value]);
+        env.refused(&env.claim_with(&suffix, env.other_class(&suffix, json!({name: value}))), &[name, value]);
     }
-    let claim = bed.claim("data");
-    bed.refused(&claim, &["\"remove\"", "nfs-provisioner/onDelete"]);
-    assert!(bed.export.tree().is_empty());
-    bed.annotate_class("onDelete", "delete");
-    bed.bound(&claim);
+    let claim = env.claim("data");
+    env.refused(&claim, &["\"remove\"", "nfs-provisioner/onDelete"]);
+    assert!(env.export.tree().is_empty());
+    env.annotate_class("onDelete", "delete");
+    env.bound(&claim);
 }
 
 #[test]
 fn an_unknown_parameter_is_a_warning_that_names_the_nearest() {
-    let bed = Bed::new();
-    let class = bed.class(json!({"archiveOnDelte": "false"}));
-    let _controller = bed.start();
-    let (volume, _) = bed.archived(&bed.claim("data"));
-    bed.event(&volume.claim.uid, "ProvisioningWarning", &["archiveOnDelte", "archiveOnDelete"]);
-    bed.event(text(&class["metadata"]["uid"]), "ClassWarning", &["archiveOnDelte", "archiveOnDelete"]);
+    let env = TestEnv::new();
+    let class = env.class(json!({"archiveOnDelte": "false"}));
+    let _controller = env.start();
+    let (volume, _) = env.archived(&env.claim("data"));
+    env.event(&volume.claim.uid, "ProvisioningWarning", &["archiveOnDelte", "archiveOnDelete"]);
+    env.event(text(&class["metadata"]["uid"]), "ClassWarning", &["archiveOnDelte", "archiveOnDelete"]);
 }

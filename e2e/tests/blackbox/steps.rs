@@ -29,30 +29,30 @@ pub enum Data {
     Elsewhere(String),
 }
 
-/// A bed whose class has these parameters, and its leading controller.
-pub fn serving(parameters: Value) -> (Bed, Controller) {
-    let bed = with_class(parameters);
-    let controller = bed.start();
-    (bed, controller)
+/// An environment whose class has these parameters, and its leading controller.
+pub fn serving(parameters: Value) -> (TestEnv, Controller) {
+    let env = with_class(parameters);
+    let controller = env.start();
+    (env, controller)
 }
 
-pub fn with_class(parameters: Value) -> Bed {
-    let bed = Bed::new();
-    bed.class(parameters);
-    bed
+pub fn with_class(parameters: Value) -> TestEnv {
+    let env = TestEnv::new();
+    env.class(parameters);
+    env
 }
 
 /// As `serving`, with each filesystem write shown to a fault server.
-pub fn serving_with_faults(parameters: Value) -> (Bed, FaultServer, Controller) {
-    let (bed, faults) = (with_class(parameters), FaultServer::start());
-    let controller = bed.controller().with_faults(&faults).start();
-    (bed, faults, controller)
+pub fn serving_with_faults(parameters: Value) -> (TestEnv, FaultServer, Controller) {
+    let (env, faults) = (with_class(parameters), FaultServer::start());
+    let controller = env.controller().with_faults(&faults).start();
+    (env, faults, controller)
 }
 
-/// The bed's names and export in a second cluster, with a class of these parameters.
-pub fn in_second_cluster(bed: &Bed, parameters: Value) -> Bed {
+/// The environment's names and export in a second cluster, with a class of these parameters.
+pub fn in_second_cluster(env: &TestEnv, parameters: Value) -> TestEnv {
     static SECOND: LazyLock<Arc<Cluster>> = LazyLock::new(Cluster::start);
-    let twin = bed.twin_on(SECOND.clone());
+    let twin = env.twin_on(SECOND.clone());
     twin.class(parameters);
     twin
 }
@@ -67,20 +67,20 @@ pub fn is_root() -> bool {
 }
 
 /// A controller that file modes apply to, as they do under root_squash.
-pub fn squashed(bed: &Bed) -> Launch<'_> {
+pub fn squashed(env: &TestEnv) -> Launch<'_> {
     let without_capabilities = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"];
-    bed.controller().under(if nix::unistd::geteuid().is_root() { &without_capabilities } else { &[] })
+    env.controller().under(if nix::unistd::geteuid().is_root() { &without_capabilities } else { &[] })
 }
 
 /// A controller in a mount namespace of its own, after a shell command has run there. `None` where that is forbidden.
-pub fn after_mounting<'a>(bed: &'a Bed, command: &str) -> Option<Launch<'a>> {
+pub fn after_mounting<'a>(env: &'a TestEnv, command: &str) -> Option<Launch<'a>> {
     let private = ["unshare", "--map-root-user", "--mount"];
     if !run(Command::new(private[0]).args(&private[1..]).arg("true")).success {
         eprintln!("skipped: needs user namespaces");
         return None;
     }
     let script = format!(r#"cd "$MOUNT_PATH" && {command} && exec "$@""#);
-    Some(bed.controller().under(&private).under(&["sh", "-c", &script, "sh"]))
+    Some(env.controller().under(&private).under(&["sh", "-c", &script, "sh"]))
 }
 
 pub fn annotations(annotations: Value) -> Value {
@@ -117,75 +117,75 @@ pub fn assert_says(message: &str, words: &[&str]) {
 }
 
 pub trait Steps {
-    fn bed(&self) -> &Bed;
+    fn env(&self) -> &TestEnv;
 
     /// Makes a further class and gives the patch that puts a claim in it.
     fn other_class(&self, suffix: &str, parameters: Value) -> Value {
-        let name = format!("{}-{suffix}", self.bed().id);
-        self.bed().class_with(json!({"metadata": {"name": name}, "parameters": parameters}));
+        let name = format!("{}-{suffix}", self.env().id);
+        self.env().class_with(json!({"metadata": {"name": name}, "parameters": parameters}));
         of_class(&name)
     }
 
     fn annotate_class(&self, parameter: &str, value: &str) {
-        let bed = self.bed();
-        bed.api.patch(&bed.class_path(), &annotations(json!({format!("nfs-provisioner/{parameter}"): value})));
+        let env = self.env();
+        env.api.patch(&env.class_path(), &annotations(json!({format!("nfs-provisioner/{parameter}"): value})));
     }
 
     fn claim_at(&self, name: &str, path: &str) -> Claim {
-        self.bed().claim_with(name, annotations(json!({"dir": path})))
+        self.env().claim_with(name, annotations(json!({"dir": path})))
     }
 
     fn claim_in(&self, namespace: &str, name: &str, patch: Value) -> Claim {
-        self.bed().claim_with(name, merged(patch, &json!({"metadata": {"namespace": namespace}})))
+        self.env().claim_with(name, merged(patch, &json!({"metadata": {"namespace": namespace}})))
     }
 
     /// Waits until a claim that something else has made is Bound.
     #[track_caller]
     fn bound_by_name(&self, namespace: &str, name: &str) -> Volume {
         let claim = Claim { namespace: namespace.into(), name: name.into(), uid: String::new() };
-        let uid = text(&self.bed().api.get(&claim.api_path()).expect("the claim")["metadata"]["uid"]).into();
-        self.bed().bound(&Claim { uid, ..claim })
+        let uid = text(&self.env().api.get(&claim.api_path()).expect("the claim")["metadata"]["uid"]).into();
+        self.env().bound(&Claim { uid, ..claim })
     }
 
     /// Waits until a claim is Bound, and writes a file there whose name and content are the PV's name.
     #[track_caller]
     fn filled(&self, claim: &Claim) -> Volume {
-        let volume = self.bed().bound(claim);
-        self.bed().export.write(&volume.file(&volume.name), &volume.name);
+        let volume = self.env().bound(claim);
+        self.env().export.write(&volume.file(&volume.name), &volume.name);
         volume
     }
 
     #[track_caller]
     fn volume(&self, name: &str) -> Volume {
-        self.filled(&self.bed().claim(name))
+        self.filled(&self.env().claim(name))
     }
 
     /// A filled volume as the incumbent makes them, at `path` or the default name. No controller may be running.
     #[track_caller]
     fn inherited(&self, name: &str, path: Option<&str>, patch: Value) -> Volume {
-        let bed = self.bed();
-        let claim = bed.claim(name);
+        let env = self.env();
+        let claim = env.claim(name);
         let pv = json!({
-            "metadata": {"annotations": {"pv.kubernetes.io/provisioned-by": bed.provisioner}},
+            "metadata": {"annotations": {"pv.kubernetes.io/provisioned-by": env.provisioner}},
             "spec": {
-                "storageClassName": bed.id, "persistentVolumeReclaimPolicy": "Delete",
+                "storageClassName": env.id, "persistentVolumeReclaimPolicy": "Delete",
                 "claimRef": {"namespace": claim.namespace, "name": name, "uid": claim.uid},
             },
         });
-        bed.pv_with(&claim.pv_name(), path.unwrap_or(&claim.default_directory()), merged(pv, &patch));
+        env.pv_with(&claim.pv_name(), path.unwrap_or(&claim.default_directory()), merged(pv, &patch));
         self.filled(&claim)
     }
 
     /// Waits until the controller has put its finalizer on a PV, and gives the PV.
     #[track_caller]
     fn adopted(&self, volume: &Volume) -> Value {
-        eventually("our finalizer", || self.bed().pv(&volume.name).filter(has_finalizer))
+        eventually("our finalizer", || self.env().pv(&volume.name).filter(has_finalizer))
     }
 
     /// The directory in which a filled volume's file is now.
     #[track_caller]
     fn place_of(&self, volume: &Volume) -> Option<String> {
-        let found = self.bed().export.find(&volume.name);
+        let found = self.env().export.find(&volume.name);
         assert!(found.len() <= 1, "the file is there more than once: {found:?}");
         found.first().map(|file| file.rsplit_once('/').map_or("", |(directory, _)| directory).into())
     }
@@ -204,7 +204,7 @@ pub trait Steps {
     /// Deletes a volume's claim, and says what became of the data once the PV is gone.
     #[track_caller]
     fn release(&self, volume: &Volume) -> Data {
-        self.bed().reclaim(volume);
+        self.env().reclaim(volume);
         self.data_of(volume)
     }
 
@@ -220,36 +220,36 @@ pub trait Steps {
     /// Waits for the warning that keeps a claim Pending.
     #[track_caller]
     fn refused(&self, claim: &Claim, words: &[&str]) -> String {
-        let note = self.bed().event(&claim.uid, "ProvisioningFailed", words);
-        assert_eq!(self.bed().pv(&claim.pv_name()), None, "a PV was made despite: {note}");
+        let note = self.env().event(&claim.uid, "ProvisioningFailed", words);
+        assert_eq!(self.env().pv(&claim.pv_name()), None, "a PV was made despite: {note}");
         note
     }
 
     #[track_caller]
     fn stays_pending(&self, claim: &Claim) {
-        stays(A_WHILE, "the claim has no PV", || self.bed().pv(&claim.pv_name()).is_none());
+        stays(A_WHILE, "the claim has no PV", || self.env().pv(&claim.pv_name()).is_none());
     }
 
     #[track_caller]
     fn stays_released(&self, volume: &Volume) {
-        let released = || self.bed().pv(&volume.name).is_some_and(|pv| pv["status"]["phase"] == "Released");
+        let released = || self.env().pv(&volume.name).is_some_and(|pv| pv["status"]["phase"] == "Released");
         until("the PV to be Released", released);
         stays(A_WHILE, "the PV is Released", released);
         assert_eq!(self.data_of(volume), InPlace);
     }
 
     fn reasons(&self, uid: &str) -> Vec<String> {
-        self.bed().events(uid).iter().map(|event| text(&event["reason"]).into()).collect()
+        self.env().events(uid).iter().map(|event| text(&event["reason"]).into()).collect()
     }
 
     fn record_path(&self, volume: &Volume) -> String {
-        self.bed().export.record_path(&self.bed().cluster.id(), &volume.name)
+        self.env().export.record_path(&self.env().cluster.id(), &volume.name)
     }
 
     /// Waits until a volume's record is in this state.
     #[track_caller]
     fn record(&self, volume: &Volume, state: &str) -> Value {
-        let (export, cluster) = (&self.bed().export, self.bed().cluster.id());
+        let (export, cluster) = (&self.env().export, self.env().cluster.id());
         let in_state = || export.record(&cluster, &volume.name).filter(|record| record["state"] == state);
         eventually(&format!("a record in the state {state}"), in_state)
     }
@@ -257,12 +257,12 @@ pub trait Steps {
     /// Changes a volume's record by a merge patch, behind the controller's back.
     fn edit_record(&self, volume: &Volume, state: &str, patch: Value) {
         let record = merged(self.record(volume, state), &patch);
-        self.bed().export.write(&self.record_path(volume), &record.to_string());
+        self.env().export.write(&self.record_path(volume), &record.to_string());
     }
 
     #[track_caller]
     fn stat(&self, path: &str) -> fs::Metadata {
-        self.bed().export.path(path).symlink_metadata().unwrap_or_else(|error| panic!("{path}: {error}"))
+        self.env().export.path(path).symlink_metadata().unwrap_or_else(|error| panic!("{path}: {error}"))
     }
 
     #[track_caller]
@@ -277,12 +277,12 @@ pub trait Steps {
 
     #[track_caller]
     fn chmod(&self, path: &str, mode: u32) {
-        fs::set_permissions(self.bed().export.path(path), Permissions::from_mode(mode)).expect("chmod");
+        fs::set_permissions(self.env().export.path(path), Permissions::from_mode(mode)).expect("chmod");
     }
 
     /// Puts a chain of directories named `d` in `path`, with a file at its end. It may be longer than any path can be.
     fn bury(&self, path: &str, depth: usize) {
-        let export = &self.bed().export;
+        let export = &self.env().export;
         let (chain, wrapper) = (export.path(path).join("d"), export.path(path).join("wrapper"));
         export.write(&format!("{path}/d/bottom"), "");
         for _ in 1..depth {
@@ -299,8 +299,8 @@ pub trait Steps {
     }
 }
 
-impl Steps for Bed {
-    fn bed(&self) -> &Bed {
+impl Steps for TestEnv {
+    fn env(&self) -> &TestEnv {
         self
     }
 }

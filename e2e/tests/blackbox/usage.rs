@@ -18,8 +18,8 @@ fn figure(controller: &Controller, volume: &Volume, name: &str) -> Option<f64> {
     controller.metric(&format!("volume_{name}"), &labels)
 }
 
-fn fill(bed: &Bed, volume: &Volume, file: &str, mebibytes: usize) {
-    bed.export.write(&volume.file(file), &"x".repeat(mebibytes * MIB));
+fn fill(env: &TestEnv, volume: &Volume, file: &str, mebibytes: usize) {
+    env.export.write(&volume.file(file), &"x".repeat(mebibytes * MIB));
 }
 
 /// Directories and small files add a little, which depends on the filesystem.
@@ -31,16 +31,16 @@ fn await_usage(controller: &Controller, volume: &Volume, mebibytes: usize) {
 
 #[test]
 fn hard_links_are_split_and_holes_symlinks_and_snapshots_do_not_count() {
-    let bed = with_class(json!({}));
-    let controller = often(bed.controller());
-    let [volume, neighbour] = ["data", "neighbour"].map(|name| bed.bound(&bed.claim_with(name, requesting("1Gi"))));
-    let path = |name: &str| bed.export.path(&volume.file(name));
-    fill(&bed, &volume, "sub/plain", 1);
-    fill(&bed, &volume, ".snapshot/hourly", 8);
-    fill(&bed, &neighbour, "linked", 4);
-    fs::hard_link(bed.export.path(&neighbour.file("linked")), path("linked")).unwrap();
+    let env = with_class(json!({}));
+    let controller = often(env.controller());
+    let [volume, neighbour] = ["data", "neighbour"].map(|name| env.bound(&env.claim_with(name, requesting("1Gi"))));
+    let path = |name: &str| env.export.path(&volume.file(name));
+    fill(&env, &volume, "sub/plain", 1);
+    fill(&env, &volume, ".snapshot/hourly", 8);
+    fill(&env, &neighbour, "linked", 4);
+    fs::hard_link(env.export.path(&neighbour.file("linked")), path("linked")).unwrap();
     File::create(path("sparse")).unwrap().set_len(1 << 30).unwrap();
-    symlink(bed.export.path(&neighbour.path), path("link")).unwrap();
+    symlink(env.export.path(&neighbour.path), path("link")).unwrap();
 
     await_usage(&controller, &volume, 3);
     await_usage(&controller, &neighbour, 2);
@@ -51,18 +51,18 @@ fn hard_links_are_split_and_holes_symlinks_and_snapshots_do_not_count() {
 
 #[test]
 fn figures_survive_a_restart_and_go_with_their_volume() {
-    let bed = with_class(json!({}));
-    let controller = often(bed.controller());
-    let volume = bed.volume("data");
-    fill(&bed, &volume, "big", 2);
-    until("a recorded figure", || bed.record(&volume, "live")["usage"]["bytes"].as_u64() >= Some(2 << 20));
+    let env = with_class(json!({}));
+    let controller = often(env.controller());
+    let volume = env.volume("data");
+    fill(&env, &volume, "big", 2);
+    until("a recorded figure", || env.record(&volume, "live")["usage"]["bytes"].as_u64() >= Some(2 << 20));
     controller.kill();
-    fill(&bed, &volume, "unseen", 1);
+    fill(&env, &volume, "unseen", 1);
 
-    let controller = bed.controller().env("USAGE_INTERVAL", "6h").start();
+    let controller = env.controller().env("USAGE_INTERVAL", "6h").start();
     await_usage(&controller, &volume, 2);
     assert!(figure(&controller, &volume, "usage_age_seconds").is_some_and(|age| age < 600.0));
-    bed.reclaim(&volume);
+    env.reclaim(&volume);
     until("the series to go", || !controller.http("/metrics").1.contains(&volume.name));
     controller.metric_becomes("archives", &[], 1.0);
     assert!(controller.metric("archives_used_bytes", &[]) >= Some(f64::from(2 << 20)));
@@ -70,43 +70,43 @@ fn figures_survive_a_restart_and_go_with_their_volume() {
 
 #[test]
 fn a_volume_past_its_request_is_warned_once_for_each_crossing() {
-    let bed = with_class(json!({}));
-    let controller = often(bed.controller());
-    let volume = bed.volume("data");
-    let warnings = || bed.reasons(&volume.claim.uid).iter().filter(|reason| *reason == "VolumeOverRequest").count();
-    fill(&bed, &volume, "big", 2);
+    let env = with_class(json!({}));
+    let controller = often(env.controller());
+    let volume = env.volume("data");
+    let warnings = || env.reasons(&volume.claim.uid).iter().filter(|reason| *reason == "VolumeOverRequest").count();
+    fill(&env, &volume, "big", 2);
     until("a warning", || warnings() == 1);
-    until("a recorded crossing", || bed.record(&volume, "live")["usage"]["overRequest"] == true);
+    until("a recorded crossing", || env.record(&volume, "live")["usage"]["overRequest"] == true);
     controller.terminate();
-    let controller = often(bed.controller());
-    fill(&bed, &volume, "big", 3);
+    let controller = often(env.controller());
+    fill(&env, &volume, "big", 3);
     await_usage(&controller, &volume, 3);
     assert_eq!(warnings(), 1);
 
-    fill(&bed, &volume, "big", 0);
+    fill(&env, &volume, "big", 0);
     await_usage(&controller, &volume, 0);
-    fill(&bed, &volume, "big", 2);
+    fill(&env, &volume, "big", 2);
     until("a second warning", || warnings() == 2);
 }
 
 #[test]
 fn a_tree_that_is_only_partly_readable_is_marked_and_left_as_it_is() {
-    let bed = with_class(json!({}));
-    let controller = often(squashed(&bed));
-    let volume = bed.volume("data");
-    fill(&bed, &volume, "closed/big", 2);
-    bed.chmod(&volume.file("closed"), 0);
+    let env = with_class(json!({}));
+    let controller = often(squashed(&env));
+    let volume = env.volume("data");
+    fill(&env, &volume, "closed/big", 2);
+    env.chmod(&volume.file("closed"), 0);
     until("a partial figure", || figure(&controller, &volume, "usage_partial") == Some(1.0));
-    assert_eq!(bed.stat(&volume.file("closed")).mode() & 0o777, 0);
+    assert_eq!(env.stat(&volume.file("closed")).mode() & 0o777, 0);
 }
 
 #[test]
 fn a_tree_past_the_depth_limit_is_marked_as_partly_measured() {
-    let bed = with_class(json!({}));
-    let controller = often(bed.controller());
-    let (deep, too_deep) = (bed.bound(&bed.claim("deep")), bed.bound(&bed.claim("too-deep")));
-    bed.bury(&deep.path, 250);
-    bed.bury(&too_deep.path, 500);
+    let env = with_class(json!({}));
+    let controller = often(env.controller());
+    let (deep, too_deep) = (env.bound(&env.claim("deep")), env.bound(&env.claim("too-deep")));
+    env.bury(&deep.path, 250);
+    env.bury(&too_deep.path, 500);
     until("the inodes of the whole tree", || figure(&controller, &deep, "used_inodes") == Some(252.0));
     assert_eq!(figure(&controller, &deep, "usage_partial"), Some(0.0));
     until("a partial figure", || figure(&controller, &too_deep, "usage_partial") == Some(1.0));
@@ -114,9 +114,9 @@ fn a_tree_past_the_depth_limit_is_marked_as_partly_measured() {
 
 #[test]
 fn a_class_can_turn_measuring_off() {
-    let bed = with_class(json!({"measureUsage": "false"}));
-    let controller = often(bed.controller());
-    let unmeasured = bed.volume("unmeasured");
-    await_usage(&controller, &bed.bound(&bed.claim_with("measured", bed.other_class("on", json!({})))), 0);
+    let env = with_class(json!({"measureUsage": "false"}));
+    let controller = often(env.controller());
+    let unmeasured = env.volume("unmeasured");
+    await_usage(&controller, &env.bound(&env.claim_with("measured", env.other_class("on", json!({})))), 0);
     stays(A_WHILE, "no figure", || figure(&controller, &unmeasured, "used_bytes").is_none());
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use e2e::{Bed, Process, eventually, free_port, scratch_dir, text, tool, until};
+use e2e::{Process, TestEnv, eventually, free_port, scratch_dir, text, tool, until};
 use serde_json::{Value, json};
 
 use crate::alerts::{MONITORED, rules};
@@ -52,15 +52,15 @@ fn every_query_has_an_answer() {
     let files = rendered.one("ConfigMap")["data"].as_object().unwrap();
     let dashboard: Value = serde_json::from_str(text(files.values().next().unwrap())).unwrap();
 
-    let bed = Bed::new();
-    bed.class(json!({}));
-    let controller = bed.controller().env("USAGE_INTERVAL", "1s").start();
+    let env = TestEnv::new();
+    env.class(json!({}));
+    let controller = env.controller().env("USAGE_INTERVAL", "1s").start();
     let prometheus = Prometheus::scraping(&controller.address());
-    let volume = bed.bound(&bed.claim("data"));
-    bed.export.write(&volume.file("file"), &"x".repeat(2 << 20));
+    let volume = env.bound(&env.claim("data"));
+    env.export.write(&volume.file("file"), &"x".repeat(2 << 20));
     // A rate needs work after the first scrape.
     prometheus.answer("nfs_provisioner_operations_total > 0");
-    bed.reclaim(&bed.bound(&bed.claim("archived")));
+    env.reclaim(&env.bound(&env.claim("archived")));
     until("the archive to be counted", || number(&prometheus.answer("nfs_provisioner_archives")) == 1.0);
 
     for panel in dashboard["panels"].as_array().unwrap() {
@@ -85,5 +85,5 @@ fn every_query_has_an_answer() {
     }
     let over_request = rules(&rendered).iter().find(|rule| rule["alert"] == "NfsProvisionerVolumeOverRequest").unwrap();
     let labels = &prometheus.answer(text(&over_request["expr"]))["metric"];
-    assert_eq!(labels, &json!({"job": "nfs", "namespace": bed.id, "persistentvolumeclaim": "data"}));
+    assert_eq!(labels, &json!({"job": "nfs", "namespace": env.id, "persistentvolumeclaim": "data"}));
 }

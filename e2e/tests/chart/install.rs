@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use e2e::{Bed, Claim, Process, chart_dir, eventually, path_of, run, scratch_dir, text, until};
+use e2e::{Claim, Process, TestEnv, chart_dir, eventually, path_of, run, scratch_dir, text, until};
 use serde_json::json;
 
 use crate::release::{IMAGE, Release};
@@ -13,9 +13,9 @@ const RESTRICTED: &str =
 
 #[test]
 fn the_packaged_chart_binds_a_claim_and_an_uninstall_keeps_its_data() {
-    let (bed, packages) = (Bed::new(), scratch_dir("package"));
-    let release = Release::new(&bed);
-    run(bed.cluster.helm().arg("package").arg(chart_dir()).arg("--destination").arg(&packages)).ok();
+    let (env, packages) = (TestEnv::new(), scratch_dir("package"));
+    let release = Release::new(&env);
+    run(env.cluster.helm().arg("package").arg(chart_dir()).arg("--destination").arg(&packages)).ok();
     let package = packages.read_dir().unwrap().next().unwrap().unwrap().path();
     let values = format!("image.repository={IMAGE},metrics.dashboard.enabled=true,metrics.service.enabled=true");
     let class = "storageClass.mountPermissions=0750";
@@ -25,25 +25,25 @@ fn the_packaged_chart_binds_a_claim_and_an_uninstall_keeps_its_data() {
 
     let controller = release.controller().start();
     controller.ready();
-    let volume = bed.bound(&bed.claim("data"));
-    let mode = std::os::unix::fs::MetadataExt::mode(&bed.export.path(&volume.path).metadata().unwrap());
+    let volume = env.bound(&env.claim("data"));
+    let mode = std::os::unix::fs::MetadataExt::mode(&env.export.path(&volume.path).metadata().unwrap());
     assert_eq!(mode & 0o7777, 0o750);
-    bed.export.write(&volume.file("file"), "mine");
-    let before = bed.export.tree();
+    env.export.write(&volume.file("file"), "mine");
+    let before = env.export.tree();
 
     run(release.helm("uninstall").arg("--wait")).ok();
     controller.terminate();
-    assert!(bed.pv(name_of(&root)).is_none());
+    assert!(env.pv(name_of(&root)).is_none());
     assert_has(&release.paste(&notes, "kubectl get pv -l"), &[&volume.name]);
-    assert_eq!(bed.pv(&volume.name).unwrap()["metadata"]["finalizers"], json!(["kubernetes.io/pv-protection"]));
-    assert!(bed.volume_of(&volume.claim).is_some());
-    assert_eq!(bed.export.tree(), before);
+    assert_eq!(env.pv(&volume.name).unwrap()["metadata"]["finalizers"], json!(["kubernetes.io/pv-protection"]));
+    assert!(env.volume_of(&volume.claim).is_some());
+    assert_eq!(env.export.tree(), before);
 }
 
 #[test]
 fn two_releases_share_a_namespace() {
-    let (bed, other) = (Bed::new(), Bed::new());
-    let (first, mut second) = (Release::new(&bed), Release::new(&bed));
+    let (env, other) = (TestEnv::new(), TestEnv::new());
+    let (first, mut second) = (Release::new(&env), Release::new(&env));
     second.name += "-b";
     let optional = "replicaCount=2,metrics.service.enabled=true,metrics.dashboard.enabled=true";
     first.install(optional).ok();
@@ -52,28 +52,28 @@ fn two_releases_share_a_namespace() {
     let taken = format!("{own},storageClass.provisionerName={}", text(&first.class()["provisioner"]));
     assert_has(&second.install(&taken).refused(), &["already serves", "storageClass.provisionerName"]);
     let elsewhere = format!("storageClass.provisionerName={}", text(&first.class()["provisioner"]));
-    assert_has(&Release::new(&other).install(&elsewhere).refused(), &["already serves", &bed.id]);
+    assert_has(&Release::new(&other).install(&elsewhere).refused(), &["already serves", &env.id]);
     second.install(&own).ok();
 
     assert_ne!(name_of(&first.root_volume()), name_of(&second.root_volume()));
     let _leaders = [first.controller().start(), second.controller().env("MOUNT_PATH", &other.export.dir).start()];
-    for bed in [&bed, &other] {
-        let volume = bed.bound(&bed.claim("data"));
-        assert_eq!(bed.export.names(""), [volume.path]);
+    for env in [&env, &other] {
+        let volume = env.bound(&env.claim("data"));
+        assert_eq!(env.export.names(""), [volume.path]);
     }
 }
 
-fn restricted_bed() -> Bed {
-    let bed = Bed::new();
+fn restricted_env() -> TestEnv {
+    let env = TestEnv::new();
     let labels = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
-    bed.api.patch(&format!("/api/v1/namespaces/{}", bed.id), &labels);
-    bed
+    env.api.patch(&format!("/api/v1/namespaces/{}", env.id), &labels);
+    env
 }
 
 #[test]
 fn the_documented_values_pass_pod_security_restricted() {
-    let bed = restricted_bed();
-    let release = Release::new(&bed);
+    let env = restricted_env();
+    let release = Release::new(&env);
     release.install("").ok();
     until("the default pod to be refused", || release.deployment()["status"].to_string().contains("runAsNonRoot"));
     release.upgrade(RESTRICTED, &[]).ok();
@@ -82,48 +82,48 @@ fn the_documented_values_pass_pod_security_restricted() {
 
 #[test]
 fn helm_test_writes_through_a_claim_and_leaves_nothing() {
-    let bed = restricted_bed();
-    let release = Release::new(&bed);
+    let env = restricted_env();
+    let release = Release::new(&env);
     release.install(&format!("{RESTRICTED},storageClass.reclaimPolicy=Retain")).ok();
     let _controller = release.controller().start();
     let test = Process::spawn(&release.helm("test"), &scratch_dir("helm").join("log"));
 
     let name = format!("{}-test", name_of(&release.deployment()));
-    let pod = eventually("the test's pod", || bed.api.get(&format!("/api/v1/namespaces/{}/pods/{name}", bed.id)));
-    let volume = bed.bound(&Claim { namespace: bed.id.clone(), name: format!("{name}-data"), uid: String::new() });
+    let pod = eventually("the test's pod", || env.api.get(&format!("/api/v1/namespaces/{}/pods/{name}", env.id)));
+    let volume = env.bound(&Claim { namespace: env.id.clone(), name: format!("{name}-data"), uid: String::new() });
     let words = pod["spec"]["containers"][0]["command"].as_array().unwrap();
     let words: Vec<_> = words.iter().map(|word| text(word).replace("/data/", "./")).collect();
-    run(Command::new(&words[0]).args(&words[1..]).current_dir(bed.export.path(&volume.path))).ok();
-    assert_eq!(bed.export.names(&volume.path), ["probe"]);
-    bed.api.patch(&format!("{}/status", path_of(&pod)), &json!({"status": {"phase": "Succeeded"}}));
+    run(Command::new(&words[0]).args(&words[1..]).current_dir(env.export.path(&volume.path))).ok();
+    assert_eq!(env.export.names(&volume.path), ["probe"]);
+    env.api.patch(&format!("{}/status", path_of(&pod)), &json!({"status": {"phase": "Succeeded"}}));
 
     assert!(test.exited().success());
-    bed.gone(&volume);
-    assert_eq!(bed.export.names(""), [""; 0]);
-    assert!(bed.api.get(&path_of(&pod)).is_none());
-    assert!(bed.api.get(&format!("/apis/storage.k8s.io/v1/storageclasses/{name}")).is_none());
+    env.gone(&volume);
+    assert_eq!(env.export.names(""), [""; 0]);
+    assert!(env.api.get(&path_of(&pod)).is_none());
+    assert!(env.api.get(&format!("/apis/storage.k8s.io/v1/storageclasses/{name}")).is_none());
 }
 
 #[test]
 fn a_root_volume_left_by_an_earlier_install_is_named_with_its_cure() {
-    let bed = Bed::new();
-    let release = Release::new(&bed);
+    let env = TestEnv::new();
+    let release = Release::new(&env);
     release.install("").ok();
     let root = name_of(&release.root_volume()).to_owned();
-    let claim = format!("/api/v1/namespaces/{}/persistentvolumeclaims/{root}", bed.id);
+    let claim = format!("/api/v1/namespaces/{}/persistentvolumeclaims/{root}", env.id);
 
     // As a pod that is slow to stop would.
-    bed.api.patch(&claim, &json!({"metadata": {"finalizers": ["e2e.test/held"]}}));
+    env.api.patch(&claim, &json!({"metadata": {"finalizers": ["e2e.test/held"]}}));
     run(&mut release.helm("uninstall")).ok();
     let refusal = release.install("").refused();
-    bed.api.patch(&claim, &json!({"metadata": {"finalizers": null}}));
+    env.api.patch(&claim, &json!({"metadata": {"finalizers": null}}));
     release.paste(&refusal, "kubectl wait");
     release.install("").ok();
     release.root_volume();
 
     // What deleting the namespace does, without its wait.
-    run(bed.cluster.kubectl().args(["delete", "secrets,deployments,pvc", "--all", "--namespace", &bed.id])).ok();
-    until("the root to be Released", || bed.pv(&root).unwrap()["status"]["phase"] == "Released");
+    run(env.cluster.kubectl().args(["delete", "secrets,deployments,pvc", "--all", "--namespace", &env.id])).ok();
+    until("the root to be Released", || env.pv(&root).unwrap()["status"]["phase"] == "Released");
     release.paste(&release.install("").refused(), "kubectl delete pv");
     release.install("").ok();
     release.root_volume();

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use e2e::{Bed, Claim, kube_program, repository, run, scratch_dir};
+use e2e::{Claim, TestEnv, kube_program, repository, run, scratch_dir};
 use serde_json::json;
 
 use crate::release::controller_of;
@@ -78,24 +78,24 @@ fn a_name_prefix_reaches_the_root_volumes_claim_reference() {
 
 #[test]
 fn kubectl_applies_the_file_and_the_kustomization() {
-    let bed = Bed::new();
-    let kubectl = |verb, flag, path: &Path| run(bed.cluster.kubectl().args([verb, flag]).arg(path)).ok();
+    let env = TestEnv::new();
+    let kubectl = |verb, flag, path: &Path| run(env.cluster.kubectl().args([verb, flag]).arg(path)).ok();
     let file = repository().join("deploy/nfs-provisioner.yaml");
-    let folder = edited(&bed.id, &bed.export.server_path);
+    let folder = edited(&env.id, &env.export.server_path);
     let rendered = kustomize(&folder);
     let root = name_of(rendered.one("PersistentVolumeClaim"));
     let root_in = |namespace: &str| Claim { namespace: namespace.into(), name: root.into(), uid: String::new() };
 
     kubectl("apply", "-f", &file);
-    bed.bound(&root_in("default"));
+    env.bound(&root_in("default"));
     kubectl("delete", "-f", &file);
 
     kubectl("apply", "-k", &folder);
-    bed.bound(&root_in(&bed.id));
+    env.bound(&root_in(&env.id));
     kubectl("apply", "-k", &folder);
-    let controller = controller_of(&bed, rendered.one("Deployment")).start();
+    let controller = controller_of(&env, rendered.one("Deployment")).start();
     controller.ready();
-    let volume = bed.bound(&bed.claim_with("data", json!({"spec": {"storageClassName": "nfs-client"}})));
+    let volume = env.bound(&env.claim_with("data", json!({"spec": {"storageClassName": "nfs-client"}})));
     assert_eq!(volume.pv["spec"]["mountOptions"], json!(["nfsvers=4.1"]));
-    assert!(bed.export.has(&volume.path));
+    assert!(env.export.has(&volume.path));
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use e2e::{Bed, Launch, Outcome, chart_dir, kube_program, repository, run, text, tool, until};
+use e2e::{Launch, Outcome, TestEnv, chart_dir, kube_program, repository, run, text, tool, until};
 use serde_json::{Value, json};
 
 use crate::rendered::{file_with, name_of, pod_of, variables_of};
@@ -31,31 +31,31 @@ pub fn page(name: &str, placeholders: &[(&str, &str)]) -> String {
 }
 
 pub struct Release<'a> {
-    pub bed: &'a Bed,
+    pub env: &'a TestEnv,
     pub name: String,
     helm: PathBuf,
 }
 
 impl<'a> Release<'a> {
-    pub fn new(bed: &'a Bed) -> Self {
-        Self::using(bed, kube_program("helm"))
+    pub fn new(env: &'a TestEnv) -> Self {
+        Self::using(env, kube_program("helm"))
     }
 
-    pub fn using(bed: &'a Bed, helm: PathBuf) -> Self {
-        Self { bed, name: format!("r{}", bed.id), helm }
+    pub fn using(env: &'a TestEnv, helm: PathBuf) -> Self {
+        Self { env, name: format!("r{}", env.id), helm }
     }
 
-    /// `helm VERB RELEASE` in the bed's namespace.
+    /// `helm VERB RELEASE` in the environment's namespace.
     pub fn helm(&self, verb: &str) -> Command {
-        let mut command = self.bed.cluster.command(&self.helm);
-        command.args([verb, &self.name, "--namespace", &self.bed.id]);
+        let mut command = self.env.cluster.command(&self.helm);
+        command.args([verb, &self.name, "--namespace", &self.env.id]);
         command
     }
 
-    /// The same, with a chart, and the bed's export and class as values.
+    /// The same, with a chart, and the environment's export and class as values.
     pub fn with_chart(&self, verb: &str, chart: &Path) -> Command {
-        let nfs = json!({"server": "127.0.0.1", "path": self.bed.export.server_path});
-        let values = json!({"nfs": nfs, "storageClass": {"name": self.bed.id}});
+        let nfs = json!({"server": "127.0.0.1", "path": self.env.export.server_path});
+        let values = json!({"nfs": nfs, "storageClass": {"name": self.env.id}});
         let mut command = self.helm(verb);
         command.arg(chart).arg("-f").arg(file_with(&values.to_string()));
         command
@@ -74,9 +74,9 @@ impl<'a> Release<'a> {
     }
 
     pub fn list(&self, group: &str, resource: &str) -> Vec<Value> {
-        self.bed
+        self.env
             .api
-            .list(&format!("/{group}/namespaces/{}/{resource}?labelSelector=release={}", self.bed.id, self.name))
+            .list(&format!("/{group}/namespaces/{}/{resource}?labelSelector=release={}", self.env.id, self.name))
     }
 
     #[track_caller]
@@ -87,7 +87,7 @@ impl<'a> Release<'a> {
     }
 
     pub fn class(&self) -> Value {
-        self.bed.api.get(&self.bed.class_path()).expect("the release's class")
+        self.env.api.get(&self.env.class_path()).expect("the release's class")
     }
 
     /// Waits until the claim that the pod mounts is Bound, and gives its PV.
@@ -95,8 +95,8 @@ impl<'a> Release<'a> {
     pub fn root_volume(&self) -> Value {
         let deployment = self.deployment();
         let name = text(&pod_of(&deployment)["volumes"][0]["persistentVolumeClaim"]["claimName"]);
-        let claim = e2e::Claim { namespace: self.bed.id.clone(), name: name.into(), uid: String::new() };
-        self.bed.bound(&claim).pv
+        let claim = e2e::Claim { namespace: self.env.id.clone(), name: name.into(), uid: String::new() };
+        self.env.bound(&claim).pv
     }
 
     /// Waits until the release has exactly this many pods, all of this image.
@@ -109,7 +109,7 @@ impl<'a> Release<'a> {
     }
 
     pub fn controller(&self) -> Launch<'a> {
-        controller_of(self.bed, &self.deployment())
+        controller_of(self.env, &self.deployment())
     }
 
     /// Runs the line of `message` that starts with `start` in a shell, as its reader would.
@@ -119,19 +119,19 @@ impl<'a> Release<'a> {
         let line = line.unwrap_or_else(|| panic!("no line starts with {start:?}:\n{message}"));
         let folders = [self.helm.clone(), kube_program("kubectl")].map(|program| program.with_file_name(""));
         let path = format!("{}:{}:/usr/bin:/bin", folders[0].display(), folders[1].display());
-        let mut shell = self.bed.cluster.command(Path::new("bash"));
+        let mut shell = self.env.cluster.command(Path::new("bash"));
         shell.env("PATH", path).env("CHART", chart_dir());
         run(shell.args(["-o", "pipefail", "-c", &line.replace(" CHART ", " \"$CHART\" ")])).ok()
     }
 }
 
-/// The binary with a Deployment's variables and ServiceAccount, on the bed's folder.
-pub fn controller_of<'a>(bed: &'a Bed, deployment: &Value) -> Launch<'a> {
+/// The binary with a Deployment's variables and ServiceAccount, on the environment's folder.
+pub fn controller_of<'a>(env: &'a TestEnv, deployment: &Value) -> Launch<'a> {
     let namespace = text(&deployment["metadata"]["namespace"]);
-    let token = bed.cluster.token(namespace, text(&pod_of(deployment)["serviceAccountName"]));
-    let launch = bed
+    let token = env.cluster.token(namespace, text(&pod_of(deployment)["serviceAccountName"]));
+    let launch = env
         .controller()
-        .env("KUBECONFIG", bed.cluster.kubeconfig_with(&bed.api.url, &token, namespace))
+        .env("KUBECONFIG", env.cluster.kubeconfig_with(&env.api.url, &token, namespace))
         .env("POD_NAMESPACE", namespace)
         .env("POD_NAME", name_of(deployment));
     let variables = variables_of(deployment).into_iter().filter(|(name, _)| *name != "MOUNT_PATH");

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use e2e::{Bed, FINALIZER, Volume, chart_dir, run, run_with_input, text, until};
+use e2e::{FINALIZER, TestEnv, Volume, chart_dir, run, run_with_input, text, until};
 use serde_json::{Value, json};
 
 use crate::release::{IMAGE, Release, controller_of, fixture, helm3, helm4, page};
@@ -35,37 +35,37 @@ with_both_helms!(
     a_key_that_the_older_chart_ignored_is_named_and_can_be_dropped
 );
 
-fn install_older<'a>(bed: &'a Bed, helm: PathBuf, values: &str) -> Release<'a> {
-    let release = Release::using(bed, helm);
+fn install_older<'a>(env: &'a TestEnv, helm: PathBuf, values: &str) -> Release<'a> {
+    let release = Release::using(env, helm);
     run(release.with_chart("install", &fixture("older-chart")).args(["--set", values])).ok();
     release
 }
 
 /// A bound volume as the older provisioner makes them, with a file that holds the claim's name.
-fn older_volume(bed: &Bed, provisioner: &str, name: &str) -> Volume {
-    let claim = bed.claim(name);
+fn older_volume(env: &TestEnv, provisioner: &str, name: &str) -> Volume {
+    let claim = env.claim(name);
     let pv = json!({
         "metadata": {"annotations": {"pv.kubernetes.io/provisioned-by": provisioner}},
         "spec": {
-            "storageClassName": bed.id, "persistentVolumeReclaimPolicy": "Delete",
+            "storageClassName": env.id, "persistentVolumeReclaimPolicy": "Delete",
             "claimRef": {"namespace": claim.namespace, "name": claim.name, "uid": claim.uid},
         },
     });
-    bed.pv_with(&claim.pv_name(), &claim.default_directory(), pv);
-    let volume = bed.bound(&claim);
-    bed.export.write(&volume.file("file"), name);
+    env.pv_with(&claim.pv_name(), &claim.default_directory(), pv);
+    let volume = env.bound(&claim);
+    env.export.write(&volume.file("file"), name);
     volume
 }
 
-fn has_our_finalizer(bed: &Bed, volume: &Volume) -> bool {
-    bed.pv(&volume.name).unwrap()["metadata"]["finalizers"].to_string().contains(FINALIZER)
+fn has_our_finalizer(env: &TestEnv, volume: &Volume) -> bool {
+    env.pv(&volume.name).unwrap()["metadata"]["finalizers"].to_string().contains(FINALIZER)
 }
 
 /// The names and UIDs of the objects that must be changed in place.
 fn identities(release: &Release) -> String {
     let kinds = "storageclasses,deployments,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,pdb";
-    let mut kubectl = release.bed.cluster.kubectl();
-    kubectl.args(["get", kinds, "--namespace", &release.bed.id, "--selector", &format!("release={}", release.name)]);
+    let mut kubectl = release.env.cluster.kubectl();
+    kubectl.args(["get", kinds, "--namespace", &release.env.id, "--selector", &format!("release={}", release.name)]);
     run(kubectl.arg("--output=custom-columns=NAME:metadata.name,UID:metadata.uid")).ok()
 }
 
@@ -74,10 +74,10 @@ fn containers(deployment: &Value) -> Vec<&str> {
 }
 
 fn there_and_back(helm: PathBuf) {
-    let bed = Bed::new();
-    let release = install_older(&bed, helm, "");
+    let env = TestEnv::new();
+    let release = install_older(&env, helm, "");
     let provisioner = text(&release.class()["provisioner"]).to_owned();
-    let [kept, dropped] = ["kept", "dropped"].map(|name| older_volume(&bed, &provisioner, name));
+    let [kept, dropped] = ["kept", "dropped"].map(|name| older_volume(&env, &provisioner, name));
     let objects = identities(&release);
 
     let reusing = run(release.helm("upgrade").arg(chart_dir()).args(["--reuse-values", "--set", TAKEOVER]));
@@ -92,11 +92,11 @@ fn there_and_back(helm: PathBuf) {
     release.await_pods(1, IMAGE);
 
     let controller = release.controller().start();
-    until("the older volume to be inherited", || has_our_finalizer(&bed, &kept));
-    let fresh = bed.bound(&bed.claim("fresh"));
-    bed.reclaim(&dropped);
-    assert_eq!(bed.export.find("dropped"), [format!("archived-{}/file", dropped.path)]);
-    let data = bed.export.tree();
+    until("the older volume to be inherited", || has_our_finalizer(&env, &kept));
+    let fresh = env.bound(&env.claim("fresh"));
+    env.reclaim(&dropped);
+    assert_eq!(env.export.find("dropped"), [format!("archived-{}/file", dropped.path)]);
+    let data = env.export.tree();
 
     run(&mut release.helm("rollback")).ok();
     controller.terminate();
@@ -105,16 +105,16 @@ fn there_and_back(helm: PathBuf) {
     assert_eq!(containers(&release.deployment()), [OLDER]);
     release.await_pods(1, OLDER);
     for volume in [&kept, &fresh] {
-        assert!(!has_our_finalizer(&bed, volume));
-        assert_eq!(bed.volume_of(&volume.claim).unwrap().pv["spec"], volume.pv["spec"]);
+        assert!(!has_our_finalizer(&env, volume));
+        assert_eq!(env.volume_of(&volume.claim).unwrap().pv["spec"], volume.pv["spec"]);
     }
-    assert_eq!(bed.export.tree(), data);
+    assert_eq!(env.export.tree(), data);
 }
 
 fn a_whole_copy_of_its_values(helm: PathBuf) {
-    let bed = Bed::new();
-    let release = Release::using(&bed, helm);
-    let own = format!("nfs.server=127.0.0.1,nfs.path={},storageClass.name={}", bed.export.server_path, bed.id);
+    let env = TestEnv::new();
+    let release = Release::using(&env, helm);
+    let own = format!("nfs.server=127.0.0.1,nfs.path={},storageClass.name={}", env.export.server_path, env.id);
     let with_copy = |verb, chart: PathBuf, values: &str| {
         let mut helm = release.helm(verb);
         helm.arg(chart).arg("-f").arg(fixture("older-chart/values.yaml")).arg("-f").arg(fixture("edited-copy.yaml"));
@@ -134,7 +134,7 @@ fn a_whole_copy_of_its_values(helm: PathBuf) {
     }
     assert_eq!(class["metadata"]["annotations"], older_class["metadata"]["annotations"]);
     assert_eq!(release.root_volume()["spec"]["mountOptions"], json!(["nfsvers=4.1"]));
-    until("the older root to be gone", || bed.pv(name_of(&older_root)).is_none());
+    until("the older root to be gone", || env.pv(name_of(&older_root)).is_none());
     assert_eq!(pod_of(&release.deployment())["securityContext"]["runAsUser"], 1_000_680_000);
     release.await_pods(2, IMAGE);
 
@@ -144,29 +144,29 @@ fn a_whole_copy_of_its_values(helm: PathBuf) {
 }
 
 fn recycle_is_refused_until_the_pv_is_patched(helm: PathBuf) {
-    let bed = Bed::new();
-    let release = install_older(&bed, helm, "nfs.mountOptions={hard},nfs.reclaimPolicy=Recycle");
+    let env = TestEnv::new();
+    let release = install_older(&env, helm, "nfs.mountOptions={hard},nfs.reclaimPolicy=Recycle");
     let older_root = name_of(&release.root_volume()).to_owned();
     let retaining = format!("{TAKEOVER},nfs.reclaimPolicy=Retain");
 
     assert_has(&release.upgrade(TAKEOVER, &[]).refused(), &["ERASE", &older_root]);
     let refusal = release.upgrade(&retaining, &[]).refused();
-    assert_eq!(bed.pv(&older_root).unwrap()["status"]["phase"], "Bound");
+    assert_eq!(env.pv(&older_root).unwrap()["status"]["phase"], "Bound");
 
     release.paste(&refusal, "kubectl patch pv");
-    assert_eq!(bed.pv(&older_root).unwrap()["spec"]["persistentVolumeReclaimPolicy"], "Retain");
+    assert_eq!(env.pv(&older_root).unwrap()["spec"]["persistentVolumeReclaimPolicy"], "Retain");
     release.upgrade(&retaining, &[]).ok();
-    until("the older root to be gone", || bed.pv(&older_root).is_none());
-    assert!(bed.api.get(&format!("/api/v1/namespaces/default/pods/recycler-for-{older_root}")).is_none());
+    until("the older root to be gone", || env.pv(&older_root).is_none());
+    assert!(env.api.get(&format!("/api/v1/namespaces/default/pods/recycler-for-{older_root}")).is_none());
 }
 
 fn a_key_that_the_older_chart_ignored_is_named_and_can_be_dropped(helm: PathBuf) {
-    let bed = Bed::new();
-    let release = install_older(&bed, helm, "storageClass.isDefault=true");
+    let env = TestEnv::new();
+    let release = install_older(&env, helm, "storageClass.isDefault=true");
     assert_has(&release.upgrade(TAKEOVER, &[]).refused(), &["storageClass", "isDefault"]);
 
-    let mut get = bed.cluster.helm();
-    let values = run(get.args(["get", "values", &release.name, "--namespace", &bed.id, "--output=yaml"])).ok();
+    let mut get = env.cluster.helm();
+    let values = run(get.args(["get", "values", &release.name, "--namespace", &env.id, "--output=yaml"])).ok();
     let edited = file_with(&values.replace("isDefault: true", ""));
     run(release.helm("upgrade").arg(chart_dir()).arg("-f").arg(edited).args(["--set", TAKEOVER])).ok();
     assert_eq!(containers(&release.deployment()), ["nfs-provisioner"]);
@@ -174,10 +174,10 @@ fn a_key_that_the_older_chart_ignored_is_named_and_can_be_dropped(helm: PathBuf)
 
 #[test]
 fn helm_4_needs_force_conflicts_after_a_scale_and_keeps_rolling_updates() {
-    let bed = Bed::new();
-    let release = install_older(&bed, helm4(), "strategyType=RollingUpdate");
+    let env = TestEnv::new();
+    let release = install_older(&env, helm4(), "strategyType=RollingUpdate");
     let deployment = format!("deployment/{}", name_of(&release.deployment()));
-    run(bed.cluster.kubectl().args(["scale", &deployment, "--replicas=2", "--namespace", &bed.id])).ok();
+    run(env.cluster.kubectl().args(["scale", &deployment, "--replicas=2", "--namespace", &env.id])).ok();
 
     assert_has(&release.upgrade(TAKEOVER, &[]).refused(), &["conflict", ".spec.replicas"]);
     release.upgrade(TAKEOVER, &["--force-conflicts"]).ok();
@@ -191,38 +191,38 @@ fn helm_4_needs_force_conflicts_after_a_scale_and_keeps_rolling_updates() {
 
 #[test]
 fn a_release_named_after_the_older_chart_and_installed_by_helm_3_moves_with_helm_4() {
-    let bed = Bed::new();
-    let [mut older, mut ours] = [helm3(), helm4()].map(|helm| Release::using(&bed, helm));
+    let env = TestEnv::new();
+    let [mut older, mut ours] = [helm3(), helm4()].map(|helm| Release::using(&env, helm));
     (older.name, ours.name) = (OLDER.into(), OLDER.into());
     run(&mut older.with_chart("install", &fixture("older-chart"))).ok();
     let objects = identities(&older);
-    ours.paste(&page("migrating.md", &[("RELEASE", OLDER), ("NAMESPACE", &bed.id)]), "helm upgrade");
+    ours.paste(&page("migrating.md", &[("RELEASE", OLDER), ("NAMESPACE", &env.id)]), "helm upgrade");
     assert_eq!(identities(&ours), objects);
     assert_eq!(containers(&ours.deployment()), ["nfs-provisioner"]);
 }
 
 #[test]
 fn plain_manifests_keep_their_provisioner_name_and_class() {
-    let (bed, provisioner) = (Bed::new(), "k8s-sigs.io/nfs-subdir-external-provisioner");
-    let class = bed.class_with(json!({"provisioner": provisioner, "parameters": {"archiveOnDelete": "false"}}));
-    let [kept, dropped] = ["kept", "dropped"].map(|name| older_volume(&bed, provisioner, name));
+    let (env, provisioner) = (TestEnv::new(), "k8s-sigs.io/nfs-subdir-external-provisioner");
+    let class = env.class_with(json!({"provisioner": provisioner, "parameters": {"archiveOnDelete": "false"}}));
+    let [kept, dropped] = ["kept", "dropped"].map(|name| older_volume(&env, provisioner, name));
 
-    let release = Release::new(&bed);
+    let release = Release::new(&env);
     let values =
         format!("storageClass.create=false,storageClass.provisionerName={provisioner},image.repository={IMAGE}");
     let manifests = run(release.with_chart("template", &chart_dir()).args(["--no-hooks", "--set", &values]));
-    run_with_input(bed.cluster.kubectl().args(["apply", "-f", "-"]), &manifests.stdout).ok();
+    run_with_input(env.cluster.kubectl().args(["apply", "-f", "-"]), &manifests.stdout).ok();
     release.root_volume();
 
-    let controller = controller_of(&bed, Rendered::of(manifests).one("Deployment")).start();
-    until("the older volumes to be inherited", || has_our_finalizer(&bed, &kept) && has_our_finalizer(&bed, &dropped));
-    bed.reclaim(&dropped);
-    let fresh = bed.bound(&bed.claim("fresh"));
-    assert_eq!(bed.export.names(""), [&*fresh.path, &*kept.path]);
+    let controller = controller_of(&env, Rendered::of(manifests).one("Deployment")).start();
+    until("the older volumes to be inherited", || has_our_finalizer(&env, &kept) && has_our_finalizer(&env, &dropped));
+    env.reclaim(&dropped);
+    let fresh = env.bound(&env.claim("fresh"));
+    assert_eq!(env.export.names(""), [&*fresh.path, &*kept.path]);
     assert_eq!(release.class(), class);
 
     controller.terminate();
     let label = text(&fresh.pv["metadata"]["labels"]["nfs-provisioner/provisioner"]);
     release.paste(&page("migrating.md", &[("LABEL", label)]), "kubectl get pv -l");
-    assert!(!has_our_finalizer(&bed, &kept) && !has_our_finalizer(&bed, &fresh));
+    assert!(!has_our_finalizer(&env, &kept) && !has_our_finalizer(&env, &fresh));
 }

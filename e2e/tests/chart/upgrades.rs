@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
-use e2e::{Bed, chart_dir, run, until};
+use e2e::{TestEnv, chart_dir, run, until};
 use serde_json::json;
 
 use crate::release::{IMAGE, Release, helm3, helm4};
 use crate::rendered::{assert_has, name_of};
 
 fn every_setting_changes_and_rolls_back(helm: PathBuf) {
-    let bed = Bed::new();
-    let release = Release::using(&bed, helm);
+    let env = TestEnv::new();
+    let release = Release::using(&env, helm);
     release.install("strategyType=RollingUpdate,replicaCount=2,storageClass.onDelete=delete").ok();
     let (first_root, first_class) = (release.root_volume(), release.class());
 
@@ -19,7 +19,7 @@ fn every_setting_changes_and_rolls_back(helm: PathBuf) {
     release.upgrade(changes, &[]).ok();
     assert_eq!(release.root_volume()["spec"]["nfs"]["server"], "localhost");
     release.await_pods(1, ":next");
-    until("the first root to be gone", || bed.pv(name_of(&first_root)).is_none());
+    until("the first root to be gone", || env.pv(name_of(&first_root)).is_none());
     let class = release.class();
     assert_eq!(class["parameters"], first_class["parameters"]);
     assert_eq!(class["metadata"]["annotations"]["nfs-provisioner/onDelete"], "retain");
@@ -49,8 +49,8 @@ fn every_setting_changes_and_rolls_back_with_helm_4() {
 
 #[test]
 fn a_change_that_a_class_cannot_take_stops_the_upgrade_before_it_starts() {
-    let bed = Bed::new();
-    let release = Release::new(&bed);
+    let env = TestEnv::new();
+    let release = Release::new(&env);
     release.install("").ok();
     let changes = ["provisionerName=a.test/b", "reclaimPolicy=Retain", "volumeBindingMode=WaitForFirstConsumer"];
     for change in changes {
@@ -67,9 +67,9 @@ fn a_change_that_a_class_cannot_take_stops_the_upgrade_before_it_starts() {
 
 #[test]
 fn an_upgrade_that_forgets_the_name_overrides_is_refused() {
-    let bed = Bed::new();
-    let release = Release::new(&bed);
-    release.install(&format!("nameOverride=files,fullnameOverride=files-{}", bed.id)).ok();
+    let env = TestEnv::new();
+    let release = Release::new(&env);
+    release.install(&format!("nameOverride=files,fullnameOverride=files-{}", env.id)).ok();
     let image = format!("--set=image.repository={IMAGE},image.tag=next");
     let refusal = run(release.with_chart("upgrade", &chart_dir()).arg(image)).refused();
     release.paste(&refusal, "helm upgrade");

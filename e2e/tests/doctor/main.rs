@@ -3,8 +3,8 @@
 
 mod access;
 mod claims;
-mod clinic;
 mod export;
+mod fixture;
 mod nfs_server;
 mod pods;
 mod preflight;

@@ -6,17 +6,17 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use e2e::{text, until};
 use serde_json::{Value, json};
 
-use crate::clinic::Clinic;
+use crate::fixture::DoctorFixture;
 
 const NO_HELPER: &str = "mount: /var/lib/kubelet/pods/x: bad option; for several filesystems (e.g. nfs, cifs) you \
                          might need a /sbin/mount.<type> helper program.";
 
-fn failed_mount(clinic: &Clinic, pod: &Value, message: &str) {
+fn failed_mount(fixture: &DoctorFixture, pod: &Value, message: &str) {
     let metadata = &pod["metadata"];
-    clinic.bed.api.create(&json!({
-        "apiVersion": "v1", "kind": "Event", "metadata": {"generateName": "mount-", "namespace": clinic.bed.id},
+    fixture.env.api.create(&json!({
+        "apiVersion": "v1", "kind": "Event", "metadata": {"generateName": "mount-", "namespace": fixture.env.id},
         "type": "Warning", "reason": "FailedMount", "message": message,
-        "involvedObject": {"kind": "Pod", "namespace": clinic.bed.id, "name": metadata["name"], "uid": metadata["uid"]},
+        "involvedObject": {"kind": "Pod", "namespace": fixture.env.id, "name": metadata["name"], "uid": metadata["uid"]},
     }));
 }
 
@@ -34,11 +34,11 @@ fn container(name: &str, status: Value) -> Value {
 
 #[test]
 fn a_provisioner_that_never_started_says_why() {
-    let clinic = Clinic::new();
-    let pod = clinic.pod();
+    let fixture = DoctorFixture::new();
+    let pod = fixture.pod();
     let with = |status| {
-        clinic.set_status(&pod, container("nfs-provisioner", status));
-        clinic.outside(&[])
+        fixture.set_status(&pod, container("nfs-provisioner", status));
+        fixture.outside(&[])
     };
     with(json!({"state": {"waiting": {"reason": "ImagePullBackOff"}}}))
         .fault("not-running", &["cannot pull registry.test/ours"]);
@@ -46,29 +46,29 @@ fn a_provisioner_that_never_started_says_why() {
     with(json!({"state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": ended}))
         .fault("not-running", &["status 2: error: LEASE_DURATION is wrong"]);
 
-    failed_mount(&clinic, &pod, &mount_output("root", &clinic.bed.export.server_path, NO_HELPER));
-    failed_mount(&clinic, &pod, "Unable to attach or mount volumes: timed out waiting for the condition");
+    failed_mount(&fixture, &pod, &mount_output("root", &fixture.env.export.server_path, NO_HELPER));
+    failed_mount(&fixture, &pod, "Unable to attach or mount volumes: timed out waiting for the condition");
     let report = with(json!({"state": {"waiting": {"reason": "ContainerCreating"}}}));
     report.only(&["mount-helper", "no-leader"]).fault("mount-helper", &["nfs-common"]);
 }
 
 #[test]
 fn a_pod_that_pod_security_refuses_is_named() {
-    let clinic = Clinic::new();
-    let bed = &clinic.bed;
+    let fixture = DoctorFixture::new();
+    let env = &fixture.env;
     let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
-    bed.api.patch(&format!("/api/v1/namespaces/{}", bed.id), &restricted);
+    env.api.patch(&format!("/api/v1/namespaces/{}", env.id), &restricted);
     until("the pod to be refused", || {
-        bed.api.delete(&format!("/api/v1/namespaces/{}/pods", bed.id));
-        bed.api.get(&clinic.deployment_path()).unwrap()["status"].to_string().contains("ReplicaFailure")
+        env.api.delete(&format!("/api/v1/namespaces/{}/pods", env.id));
+        env.api.get(&fixture.deployment_path()).unwrap()["status"].to_string().contains("ReplicaFailure")
     });
-    clinic.outside(&[]).fault("not-running", &["PodSecurity", "runAsNonRoot: true"]);
+    fixture.outside(&[]).fault("not-running", &["PodSecurity", "runAsNonRoot: true"]);
 }
 
 #[test]
 fn each_failure_to_mount_a_volume_is_named() {
-    let (clinic, _controller) = Clinic::running();
-    let volume = clinic.bed.bound(&clinic.bed.claim("data"));
+    let (fixture, _controller) = DoctorFixture::running();
+    let volume = fixture.env.bound(&fixture.env.claim("data"));
     let cases = [
         ("mount-helper", NO_HELPER),
         ("nfs-version", "mount.nfs: Protocol not supported"),
@@ -81,56 +81,56 @@ fn each_failure_to_mount_a_volume_is_named() {
         ("mount-failed", "mount.nfs: something new"),
     ];
     for (check, output) in cases {
-        let pod = clinic.pod_using("data", check, json!({}));
-        failed_mount(&clinic, &pod, &mount_output(&volume.name, text(&volume.pv["spec"]["nfs"]["path"]), output));
+        let pod = fixture.pod_using("data", check, json!({}));
+        failed_mount(&fixture, &pod, &mount_output(&volume.name, text(&volume.pv["spec"]["nfs"]["path"]), output));
     }
-    let unrelated = clinic.pod_using("data", "unrelated", json!({}));
-    failed_mount(&clinic, &unrelated, "MountVolume.SetUp failed for volume \"config\" : configmap \"x\" not found");
-    let recovered = clinic.pod_using("data", "recovered", json!({}));
-    failed_mount(&clinic, &recovered, &mount_output(&volume.name, "/", NO_HELPER));
-    clinic.set_status(&recovered, json!({"phase": "Running"}));
+    let unrelated = fixture.pod_using("data", "unrelated", json!({}));
+    failed_mount(&fixture, &unrelated, "MountVolume.SetUp failed for volume \"config\" : configmap \"x\" not found");
+    let recovered = fixture.pod_using("data", "recovered", json!({}));
+    failed_mount(&fixture, &recovered, &mount_output(&volume.name, "/", NO_HELPER));
+    fixture.set_status(&recovered, json!({"phase": "Running"}));
 
-    let report = clinic.outside(&[&clinic.key("data")]);
+    let report = fixture.outside(&[&fixture.key("data")]);
     assert_eq!(report.findings.len(), cases.len(), "{report:#?}");
     for (check, output) in cases {
-        report.fault(check, &[&format!("Pod {}", clinic.key(check)), output]);
+        report.fault(check, &[&format!("Pod {}", fixture.key(check)), output]);
     }
 }
 
 #[test]
 fn a_mode_that_shuts_out_the_pods_user_is_a_fault_and_fs_group_does_not_help() {
-    let (clinic, _controller) = Clinic::running();
-    let (bed, key) = (&clinic.bed, clinic.key("data"));
+    let (fixture, _controller) = DoctorFixture::running();
+    let (env, key) = (&fixture.env, fixture.key("data"));
     let mode = json!({"metadata": {"annotations": {"k8s-sigs.io/nfs-directory-mode": "0770"}}});
-    let directory = bed.export.path(&bed.bound(&bed.claim_with("data", mode)).path);
+    let directory = env.export.path(&env.bound(&env.claim_with("data", mode)).path);
     let group = directory.metadata().unwrap().gid();
-    let user = |name, context| clinic.pod_using("data", name, json!({"securityContext": context}));
+    let user = |name, context| fixture.pod_using("data", name, json!({"securityContext": context}));
     user("stranger", json!({"runAsUser": 4001, "runAsGroup": 4001}));
     user("database", json!({"runAsUser": 4002, "fsGroup": 4002}));
     user("member", json!({"runAsUser": 4003, "supplementalGroups": [group]}));
     let reader = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data", "readOnly": true}}]);
-    clinic.pod_using("data", "reader", json!({"securityContext": {"runAsUser": 4004}, "volumes": reader}));
+    fixture.pod_using("data", "reader", json!({"securityContext": {"runAsUser": 4004}, "volumes": reader}));
 
-    let report = clinic.mounted(&[&key]);
+    let report = fixture.mounted(&[&key]);
     assert_eq!(report.findings.len(), 2, "{report:#?}");
     report.fault("pod-permissions", &["/stranger", "uid 4001 may not write", "mode 0770", "chown 4001:4001"]);
     report.fault("fs-group", &["/database", "fsGroup 4002"]);
 
-    let outside = clinic.outside(&[&key]);
+    let outside = fixture.outside(&[&key]);
     outside.warning("pod-permissions", &["/stranger", "was made with"]);
     assert!(outside.skipped.contains(&format!("doctor {key} --user 4001:4001")), "{outside:?}");
-    clinic.inside(&[&key, "--user", "4001:4001"]).only(&["pod-permissions"]);
+    fixture.inside(&[&key, "--user", "4001:4001"]).only(&["pod-permissions"]);
 
     fs::set_permissions(&directory, Permissions::from_mode(0o777)).unwrap();
-    clinic.mounted(&[&key]).only(&[]);
+    fixture.mounted(&[&key]).only(&[]);
 }
 
 #[test]
 fn a_crashing_pod_that_counts_on_fs_group_is_warned_even_where_it_may_write() {
-    let (clinic, _controller) = Clinic::running();
-    clinic.bed.bound(&clinic.bed.claim("data"));
-    let pod = clinic.pod_using("data", "database", json!({"securityContext": {"runAsUser": 4002, "fsGroup": 4002}}));
-    clinic.outside(&[]).only(&[]);
-    clinic.set_status(&pod, container("app", json!({"restartCount": 3})));
-    clinic.outside(&[]).only(&["fs-group"]).warning("fs-group", &["does not own", "nfs-directory-uid"]);
+    let (fixture, _controller) = DoctorFixture::running();
+    fixture.env.bound(&fixture.env.claim("data"));
+    let pod = fixture.pod_using("data", "database", json!({"securityContext": {"runAsUser": 4002, "fsGroup": 4002}}));
+    fixture.outside(&[]).only(&[]);
+    fixture.set_status(&pod, container("app", json!({"restartCount": 3})));
+    fixture.outside(&[]).only(&["fs-group"]).warning("fs-group", &["does not own", "nfs-directory-uid"]);
 }

@@ -1,6 +1,6 @@
 //! The export has no space left.
 
-use e2e::{Answer, Bed, FsWrite, Phase, Volume, until};
+use e2e::{Answer, FsWrite, Phase, TestEnv, Volume, until};
 use nix::errno::Errno;
 use serde_json::json;
 
@@ -25,45 +25,45 @@ fn make_room(replica: &Replica) {
 
 #[test]
 fn a_claim_waits_for_space_and_says_so() {
-    let bed = Bed::new();
-    bed.class(json!({"pathPattern": BY_NAME}));
-    let replica = Replica::leading(&bed);
+    let env = TestEnv::new();
+    env.class(json!({"pathPattern": BY_NAME}));
+    let replica = Replica::leading(&env);
     fill_up(&replica, |_| true);
-    let claim = bed.claim("data");
-    bed.event(&claim.uid, "ProvisioningFailed", &["space"]);
-    assert!(bed.pv(&claim.pv_name()).is_none());
+    let claim = env.claim("data");
+    env.event(&claim.uid, "ProvisioningFailed", &["space"]);
+    assert!(env.pv(&claim.pv_name()).is_none());
     make_room(&replica);
-    let volume = bed.bound(&claim);
-    until("a record with proof", || record(&bed, &volume.name)["proof"] == "sole");
+    let volume = env.bound(&claim);
+    until("a record with proof", || record(&env, &volume.name)["proof"] == "sole");
 }
 
 #[test]
 fn a_clone_that_runs_out_of_space_says_so_and_finishes_later() {
-    let bed = Bed::new();
-    bed.class(json!({}));
-    let replica = Replica::leading(&bed);
-    let source = filled(&bed, "source");
+    let env = TestEnv::new();
+    env.class(json!({}));
+    let replica = Replica::leading(&env);
+    let source = filled(&env, "source");
     fill_up(&replica, |write| write.path.ends_with("bottom"));
-    let claim = bed.claim_with("copy", clone_of("source"));
-    bed.event(&claim.uid, "ProvisioningFailed", &["space"]);
-    assert!(bed.pv(&claim.pv_name()).is_none());
+    let claim = env.claim_with("copy", clone_of("source"));
+    env.event(&claim.uid, "ProvisioningFailed", &["space"]);
+    assert!(env.pv(&claim.pv_name()).is_none());
     make_room(&replica);
-    let copy = bed.bound(&claim);
-    assert!(holds(&bed, &copy.path, &source.name) && is_intact(&bed, &source));
-    assert_eq!(bed.export.names(""), [copy.path, source.path]);
+    let copy = env.bound(&claim);
+    assert!(holds(&env, &copy.path, &source.name) && is_intact(&env, &source));
+    assert_eq!(env.export.names(""), [copy.path, source.path]);
 }
 
-fn reclaim_when_full(policy: &str, outcome: fn(&Bed, &Volume) -> bool, state: Option<&str>) {
-    let bed = Bed::new();
-    bed.class(json!({"pathPattern": BY_NAME, "onDelete": policy}));
-    let replica = Replica::leading(&bed);
-    let volume = filled(&bed, "data");
+fn reclaim_when_full(policy: &str, outcome: fn(&TestEnv, &Volume) -> bool, state: Option<&str>) {
+    let env = TestEnv::new();
+    env.class(json!({"pathPattern": BY_NAME, "onDelete": policy}));
+    let replica = Replica::leading(&env);
+    let volume = filled(&env, "data");
     replica.lull();
     fill_up(&replica, |_| true);
-    bed.reclaim(&volume);
-    assert!(outcome(&bed, &volume));
+    env.reclaim(&volume);
+    assert!(outcome(&env, &volume));
     make_room(&replica);
-    until("the record to catch up", || record(&bed, &volume.name)["state"].as_str() == state);
+    until("the record to catch up", || record(&env, &volume.name)["state"].as_str() == state);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use e2e::{Bed, Claim, Gate, stays, until, within};
+use e2e::{Claim, Gate, TestEnv, stays, until, within};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
@@ -14,36 +14,36 @@ const CROWD: usize = 40;
 /// What Kubernetes gives a pod between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(30);
 
-fn hang(bed: &Bed, replica: &Replica) -> (Gate, Vec<Claim>) {
-    bed.class(json!({}));
+fn hang(env: &TestEnv, replica: &Replica) -> (Gate, Vec<Claim>) {
+    env.class(json!({}));
     replica.start();
     let gate = replica.faults.hold(|_| true);
-    let claims = (0..CROWD).map(|number| bed.claim(&format!("data-{number}"))).collect();
+    let claims = (0..CROWD).map(|number| env.claim(&format!("data-{number}"))).collect();
     gate.reached();
     (gate, claims)
 }
 
 #[test]
 fn a_hung_export_stalls_neither_the_lease_nor_http_and_work_resumes() {
-    let bed = Bed::new();
-    let replica = Replica::new(&bed, "only").with_short_lease();
-    let (gate, claims) = hang(&bed, &replica);
+    let env = TestEnv::new();
+    let replica = Replica::new(&env, "only").with_short_lease();
+    let (gate, claims) = hang(&env, &replica);
     let process = replica.process();
     stays(2 * SHORT_LEASE, "HTTP is served", || process.http("/healthz").0 == 200 && process.http("/metrics").0 == 200);
     for _ in 0..2 {
-        let renewed = lease_field(&bed, "renewTime");
-        until("the Lease to be renewed", || lease_field(&bed, "renewTime") != renewed);
+        let renewed = lease_field(&env, "renewTime");
+        until("the Lease to be renewed", || lease_field(&env, "renewTime") != renewed);
     }
-    assert!(claims.iter().all(|claim| bed.pv(&claim.pv_name()).is_none()));
+    assert!(claims.iter().all(|claim| env.pv(&claim.pv_name()).is_none()));
     gate.open();
-    assert!(claims.iter().all(|claim| bed.export.has(&bed.bound(claim).path)));
+    assert!(claims.iter().all(|claim| env.export.has(&env.bound(claim).path)));
 }
 
 #[test]
 fn a_hung_export_does_not_stall_shutdown() {
-    let bed = Bed::new();
-    let replica = Replica::new(&bed, "only");
-    let (gate, _) = hang(&bed, &replica);
+    let env = TestEnv::new();
+    let replica = Replica::new(&env, "only");
+    let (gate, _) = hang(&env, &replica);
     replica.process().signal(Signal::SIGTERM);
     assert!(within(GRACE, "the controller to end", || replica.process().status()).success());
     gate.open();
@@ -51,41 +51,41 @@ fn a_hung_export_does_not_stall_shutdown() {
 
 #[test]
 fn held_erases_do_not_delay_provisioning() {
-    let bed = Bed::new();
-    bed.class(json!({"onDelete": "delete", "pathPattern": crate::tenant::NESTED}));
-    let replica = Replica::leading(&bed);
-    let volumes: Vec<_> = (0..CROWD).map(|number| filled(&bed, &format!("data-{number}"))).collect();
+    let env = TestEnv::new();
+    env.class(json!({"onDelete": "delete", "pathPattern": crate::tenant::NESTED}));
+    let replica = Replica::leading(&env);
+    let volumes: Vec<_> = (0..CROWD).map(|number| filled(&env, &format!("data-{number}"))).collect();
     let gate = replica.faults.hold(is_erasing);
-    volumes.iter().for_each(|volume| bed.api.delete(&volume.claim.api_path()));
+    volumes.iter().for_each(|volume| env.api.delete(&volume.claim.api_path()));
     gate.reached();
     replica.lull();
 
-    bed.bound(&bed.claim("fresh"));
+    env.bound(&env.claim("fresh"));
     // Not even on a path whose last volume is still being erased.
-    bed.delete_claim(&volumes[0].claim);
-    assert!(bed.export.names(&bed.bound(&bed.claim("data-0")).path).is_empty());
-    assert!(volumes.iter().all(|volume| bed.pv(&volume.name).is_some()));
+    env.delete_claim(&volumes[0].claim);
+    assert!(env.export.names(&env.bound(&env.claim("data-0")).path).is_empty());
+    assert!(volumes.iter().all(|volume| env.pv(&volume.name).is_some()));
 
     gate.open();
-    volumes.iter().for_each(|volume| bed.gone(volume));
-    assert!(volumes.iter().all(|volume| is_erased(&bed, volume)));
+    volumes.iter().for_each(|volume| env.gone(volume));
+    assert!(volumes.iter().all(|volume| is_erased(&env, volume)));
 }
 
 #[test]
 fn held_copies_do_not_delay_provisioning() {
-    let bed = Bed::new();
-    bed.class(json!({}));
-    let replica = Replica::leading(&bed);
-    let source = filled(&bed, "source");
+    let env = TestEnv::new();
+    env.class(json!({}));
+    let replica = Replica::leading(&env);
+    let source = filled(&env, "source");
     let gate = replica.faults.hold(is_copying);
     let copies: Vec<_> =
-        (0..CROWD).map(|number| bed.claim_with(&format!("copy-{number}"), clone_of("source"))).collect();
+        (0..CROWD).map(|number| env.claim_with(&format!("copy-{number}"), clone_of("source"))).collect();
     gate.reached();
     replica.lull();
 
-    bed.bound(&bed.claim("fresh"));
-    assert!(copies.iter().all(|copy| bed.pv(&copy.pv_name()).is_none()));
+    env.bound(&env.claim("fresh"));
+    assert!(copies.iter().all(|copy| env.pv(&copy.pv_name()).is_none()));
 
     gate.open();
-    assert!(copies.iter().all(|copy| holds(&bed, &bed.bound(copy).path, &source.name)));
+    assert!(copies.iter().all(|copy| holds(&env, &env.bound(copy).path, &source.name)));
 }

@@ -2,33 +2,38 @@
 
 use std::time::Duration;
 
-use e2e::{Bed, Gate, Phase, stays, until};
+use e2e::{Gate, Phase, TestEnv, stays, until};
 use serde_json::json;
 
 use crate::replica::{Replica, SHORT_LEASE};
 use crate::tenant::{filled, is_archived, is_intact};
 
 /// `begin` starts the outage, and gives what ends it.
-fn survive<'a>(bed: &Bed, replica: &'a Replica, period: Duration, begin: fn(&'a Replica) -> Box<dyn FnOnce() + 'a>) {
-    bed.class(json!({}));
+fn survive<'a>(
+    env: &TestEnv,
+    replica: &'a Replica,
+    period: Duration,
+    begin: fn(&'a Replica) -> Box<dyn FnOnce() + 'a>,
+) {
+    env.class(json!({}));
     replica.start();
-    let (kept, released) = (filled(bed, "kept"), filled(bed, "released"));
+    let (kept, released) = (filled(env, "kept"), filled(env, "released"));
     replica.lull();
 
     let end = begin(replica);
-    let claim = bed.claim("new");
-    bed.delete_claim(&released.claim);
+    let claim = env.claim("new");
+    env.delete_claim(&released.claim);
     let process = replica.process();
     stays(period, "the controller stays up, and moves nothing", || {
-        process.http("/healthz").0 == 200 && is_intact(bed, &released)
+        process.http("/healthz").0 == 200 && is_intact(env, &released)
     });
     until("the outage to show", || process.metric("leader", &[]) == Some(0.0) && process.http("/readyz").0 == 503);
 
     end();
-    bed.bound(&claim);
-    bed.gone(&released);
+    env.bound(&claim);
+    env.gone(&released);
     process.ready();
-    assert!(is_archived(bed, &released) && is_intact(bed, &kept));
+    assert!(is_archived(env, &released) && is_intact(env, &kept));
 }
 
 fn refusing<'a>(replica: &'a Replica) -> Box<dyn FnOnce() + 'a> {
@@ -48,31 +53,31 @@ fn silent<'a>(replica: &'a Replica) -> Box<dyn FnOnce() + 'a> {
 
 #[test]
 fn work_resumes_after_the_api_server_refused_connections() {
-    let bed = Bed::new();
-    survive(&bed, &Replica::new(&bed, "only").with_short_lease(), 2 * SHORT_LEASE, refusing);
+    let env = TestEnv::new();
+    survive(&env, &Replica::new(&env, "only").with_short_lease(), 2 * SHORT_LEASE, refusing);
 }
 
 #[test]
 fn work_resumes_after_the_api_server_was_silent() {
-    let bed = Bed::new();
-    survive(&bed, &Replica::new(&bed, "only").with_short_lease(), 2 * SHORT_LEASE, silent);
+    let env = TestEnv::new();
+    survive(&env, &Replica::new(&env, "only").with_short_lease(), 2 * SHORT_LEASE, silent);
 }
 
 #[test]
 #[ignore = "slow"]
 fn work_resumes_after_a_minute_without_the_api_server() {
-    let bed = Bed::new();
-    survive(&bed, &Replica::new(&bed, "only"), Duration::from_secs(60), refusing);
+    let env = TestEnv::new();
+    survive(&env, &Replica::new(&env, "only"), Duration::from_secs(60), refusing);
 }
 
 #[test]
 fn a_controller_that_starts_during_an_outage_waits_for_its_end() {
-    let bed = Bed::new();
-    bed.class(json!({}));
-    let replica = Replica::new(&bed, "only");
+    let env = TestEnv::new();
+    env.class(json!({}));
+    let replica = Replica::new(&env, "only");
     replica.proxy.go_away();
     let process = replica.spawn();
     stays(SHORT_LEASE, "it is up and not ready", || process.http("/readyz").0 == 503);
     replica.proxy.come_back();
-    bed.bound(&bed.claim("data"));
+    env.bound(&env.claim("data"));
 }

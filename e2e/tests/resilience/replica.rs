@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use e2e::{Bed, Controller, FaultServer, Launch, Proxy, text, until};
+use e2e::{Controller, FaultServer, Launch, Proxy, TestEnv, text, until};
 
 use crate::trap::{describe_request, describe_write};
 
@@ -25,23 +25,23 @@ pub struct Replica<'a> {
 
 impl<'a> Replica<'a> {
     /// One that is not running yet.
-    pub fn new(bed: &'a Bed, name: &str) -> Self {
-        let (proxy, faults) = (Proxy::start(&bed.cluster), FaultServer::start());
-        let launch = bed.controller().via(&proxy).with_faults(&faults).env("POD_NAME", name);
+    pub fn new(env: &'a TestEnv, name: &str) -> Self {
+        let (proxy, faults) = (Proxy::start(&env.cluster), FaultServer::start());
+        let launch = env.controller().via(&proxy).with_faults(&faults).env("POD_NAME", name);
         Self { name: name.into(), proxy, faults, slot: Slot::default(), launch }
     }
 
     #[track_caller]
-    pub fn leading(bed: &'a Bed) -> Self {
-        let replica = Self::new(bed, "only");
+    pub fn leading(env: &'a TestEnv) -> Self {
+        let replica = Self::new(env, "only");
         replica.start();
         replica
     }
 
     /// A leader and a standby with a short Lease.
     #[track_caller]
-    pub fn pair(bed: &'a Bed) -> [Self; 2] {
-        let pair = ["first", "second"].map(|name| Self::new(bed, name).with_short_lease());
+    pub fn pair(env: &'a TestEnv) -> [Self; 2] {
+        let pair = ["first", "second"].map(|name| Self::new(env, name).with_short_lease());
         pair[0].start();
         pair[1].spawn().logged(&["standing by"]);
         pair
@@ -104,6 +104,6 @@ impl Lull {
     }
 }
 
-pub fn lease_field(bed: &Bed, field: &str) -> String {
-    text(&bed.api.get(&bed.lease_path()).unwrap_or_default()["spec"][field]).into()
+pub fn lease_field(env: &TestEnv, field: &str) -> String {
+    text(&env.api.get(&env.lease_path()).unwrap_or_default()["spec"][field]).into()
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::time::{Duration, SystemTime};
 
-use e2e::{Bed, Claim, FsWrite, Phase, Volume, text};
+use e2e::{Claim, FsWrite, Phase, TestEnv, Volume, text};
 use serde_json::{Value, json};
 
 pub const BY_NAME: &str = "${.PVC.name}";
@@ -15,16 +15,16 @@ const FILES: [&str; 3] = ["top", "inner/middle", "inner/deep/bottom"];
 
 /// Binds a claim, and fills its volume.
 #[track_caller]
-pub fn filled(bed: &Bed, name: &str) -> Volume {
-    let volume = bed.bound(&bed.claim(name));
-    fill(bed, &volume.path, &volume.name);
+pub fn filled(env: &TestEnv, name: &str) -> Volume {
+    let volume = env.bound(&env.claim(name));
+    fill(env, &volume.path, &volume.name);
     volume
 }
 
 /// Makes a small tree that has one of each common kind of entry. `mark` tells its files from any others.
-pub fn fill(bed: &Bed, directory: &str, mark: &str) {
-    let at = |name: &str| bed.export.path(directory).join(name);
-    FILES.iter().for_each(|name| bed.export.write(&format!("{directory}/{name}"), &format!("{name} of {mark}")));
+pub fn fill(env: &TestEnv, directory: &str, mark: &str) {
+    let at = |name: &str| env.export.path(directory).join(name);
+    FILES.iter().for_each(|name| env.export.write(&format!("{directory}/{name}"), &format!("{name} of {mark}")));
     symlink("top", at("symlink")).unwrap();
     fs::hard_link(at("top"), at("inner/link")).unwrap();
     fs::set_permissions(at("inner/deep"), Permissions::from_mode(0o750)).unwrap();
@@ -36,14 +36,14 @@ pub fn fill(bed: &Bed, directory: &str, mark: &str) {
 }
 
 /// Whether `directory` has all that `fill` made with this mark.
-pub fn holds(bed: &Bed, directory: &str, mark: &str) -> bool {
+pub fn holds(env: &TestEnv, directory: &str, mark: &str) -> bool {
     let has =
-        |path: &str, name: &str| bed.export.read(&format!("{directory}/{path}")) == Some(format!("{name} of {mark}"));
+        |path: &str, name: &str| env.export.read(&format!("{directory}/{path}")) == Some(format!("{name} of {mark}"));
     FILES.iter().all(|name| has(name, name)) && has("symlink", "top") && has("inner/link", "top")
 }
 
-pub fn is_intact(bed: &Bed, volume: &Volume) -> bool {
-    holds(bed, &volume.path, &volume.name)
+pub fn is_intact(env: &TestEnv, volume: &Volume) -> bool {
+    holds(env, &volume.path, &volume.name)
 }
 
 pub fn archive_of(volume: &Volume) -> String {
@@ -52,14 +52,14 @@ pub fn archive_of(volume: &Volume) -> String {
     format!("{parent}archived-{name}{ending}")
 }
 
-pub fn is_archived(bed: &Bed, volume: &Volume) -> bool {
-    holds(bed, &archive_of(volume), &volume.name)
+pub fn is_archived(env: &TestEnv, volume: &Volume) -> bool {
+    holds(env, &archive_of(volume), &volume.name)
 }
 
-pub fn is_erased(bed: &Bed, volume: &Volume) -> bool {
+pub fn is_erased(env: &TestEnv, volume: &Volume) -> bool {
     let is_trace =
         |(path, content): (String, Option<String>)| (path + &content.unwrap_or_default()).contains(&volume.name);
-    !bed.export.tree().into_iter().any(is_trace)
+    !env.export.tree().into_iter().any(is_trace)
 }
 
 pub fn clone_of(source: &str) -> Value {
@@ -74,25 +74,25 @@ pub fn annotated(key: &str, value: &str) -> Value {
     json!({"metadata": {"annotations": {key: value}}})
 }
 
-/// The PVs on the bed's export.
-pub fn pvs(bed: &Bed) -> Vec<Value> {
-    let mut pvs = bed.api.list("/api/v1/persistentvolumes");
-    pvs.retain(|pv| text(&pv["spec"]["nfs"]["path"]).starts_with(&bed.export.server_path));
+/// The PVs on the environment's export.
+pub fn pvs(env: &TestEnv) -> Vec<Value> {
+    let mut pvs = env.api.list("/api/v1/persistentvolumes");
+    pvs.retain(|pv| text(&pv["spec"]["nfs"]["path"]).starts_with(&env.export.server_path));
     pvs
 }
 
-pub fn phase(bed: &Bed, pv: &str) -> String {
-    text(&bed.pv(pv).unwrap_or_default()["status"]["phase"]).into()
+pub fn phase(env: &TestEnv, pv: &str) -> String {
+    text(&env.pv(pv).unwrap_or_default()["status"]["phase"]).into()
 }
 
-pub fn record(bed: &Bed, pv: &str) -> Value {
-    bed.export.record(&bed.cluster.id(), pv).unwrap_or_default()
+pub fn record(env: &TestEnv, pv: &str) -> Value {
+    env.export.record(&env.cluster.id(), pv).unwrap_or_default()
 }
 
 /// Whether neither a PV, a record nor a directory was left for a claim.
-pub fn left_nothing(bed: &Bed, claim: &Claim) -> bool {
+pub fn left_nothing(env: &TestEnv, claim: &Claim) -> bool {
     let pv = claim.pv_name();
-    bed.pv(&pv).is_none() && record(bed, &pv).is_null() && !bed.export.tree().keys().any(|path| path.contains(&pv))
+    env.pv(&pv).is_none() && record(env, &pv).is_null() && !env.export.tree().keys().any(|path| path.contains(&pv))
 }
 
 /// Whether the next step of an erase is about to remove a file.

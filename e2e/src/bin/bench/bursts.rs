@@ -2,11 +2,11 @@
 
 use std::thread::sleep;
 
-use e2e::{Bed, Cluster, PATIENCE, within};
+use e2e::{Cluster, PATIENCE, TestEnv, within};
 
 use crate::Options;
 use crate::footprint::{SETTLING, mebibytes};
-use crate::load::{Claims, Server, bed_on, start};
+use crate::load::{Claims, Server, env_on, start};
 use crate::profile::Profile;
 use crate::report::{Runs, Target, alone, beside};
 use crate::slow::Slow;
@@ -21,33 +21,33 @@ struct Figures {
 }
 
 /// They follow the burst, and are no part of the next measurement.
-fn await_events(bed: &Bed, count: usize) {
-    let path = format!("/api/v1/namespaces/{}/events?fieldSelector=reason%3DProvisioningSucceeded", bed.id);
+fn await_events(env: &TestEnv, count: usize) {
+    let path = format!("/api/v1/namespaces/{}/events?fieldSelector=reason%3DProvisioningSucceeded", env.id);
     within(10 * PATIENCE, "an event for each claim", || {
         sleep(SETTLING);
-        (bed.api.list(&path).len() >= count).then_some(())
+        (env.api.list(&path).len() >= count).then_some(())
     });
 }
 
 impl Figures {
     fn add_run(&mut self, server: Server, count: usize, delay: Option<usize>) {
-        let bed = bed_on(Cluster::start());
-        let slow = delay.map(|delay| Slow::new(&bed.export, delay));
-        let launch = slow.as_ref().map_or_else(|| bed.controller(), |slow| slow.controller(&bed));
+        let env = env_on(Cluster::start());
+        let slow = delay.map(|delay| Slow::new(&env.export, delay));
+        let launch = slow.as_ref().map_or_else(|| env.controller(), |slow| slow.controller(&env));
         let controller = (server == Server::Controller).then(|| start(launch));
         // The binder starts a little later than the rest of the controller manager.
-        Claims::new(&bed, server, 1).bind();
+        Claims::new(&env, server, 1).bind();
 
-        let claims = Claims::new(&bed, server, count);
-        self.bind.0.push(self.binding.add_run(&bed.api, count, || claims.bind()));
+        let claims = Claims::new(&env, server, count);
+        self.bind.0.push(self.binding.add_run(&env.api, count, || claims.bind()));
         self.peak.0.extend(controller.as_ref().map(|controller| mebibytes(controller, "VmHWM")));
         match slow {
             Some(slow) => slow.assert_delayed(count),
             None => {
                 if controller.is_some() {
-                    await_events(&bed, count);
+                    await_events(&env, count);
                 }
-                self.delete.0.push(self.deleting.add_run(&bed.api, count, || claims.delete()));
+                self.delete.0.push(self.deleting.add_run(&env.api, count, || claims.delete()));
             }
         }
     }

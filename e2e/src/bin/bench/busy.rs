@@ -5,36 +5,36 @@ use std::process::Command;
 use e2e::{run, until};
 
 use crate::Options;
-use crate::load::{Claims, Server, bed_on, one_claim, single_claims, start};
+use crate::load::{Claims, Server, env_on, one_claim, single_claims, start};
 use crate::report::{Runs, Target, beside};
-use crate::trees::{clone_of, erasing_bed, plant};
+use crate::trees::{clone_of, erasing_env, plant};
 
 /// Enough for the medians, and too few to slow the binder.
 const MOST_SAMPLES: usize = 150;
 
 pub fn measure(&Options { erased_files, runs, .. }: &Options) {
-    let bed = erasing_bed();
-    let _controller = start(bed.controller());
+    let env = erasing_env();
+    let _controller = start(env.controller());
     let [doomed, source] = [("doomed", erased_files), ("source", erased_files / 4)].map(|(name, files)| {
-        let volume = bed.bound(&bed.claim(name));
-        plant(&bed.export.path(&volume.path), files, b"");
+        let volume = env.bound(&env.claim(name));
+        plant(&env.export.path(&volume.path), files, b"");
         volume
     });
-    run(Command::new("sync").arg("--file-system").arg(&bed.export.dir)).ok();
+    run(Command::new("sync").arg("--file-system").arg(&env.export.dir)).ok();
 
-    let floor = bed_on(bed.cluster.clone());
-    let [idle, idle_floor] = [(&bed, Server::Controller), (&floor, Server::Floor)]
-        .map(|(bed, server)| (0..runs).map(|_| single_claims(bed, server)).collect::<Runs>());
+    let floor = env_on(env.cluster.clone());
+    let [idle, idle_floor] = [(&env, Server::Controller), (&floor, Server::Floor)]
+        .map(|(env, server)| (0..runs).map(|_| single_claims(env, server)).collect::<Runs>());
     beside("One claim until Bound", "ms", &idle, ("floor", &idle_floor), Target::None);
 
-    let clone = clone_of(&bed, &source);
-    bed.api.delete(&doomed.claim.api_path());
+    let clone = clone_of(&env, &source);
+    env.api.delete(&doomed.claim.api_path());
     let copying = format!(".nfs-provisioner-copy-{}", clone.pv_name());
     let erasing = format!(".nfs-provisioner-erase-{}", doomed.name);
-    until("the erase to start", || !bed.export.has(&doomed.path));
-    until("the copy to start", || bed.export.has(&copying) || bed.export.has(&clone.default_directory()));
-    let samples: Vec<_> = std::iter::repeat_with(|| one_claim(&Claims::new(&bed, Server::Controller, 1)))
-        .take_while(|_| bed.export.has(&copying) && bed.export.has(&erasing))
+    until("the erase to start", || !env.export.has(&doomed.path));
+    until("the copy to start", || env.export.has(&copying) || env.export.has(&clone.default_directory()));
+    let samples: Vec<_> = std::iter::repeat_with(|| one_claim(&Claims::new(&env, Server::Controller, 1)))
+        .take_while(|_| env.export.has(&copying) && env.export.has(&erasing))
         .take(MOST_SAMPLES)
         .collect();
 

@@ -2,11 +2,11 @@
 
 use std::thread::sleep;
 
-use e2e::{Bed, Cluster};
+use e2e::{Cluster, TestEnv};
 
 use crate::Options;
 use crate::footprint::{SETTLING, after_cold_starts, processor_milliseconds};
-use crate::load::{Claims, SAMPLES, Server, bed_on, single_claims, start};
+use crate::load::{Claims, SAMPLES, Server, env_on, single_claims, start};
 use crate::report::{Runs, Target, alone, beside};
 use crate::seed::Original;
 
@@ -17,7 +17,7 @@ struct Figures {
     processor: Runs,
 }
 
-fn figures(ours: &Bed, floor: &Bed, volumes: usize, runs: usize) -> Figures {
+fn figures(ours: &TestEnv, floor: &TestEnv, volumes: usize, runs: usize) -> Figures {
     let controller = start(ours.controller());
     Claims::new(floor, Server::Floor, 1).bind();
     sleep(SETTLING);
@@ -36,8 +36,8 @@ fn figures(ours: &Bed, floor: &Bed, volumes: usize, runs: usize) -> Figures {
 }
 
 pub fn measure(&Options { volumes, runs, .. }: &Options) {
-    let ours = bed_on(Cluster::start());
-    let [floor, neighbour] = [(); 2].map(|()| bed_on(ours.cluster.clone()));
+    let ours = env_on(Cluster::start());
+    let [floor, neighbour] = [(); 2].map(|()| env_on(ours.cluster.clone()));
     let (original, tenth) = (Original::make(&ours), volumes / 10);
     let [few, many] = [1..tenth, tenth..volumes].map(|numbers| {
         original.copy(numbers.clone());
@@ -50,8 +50,8 @@ pub fn measure(&Options { volumes, runs, .. }: &Options) {
     let work = "The controller's processor time for such a claim and its deletion";
     beside(work, "ms", &many.processor, (&name, &few.processor), Target::None);
 
-    for (bed, whose, most) in [(&neighbour, "others", 28.0), (&ours, "our own", 48.0)] {
+    for (env, whose, most) in [(&neighbour, "others", 28.0), (&ours, "our own", 48.0)] {
         let work = format!("Peak memory from a cold start beside {volumes} volumes of {whose}");
-        alone(&work, "MiB", &after_cold_starts(bed, "VmHWM", runs), Target::AtMost(most));
+        alone(&work, "MiB", &after_cold_starts(env, "VmHWM", runs), Target::AtMost(most));
     }
 }

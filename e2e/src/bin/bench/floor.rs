@@ -1,36 +1,36 @@
 //! The least that any provisioner must do. It touches no filesystem, and writes no event and no finalizer.
 
-use e2e::{Bed, Watch, text};
+use e2e::{TestEnv, Watch, text};
 use serde_json::{Value, json};
 
 use crate::load::{PVS, distinct};
 
-/// Creates a PV for each of the next `count` claims that Kubernetes hands to the bed's provisioner.
-pub fn provision(bed: &Bed, claims: Watch, count: usize) {
+/// Creates a PV for each of the next `count` claims that Kubernetes hands to the environment's provisioner.
+pub fn provision(env: &TestEnv, claims: Watch, count: usize) {
     let asks = |event: &Value| {
         let claim = &event["object"];
-        claim["metadata"]["annotations"]["volume.kubernetes.io/storage-provisioner"] == bed.provisioner
+        claim["metadata"]["annotations"]["volume.kubernetes.io/storage-provisioner"] == env.provisioner
             && claim["spec"]["volumeName"].is_null()
     };
     for claim in distinct(claims, asks).take(count) {
         let metadata = &claim["metadata"];
         let name = format!("pvc-{}", text(&metadata["uid"]));
-        bed.api.create(&json!({
+        env.api.create(&json!({
             "apiVersion": "v1", "kind": "PersistentVolume",
-            "metadata": {"name": name, "annotations": {"pv.kubernetes.io/provisioned-by": bed.provisioner}},
+            "metadata": {"name": name, "annotations": {"pv.kubernetes.io/provisioned-by": env.provisioner}},
             "spec": {
-                "storageClassName": bed.id, "persistentVolumeReclaimPolicy": "Delete",
+                "storageClassName": env.id, "persistentVolumeReclaimPolicy": "Delete",
                 "accessModes": claim["spec"]["accessModes"], "capacity": claim["spec"]["resources"]["requests"],
-                "claimRef": {"namespace": bed.id, "name": metadata["name"], "uid": metadata["uid"]},
-                "nfs": {"server": "127.0.0.1", "path": bed.export.on_server(&name)},
+                "claimRef": {"namespace": env.id, "name": metadata["name"], "uid": metadata["uid"]},
+                "nfs": {"server": "127.0.0.1", "path": env.export.on_server(&name)},
             },
         }));
     }
 }
 
 /// Deletes each of the next `count` PVs that are released.
-pub fn reclaim(bed: &Bed, volumes: Watch, count: usize) {
+pub fn reclaim(env: &TestEnv, volumes: Watch, count: usize) {
     for volume in distinct(volumes, |event| event["object"]["status"]["phase"] == "Released").take(count) {
-        bed.api.delete(&format!("{PVS}/{}", text(&volume["metadata"]["name"])));
+        env.api.delete(&format!("{PVS}/{}", text(&volume["metadata"]["name"])));
     }
 }

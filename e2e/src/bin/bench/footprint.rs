@@ -4,9 +4,9 @@ use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
-use e2e::{Bed, Cluster, Controller, Proxy, Request, provisioner_program};
+use e2e::{Cluster, Controller, Proxy, Request, TestEnv, provisioner_program};
 
-use crate::load::{Claims, Server, bed_on, start};
+use crate::load::{Claims, Server, env_on, start};
 use crate::report::{Runs, Target, alone};
 
 /// Time for the work that follows a start or a claim.
@@ -28,10 +28,10 @@ pub fn processor_milliseconds(controller: &Controller) -> f64 {
 }
 
 /// A field of memory for each new controller, once it has served a claim, settled and been scraped.
-pub fn after_cold_starts(bed: &Bed, field: &str, runs: usize) -> Runs {
+pub fn after_cold_starts(env: &TestEnv, field: &str, runs: usize) -> Runs {
     let run = |_| {
-        let controller = start(bed.controller());
-        Claims::new(bed, Server::Controller, 1).bind();
+        let controller = start(env.controller());
+        Claims::new(env, Server::Controller, 1).bind();
         sleep(SETTLING);
         controller.http("/metrics");
         let memory = mebibytes(&controller, field);
@@ -45,14 +45,14 @@ pub fn at_rest(runs: usize) {
     let size = fs::metadata(provisioner_program()).expect("the binary").len() as f64 / 1e6;
     alone("The binary, which is nearly all of the image", "MB", &Runs(vec![size]), Target::AtMost(20.0));
 
-    let bed = bed_on(Cluster::start());
-    alone("Memory at rest", "MiB", &after_cold_starts(&bed, "VmRSS", runs), Target::AtMost(16.0));
+    let env = env_on(Cluster::start());
+    alone("Memory at rest", "MiB", &after_cold_starts(&env, "VmRSS", runs), Target::AtMost(16.0));
 
-    let proxy = Proxy::start(&bed.cluster);
-    let _controller = start(bed.controller().via(&proxy));
+    let proxy = Proxy::start(&env.cluster);
+    let _controller = start(env.controller().via(&proxy));
     sleep(SETTLING);
     let working = requests_during(&proxy, || {
-        Claims::new(&bed, Server::Controller, COUNTED_CLAIMS).bind();
+        Claims::new(&env, Server::Controller, COUNTED_CLAIMS).bind();
         sleep(SETTLING);
     });
     let writes = working.iter().filter(|request| request.is_write()).count();

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use e2e::{Bed, Cluster, Controller, Launch, Watch, text};
+use e2e::{Cluster, Controller, Launch, TestEnv, Watch, text};
 use serde_json::{Value, json};
 
 use crate::floor;
@@ -19,18 +19,18 @@ pub const SAMPLES: usize = 15;
 /// Lets the work that follows one claim end before the next is timed.
 const PAUSE: Duration = Duration::from_millis(50);
 
-/// Who serves a bed's claims. The caller starts the controller.
+/// Who serves an environment's claims. The caller starts the controller.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Server {
     Floor,
     Controller,
 }
 
-/// A bed whose class has the default parameters.
-pub fn bed_on(cluster: Arc<Cluster>) -> Bed {
-    let bed = Bed::on(cluster, &[]);
-    bed.class(json!({}));
-    bed
+/// An environment whose class has the default parameters.
+pub fn env_on(cluster: Arc<Cluster>) -> TestEnv {
+    let env = TestEnv::on(cluster, &[]);
+    env.class(json!({}));
+    env
 }
 
 /// Starts the controller as it is shipped, with usage scans on, and waits until it is ready.
@@ -64,32 +64,32 @@ pub fn in_parallel<T: Sync>(items: &[T], act: impl Fn(&T) + Sync) {
 
 /// Claims that are made and deleted together.
 pub struct Claims<'a> {
-    bed: &'a Bed,
+    env: &'a TestEnv,
     server: Server,
     names: Vec<String>,
 }
 
 impl<'a> Claims<'a> {
-    pub fn new(bed: &'a Bed, server: Server, count: usize) -> Self {
+    pub fn new(env: &'a TestEnv, server: Server, count: usize) -> Self {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
         let first = NEXT.fetch_add(count, Ordering::Relaxed);
-        Self { bed, server, names: (first..first + count).map(|number| format!("claim-{number}")).collect() }
+        Self { env, server, names: (first..first + count).map(|number| format!("claim-{number}")).collect() }
     }
 
     fn path(&self) -> String {
-        format!("/api/v1/namespaces/{}/persistentvolumeclaims", self.bed.id)
+        format!("/api/v1/namespaces/{}/persistentvolumeclaims", self.env.id)
     }
 
     /// The seconds from the first request until all are Bound.
     pub fn bind(&self) -> f64 {
-        let create = |name: &String| drop(self.bed.api.create(&self.bed.claim_manifest(name)));
+        let create = |name: &String| drop(self.env.api.create(&self.env.claim_manifest(name)));
         let is_bound = |event: &Value| event["object"]["status"]["phase"] == "Bound";
         self.time(&self.path(), floor::provision, create, "/metadata/name", is_bound)
     }
 
     /// The seconds from the first request until all their PVs are gone.
     pub fn delete(&self) -> f64 {
-        let delete = |name: &String| self.bed.api.delete(&format!("{}/{name}", self.path()));
+        let delete = |name: &String| self.env.api.delete(&format!("{}/{name}", self.path()));
         self.time(PVS, floor::reclaim, delete, "/spec/claimRef/name", |event| event["type"] == "DELETED")
     }
 
@@ -97,7 +97,7 @@ impl<'a> Claims<'a> {
     fn time(
         &self,
         watched: &str,
-        floor: fn(&Bed, Watch, usize),
+        floor: fn(&TestEnv, Watch, usize),
         request: impl Fn(&String) + Sync,
         name_at: &str,
         is_done: impl Fn(&Value) -> bool,
@@ -105,12 +105,12 @@ impl<'a> Claims<'a> {
         let mut waiting: HashSet<&str> = self.names.iter().map(String::as_str).collect();
         thread::scope(|scope| {
             if self.server == Server::Floor {
-                let watch = self.bed.api.watch(watched);
-                scope.spawn(|| floor(self.bed, watch, self.names.len()));
+                let watch = self.env.api.watch(watched);
+                scope.spawn(|| floor(self.env, watch, self.names.len()));
             }
-            let mut done = self.bed.api.watch(watched).filter(is_done);
+            let mut done = self.env.api.watch(watched).filter(is_done);
             // The watches have taken the idle connections, and a new one's handshake is not to be timed.
-            self.bed.api.get("/version");
+            self.env.api.get("/version");
             seconds(|| {
                 scope.spawn(|| in_parallel(&self.names, &request));
                 while !waiting.is_empty() {
@@ -129,9 +129,9 @@ pub fn one_claim(claim: &Claims) -> f64 {
 }
 
 /// The median milliseconds for a claim that comes alone. The claims are deleted at the end.
-pub fn single_claims(bed: &Bed, server: Server) -> f64 {
-    let claims: Vec<_> = (0..SAMPLES).map(|_| Claims::new(bed, server, 1)).collect();
+pub fn single_claims(env: &TestEnv, server: Server) -> f64 {
+    let claims: Vec<_> = (0..SAMPLES).map(|_| Claims::new(env, server, 1)).collect();
     let median = claims.iter().map(one_claim).collect::<Runs>().median();
-    Claims { bed, server, names: claims.into_iter().flat_map(|claim| claim.names).collect() }.delete();
+    Claims { env, server, names: claims.into_iter().flat_map(|claim| claim.names).collect() }.delete();
     median
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::ops::Range;
 use std::process::Command;
 
-use e2e::{Bed, Volume, eventually, kube_program, run_with_input};
+use e2e::{TestEnv, Volume, eventually, kube_program, run_with_input};
 use serde_json::Value;
 
 /// etcd takes 128 writes in a transaction.
@@ -12,7 +12,7 @@ const VOLUMES_AT_ONCE: usize = 64;
 
 /// A volume that the controller has made and measured, as JSON text.
 pub struct Original<'a> {
-    bed: &'a Bed,
+    env: &'a TestEnv,
     volume: Volume,
     /// This and `pv` are quoted once more, for etcdctl.
     claim: String,
@@ -21,23 +21,23 @@ pub struct Original<'a> {
 }
 
 impl<'a> Original<'a> {
-    pub fn make(bed: &'a Bed) -> Self {
-        let controller = bed.controller().env("USAGE_INTERVAL", "1s").start();
-        let (volume, cluster) = (bed.bound(&bed.claim("original")), bed.cluster.id());
-        let measured = || bed.export.record(&cluster, &volume.name).filter(|record| record["usage"].is_object());
+    pub fn make(env: &'a TestEnv) -> Self {
+        let controller = env.controller().env("USAGE_INTERVAL", "1s").start();
+        let (volume, cluster) = (env.bound(&env.claim("original")), env.cluster.id());
+        let measured = || env.export.record(&cluster, &volume.name).filter(|record| record["usage"].is_object());
         let record = eventually("the volume to be measured", measured).to_string();
         controller.terminate();
         let [claim, pv] = [volume.claim.api_path(), volume.api_path()].map(|path| {
-            let mut object = bed.api.get(&path).expect("the volume is there");
+            let mut object = env.api.get(&path).expect("the volume is there");
             object["metadata"]["resourceVersion"] = Value::Null;
             Value::from(object.to_string()).to_string()
         });
-        Self { bed, volume, claim, pv, record }
+        Self { env, volume, claim, pv, record }
     }
 
     /// Makes a claim, a PV, a directory and a record for each number. No controller may be running.
     pub fn copy(&self, numbers: Range<usize>) {
-        let (cluster, numbers) = (&self.bed.cluster, Vec::from_iter(numbers));
+        let (cluster, numbers) = (&self.env.cluster, Vec::from_iter(numbers));
         let id = cluster.id();
         // The binder would take a claim that it saw before its PV for lost.
         cluster.without_controller_manager(|| {
@@ -52,7 +52,7 @@ impl<'a> Original<'a> {
 
     /// Gives the writes that etcd needs for the same copy.
     fn copy_on_export(&self, cluster: &str, number: usize) -> String {
-        let (export, Volume { claim, uid, name, path, .. }) = (&self.bed.export, &self.volume);
+        let (export, Volume { claim, uid, name, path, .. }) = (&self.env.export, &self.volume);
         // Only the last group of a UID changes.
         let renumbered = |uid: &str| format!("{}{number:012}", &uid[..uid.len() - 12]);
         let copy = |text: &str| {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use e2e::{Bed, Export, Launch, repository, run, scratch_dir};
+use e2e::{Export, Launch, TestEnv, repository, run, scratch_dir};
 
 static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
     let (source, library) = (repository().join("e2e/src/bin/bench/slow.c"), scratch_dir("slow").join("slow.so"));
@@ -33,8 +33,8 @@ impl Slow {
         Self { variables, tally }
     }
 
-    pub fn controller<'a>(&self, bed: &'a Bed) -> Launch<'a> {
-        self.variables.iter().fold(bed.controller(), |launch, (name, value)| launch.env(name, value))
+    pub fn controller<'a>(&self, env: &'a TestEnv) -> Launch<'a> {
+        self.variables.iter().fold(env.controller(), |launch, (name, value)| launch.env(name, value))
     }
 
     /// Checks that each of `items` can have met a delay since the last check. A static binary would meet none.

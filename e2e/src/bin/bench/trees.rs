@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::thread;
 
-use e2e::{Bed, Claim, Cluster, Volume, run};
+use e2e::{Claim, Cluster, TestEnv, Volume, run};
 use serde_json::json;
 
 use crate::Options;
@@ -15,11 +15,11 @@ use crate::slow::Slow;
 
 const FILES_IN_A_FOLDER: usize = 100;
 
-/// A bed whose class erases, and whose volumes are not measured in the background.
-pub fn erasing_bed() -> Bed {
-    let bed = Bed::on(Cluster::start(), &[]);
-    bed.class(json!({"onDelete": "delete", "measureUsage": "false"}));
-    bed
+/// An environment whose class erases, and whose volumes are not measured in the background.
+pub fn erasing_env() -> TestEnv {
+    let env = TestEnv::on(Cluster::start(), &[]);
+    env.class(json!({"onDelete": "delete", "measureUsage": "false"}));
+    env
 }
 
 pub fn plant(top: &Path, files: usize, content: &[u8]) {
@@ -33,25 +33,25 @@ pub fn plant(top: &Path, files: usize, content: &[u8]) {
     });
 }
 
-pub fn clone_of(bed: &Bed, source: &Volume) -> Claim {
-    bed.claim_with(
+pub fn clone_of(env: &TestEnv, source: &Volume) -> Claim {
+    env.claim_with(
         "clone",
         json!({"spec": {"dataSource": {"kind": "PersistentVolumeClaim", "name": source.claim.name}}}),
     )
 }
 
 pub fn measure(&Options { files, runs, delay, .. }: &Options) {
-    let bed = erasing_bed();
-    let slow = Slow::new(&bed.export, delay);
-    let _controller = slow.controller(&bed).start();
-    let source = bed.bound(&bed.claim("source"));
-    plant(&bed.export.path(&source.path), files, &[b'x'; 1024]);
+    let env = erasing_env();
+    let slow = Slow::new(&env.export, delay);
+    let _controller = slow.controller(&env).start();
+    let source = env.bound(&env.claim("source"));
+    plant(&env.export.path(&source.path), files, &[b'x'; 1024]);
 
-    let our_runs: Vec<_> = (0..runs).map(|_| ours(&bed, &slow, &source, files)).collect();
+    let our_runs: Vec<_> = (0..runs).map(|_| ours(&env, &slow, &source, files)).collect();
     // The tools only sleep, so their runs can share the time.
     let their_runs: Vec<_> = thread::scope(|scope| {
-        let (bed, source) = (&bed, &source);
-        let runs: Vec<_> = (0..runs).map(|run| scope.spawn(move || theirs(bed, source, run, files, delay))).collect();
+        let (env, source) = (&env, &source);
+        let runs: Vec<_> = (0..runs).map(|run| scope.spawn(move || theirs(env, source, run, files, delay))).collect();
         runs.into_iter().map(|run| run.join().expect("the tools work")).collect()
     });
 
@@ -65,28 +65,28 @@ pub fn measure(&Options { files, runs, delay, .. }: &Options) {
 }
 
 /// The seconds to measure, clone and erase.
-fn ours(bed: &Bed, slow: &Slow, source: &Volume, files: usize) -> [f64; 3] {
+fn ours(env: &TestEnv, slow: &Slow, source: &Volume, files: usize) -> [f64; 3] {
     let measure = seconds(|| {
-        let listed = slow.controller(bed).run(&["volumes", "--measure", "-o", "json"]).json();
+        let listed = slow.controller(env).run(&["volumes", "--measure", "-o", "json"]).json();
         assert!(listed[0]["usedInodes"].as_u64() > Some(files as u64), "files were missed: {listed}");
     });
     slow.assert_delayed(files);
 
     let mut copy = None;
-    let clone = seconds(|| copy = Some(bed.bound(&clone_of(bed, source))));
+    let clone = seconds(|| copy = Some(env.bound(&clone_of(env, source))));
     let copy = copy.expect("the clone is Bound");
     slow.assert_delayed(files);
-    run(Command::new("diff").arg("-r").args([source, &copy].map(|volume| bed.export.path(&volume.path)))).ok();
+    run(Command::new("diff").arg("-r").args([source, &copy].map(|volume| env.export.path(&volume.path)))).ok();
 
-    let erase = seconds(|| bed.reclaim(&copy));
+    let erase = seconds(|| env.reclaim(&copy));
     slow.assert_delayed(files);
-    assert_eq!(bed.export.names(""), [&*source.path]);
+    assert_eq!(env.export.names(""), [&*source.path]);
     [measure, clone, erase]
 }
 
-fn theirs(bed: &Bed, source: &Volume, number: usize, files: usize, delay: usize) -> [f64; 3] {
-    let slow = Slow::new(&bed.export, delay);
-    let export = bed.export.dir.canonicalize().expect("the export's folder");
+fn theirs(env: &TestEnv, source: &Volume, number: usize, files: usize, delay: usize) -> [f64; 3] {
+    let slow = Slow::new(&env.export, delay);
+    let export = env.export.dir.canonicalize().expect("the export's folder");
     let (source, copy) = (export.join(&source.path), export.join(format!("copy-{number}")));
     let time = |program, flag, paths: &[&Path]| {
         let time = seconds(|| run(Command::new(program).arg(flag).args(paths).envs(slow.variables.clone())).ok());

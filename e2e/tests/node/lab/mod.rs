@@ -5,11 +5,11 @@ mod install;
 mod pod;
 mod tenant;
 
+use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
-use std::{env, fs};
 
 use e2e::{Api, Outcome, parse_yaml, run, run_with_input, text, within};
 use serde_json::json;
@@ -36,7 +36,7 @@ pub static API: LazyLock<Api> = LazyLock::new(|| {
 
 /// Every client is configured from here, so that outside the lab no test can reach somebody's own cluster.
 fn lab_file(name: &str) -> PathBuf {
-    let ssh_config = env::var_os("NODELAB_SSH_CONFIG").expect("these tests need the lab: run `make test-node`");
+    let ssh_config = std::env::var_os("NODELAB_SSH_CONFIG").expect("these tests need the lab: run `make test-node`");
     PathBuf::from(ssh_config).with_file_name(name)
 }
 

@@ -13,7 +13,7 @@ mod world;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
-use e2e::Bed;
+use e2e::TestEnv;
 use fastrand::Rng;
 
 use world::World;
@@ -21,9 +21,9 @@ use world::World;
 const STEPS_BETWEEN_RESTS: usize = 25;
 
 fn live_through(seed: u64, steps: usize) {
-    let (start, bed) = (Instant::now(), Bed::new());
+    let (start, env) = (Instant::now(), TestEnv::new());
     let mut seeds = Rng::with_seed(seed);
-    let mut world = World::new(&bed, &mut seeds);
+    let mut world = World::new(&env, &mut seeds);
     for step in 1..=steps {
         // Each step has its own generator, so that one that goes differently does not shift all later draws.
         world.take_step(&mut seeds.fork());

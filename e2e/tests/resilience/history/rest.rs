@@ -21,10 +21,10 @@ impl World<'_> {
         let (start, mut lull) = (Instant::now(), Lull::default());
         within(3 * PATIENCE, "the controller to stop writing", || {
             self.observe();
-            if !self.crew.is_well() {
+            if !self.replicas.is_well() {
                 lull = Lull::default();
             }
-            lull.has_lasted(self.crew.writes().len()).then_some(())?;
+            lull.has_lasted(self.replicas.writes().len()).then_some(())?;
             let unfinished = self.unfinished();
             assert!(unfinished.is_empty() || start.elapsed() < PATIENCE, "no rest: {unfinished:#?}");
             unfinished.is_empty().then_some(())
@@ -35,23 +35,23 @@ impl World<'_> {
 
     pub fn stay_at_rest(&mut self) {
         self.come_to_rest();
-        let before = self.crew.writes();
+        let before = self.replicas.writes();
         stays(STILLNESS, "nothing is written at rest", || {
             self.observe();
-            let mut new = self.crew.writes();
+            let mut new = self.replicas.writes();
             for old in &before {
                 new.remove(new.iter().position(|write| write == old).expect("writes are only added"));
             }
             // A new leader, as a busy machine may bring about, tells again why claims wait.
             new.retain(|write| !write.contains("/events "));
             assert!(new.is_empty(), "written at rest: {new:#?}");
-            self.crew.writes().len()
+            self.replicas.writes().len()
                 <= before.len() + 2 * self.oracle.tenancies.iter().filter(|t| t.is_pending()).count()
         });
     }
 
     fn unfinished(&self) -> Vec<String> {
-        let pvs = pvs(self.bed);
+        let pvs = pvs(self.env);
         let mut unfinished = self.debris();
         for (index, tenancy) in self.oracle.tenancies.iter().enumerate() {
             let own: Vec<_> = pvs.iter().filter(|pv| pv["spec"]["claimRef"]["uid"] == tenancy.claim.uid).collect();
@@ -78,11 +78,11 @@ impl World<'_> {
             return (!tenancy.is_pinned || is_terminating).then_some("still has its PV");
         }
         let size = format!("{}Mi", tenancy.mebibytes);
-        let status = self.bed.api.get(&tenancy.claim.api_path()).unwrap_or_default()["status"].take();
+        let status = self.env.api.get(&tenancy.claim.api_path()).unwrap_or_default()["status"].take();
         if status["capacity"]["storage"] != size || pv["spec"]["capacity"]["storage"] != size {
             return Some("is not of the size asked for");
         }
-        if record(self.bed, &tenancy.claim.pv_name())["state"] != "live" {
+        if record(self.env, &tenancy.claim.pv_name())["state"] != "live" {
             return Some("has no live record");
         }
         (!tenancy.is_pinned && !is_held && !is_terminating).then_some("lacks the finalizer")
@@ -95,7 +95,7 @@ impl World<'_> {
         let is_namesake = |other: &Tenancy| other.claim.api_path() == tenancy.claim.api_path();
         let is_wanted = self.oracle.tenancies.iter().any(|other| other.is_pending() && is_namesake(other));
         let pv = tenancy.claim.pv_name();
-        (expires && !is_wanted && self.bed.export.names("").iter().any(|name| name.contains(&pv)))
+        (expires && !is_wanted && self.env.export.names("").iter().any(|name| name.contains(&pv)))
             .then_some("has not expired")
     }
 
@@ -105,7 +105,7 @@ impl World<'_> {
         if !self.may_wait(index) {
             return Some("could be served, but is Pending");
         }
-        self.bed.events(&tenancy.claim.uid).is_empty().then_some("waits without an event")
+        self.env.events(&tenancy.claim.uid).is_empty().then_some("waits without an event")
     }
 
     fn may_wait(&self, index: usize) -> bool {
@@ -121,7 +121,7 @@ impl World<'_> {
         let mut statics = self.oracle.bystanders.iter().filter(|bystander| bystander.pv.is_some());
         let has_static = statics.any(|bystander| overlap(&bystander.path, &tenancy.path));
         let has_stranger = has_static || near.iter().any(|other| other.claim.namespace != tenancy.claim.namespace);
-        let is_taken = has_static || !near.is_empty() || !self.bed.export.names(&tenancy.path).is_empty();
+        let is_taken = has_static || !near.is_empty() || !self.env.export.names(&tenancy.path).is_empty();
 
         let lacks_data = match tenancy.origin {
             Origin::Empty => false,
@@ -135,7 +135,7 @@ impl World<'_> {
 
     fn has_trace(&self, tenancy: &Tenancy) -> bool {
         let pv = tenancy.claim.pv_name();
-        self.bed.export.has(&tenancy.path) || self.bed.export.tree().keys().any(|path| path.contains(&pv))
+        self.env.export.has(&tenancy.path) || self.env.export.tree().keys().any(|path| path.contains(&pv))
     }
 
     fn is_archived(&self, tenancy: &Tenancy) -> bool {
@@ -147,18 +147,18 @@ impl World<'_> {
 
     fn groups_in_use(&self) -> usize {
         let groups =
-            self.bed.export.names("").into_iter().filter_map(|name| self.bed.export.path(&name).metadata().ok());
+            self.env.export.names("").into_iter().filter_map(|name| self.env.export.path(&name).metadata().ok());
         groups.map(|found| found.gid()).filter(|gid| GIDS.contains(gid)).collect::<BTreeSet<_>>().len()
     }
 
     /// Half-done work, directories that no record explains, and second directories of one volume.
     fn debris(&self) -> Vec<String> {
-        let paths: Vec<_> = self.bed.export.tree().into_keys().collect();
+        let paths: Vec<_> = self.env.export.tree().into_keys().collect();
         let mut debris: Vec<_> = paths.iter().filter(|path| path.contains(".nfs-provisioner-")).cloned().collect();
-        let cluster = self.bed.cluster.id();
+        let cluster = self.env.cluster.id();
         for pv in self.oracle.tenancies.iter().map(|tenancy| tenancy.claim.pv_name()) {
             let named: Vec<_> = paths.iter().filter(|path| path.ends_with(&pv)).collect();
-            let record = self.bed.export.record(&cluster, &pv).unwrap_or_default();
+            let record = self.env.export.record(&cluster, &pv).unwrap_or_default();
             // An erase stops when its policy turns gentler midway, and records what it left.
             if record["state"] == "leftover" {
                 debris.retain(|path| !path.contains(&format!(".nfs-provisioner-erase-{pv}")));

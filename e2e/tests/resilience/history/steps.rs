@@ -31,7 +31,7 @@ impl World<'_> {
                 83..85 => self.make_static_pv(rng),
                 85..88 => self.delete_static_pv(rng),
                 88..90 => self.plant_a_file(rng),
-                _ => self.crew.make_trouble(rng),
+                _ => self.replicas.make_trouble(rng),
             };
             if let Some(done) = done {
                 break done;
@@ -84,7 +84,7 @@ impl World<'_> {
             "metadata": {"namespace": namespace, "annotations": {"dir": chosen}},
             "spec": {"storageClassName": self.class_name(kind)},
         });
-        let claim = self.bed.claim_with(name, merged(merged(own, &patch), &request(mebibytes)));
+        let claim = self.env.claim_with(name, merged(merged(own, &patch), &request(mebibytes)));
         let path = match kind {
             Kind::Nested => format!("{namespace}/{name}"),
             Kind::Chosen | Kind::Shared => chosen,
@@ -94,7 +94,7 @@ impl World<'_> {
         let done = format!("claim #{index} {namespace}/{name} ({}), {kind:?}, at {path}{what}", claim.pv_name());
         // Most users wait a moment for their volume.
         let deadline = Instant::now() + Duration::from_millis(if rng.u8(..4) == 0 { 0 } else { 700 });
-        while Instant::now() < deadline && self.bed.volume_of(&claim).is_none() {
+        while Instant::now() < deadline && self.env.volume_of(&claim).is_none() {
             sleep(Duration::from_millis(50));
         }
         self.oracle.tenancies.push(Tenancy { mebibytes, ..Tenancy::new(claim, kind, path, origin) });
@@ -116,7 +116,7 @@ impl World<'_> {
     fn delete_claim(&mut self, rng: &mut Rng) -> Option<String> {
         let index = self.pick(rng, |tenancy| tenancy.stage == Stage::Claimed)?;
         let tenancy = &mut self.oracle.tenancies[index];
-        self.bed.delete_claim(&tenancy.claim);
+        self.env.delete_claim(&tenancy.claim);
         tenancy.stage = Stage::Released;
         Some(format!("delete claim #{index}"))
     }
@@ -125,7 +125,7 @@ impl World<'_> {
         let index =
             self.pick(rng, |tenancy| tenancy.is_live() && self.oracle.classes[&tenancy.kind].policy.is_some())?;
         let tenancy = &mut self.oracle.tenancies[index];
-        let reply = self.bed.api.request("PATCH", &tenancy.claim.api_path(), Some(&request(tenancy.mebibytes + 1)));
+        let reply = self.env.api.request("PATCH", &tenancy.claim.api_path(), Some(&request(tenancy.mebibytes + 1)));
         // Admission refuses while its own cache lacks a class that was just made again.
         (reply.status != 403).then(|| reply.ok())?;
         tenancy.mebibytes += 1;
@@ -140,7 +140,7 @@ impl World<'_> {
         let kind =
             self.some_class(rng, |kind| kind != Kind::Expiring && self.oracle.classes[&kind].policy.is_some())?;
         let (policy, word) = rng.choice(POLICIES)?;
-        self.bed.api.patch(&self.class_path(kind), &annotated(ON_DELETE, word));
+        self.env.api.patch(&self.class_path(kind), &annotated(ON_DELETE, word));
         self.oracle.set_class(kind, Some(policy));
         Some(format!("set class {kind:?} to {word}"))
     }
@@ -151,7 +151,7 @@ impl World<'_> {
             return Some(format!("class {kind:?} is back"));
         }
         let kind = self.some_class(rng, |kind| kind != Kind::Expiring)?;
-        self.bed.api.delete(&self.class_path(kind));
+        self.env.api.delete(&self.class_path(kind));
         self.oracle.set_class(kind, None);
         Some(format!("delete class {kind:?}"))
     }
@@ -164,7 +164,7 @@ impl World<'_> {
         let patch = edit(tenancy);
         let method = if patch.is_some() { "PATCH" } else { "DELETE" };
         let path = format!("/api/v1/persistentvolumes/{}", tenancy.claim.pv_name());
-        let reply = self.bed.api.request(method, &path, patch.as_ref());
+        let reply = self.env.api.request(method, &path, patch.as_ref());
         if tenancy.is_live() || reply.status != 404 {
             reply.ok();
         }
@@ -199,8 +199,8 @@ impl World<'_> {
         if self.oracle.tenancies.iter().any(|other| may_move(other) && overlap(&other.path, &path)) {
             return None;
         }
-        let name = format!("{}-static-{}", self.bed.id, self.oracle.bystanders.len());
-        self.bed.pv_with(&name, &path, json!({}));
+        let name = format!("{}-static-{}", self.env.id, self.oracle.bystanders.len());
+        self.env.pv_with(&name, &path, json!({}));
         self.plant(&path, Fate::Kept, Some(name.clone()));
         Some(format!("make {name} at {path}"))
     }
@@ -209,7 +209,7 @@ impl World<'_> {
         let statics: Vec<_> = self.oracle.bystanders.iter_mut().filter(|bystander| bystander.pv.is_some()).collect();
         let bystander = rng.choice(statics)?;
         let name = bystander.pv.take()?;
-        self.bed.api.delete(&format!("/api/v1/persistentvolumes/{name}"));
+        self.env.api.delete(&format!("/api/v1/persistentvolumes/{name}"));
         // A PV that came and went unseen leaves only a file in another's volume.
         bystander.allowed = if bystander.is_known { Fate::Moved } else { Fate::Erased };
         Some(format!("delete {name}"))

@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
-use e2e::Bed;
+use e2e::TestEnv;
 use fastrand::Rng;
 use nix::sys::signal::Signal;
 
@@ -12,20 +12,20 @@ use crate::trap::{self, Fault};
 
 const WATCHED: [&str; 3] = ["persistentvolumes", "persistentvolumeclaims", "storageclasses"];
 
-pub struct Crew<'a> {
-    bed: &'a Bed,
+pub struct Replicas<'a> {
+    env: &'a TestEnv,
     replicas: [Replica<'a>; 2],
     /// When each one's trouble ends.
     troubled_until: [Option<Instant>; 2],
 }
 
-impl<'a> Crew<'a> {
-    pub fn new(bed: &'a Bed) -> Self {
-        Self { bed, replicas: Replica::pair(bed), troubled_until: [None; 2] }
+impl<'a> Replicas<'a> {
+    pub fn new(env: &'a TestEnv) -> Self {
+        Self { env, replicas: Replica::pair(env), troubled_until: [None; 2] }
     }
 
     pub fn make_trouble(&mut self, rng: &mut Rng) -> Option<String> {
-        let holder = lease_field(self.bed, "holderIdentity");
+        let holder = lease_field(self.env, "holderIdentity");
         let index = self.replicas.iter().position(|replica| replica.name == holder)?;
         let leader = &self.replicas[index];
         // Some troubles end within the Lease, and some outlast it.

@@ -5,12 +5,12 @@ use std::ops::RangeInclusive;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::time::Instant;
 
-use e2e::{Bed, Volume, text};
+use e2e::{TestEnv, Volume, text};
 use fastrand::Rng;
 use serde_json::json;
 
 use super::oracle::{Bystander, Kind, Oracle, Origin, Stage};
-use super::troubles::Crew;
+use super::troubles::Replicas;
 use super::witness::{Fate, Witness};
 use crate::tenant::{self, NESTED};
 
@@ -21,8 +21,8 @@ pub const CLAIM_NAMES: [&str; 5] = ["data", "db", "logs", "cache", "web"];
 const CHOSEN: &str = "${.PVC.annotations.dir}";
 
 pub struct World<'a> {
-    pub bed: &'a Bed,
-    pub crew: Crew<'a>,
+    pub env: &'a TestEnv,
+    pub replicas: Replicas<'a>,
     pub oracle: Oracle,
     pub namespaces: [String; 2],
     started: Instant,
@@ -31,9 +31,11 @@ pub struct World<'a> {
 }
 
 impl<'a> World<'a> {
-    pub fn new(bed: &'a Bed, rng: &mut Rng) -> Self {
-        let (crew, oracle, namespaces) = (Crew::new(bed), Oracle::default(), [bed.id.clone(), bed.namespace("b")]);
-        let mut world = Self { bed, crew, oracle, namespaces, started: Instant::now(), journal: vec![], files_made: 0 };
+    pub fn new(env: &'a TestEnv, rng: &mut Rng) -> Self {
+        let (replicas, oracle, namespaces) =
+            (Replicas::new(env), Oracle::default(), [env.id.clone(), env.namespace("b")]);
+        let mut world =
+            Self { env, replicas, oracle, namespaces, started: Instant::now(), journal: vec![], files_made: 0 };
         for kind in [Kind::Plain, Kind::Nested, Kind::Chosen, Kind::Shared] {
             world.make_class(kind, rng.choice(&POLICIES[1..]).copied().unwrap());
         }
@@ -42,7 +44,7 @@ impl<'a> World<'a> {
         }
         world.make_class(Kind::Expiring, (Fate::Erased, "archive"));
         // No pattern here gives these paths, though each looks like one that a careless reclaim might compute.
-        let stray = format!("{}-data-pvc-00000000-0000-0000-0000-000000000000", bed.id);
+        let stray = format!("{}-data-pvc-00000000-0000-0000-0000-000000000000", env.id);
         for path in CLAIM_NAMES.into_iter().chain(["..", ".", "archived-data", &stray, &format!("archived-{stray}")]) {
             world.plant(path, Fate::Kept, None);
         }
@@ -54,7 +56,7 @@ impl<'a> World<'a> {
     }
 
     pub fn class_name(&self, kind: Kind) -> String {
-        format!("{}-{kind:?}", self.bed.id).to_lowercase()
+        format!("{}-{kind:?}", self.env.id).to_lowercase()
     }
 
     pub fn make_class(&mut self, kind: Kind, (policy, word): (Fate, &str)) {
@@ -67,32 +69,32 @@ impl<'a> World<'a> {
             Kind::Expiring => json!({"archiveRetention": "1s"}),
         };
         parameters["onDelete"] = word.into();
-        self.bed.class_with(json!({"metadata": {"name": self.class_name(kind)}, "parameters": parameters}));
+        self.env.class_with(json!({"metadata": {"name": self.class_name(kind)}, "parameters": parameters}));
         self.oracle.set_class(kind, Some(policy));
         self.note(format!("make class {kind:?} with {word}"));
     }
 
     fn witness(&mut self, path: &str) -> Witness {
         self.files_made += 1;
-        Witness::place(&self.bed.export.path(path), format!("file-{}", self.files_made))
+        Witness::place(&self.env.export.path(path), format!("file-{}", self.files_made))
     }
 
     pub fn plant(&mut self, path: &str, allowed: Fate, pv: Option<String>) {
-        fs::create_dir_all(self.bed.export.path(path)).unwrap();
+        fs::create_dir_all(self.env.export.path(path)).unwrap();
         let file = self.witness(path);
         self.oracle.bystanders.push(Bystander { path: path.into(), file, allowed, pv, is_known: false });
     }
 
     /// Moves into the volumes that have bound, and checks every file.
     pub fn observe(&mut self) {
-        self.crew.revive();
+        self.replicas.revive();
         self.oracle.widen();
         for index in 0..self.oracle.tenancies.len() {
             let tenancy = &mut self.oracle.tenancies[index];
-            if tenancy.stage == Stage::Released && tenancy.was_bound && self.bed.pv(&tenancy.claim.pv_name()).is_none()
+            if tenancy.stage == Stage::Released && tenancy.was_bound && self.env.pv(&tenancy.claim.pv_name()).is_none()
             {
                 tenancy.stage = Stage::Closed;
-            } else if let Some(volume) = tenancy.is_pending().then(|| self.bed.volume_of(&tenancy.claim)).flatten() {
+            } else if let Some(volume) = tenancy.is_pending().then(|| self.env.volume_of(&tenancy.claim)).flatten() {
                 self.move_in(index, &volume);
             }
         }
@@ -104,7 +106,7 @@ impl<'a> World<'a> {
         self.note(format!("  #{index} is Bound"));
         assert_eq!(volume.path, self.oracle.tenancies[index].path);
         let mut files = vec![self.witness(&volume.path)];
-        symlink(self.bed.export.path(".."), files[0].home.with_extension("link")).unwrap();
+        symlink(self.env.export.path(".."), files[0].home.with_extension("link")).unwrap();
         files.extend(self.inherited_files(index, volume));
         let gid = self.own_gid(index, volume);
         let is_shared = self.oracle.share(&volume.path);
@@ -114,7 +116,7 @@ impl<'a> World<'a> {
 
     /// Checks that a clone or a restored volume has its data, and gives the files that a restore has brought.
     fn inherited_files(&mut self, index: usize, volume: &Volume) -> Vec<Witness> {
-        let is_here = |file: &Witness| self.bed.export.read(&volume.file(&file.name)).as_ref() == Some(&file.name);
+        let is_here = |file: &Witness| self.env.export.read(&volume.file(&file.name)).as_ref() == Some(&file.name);
         let tenancies = &mut self.oracle.tenancies;
         match tenancies[index].origin {
             Origin::Empty => Vec::new(),
@@ -138,7 +140,7 @@ impl<'a> World<'a> {
         (self.oracle.tenancies[index].kind == Kind::Groups).then_some(())?;
         let gid = text(&volume.pv["metadata"]["annotations"]["pv.beta.kubernetes.io/gid"]).parse().expect("a gid");
         assert!(GIDS.contains(&gid), "gid {gid} is outside the range");
-        assert_eq!(self.bed.export.path(&volume.path).metadata().unwrap().gid(), gid);
+        assert_eq!(self.env.export.path(&volume.path).metadata().unwrap().gid(), gid);
         let has_data = |files: &[Witness]| files.iter().any(|file| file.fate() != Fate::Erased);
         let rival = self.oracle.tenancies.iter().position(|other| other.gid == Some(gid) && has_data(&other.files));
         assert_eq!(rival, None, "#{index} was given gid {gid}, which another's data still has");
@@ -149,7 +151,7 @@ impl<'a> World<'a> {
 impl Drop for World<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("--- the history of {}\n{}", self.bed.id, self.journal.join("\n"));
+            eprintln!("--- the history of {}\n{}", self.env.id, self.journal.join("\n"));
         }
     }
 }

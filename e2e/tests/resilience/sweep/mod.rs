@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Instant;
 
-use e2e::{Bed, Claim, PATIENCE, Phase, Volume, until, within};
+use e2e::{Claim, PATIENCE, Phase, TestEnv, Volume, until, within};
 use serde_json::{Value, json};
 
 use crate::replica::{Lull, Replica};
@@ -43,7 +43,7 @@ impl fmt::Display for Point {
 }
 
 struct Run<'a> {
-    bed: &'a Bed,
+    env: &'a TestEnv,
     replica: Replica<'a>,
     target: Option<Point>,
     /// Every point that the run has come to since `begin`.
@@ -53,23 +53,23 @@ struct Run<'a> {
 
 impl Run<'_> {
     fn claim(&self, name: &str, patch: Value) -> Claim {
-        let claim = self.bed.claim_with(name, patch);
+        let claim = self.env.claim_with(name, patch);
         self.claims.borrow_mut().push(claim.clone());
         claim
     }
 
     /// A bound volume with data, on which the controller has no more to do.
     fn filled(&self, name: &str) -> Volume {
-        let volume = self.bed.bound(&self.claim(name, json!({})));
-        fill(self.bed, &volume.path, &volume.name);
-        self.bed.event(&volume.claim.uid, "ProvisioningSucceeded", &[]);
-        until("the volume's record", || crate::tenant::record(self.bed, &volume.name)["state"] == "live");
+        let volume = self.env.bound(&self.claim(name, json!({})));
+        fill(self.env, &volume.path, &volume.name);
+        self.env.event(&volume.claim.uid, "ProvisioningSucceeded", &[]);
+        until("the volume's record", || crate::tenant::record(self.env, &volume.name)["state"] == "live");
         volume
     }
 
     /// From here on, writes are recorded, and the chosen one goes wrong.
     fn begin(&self) {
-        let (id, target, passed) = (self.bed.id.clone(), self.target.clone(), self.passed.clone());
+        let (id, target, passed) = (self.env.id.clone(), self.target.clone(), self.passed.clone());
         trap::set(&self.replica, move |write, phase: Phase| {
             let write = anonymous(write, &id);
             let mut passed = passed.lock().unwrap();
@@ -103,7 +103,7 @@ impl Run<'_> {
                 return None;
             }
             let is_met = goal();
-            let state = State::of(self.bed, &self.claims.borrow());
+            let state = State::of(self.env, &self.claims.borrow());
             let differences = expected.map(|expected| expected.differences(&state)).unwrap_or_default();
             if is_met && differences.is_empty() {
                 return Some(state);
@@ -123,14 +123,14 @@ impl Run<'_> {
 
 /// Gives the state in which the run ended, and the points that it passed.
 fn play(scenario: Scenario, fault: Option<(&Point, &State)>) -> (State, Vec<Point>) {
-    let bed = Bed::new();
-    bed.export.write("bystander/file", "planted beside the volumes");
-    bed.export.write("../outside", "planted outside the export");
+    let env = TestEnv::new();
+    env.export.write("bystander/file", "planted beside the volumes");
+    env.export.write("../outside", "planted outside the export");
     let (target, expected) = fault.unzip();
-    let (replica, passed, claims) = (Replica::new(&bed, "only"), Arc::default(), RefCell::default());
-    let run = Run { bed: &bed, replica, target: target.cloned(), passed, claims };
+    let (replica, passed, claims) = (Replica::new(&env, "only"), Arc::default(), RefCell::default());
+    let run = Run { env: &env, replica, target: target.cloned(), passed, claims };
     let state = run.settle(&scenario(&run), expected);
-    assert!(bed.export.has("bystander/file") && bed.export.has("../outside"), "a planted file is gone");
+    assert!(env.export.has("bystander/file") && env.export.has("../outside"), "a planted file is gone");
     (state, run.passed.lock().unwrap().clone())
 }
 

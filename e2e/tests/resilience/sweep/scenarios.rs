@@ -42,7 +42,7 @@ sweeps! {
 }
 
 fn open(run: &Run, parameters: Value) {
-    run.bed.class(parameters);
+    run.env.class(parameters);
     run.replica.start();
 }
 
@@ -50,26 +50,26 @@ fn open(run: &Run, parameters: Value) {
 fn binding<'a>(run: &'a Run, name: &str, patch: Value, check: impl Fn(&Volume) -> bool + 'a) -> Goal<'a> {
     run.begin();
     let claim = run.claim(name, patch);
-    let is_recorded = |volume: &Volume| record(run.bed, &volume.name)["state"] == "live";
-    Box::new(move || run.bed.volume_of(&claim).is_some_and(|volume| is_recorded(&volume) && check(&volume)))
+    let is_recorded = |volume: &Volume| record(run.env, &volume.name)["state"] == "live";
+    Box::new(move || run.env.volume_of(&claim).is_some_and(|volume| is_recorded(&volume) && check(&volume)))
 }
 
 fn mode_and_owner(run: &Run, volume: &Volume) -> Option<(u32, u32, u32)> {
-    run.bed.export.path(&volume.path).metadata().ok().map(|found| (found.mode() & 0o7777, found.uid(), found.gid()))
+    run.env.export.path(&volume.path).metadata().ok().map(|found| (found.mode() & 0o7777, found.uid(), found.gid()))
 }
 
 fn provisioning<'a>(run: &'a Run, parameters: Value) -> Goal<'a> {
     open(run, parameters);
     binding(run, "data", json!({}), |volume| {
-        matches!(mode_and_owner(run, volume), Some((0o777, ..))) && record(run.bed, &volume.name)["proof"] == "sole"
+        matches!(mode_and_owner(run, volume), Some((0o777, ..))) && record(run.env, &volume.name)["proof"] == "sole"
     })
 }
 
 fn provisioning_on_data<'a>(run: &'a Run) -> Goal<'a> {
-    fill(run.bed, "photos", "the past");
+    fill(run.env, "photos", "the past");
     open(run, json!({"pathPattern": BY_NAME}));
     binding(run, "photos", json!({}), |volume| {
-        holds(run.bed, "photos", "the past") && record(run.bed, &volume.name)["proof"] == "none"
+        holds(run.env, "photos", "the past") && record(run.env, &volume.name)["proof"] == "none"
     })
 }
 
@@ -80,23 +80,23 @@ fn giving_a_group<'a>(run: &'a Run) -> Goal<'a> {
     binding(run, "data", json!({}), move |volume| mode_and_owner(run, volume) == Some((0o2770, uid, gid)))
 }
 
-fn reclaiming<'a>(run: &'a Run, parameters: Value, outcome: fn(&e2e::Bed, &Volume) -> bool) -> Goal<'a> {
+fn reclaiming<'a>(run: &'a Run, parameters: Value, outcome: fn(&e2e::TestEnv, &Volume) -> bool) -> Goal<'a> {
     open(run, parameters);
     releasing(run, run.filled("data"), outcome)
 }
 
-fn releasing<'a>(run: &'a Run, volume: Volume, outcome: fn(&e2e::Bed, &Volume) -> bool) -> Goal<'a> {
+fn releasing<'a>(run: &'a Run, volume: Volume, outcome: fn(&e2e::TestEnv, &Volume) -> bool) -> Goal<'a> {
     run.begin();
-    run.bed.delete_claim(&volume.claim);
-    Box::new(move || run.bed.pv(&volume.name).is_none() && outcome(run.bed, &volume))
+    run.env.delete_claim(&volume.claim);
+    Box::new(move || run.env.pv(&volume.name).is_none() && outcome(run.env, &volume))
 }
 
 fn expanding<'a>(run: &'a Run) -> Goal<'a> {
     open(run, json!({}));
     let volume = run.filled("data");
     run.begin();
-    run.bed.api.patch(&volume.claim.api_path(), &json!({"spec": {"resources": {"requests": {"storage": "5Mi"}}}}));
-    let size = |path: String, part: &str| run.bed.api.get(&path).unwrap()[part]["capacity"]["storage"].take();
+    run.env.api.patch(&volume.claim.api_path(), &json!({"spec": {"resources": {"requests": {"storage": "5Mi"}}}}));
+    let size = |path: String, part: &str| run.env.api.get(&path).unwrap()[part]["capacity"]["storage"].take();
     Box::new(move || size(volume.api_path(), "spec") == "5Mi" && size(volume.claim.api_path(), "status") == "5Mi")
 }
 
@@ -104,44 +104,44 @@ fn cloning<'a>(run: &'a Run, parameters: Value) -> Goal<'a> {
     open(run, parameters);
     let source = run.filled("source");
     binding(run, "copy", clone_of("source"), move |copy| {
-        holds(run.bed, &copy.path, &source.name) && is_intact(run.bed, &source)
+        holds(run.env, &copy.path, &source.name) && is_intact(run.env, &source)
     })
 }
 
 fn restoring<'a>(run: &'a Run, parameters: Value) -> Goal<'a> {
     open(run, parameters);
     let old = run.filled("data");
-    run.bed.reclaim(&old);
+    run.env.reclaim(&old);
     run.replica.lull();
     binding(run, "data", tenant::restore_from("data"), move |new| {
-        holds(run.bed, &new.path, &old.name) && !is_archived(run.bed, &old)
+        holds(run.env, &new.path, &old.name) && !is_archived(run.env, &old)
     })
 }
 
 /// Begins before the controller's first start, so that the writes of starting are swept too.
 fn inheriting<'a>(run: &'a Run) -> Goal<'a> {
-    let bed = run.bed;
-    bed.class(json!({"archiveOnDelete": "false"}));
+    let env = run.env;
+    env.class(json!({"archiveOnDelete": "false"}));
     let claim = run.claim("data", json!({}));
-    fill(bed, &claim.default_directory(), &claim.pv_name());
+    fill(env, &claim.default_directory(), &claim.pv_name());
     let incumbents = json!({
-        "metadata": {"annotations": {"pv.kubernetes.io/provisioned-by": bed.provisioner}},
+        "metadata": {"annotations": {"pv.kubernetes.io/provisioned-by": env.provisioner}},
         "spec": {
-            "storageClassName": bed.id, "persistentVolumeReclaimPolicy": "Delete",
+            "storageClassName": env.id, "persistentVolumeReclaimPolicy": "Delete",
             "claimRef": {"namespace": claim.namespace, "name": claim.name, "uid": claim.uid},
         },
     });
-    until("the claim to be offered", || bed.api.get(&claim.api_path()).unwrap()["metadata"]["annotations"].is_object());
-    bed.pv_with(&claim.pv_name(), &claim.default_directory(), incumbents);
-    let volume = bed.bound(&claim);
+    until("the claim to be offered", || env.api.get(&claim.api_path()).unwrap()["metadata"]["annotations"].is_object());
+    env.pv_with(&claim.pv_name(), &claim.default_directory(), incumbents);
+    let volume = env.bound(&claim);
     run.begin();
     run.replica.spawn();
     Box::new(move || {
-        let metadata = bed.pv(&volume.name).unwrap()["metadata"].take();
+        let metadata = env.pv(&volume.name).unwrap()["metadata"].take();
         metadata["finalizers"].to_string().contains(FINALIZER)
             && metadata["annotations"]["nfs-provisioner/onDelete"] == "delete"
-            && record(bed, &volume.name)["state"] == "live"
-            && is_intact(bed, &volume)
+            && record(env, &volume.name)["state"] == "live"
+            && is_intact(env, &volume)
     })
 }
 
@@ -149,26 +149,26 @@ fn sharing<'a>(run: &'a Run) -> Goal<'a> {
     open(run, json!({"pathPattern": "shared", "onDelete": "delete"}));
     let first = run.filled("first");
     binding(run, "second", json!({}), move |_| {
-        is_intact(run.bed, &first) && record(run.bed, &first.name)["proof"] == "shared"
+        is_intact(run.env, &first) && record(run.env, &first.name)["proof"] == "shared"
     })
 }
 
 fn leaving<'a>(run: &'a Run) -> Goal<'a> {
     open(run, json!({"pathPattern": "shared", "onDelete": "delete"}));
     let first = run.filled("first");
-    run.bed.bound(&run.claim("second", json!({})));
+    run.env.bound(&run.claim("second", json!({})));
     run.replica.lull();
-    releasing(run, first, |bed, first| is_intact(bed, first) && record(bed, &first.name)["state"] == "left")
+    releasing(run, first, |env, first| is_intact(env, first) && record(env, &first.name)["state"] == "left")
 }
 
 fn reusing_a_path<'a>(run: &'a Run) -> Goal<'a> {
     open(run, json!({"pathPattern": BY_NAME}));
     let old = run.filled("data");
     run.replica.process().kill();
-    run.bed.delete_claim(&old.claim);
-    until("the PV to be Released", || tenant::phase(run.bed, &old.name) == "Released");
+    run.env.delete_claim(&old.claim);
+    until("the PV to be Released", || tenant::phase(run.env, &old.name) == "Released");
     let goal = binding(run, "data", json!({}), move |new| {
-        is_archived(run.bed, &old) && run.bed.pv(&old.name).is_none() && run.bed.export.names(&new.path).is_empty()
+        is_archived(run.env, &old) && run.env.pv(&old.name).is_none() && run.env.export.names(&new.path).is_empty()
     });
     run.replica.spawn();
     goal

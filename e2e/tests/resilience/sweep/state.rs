@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use e2e::{Bed, Claim, text};
+use e2e::{Claim, TestEnv, text};
 use serde_json::{Value, json};
 
 use crate::tenant::{LONG_AGO, pvs};
@@ -17,24 +17,24 @@ const UID_SHAPE: &[u8] = b"00000000-0000-0000-0000-000000000000";
 pub struct State(BTreeSet<String>);
 
 impl State {
-    pub fn of(bed: &Bed, claims: &[Claim]) -> Self {
+    pub fn of(env: &TestEnv, claims: &[Claim]) -> Self {
         let mut things = BTreeMap::new();
-        let mut names = vec![(bed.cluster.id(), "<cluster>".to_owned())];
+        let mut names = vec![(env.cluster.id(), "<cluster>".to_owned())];
         for (number, claim) in claims.iter().enumerate() {
             names.push((claim.uid.clone(), format!("<claim {number}>")));
-            let object = bed.api.get(&claim.api_path()).filter(|object| object["metadata"]["uid"] == claim.uid);
+            let object = env.api.get(&claim.api_path()).filter(|object| object["metadata"]["uid"] == claim.uid);
             things.extend(object.map(|object| (format!("claim {}", claim.name), essence(&object))));
         }
-        for pv in pvs(bed) {
+        for pv in pvs(env) {
             names.push((text(&pv["metadata"]["uid"]).into(), "<uid of a living PV>".into()));
             things.insert(format!("PV {}", text(&pv["metadata"]["name"])), essence(&pv));
         }
-        read_tree(&bed.export.dir, "", &mut things);
+        read_tree(&env.export.dir, "", &mut things);
 
         let mut facts = Vec::new();
         things.iter().for_each(|(name, thing)| flatten(name, thing, &mut facts));
         let named = |fact: String| names.iter().fold(fact, |fact, (uid, name)| fact.replace(uid, name));
-        Self(facts.into_iter().map(|fact| anonymous(&named(fact), &bed.id)).collect())
+        Self(facts.into_iter().map(|fact| anonymous(&named(fact), &env.id)).collect())
     }
 
     pub fn differences(&self, other: &Self) -> String {
@@ -43,10 +43,10 @@ impl State {
     }
 }
 
-/// Without the bed's id, any UID, or the inode that names a clone's hard-linked file.
-pub fn anonymous(text: &str, bed: &str) -> String {
+/// Without the environment's id, any UID, or the inode that names a clone's hard-linked file.
+pub fn anonymous(text: &str, env: &str) -> String {
     let fits = |(byte, shape): (&u8, &u8)| if *shape == b'-' { *byte == b'-' } else { byte.is_ascii_hexdigit() };
-    let mut text = text.replace(bed, "<bed>");
+    let mut text = text.replace(env, "<env>");
     while let Some(at) = text.as_bytes().windows(UID_SHAPE.len()).position(|part| part.iter().zip(UID_SHAPE).all(fits))
     {
         text.replace_range(at..at + UID_SHAPE.len(), "<uid>");
@@ -97,25 +97,25 @@ fn flatten(name: &str, value: &Value, facts: &mut Vec<String>) {
 
 #[test]
 fn states_differ_in_what_matters_and_in_nothing_else() {
-    let made = |change: fn(&Bed)| {
-        let bed = Bed::new();
-        let claim = bed.claim_with("data", json!({"spec": {"storageClassName": "none"}}));
-        bed.pv_with(&bed.id, "data", json!({"spec": {"storageClassName": "other"}}));
-        e2e::until("the PV to be Available", || crate::tenant::phase(&bed, &bed.id) == "Available");
+    let made = |change: fn(&TestEnv)| {
+        let env = TestEnv::new();
+        let claim = env.claim_with("data", json!({"spec": {"storageClassName": "none"}}));
+        env.pv_with(&env.id, "data", json!({"spec": {"storageClassName": "other"}}));
+        e2e::until("the PV to be Available", || crate::tenant::phase(&env, &env.id) == "Available");
         let record = json!({"pv": claim.pv_name(), "proof": "sole", "createdAt": claim.uid});
-        bed.export.write(".nfs-provisioner/record.json", &record.to_string());
-        crate::tenant::fill(&bed, "data", &claim.uid);
-        change(&bed);
-        State::of(&bed, &[claim])
+        env.export.write(".nfs-provisioner/record.json", &record.to_string());
+        crate::tenant::fill(&env, "data", &claim.uid);
+        change(&env);
+        State::of(&env, &[claim])
     };
     let clean = made(|_| {});
     let after = |change| clean.differences(&made(change));
     assert_eq!(after(|_| {}), "");
-    assert!(after(|bed| bed.export.write("data/top", "other")).contains("data/top content"));
-    assert!(after(|bed| bed.export.write(".nfs-provisioner/record.json", r#"{"proof":"none"}"#)).contains("proof"));
-    let hold = |bed: &Bed| {
+    assert!(after(|env| env.export.write("data/top", "other")).contains("data/top content"));
+    assert!(after(|env| env.export.write(".nfs-provisioner/record.json", r#"{"proof":"none"}"#)).contains("proof"));
+    let hold = |env: &TestEnv| {
         let finalizers = json!({"metadata": {"finalizers": [e2e::FINALIZER]}});
-        bed.api.patch(&format!("/api/v1/persistentvolumes/{}", bed.id), &finalizers);
+        env.api.patch(&format!("/api/v1/persistentvolumes/{}", env.id), &finalizers);
     };
     assert!(after(hold).contains(e2e::FINALIZER));
 }

@@ -9,7 +9,7 @@ use crate::{Api, Cluster, Controller, Export, Launch, eventually, merged, path_o
 
 const PVS: &str = "/api/v1/persistentvolumes";
 
-pub struct Bed {
+pub struct TestEnv {
     /// The name of the namespace, and of the class that claims use unless they say otherwise.
     pub id: String,
     pub provisioner: String,
@@ -70,13 +70,13 @@ impl Volume {
     }
 }
 
-impl Default for Bed {
+impl Default for TestEnv {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl Bed {
+impl TestEnv {
     pub fn new() -> Self {
         Self::on(Cluster::shared(), &[])
     }
@@ -104,12 +104,12 @@ impl Bed {
         Self { id, provisioner, export, api, cluster, rbac, token, created, observed }
     }
 
-    /// A controller with this bed's settings, to be adjusted and started.
+    /// A controller with this environment's settings, to be adjusted and started.
     pub fn controller(&self) -> Launch<'_> {
         Launch::new(self)
     }
 
-    /// A controller with this bed's settings that leads.
+    /// A controller with this environment's settings that leads.
     #[track_caller]
     pub fn start(&self) -> Controller {
         self.controller().start()
@@ -124,7 +124,7 @@ impl Bed {
         format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/{}", self.id, self.lock_name())
     }
 
-    /// Creates any object, and deletes it when the bed is dropped.
+    /// Creates any object, and deletes it when the environment is dropped.
     #[track_caller]
     pub fn create(&self, object: &Value) -> Value {
         let created = self.api.create(object);
@@ -146,7 +146,7 @@ impl Bed {
         self.class_with(json!({"parameters": parameters}))
     }
 
-    /// Creates the bed's class, changed by a merge patch.
+    /// Creates the environment's class, changed by a merge patch.
     #[track_caller]
     pub fn class_with(&self, patch: Value) -> Value {
         let class = json!({
@@ -165,7 +165,7 @@ impl Bed {
         self.claim_with(name, json!({}))
     }
 
-    /// A ReadWriteMany claim of 1Mi of the bed's class.
+    /// A ReadWriteMany claim of 1Mi of the environment's class.
     pub fn claim_manifest(&self, name: &str) -> Value {
         json!({
             "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name, "namespace": self.id},
@@ -280,7 +280,7 @@ impl Bed {
     }
 }
 
-impl Drop for Bed {
+impl Drop for TestEnv {
     fn drop(&mut self) {
         // A second panic would abort the other tests.
         if self.api.try_request("GET", "/version", None).is_err() {

@@ -1,58 +1,60 @@
-//! The chart on a bed, and the ways to run `doctor` on it.
+//! The chart on an environment, and the ways to run `doctor` on it.
 
 use std::sync::Arc;
 
-use e2e::{Bed, Cluster, Controller, Launch, chart_dir, eventually, merged, parse_yaml, path_of, run_with_input, text};
+use e2e::{
+    Cluster, Controller, Launch, TestEnv, chart_dir, eventually, merged, parse_yaml, path_of, run_with_input, text,
+};
 use serde_json::{Value, json};
 
 use crate::nfs_server::NfsServer;
 
-pub struct Clinic {
-    pub bed: Bed,
+pub struct DoctorFixture {
+    pub env: TestEnv,
     pub server: NfsServer,
     deployment: Value,
 }
 
-impl Clinic {
+impl DoctorFixture {
     /// An install whose pod has not started.
     pub fn new() -> Self {
         Self::on(Cluster::shared(), json!({}))
     }
 
-    /// `values` is a merge patch for the chart's values. The RBAC is the bed's.
+    /// `values` is a merge patch for the chart's values. The RBAC is the environment's.
     pub fn on(cluster: Arc<Cluster>, values: Value) -> Self {
-        let bed = Bed::on(cluster, &[]);
-        let server = NfsServer::start(&bed.export.server_path);
+        let env = TestEnv::on(cluster, &[]);
+        let server = NfsServer::start(&env.export.server_path);
         let base = json!({
-            "nfs": {"server": "127.0.0.1", "path": bed.export.server_path, "mountOptions": server.options("4.1")},
-            "storageClass": {"name": bed.id, "provisionerName": bed.provisioner},
+            "nfs": {"server": "127.0.0.1", "path": env.export.server_path, "mountOptions": server.options("4.1")},
+            "storageClass": {"name": env.id, "provisionerName": env.provisioner},
             "image": {"repository": "registry.test/ours"}, "localExport": true,
         });
-        let mut helm = bed.cluster.helm();
-        helm.args(["template", &bed.id]).arg(chart_dir()).args(["--namespace", &bed.id, "--no-hooks", "--values=-"]);
+        let mut helm = env.cluster.helm();
+        helm.args(["template", &env.id]).arg(chart_dir()).args(["--namespace", &env.id, "--no-hooks", "--values=-"]);
         let mut objects = parse_yaml(&run_with_input(&mut helm, &merged(base, &values).to_string()).ok());
-        objects.retain(|object| !bed.rbac.iter().any(|made| made["kind"] == object["kind"]));
-        let made: Vec<_> = objects.iter().map(|object| bed.create(object)).collect();
+        objects.retain(|object| !env.rbac.iter().any(|made| made["kind"] == object["kind"]));
+        let made: Vec<_> = objects.iter().map(|object| env.create(object)).collect();
         for claim in made.iter().filter(|object| object["kind"] == "PersistentVolumeClaim") {
             e2e::until("the root's claim to be Bound", || {
-                bed.api.get(&path_of(claim)).unwrap()["status"]["phase"] == "Bound"
+                env.api.get(&path_of(claim)).unwrap()["status"]["phase"] == "Bound"
             });
         }
         let deployment = made.into_iter().find(|object| object["kind"] == "Deployment").unwrap();
-        let clinic = Self { bed, server, deployment };
-        clinic.pod();
-        clinic
+        let fixture = Self { env, server, deployment };
+        fixture.pod();
+        fixture
     }
 
     /// An install with a leading controller, and a pod that stands for it.
     pub fn running() -> (Self, Controller) {
-        let clinic = Self::new();
-        let controller = clinic.start();
-        (clinic, controller)
+        let fixture = Self::new();
+        let controller = fixture.start();
+        (fixture, controller)
     }
 
     pub fn start(&self) -> Controller {
-        let controller = self.bed.start();
+        let controller = self.env.start();
         self.set_status(&self.pod(), json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}));
         controller
     }
@@ -63,13 +65,13 @@ impl Clinic {
 
     /// The provisioner's pod.
     pub fn pod(&self) -> Value {
-        let path = format!("/api/v1/namespaces/{0}/pods?labelSelector=release={0}", self.bed.id);
-        let pod = eventually("the provisioner's pod", || self.bed.api.list(&path).pop());
+        let path = format!("/api/v1/namespaces/{0}/pods?labelSelector=release={0}", self.env.id);
+        let pod = eventually("the provisioner's pod", || self.env.api.list(&path).pop());
         merged(pod, &json!({"apiVersion": "v1", "kind": "Pod"}))
     }
 
     pub fn set_status(&self, pod: &Value, status: Value) {
-        self.bed.api.patch(&format!("{}/status", path_of(pod)), &json!({"status": status}));
+        self.env.api.patch(&format!("{}/status", path_of(pod)), &json!({"status": status}));
     }
 
     /// A tenant's pod, with a merge patch for its `spec`.
@@ -79,35 +81,35 @@ impl Clinic {
             "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}],
             "terminationGracePeriodSeconds": 0,
         });
-        let metadata = json!({"name": name, "namespace": self.bed.id});
-        self.bed.create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": merged(spec, &patch)}))
+        let metadata = json!({"name": name, "namespace": self.env.id});
+        self.env.create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": merged(spec, &patch)}))
     }
 
     /// A further class of the install, with a merge patch.
     pub fn class(&self, suffix: &str, patch: Value) -> String {
-        let name = format!("{}-{suffix}", self.bed.id);
+        let name = format!("{}-{suffix}", self.env.id);
         let base = json!({"metadata": {"name": name}, "mountOptions": self.server.options("4.1")});
-        self.bed.class_with(merged(base, &patch));
+        self.env.class_with(merged(base, &patch));
         name
     }
 
     pub fn key(&self, claim: &str) -> String {
-        format!("{}/{claim}", self.bed.id)
+        format!("{}/{claim}", self.env.id)
     }
 
     /// An administrator's kubeconfig, and only the name that picks this install from the cluster's others.
     pub fn workstation(&self) -> Launch<'_> {
         let unset = ["NFS_SERVER", "NFS_PATH", "MOUNT_PATH", "LOCAL_EXPORT", "POD_NAMESPACE", "POD_NAME"];
-        unset.into_iter().fold(self.bed.controller().as_administrator(), Launch::without)
+        unset.into_iter().fold(self.env.controller().as_administrator(), Launch::without)
     }
 
-    /// Leaves out other tests' claims, which seem to have no class if they are listed while their bed is cleared.
+    /// Leaves out other tests' claims, which seem to have no class if they are listed while their environment is cleared.
     #[track_caller]
     pub fn doctor(&self, launch: &Launch, arguments: &[&str]) -> Report {
         let mut report = Report::of(launch, arguments);
         report
             .findings
-            .retain(|found| found["check"] != "class-missing" || text(&found["object"]).contains(&self.bed.id));
+            .retain(|found| found["check"] != "class-missing" || text(&found["object"]).contains(&self.env.id));
         report
     }
 
@@ -117,12 +119,12 @@ impl Clinic {
 
     /// As under `kubectl exec`: the pod's variables, mount and token.
     pub fn inside(&self, arguments: &[&str]) -> Report {
-        self.doctor(&self.bed.controller(), arguments)
+        self.doctor(&self.env.controller(), arguments)
     }
 
     /// From a workstation that has mounted the export.
     pub fn mounted(&self, arguments: &[&str]) -> Report {
-        self.doctor(&self.workstation().env("MOUNT_PATH", &self.bed.export.dir), arguments)
+        self.doctor(&self.workstation().env("MOUNT_PATH", &self.env.export.dir), arguments)
     }
 }
 
@@ -183,11 +185,11 @@ pub fn paste(cluster: &Cluster, helm: &std::path::Path, commands: &str) {
     run_with_input(shell.args(["-e", "-o", "pipefail"]), commands).ok();
 }
 
-impl Clinic {
+impl DoctorFixture {
     /// Runs the kubectl command at the end of a finding's fix.
     #[track_caller]
     pub fn apply_fix(&self, finding: &Value) {
         let fix = text(&finding["fix"]);
-        paste(&self.bed.cluster, &e2e::kube_program("helm"), &fix[fix.find("kubectl ").expect("a command")..]);
+        paste(&self.env.cluster, &e2e::kube_program("helm"), &fix[fix.find("kubectl ").expect("a command")..]);
     }
 }
