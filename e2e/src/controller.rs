@@ -5,20 +5,34 @@ use std::ffi::{OsStr, OsString};
 use std::ops::Deref;
 use std::process::Command;
 
+use nix::unistd::geteuid;
+
 use crate::{FaultServer, Outcome, PATIENCE, Process, Proxy, TestEnv, provisioner_program, run, scratch_dir, until};
 
 /// Settings for one run. They start as an environment's, with the ServiceAccount's token.
+/// The binary has no capabilities, as in the chart's pod, so file modes apply to it as they do under `root_squash`.
 #[derive(Clone)]
 pub struct Launch<'a> {
     env: &'a TestEnv,
     variables: BTreeMap<String, OsString>,
     wrapper: Vec<OsString>,
     arguments: Vec<OsString>,
+    capabilities: Vec<&'static str>,
+    /// Whether the wrapper ends as root, here or in a user namespace, and so has capabilities to drop.
+    is_root: bool,
 }
 
 impl<'a> Launch<'a> {
     pub(crate) fn new(env: &'a TestEnv) -> Self {
-        Self { env, variables: BTreeMap::new(), wrapper: Vec::new(), arguments: Vec::new() }
+        let launch = Self {
+            env,
+            variables: BTreeMap::new(),
+            wrapper: Vec::new(),
+            arguments: Vec::new(),
+            capabilities: Vec::new(),
+            is_root: geteuid().is_root(),
+        };
+        launch
             .env("PROVISIONER_NAME", &env.provisioner)
             .env("NFS_SERVER", "127.0.0.1")
             .env("NFS_PATH", &env.export.server_path)
@@ -50,6 +64,26 @@ impl<'a> Launch<'a> {
     pub fn under(mut self, wrapper: &[&str]) -> Self {
         self.wrapper.extend(wrapper.iter().map(Into::into));
         self
+    }
+
+    /// Runs it in a mount namespace of its own, after a shell command has run there. Needs `has_user_namespaces`.
+    pub fn after_mounting(mut self, command: &str) -> Self {
+        let script = format!(r#"cd "$MOUNT_PATH" && {command} && exec "$@""#);
+        self.is_root = true;
+        self.under(&["unshare", "--map-root-user", "--mount", "sh", "-c", &script, "sh"])
+    }
+
+    /// Stands in for a server with `no_root_squash`, which lets root read, write and `chown` any file. Needs `has_root`.
+    pub fn as_unsquashed_root(mut self) -> Self {
+        self.capabilities.extend(["chown", "dac_override", "fsetid"]);
+        self
+    }
+
+    /// Also lets it set the mode and times of another user's file, as such a server does. On a local folder that takes
+    /// `CAP_FOWNER`, which hides two checks that a real node makes: the sticky bit, and protected hard links.
+    pub fn as_owner_of_all(mut self) -> Self {
+        self.capabilities.push("fowner");
+        self.as_unsquashed_root()
     }
 
     pub fn via(self, proxy: &Proxy) -> Self {
@@ -90,8 +124,17 @@ impl<'a> Launch<'a> {
         self.env("KUBECONFIG", kubeconfig)
     }
 
+    fn dropping_capabilities(&self) -> Vec<OsString> {
+        if !self.is_root {
+            return Vec::new();
+        }
+        let kept: String = self.capabilities.iter().flat_map(|name| [",+", name]).collect();
+        ["setpriv", "--no-new-privs", "--inh-caps=-all", &format!("--bounding-set=-all{kept}")].map(Into::into).into()
+    }
+
     fn command(&self) -> Command {
-        let words = [&self.wrapper[..], &[provisioner_program().into()], &self.arguments[..]].concat();
+        let program = [provisioner_program().into()];
+        let words = [&self.wrapper[..], &self.dropping_capabilities(), &program, &self.arguments].concat();
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command.envs(&self.variables);

@@ -30,6 +30,6 @@ pub fn provisioner_program() -> PathBuf {
     path
 }
 
-fn variable(name: &str) -> Option<String> {
+pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }

@@ -71,10 +71,10 @@ fn a_clone_keeps_modes_times_links_and_holes() {
 
 #[test]
 fn a_clone_keeps_owners() {
-    if !is_root() {
+    if !has_root() {
         return;
     }
-    let (env, _controller) = serving(by_name());
+    let (env, _controller) = serving_as_owner_of_all(by_name());
     source(&env);
     symlink("a", env.export.path("source/link")).unwrap();
     let names = ["a", "b", "link"];
@@ -87,11 +87,11 @@ fn a_clone_keeps_owners() {
 
 #[test]
 fn a_source_that_cannot_be_read_whole_gives_no_volume() {
-    if !is_root() {
+    if !has_root() {
         return;
     }
     let env = with_class(by_name());
-    let _controller = squashed(&env).start();
+    let _controller = env.start();
     source(&env);
     chown(env.export.path("source/b"), Some(999), None).unwrap();
     env.chmod("source/b", 0o700);

@@ -58,7 +58,7 @@ fn odd_names_and_kinds_of_file_are_erased_and_links_are_not_followed() {
 #[test]
 fn our_own_directories_are_erased_whatever_their_mode() {
     let env = with_class(deleting());
-    let _controller = squashed(&env).start();
+    let _controller = env.start();
     let volume = env.volume("data");
     env.export.write("data/closed/read-only/unsearchable/file", "");
     for (path, mode) in
@@ -72,11 +72,11 @@ fn our_own_directories_are_erased_whatever_their_mode() {
 
 #[test]
 fn a_tenants_private_directory_is_left_with_the_command_that_removes_it() {
-    if !is_root() {
+    if !has_root() {
         return;
     }
     let env = with_class(deleting());
-    let _controller = squashed(&env).start();
+    let _controller = env.start();
     let volume = env.volume("data");
     env.export.write("data/pgdata/table", "private");
     chown(env.export.path("data/pgdata"), Some(999), Some(999)).unwrap();

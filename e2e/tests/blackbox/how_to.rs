@@ -16,7 +16,12 @@ impl Reader<'_> {
         let example = names.iter().chain(placeholders).fold(example.to_owned(), |text, (a, b)| text.replace(a, b));
         let preamble = r#"cd; program=("$@"); nfs-provisioner() { "${program[@]}" "$@"; }
             kubectl() { "$KUBECTL" --namespace "$POD_NAMESPACE" "$@"; }"#;
-        let launch = env.controller().as_administrator().env("HOME", home).env("KUBECTL", kube_program("kubectl"));
+        let launch = env
+            .controller()
+            .as_administrator()
+            .as_unsquashed_root()
+            .env("HOME", home)
+            .env("KUBECTL", kube_program("kubectl"));
         launch.under(&["bash", "-euo", "pipefail", "-c", &format!("{preamble}\n{example}"), "bash"]).run(&[]).ok()
     }
 
@@ -27,10 +32,10 @@ impl Reader<'_> {
 
 #[test]
 fn every_example_does_what_the_page_says() {
-    if !is_root() {
+    if !has_root() {
         return;
     }
-    let (env, controller) = serving(json!({}));
+    let (env, controller) = serving_as_owner_of_all(json!({}));
     let reader = Reader(&env);
     let follow = |heading| reader.follow(heading, 0, &[]);
 

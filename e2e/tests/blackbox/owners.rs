@@ -20,11 +20,12 @@ fn the_claims_mode_wins_over_the_classs_which_wins_over_the_default() {
 
 #[test]
 fn the_claims_owner_wins_over_the_classs_which_wins_over_the_default() {
-    if !is_root() {
+    if !has_root() {
         return;
     }
     let env = with_class(json!({}));
-    let _controller = env.controller().env("NFS_DEFAULT_UID", "10").env("NFS_DEFAULT_GID", "20").start();
+    let _controller =
+        env.controller().as_owner_of_all().env("NFS_DEFAULT_UID", "10").env("NFS_DEFAULT_GID", "20").start();
     let class = env.other_class("openshift", json!({"uid": "1000680000", "mountPermissions": "6770"}));
     let cases = [
         ("default", json!({}), (10, 20), 0o777),
@@ -80,7 +81,7 @@ fn a_claims_annotation_is_refused_if_unreadable_or_forbidden() {
 #[test]
 fn a_refused_chown_keeps_the_claim_pending_and_explains_squashing() {
     let env = with_class(json!({}));
-    let _controller = squashed(&env).start();
+    let _controller = env.start();
     let claim = env.claim_with("data", asking("uid", "54321"));
     env.refused(&claim, &["54321", "squash"]);
     env.delete_claim(&claim);
@@ -95,14 +96,14 @@ fn gid_of(env: &TestEnv, volume: &Volume) -> u32 {
 
 #[test]
 fn no_gid_is_given_twice_in_a_burst_or_after_a_restart() {
-    if !is_root() {
+    if !has_root() {
         return;
     }
     let env = with_class(json!({"gidMin": "5000", "gidMax": "5019"}));
     let mut gids = Vec::new();
     for round in 0..2 {
         let claims: Vec<_> = (0..10).map(|number| env.claim(&format!("data-{round}-{number}"))).collect();
-        let _controller = env.start();
+        let _controller = env.controller().as_unsquashed_root().start();
         gids.extend(claims.iter().map(|claim| gid_of(&env, &env.bound(claim))));
     }
     gids.sort_unstable();
@@ -111,10 +112,12 @@ fn no_gid_is_given_twice_in_a_burst_or_after_a_restart() {
 
 #[test]
 fn a_gid_is_free_again_only_when_its_data_is_gone() {
-    if !is_root() {
+    if !has_root() {
         return;
     }
-    let (env, controller) = serving(json!({"gidMin": "6000", "gidMax": "6002", "onDelete": "delete"}));
+    let env = with_class(json!({"gidMin": "6000", "gidMax": "6002", "onDelete": "delete"}));
+    let launch = env.controller().as_unsquashed_root();
+    let controller = launch.start();
     let [archived, retained, erased] = ["archive", "retain", "delete"].map(|policy| {
         let volume = env.volume(policy);
         env.api.patch(&volume.api_path(), &annotations(json!({"nfs-provisioner/onDelete": policy})));
@@ -123,10 +126,17 @@ fn a_gid_is_free_again_only_when_its_data_is_gone() {
     let freed = gid_of(&env, &erased);
     assert_eq!((env.release(&archived), env.release(&retained)), (Archived, InPlace));
     controller.kill();
-    let _controller = env.start();
+    let _controller = launch.start();
 
     let waiting = env.claim("waiting");
     env.refused(&waiting, &["6000 to 6002", "full", "gidMax"]);
     env.reclaim(&erased);
     assert_eq!(gid_of(&env, &env.bound(&waiting)), freed);
+}
+
+#[test]
+fn the_controller_under_test_has_no_capabilities() {
+    let (_env, controller) = serving(json!({}));
+    let status = std::fs::read_to_string(format!("/proc/{}/status", controller.id())).unwrap();
+    assert_says(&status, &["CapPrm:\t0000000000000000"]);
 }

@@ -153,7 +153,7 @@ fn no_claim_binds_on_a_mount_path_that_is_not_nfs() {
 fn an_export_that_we_cannot_write_is_explained_in_the_servers_terms() {
     let env = with_class(json!({}));
     env.chmod("", 0o555);
-    let _controller = squashed(&env).start();
+    let _controller = env.start();
     let claim = env.claim("data");
     let identity = format!("uid {}", env.owner("").0);
     let note = env.refused(&claim, &[&env.export.server_path, "555", &identity, "squash"]);

@@ -116,7 +116,7 @@ fn an_unwritable_folder_of_records_is_an_event_and_blocks_nothing() {
     let env = with_class(json!({"onDelete": "delete"}));
     fs::create_dir(env.export.path(".nfs-provisioner")).unwrap();
     env.chmod(".nfs-provisioner", 0o555);
-    let _controller = squashed(&env).start();
+    let _controller = env.start();
     let volume = env.volume("data");
     env.event(&volume.claim.uid, "ProvisioningWarning", &[&env.export.on_server(".nfs-provisioner")]);
     assert_eq!(env.release(&volume), Erased);

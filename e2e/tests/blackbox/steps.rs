@@ -2,7 +2,6 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::process::Command;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -57,30 +56,16 @@ pub fn in_second_cluster(env: &TestEnv, parameters: Value) -> TestEnv {
     twin
 }
 
-/// Whether this user can give files away. A test that needs to ends early otherwise.
-pub fn is_root() -> bool {
-    let root = nix::unistd::geteuid().is_root();
-    if !root {
-        eprintln!("skipped: needs root");
-    }
-    root
+/// As `serving`, on a server with `no_root_squash`, for a test that gives directories to other users.
+pub fn serving_as_owner_of_all(parameters: Value) -> (TestEnv, Controller) {
+    let env = with_class(parameters);
+    let controller = env.controller().as_owner_of_all().start();
+    (env, controller)
 }
 
-/// A controller that file modes apply to, as they do under root_squash.
-pub fn squashed(env: &TestEnv) -> Launch<'_> {
-    let without_capabilities = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"];
-    env.controller().under(if nix::unistd::geteuid().is_root() { &without_capabilities } else { &[] })
-}
-
-/// A controller in a mount namespace of its own, after a shell command has run there. `None` where that is forbidden.
+/// A controller that starts after a shell command has mounted something. `None` where that is forbidden.
 pub fn after_mounting<'a>(env: &'a TestEnv, command: &str) -> Option<Launch<'a>> {
-    let private = ["unshare", "--map-root-user", "--mount"];
-    if !run(Command::new(private[0]).args(&private[1..]).arg("true")).success {
-        eprintln!("skipped: needs user namespaces");
-        return None;
-    }
-    let script = format!(r#"cd "$MOUNT_PATH" && {command} && exec "$@""#);
-    Some(env.controller().under(&private).under(&["sh", "-c", &script, "sh"]))
+    has_user_namespaces().then(|| env.controller().after_mounting(command))
 }
 
 pub fn annotations(annotations: Value) -> Value {

@@ -92,7 +92,7 @@ fn a_volume_past_its_request_is_warned_once_for_each_crossing() {
 #[test]
 fn a_tree_that_is_only_partly_readable_is_marked_and_left_as_it_is() {
     let env = with_class(json!({}));
-    let controller = often(squashed(&env));
+    let controller = often(env.controller());
     let volume = env.volume("data");
     fill(&env, &volume, "closed/big", 2);
     env.chmod(&volume.file("closed"), 0);

@@ -3,15 +3,14 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
-use e2e::{Cluster, FaultServer, Launch, run, text};
+use e2e::{Cluster, FaultServer, Launch, has_user_namespaces, run, text};
 use serde_json::json;
 
 use crate::fixture::DoctorFixture;
 
 /// Runs `doctor` where a tmpfs with these options, prepared by a script, covers the export.
 fn on_tmpfs<'a>(fixture: &'a DoctorFixture, options: &str, prepare: &str) -> Launch<'a> {
-    let script = format!(r#"mount -t tmpfs -o {options} tmpfs "$MOUNT_PATH" && {prepare}; exec "$@""#);
-    fixture.env.controller().under(&["unshare", "--map-root-user", "--mount", "sh", "-c", &script, "sh"])
+    fixture.env.controller().after_mounting(&format!(r#"mount -t tmpfs -o {options} tmpfs "$MOUNT_PATH" && {prepare}"#))
 }
 
 #[test]
@@ -41,10 +40,15 @@ fn another_export_than_the_settings_name_is_a_fault() {
 
 #[test]
 fn a_read_only_and_a_full_export_are_told_apart() {
+    if !has_user_namespaces() {
+        return;
+    }
     let (fixture, _controller) = DoctorFixture::running();
     fixture.doctor(&on_tmpfs(&fixture, "ro", "true"), &[]).only(&["export-read-only"]);
     fixture.doctor(&on_tmpfs(&fixture, "size=4m", "true"), &[]).only(&[]);
-    fixture.doctor(&on_tmpfs(&fixture, "size=4m", r#"cat /dev/zero >"$MOUNT_PATH/file""#), &[]).only(&["export-full"]);
+    fixture
+        .doctor(&on_tmpfs(&fixture, "size=4m", r#"! cat /dev/zero >"$MOUNT_PATH/file""#), &[])
+        .only(&["export-full"]);
     fixture.doctor(&on_tmpfs(&fixture, "size=4m,nr_inodes=1", "true"), &[]).only(&["export-full"]);
 }
 
@@ -53,8 +57,7 @@ fn a_root_that_shuts_out_the_provisioner_is_named_with_its_mode() {
     let (fixture, _controller) = DoctorFixture::running();
     let export = &fixture.env.export;
     fs::set_permissions(&export.dir, Permissions::from_mode(0o555)).unwrap();
-    // In a user namespace of its own, root has no more rights than the mode gives.
-    let report = fixture.doctor(&fixture.env.controller().under(&["unshare", "--user"]), &[]);
+    let report = fixture.doctor(&fixture.env.controller(), &[]);
     report.only(&["export-permissions"]).fault("export-permissions", &[&export.server_path, "555"]);
 }
 

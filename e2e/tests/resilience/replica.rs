@@ -41,14 +41,25 @@ impl<'a> Replica<'a> {
     /// A leader and a standby with a short Lease.
     #[track_caller]
     pub fn pair(env: &'a TestEnv) -> [Self; 2] {
-        let pair = ["first", "second"].map(|name| Self::new(env, name).with_short_lease());
+        Self::pair_with(env, |launch| launch)
+    }
+
+    /// As `pair`, with other settings.
+    #[track_caller]
+    pub fn pair_with(env: &'a TestEnv, change: impl Fn(Launch<'a>) -> Launch<'a>) -> [Self; 2] {
+        let pair = ["first", "second"].map(|name| Self::new(env, name).with_short_lease().with(&change));
         pair[0].start();
         pair[1].spawn().logged(&["standing by"]);
         pair
     }
 
-    pub fn with_short_lease(mut self) -> Self {
-        self.launch = self.launch.clone().env("LEASE_DURATION", format!("{}s", SHORT_LEASE.as_secs()));
+    pub fn with_short_lease(self) -> Self {
+        self.with(|launch| launch.env("LEASE_DURATION", format!("{}s", SHORT_LEASE.as_secs())))
+    }
+
+    /// Changes the settings of the processes that it starts from now on.
+    pub fn with(mut self, change: impl FnOnce(Launch<'a>) -> Launch<'a>) -> Self {
+        self.launch = change(self.launch.clone());
         self
     }
 

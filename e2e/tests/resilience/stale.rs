@@ -161,10 +161,13 @@ fn a_pv_that_the_cache_lacks_is_made_once_and_holds_its_path() {
 
 #[test]
 fn a_pv_that_the_cache_lacks_holds_its_gid() {
+    if !e2e::has_root() {
+        return;
+    }
     let env = TestEnv::new();
-    let gid = if tenant::is_root() { "4000".into() } else { nix::unistd::getegid().to_string() };
-    env.class(json!({"gidMin": gid, "gidMax": gid}));
-    let replica = Replica::leading(&env);
+    env.class(json!({"gidMin": "4000", "gidMax": "4000"}));
+    let replica = Replica::new(&env, "only").with(e2e::Launch::as_unsquashed_root);
+    replica.start();
     replica.proxy.hold_watches(PVS);
     env.bound(&env.claim("first"));
     let second = env.claim("second");

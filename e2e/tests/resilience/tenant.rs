@@ -109,8 +109,3 @@ pub fn is_copying(write: &FsWrite) -> bool {
 pub fn is_moving(write: &FsWrite, phase: Phase) -> bool {
     write.phase == phase && write.operation == "rename" && !write.is_of_records()
 }
-
-/// Only root may give a directory to any user and group.
-pub fn is_root() -> bool {
-    nix::unistd::geteuid().is_root()
-}

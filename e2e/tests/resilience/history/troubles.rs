@@ -21,7 +21,7 @@ pub struct Replicas<'a> {
 
 impl<'a> Replicas<'a> {
     pub fn new(env: &'a TestEnv) -> Self {
-        Self { env, replicas: Replica::pair(env), troubled_until: [None; 2] }
+        Self { env, replicas: Replica::pair_with(env, e2e::Launch::as_unsquashed_root), troubled_until: [None; 2] }
     }
 
     pub fn make_trouble(&mut self, rng: &mut Rng) -> Option<String> {

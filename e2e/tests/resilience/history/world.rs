@@ -12,7 +12,7 @@ use serde_json::json;
 use super::oracle::{Bystander, Kind, Oracle, Origin, Stage};
 use super::troubles::Replicas;
 use super::witness::{Fate, Witness};
-use crate::tenant::{self, NESTED};
+use crate::tenant::NESTED;
 
 pub const GIDS: RangeInclusive<u32> = 4000..=4007;
 pub const POLICIES: [(Fate, &str); 4] =
@@ -39,7 +39,7 @@ impl<'a> World<'a> {
         for kind in [Kind::Plain, Kind::Nested, Kind::Chosen, Kind::Shared] {
             world.make_class(kind, rng.choice(&POLICIES[1..]).copied().unwrap());
         }
-        if tenant::is_root() {
+        if e2e::has_root() {
             world.make_class(Kind::Groups, POLICIES[2]);
         }
         world.make_class(Kind::Expiring, (Fate::Erased, "archive"));

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Instant;
 
-use e2e::{Claim, PATIENCE, Phase, TestEnv, Volume, until, within};
+use e2e::{Claim, Launch, PATIENCE, Phase, TestEnv, Volume, until, within};
 use serde_json::{Value, json};
 
 use crate::replica::{Lull, Replica};
@@ -26,6 +26,8 @@ const ATTEMPTS: usize = 3;
 
 /// Sets the stage, calls `Run::begin`, sets the work off, and gives a test of whether the work is done.
 type Scenario = for<'a> fn(&'a Run<'a>) -> Goal<'a>;
+/// Gives the controller the capabilities that a scenario needs, if any.
+type Rights = fn(Launch) -> Launch;
 type Goal<'a> = Box<dyn Fn() -> bool + 'a>;
 
 #[derive(Clone, PartialEq)]
@@ -122,28 +124,28 @@ impl Run<'_> {
 }
 
 /// Gives the state in which the run ended, and the points that it passed.
-fn play(scenario: Scenario, fault: Option<(&Point, &State)>) -> (State, Vec<Point>) {
+fn play(scenario: Scenario, rights: Rights, fault: Option<(&Point, &State)>) -> (State, Vec<Point>) {
     let env = TestEnv::new();
     env.export.write("bystander/file", "planted beside the volumes");
     env.export.write("../outside", "planted outside the export");
     let (target, expected) = fault.unzip();
-    let (replica, passed, claims) = (Replica::new(&env, "only"), Arc::default(), RefCell::default());
-    let run = Run { env: &env, replica, target: target.cloned(), passed, claims };
+    let replica = Replica::new(&env, "only").with(rights);
+    let run = Run { env: &env, replica, target: target.cloned(), passed: Arc::default(), claims: RefCell::default() };
     let state = run.settle(&scenario(&run), expected);
     assert!(env.export.has("bystander/file") && env.export.has("../outside"), "a planted file is gone");
     (state, run.passed.lock().unwrap().clone())
 }
 
-fn sweep(name: &str, scenario: Scenario) {
+fn sweep(name: &str, scenario: Scenario, rights: Rights) {
     let start = Instant::now();
-    let (clean, mut points) = play(scenario, None);
+    let (clean, mut points) = play(scenario, rights, None);
     let only = std::env::var("FAULT_POINT").unwrap_or_default();
     points.retain(|point| point.to_string().contains(&only));
     assert!(!points.is_empty(), "{name} has no fault point");
 
     let (queue, failed, missed) = (Mutex::new(points.iter()), Mutex::new(Vec::new()), Mutex::new(Vec::new()));
     let next = || queue.lock().unwrap().next();
-    let replay = |point: &Point| (0..ATTEMPTS).any(|_| play(scenario, Some((point, &clean))).1.contains(point));
+    let replay = |point: &Point| (0..ATTEMPTS).any(|_| play(scenario, rights, Some((point, &clean))).1.contains(point));
     thread::scope(|scope| {
         for _ in 0..PARALLEL {
             scope.spawn(|| {

@@ -10,11 +10,11 @@ use super::{Goal, Run, sweep};
 use crate::tenant::{self, BY_NAME, NESTED, clone_of, fill, holds, is_archived, is_erased, is_intact, record};
 
 macro_rules! sweeps {
-    ($($(#[$attribute:meta])* $name:ident: $scenario:expr,)*) => {$(
+    ($($(#[$attribute:meta])* $name:ident $(, $rights:ident)?: $scenario:expr,)*) => {$(
         #[test]
         $(#[$attribute])*
         fn $name() {
-            sweep(stringify!($name), $scenario);
+            sweep(stringify!($name), $scenario, |launch| launch$(.$rights())?);
         }
     )*};
 }
@@ -29,7 +29,7 @@ sweeps! {
     #[ignore = "slow"] retain: |run| reclaiming(run, json!({"onDelete": "retain"}), is_intact),
     #[ignore = "slow"] expire: |run| reclaiming(run, json!({"archiveRetention": "1s"}), is_erased),
     #[ignore = "slow"] provision_on_data: provisioning_on_data,
-    #[ignore = "slow"] gid_range_with_owner: giving_a_group,
+    #[ignore = "slow"] gid_range_with_owner, as_owner_of_all: giving_a_group,
     #[ignore = "slow"] expand: expanding,
     #[ignore = "slow"] clone: |run| cloning(run, json!({})),
     #[ignore = "slow"] clone_nested: |run| cloning(run, json!({"pathPattern": NESTED})),
@@ -75,7 +75,7 @@ fn provisioning_on_data<'a>(run: &'a Run) -> Goal<'a> {
 
 fn giving_a_group<'a>(run: &'a Run) -> Goal<'a> {
     // A range of one group, so that an attempt that keeps its group for ever blocks the claim.
-    let (uid, gid) = if tenant::is_root() { (999, 4000) } else { (geteuid().as_raw(), getegid().as_raw()) };
+    let (uid, gid) = if e2e::has_root() { (999, 4000) } else { (geteuid().as_raw(), getegid().as_raw()) };
     open(run, json!({"uid": uid.to_string(), "gidMin": gid.to_string(), "gidMax": gid.to_string()}));
     binding(run, "data", json!({}), move |volume| mode_and_owner(run, volume) == Some((0o2770, uid, gid)))
 }
