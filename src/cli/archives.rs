@@ -11,11 +11,15 @@ use super::{
     settings::{ExportSettings, optional},
 };
 use crate::model::{
-    archive::earliest_expiry,
-    names::{ARCHIVED, archived_volume},
-    reclaim::Found,
-    record::{Record, State},
-    values,
+    paths::{
+        found::Found,
+        names::{ARCHIVED, archived_volume},
+    },
+    records::{
+        archive::earliest_expiry,
+        record::{Record, State},
+    },
+    settings::values,
 };
 
 #[derive(clap::Args)]

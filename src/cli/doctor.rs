@@ -11,9 +11,9 @@ use super::{
 use crate::{
     doctor::{self, Finding, Inquiry, Report, Severity, Skipped, User, Variables},
     model::{
-        identity,
+        kubernetes::identity,
+        settings::values::{self, clean},
         text::printable,
-        values::{self, clean},
     },
 };
 

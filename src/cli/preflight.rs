@@ -12,8 +12,8 @@ use super::{
 use crate::{
     doctor::preflight::{self, Image, Outlook, Plan, Survey, Target},
     model::{
+        settings::values::{self, clean},
         text::printable,
-        values::{self, clean},
     },
 };
 

@@ -13,15 +13,11 @@ use crate::{
     cluster::manifests,
     export::Export,
     model::{
-        address::Address,
-        identity,
-        objects::ClaimRef,
-        path::ExportPath,
-        reclaim::Found,
-        record::Record,
-        recovery,
+        kubernetes::{identity, objects::ClaimRef},
+        paths::{address::Address, export_path::ExportPath, found::Found},
+        records::{record::Record, recovery},
+        settings::values::{self, clean},
         text::{printable, quoted},
-        values::{self, clean},
     },
 };
 

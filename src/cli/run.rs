@@ -13,7 +13,7 @@ use tracing::Level;
 use super::settings::{ClusterSettings, ExportSettings, NameSettings, optional};
 use crate::{
     controller::{self, Settings},
-    model::{
+    model::settings::{
         permissions::Permissions,
         values::{self, Expected, clean},
     },

@@ -9,10 +9,10 @@ use crate::{
     cluster,
     export::Export,
     model::{
-        address::{self, Address},
-        identity::{self, Identity},
-        obstacle::Unreadable,
-        values::{self, Expected, clean},
+        error::InvalidSetting,
+        kubernetes::identity::{self, Identity},
+        paths::address::{self, Address},
+        settings::values::{self, Expected, clean},
     },
 };
 
@@ -21,7 +21,11 @@ type Parse<T> = fn(&str) -> Result<T, Expected>;
 /// An empty value is unset.
 pub fn optional<T>(setting: &str, value: &Option<String>, parse: Parse<T>) -> Result<Option<T>> {
     let Some(value) = value.as_ref().filter(|value| !clean(value).is_empty()) else { return Ok(None) };
-    Ok(Some(parse(value).map_err(|expected| Unreadable { setting: setting.into(), value: value.clone(), expected })?))
+    Ok(Some(parse(value).map_err(|expected| InvalidSetting {
+        setting: setting.into(),
+        value: value.clone(),
+        expected,
+    })?))
 }
 
 pub fn required<T>(setting: &str, value: &Option<String>, parse: Parse<T>) -> Result<T> {

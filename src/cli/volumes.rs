@@ -22,14 +22,20 @@ use crate::{
     controller::View,
     export::{Pace, Progress},
     model::{
-        identity::Identity,
-        names::ARCHIVED,
-        objects::{ClaimRef, Offer, Phase, Volume},
-        path::{ExportPath, is_reserved},
-        reclaim::{Facts, Found, fate},
-        record::{Record, State, Usage},
+        error::Explain,
+        kubernetes::{
+            identity::Identity,
+            objects::{ClaimRef, Phase, Volume, VolumeSpec},
+        },
+        paths::{
+            export_path::{ExportPath, is_reserved},
+            found::Found,
+            names::ARCHIVED,
+        },
+        reclaim::fate::{self, ReclaimFacts},
+        records::record::{Record, State, Usage},
+        settings::values,
         text::printable,
-        values,
     },
 };
 
@@ -84,13 +90,13 @@ struct Row {
 }
 
 impl Row {
-    fn new(state: &'static str, pv: &Arc<str>, claim: Option<&ClaimRef>, offer: &Offer) -> Self {
+    fn new(state: &'static str, pv: &Arc<str>, claim: Option<&ClaimRef>, spec: &VolumeSpec) -> Self {
         Self {
             state,
             namespace: claim.map(|claim| claim.namespace.to_string()),
             claim: claim.map(|claim| claim.name.to_string()),
             volume: Some(pv.clone()),
-            requested_bytes: Some(values::bytes(&offer.size)),
+            requested_bytes: Some(values::bytes(&spec.size)),
             ..Self::default()
         }
     }
@@ -116,7 +122,7 @@ impl Row {
 
 async fn of_volume(view: &View, volume: &Volume) -> Result<Row> {
     let state = if volume.phase == Phase::Released { "released" } else { "live" };
-    let mut row = Row::new(state, &volume.name, volume.claim.as_deref(), &volume.offer);
+    let mut row = Row::new(state, &volume.name, volume.claim.as_deref(), &volume.spec);
     let (mut holders, mut found) = (Vec::new(), Found::Nothing);
     match volume.locate(&view.identity.address) {
         Ok(path) => {
@@ -126,9 +132,10 @@ async fn of_volume(view: &View, volume: &Volume) -> Result<Row> {
         Err(_) => row.path = volume.nfs.as_ref().map(|(server, path)| format!("{server}:{path}")).unwrap_or_default(),
     }
     let (class, record) =
-        (view.cache.class(&volume.offer.class), view.record_of(&volume.name).filter(|it| !it.is_moved()));
+        (view.cache.class(&volume.spec.class), view.record_of(&volume.name).filter(|it| !it.is_moved()));
     let (identity, class, record) = (&*view.identity, class.as_deref(), record.as_deref());
-    row.on_delete = Some(fate(&Facts { identity, volume, class, record, holders: &holders, found }).to_string());
+    row.on_delete =
+        Some(fate::fate(&ReclaimFacts { identity, volume, class, record, holders: &holders, found }).to_string());
     row.using(record.and_then(|record| record.usage));
     Ok(row)
 }
@@ -144,7 +151,7 @@ fn of_record(view: &View, record: &Record) -> Row {
         State::Erasing => "erasing",
         State::Leftover => "leftover",
     };
-    let mut row = Row::new(state, &record.pv, record.claim.as_deref(), &record.offer).at(record.directory(), view);
+    let mut row = Row::new(state, &record.pv, record.claim.as_deref(), &record.spec).at(record.directory(), view);
     row.cluster = Some(record.cluster.clone()).filter(|cluster| *cluster != view.identity.cluster);
     row.using(record.usage.filter(|_| !record.is_moved()));
     row
@@ -186,7 +193,9 @@ async fn measure(view: &View, rows: &mut [Row]) -> Result<()> {
                 break usage;
             }
         };
-        row.using(usage.inspect_err(|fault| bar.suspend(|| eprintln!("{}", printable(&fault.message)))).ok());
+        row.using(
+            usage.inspect_err(|fault| bar.suspend(|| eprintln!("{}", printable(&fault.explain().to_string())))).ok(),
+        );
     }
     bar.finish_and_clear();
     Ok(())

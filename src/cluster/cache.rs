@@ -16,17 +16,17 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, mpsc, watch};
 
 use super::{
-    ApiError, list_trimmed,
+    ApiError, convert, list_trimmed,
     table::{Table, Version},
-    trim,
     watch::{Change, Watch},
 };
 use crate::{
     model::{
-        identity::Identity,
-        index::PathIndex,
-        objects::{Claim, ClaimRef, Class, Volume},
-        path::ExportPath,
+        kubernetes::{
+            identity::Identity,
+            objects::{Claim, ClaimRef, Class, Volume},
+        },
+        paths::{export_path::ExportPath, index::PathIndex},
     },
     telemetry::health::Health,
 };
@@ -150,7 +150,7 @@ impl Cache {
 
     /// Also for the replies to our own writes, which count before the watch shows them.
     pub fn put_volume(&self, pv: &PersistentVolume) -> Arc<Volume> {
-        let volume = Arc::new(trim::volume(pv, &self.identity.address));
+        let volume = Arc::new(convert::volume(pv, &self.identity.address));
         let (name, old) = (&volume.name, self.volume(&volume.name));
         let matters = old.is_some() || volume.holds.is_some() || self.identity.owns_volume(&volume);
         if matters && self.volumes.lock().put(name.clone(), version(pv), volume.clone()) {
@@ -212,16 +212,16 @@ impl Cache {
     }
 
     fn take_claim(&self, change: Change<PersistentVolumeClaim>) {
-        self.take(&self.claims, change, trim::claim, Changed::Claim);
+        self.take(&self.claims, change, convert::claim, Changed::Claim);
     }
 
     fn take_class(&self, change: Change<StorageClass>) {
         if let Change::Gone(class) = &change {
             let mut deleted = self.deleted_classes.lock();
             deleted.retain(|(at, _)| at.elapsed() < REPLACING);
-            deleted.push((Instant::now(), Arc::new(trim::class(class))));
+            deleted.push((Instant::now(), Arc::new(convert::class(class))));
         }
-        self.take(&self.classes, change, trim::class, Changed::Class);
+        self.take(&self.classes, change, convert::class, Changed::Class);
     }
 
     /// Fills the cache once, for a command.

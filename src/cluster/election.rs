@@ -27,9 +27,9 @@ const PAUSE: Duration = Duration::from_millis(500);
 
 /// One spell of leadership. Once it has ended, it stays so.
 #[derive(Clone)]
-pub struct Tenure(Arc<Mutex<Instant>>);
+pub struct LeaseGuard(Arc<Mutex<Instant>>);
 
-impl Tenure {
+impl LeaseGuard {
     /// For an install without election.
     pub fn unlimited() -> Self {
         Self(Arc::new(Mutex::new(Instant::now() + Duration::from_secs(u32::MAX.into()))))
@@ -65,7 +65,7 @@ pub struct Election {
     /// The last content seen, which outlives a deleted Lease as its holder does, and when it came.
     spec: LeaseSpec,
     changed_at: Instant,
-    /// Tells our tenure from that of another process with our name. Absent until we have led.
+    /// Tells our lease_guard from that of another process with our name. Absent until we have led.
     acquired_at: Option<MicroTime>,
 }
 
@@ -121,7 +121,7 @@ impl Election {
         sent + self.duration * 2 / 3
     }
 
-    async fn take(&mut self) -> Result<Tenure, ApiError> {
+    async fn take(&mut self) -> Result<LeaseGuard, ApiError> {
         let (sent, time) = (Instant::now(), now());
         let transitions = self.spec.lease_transitions.map_or(0, |count| count.saturating_add((!self.is_ours()).into()));
         self.write(LeaseSpec {
@@ -134,7 +134,7 @@ impl Election {
         })
         .await?;
         self.acquired_at = time;
-        Ok(Tenure(Arc::new(Mutex::new(self.deadline_from(sent)))))
+        Ok(LeaseGuard(Arc::new(Mutex::new(self.deadline_from(sent)))))
     }
 
     /// Watches the Lease until it is free.
@@ -151,7 +151,7 @@ impl Election {
         Ok(())
     }
 
-    async fn try_to_lead(&mut self, health: &Health) -> Result<Tenure, ApiError> {
+    async fn try_to_lead(&mut self, health: &Health) -> Result<LeaseGuard, ApiError> {
         self.read().await?;
         health.report(Area::Lease, None);
         if self.free_at() > Instant::now() {
@@ -161,10 +161,10 @@ impl Election {
     }
 
     /// Ends when we lead.
-    pub async fn campaign(&mut self, health: &Health) -> Tenure {
+    pub async fn campaign(&mut self, health: &Health) -> LeaseGuard {
         loop {
             match self.try_to_lead(health).await {
-                Ok(tenure) => return tenure,
+                Ok(lease_guard) => return lease_guard,
                 Err(error) if error.is_conflict() || error.has_code(410) => sleep(PAUSE / 10).await,
                 Err(error) => {
                     health.report(Area::Lease, Some(format!("cannot campaign for the Lease {}: {error}", self.name)));
@@ -187,19 +187,19 @@ impl Election {
         Ok(false)
     }
 
-    /// Renews the Lease, and ends when the tenure has.
-    pub async fn keep(&mut self, tenure: &Tenure) {
+    /// Renews the Lease, and ends when the lease_guard has.
+    pub async fn keep(&mut self, lease_guard: &LeaseGuard) {
         let period = self.duration * 2 / 15;
-        while tenure.holds() {
-            sleep_until((Instant::now() + period).min(tenure.deadline()).into()).await;
-            if !tenure.holds() {
+        while lease_guard.holds() {
+            sleep_until((Instant::now() + period).min(lease_guard.deadline()).into()).await;
+            if !lease_guard.holds() {
                 return;
             }
             // A hung request must leave time for another.
             let (sent, renew) = (Instant::now(), self.update(|spec| LeaseSpec { renew_time: now(), ..spec }));
-            match timeout_at((sent + period * 2).min(tenure.deadline()).into(), renew).await {
-                Ok(Ok(true)) => tenure.extend(self.deadline_from(sent)),
-                Ok(Ok(false)) => tenure.end(),
+            match timeout_at((sent + period * 2).min(lease_guard.deadline()).into(), renew).await {
+                Ok(Ok(true)) => lease_guard.extend(self.deadline_from(sent)),
+                Ok(Ok(false)) => lease_guard.end(),
                 Ok(Err(error)) => tracing::warn!(%error, "cannot renew the Lease"),
                 Err(_) => tracing::warn!(error = "no answer in time", "cannot renew the Lease"),
             }

@@ -18,7 +18,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::timely;
 use crate::model::{
-    objects::{ClaimRef, Class, Volume},
+    kubernetes::objects::{ClaimRef, Class, Volume},
     text::{abridged, cut, printable},
 };
 

@@ -12,14 +12,16 @@ use k8s_openapi::{
 };
 
 use crate::model::{
-    address::Address,
-    identity, names,
-    objects::{ClaimRef, Offer, ReclaimPolicy, Topologies},
-    record::Record,
+    kubernetes::{
+        identity,
+        objects::{ClaimRef, ReclaimPolicy, Topologies, VolumeSpec},
+    },
+    paths::{address::Address, names},
+    records::record::Record,
 };
 
-fn storage(offer: &Offer) -> Option<BTreeMap<String, Quantity>> {
-    Some([("storage".into(), Quantity(offer.size.to_string()))].into())
+fn storage(spec: &VolumeSpec) -> Option<BTreeMap<String, Quantity>> {
+    Some([("storage".into(), Quantity(spec.size.to_string()))].into())
 }
 
 fn unless_empty(text: &str) -> Option<String> {
@@ -42,33 +44,33 @@ fn affinity(topologies: &Topologies) -> Option<VolumeNodeAffinity> {
 
 /// A record that names no provisioner gives a static PV.
 fn metadata(record: &Record) -> ObjectMeta {
-    let (offer, name) = (&record.offer, Some(record.pv.to_string()));
-    let mut annotations = BTreeMap::from_iter(offer.gid.map(|gid| (names::GID.to_owned(), gid.to_string())));
+    let (spec, name) = (&record.spec, Some(record.pv.to_string()));
+    let mut annotations = BTreeMap::from_iter(spec.gid.map(|gid| (names::GID.to_owned(), gid.to_string())));
     if record.provisioner.is_empty() {
-        return ObjectMeta { name, annotations: offer.gid.and(Some(annotations)), ..ObjectMeta::default() };
+        return ObjectMeta { name, annotations: spec.gid.and(Some(annotations)), ..ObjectMeta::default() };
     }
     let ours = [
         (names::PROVISIONED_BY, &*record.provisioner),
         (names::CLUSTER, &record.cluster),
         (names::PROOF, record.proof.as_str()),
     ];
-    let policy = offer.on_delete.as_deref().map(|policy| (names::ON_DELETE, policy));
+    let policy = spec.on_delete.as_deref().map(|policy| (names::ON_DELETE, policy));
     annotations.extend(ours.into_iter().chain(policy).map(|(key, value)| (key.to_owned(), value.to_owned())));
     let is_bound = record.claim.as_ref().is_some_and(|claim| !claim.uid.is_empty());
     ObjectMeta {
         name,
         annotations: Some(annotations),
         labels: Some([(names::PROVISIONER_LABEL.into(), identity::label(&record.provisioner))].into()),
-        finalizers: (is_bound && offer.reclaim_policy == ReclaimPolicy::Delete).then(|| vec![names::FINALIZER.into()]),
+        finalizers: (is_bound && spec.reclaim_policy == ReclaimPolicy::Delete).then(|| vec![names::FINALIZER.into()]),
         ..ObjectMeta::default()
     }
 }
 
 pub fn volume(record: &Record, address: &Address, topologies: &Topologies) -> PersistentVolume {
-    let offer = &record.offer;
-    let spec = PersistentVolumeSpec {
-        access_modes: Some(offer.access_modes.to_vec()),
-        capacity: storage(offer),
+    let spec = &record.spec;
+    let pv_spec = PersistentVolumeSpec {
+        access_modes: Some(spec.access_modes.to_vec()),
+        capacity: storage(spec),
         claim_ref: record.claim.as_ref().map(|claim| ObjectReference {
             api_version: Some("v1".into()),
             kind: Some("PersistentVolumeClaim".into()),
@@ -77,27 +79,27 @@ pub fn volume(record: &Record, address: &Address, topologies: &Topologies) -> Pe
             uid: unless_empty(&claim.uid),
             ..ObjectReference::default()
         }),
-        mount_options: (!offer.mount_options.is_empty()).then(|| offer.mount_options.to_vec()),
+        mount_options: (!spec.mount_options.is_empty()).then(|| spec.mount_options.to_vec()),
         nfs: Some(NFSVolumeSource {
             server: address.server.clone(),
             path: address.server_path(&record.path),
             read_only: None,
         }),
         node_affinity: affinity(topologies),
-        persistent_volume_reclaim_policy: Some(format!("{:?}", offer.reclaim_policy)),
-        storage_class_name: unless_empty(&offer.class),
+        persistent_volume_reclaim_policy: Some(format!("{:?}", spec.reclaim_policy)),
+        storage_class_name: unless_empty(&spec.class),
         ..PersistentVolumeSpec::default()
     };
-    PersistentVolume { metadata: metadata(record), spec: Some(spec), status: None }
+    PersistentVolume { metadata: metadata(record), spec: Some(pv_spec), status: None }
 }
 
 /// A claim that binds to the record's PV and no other.
 pub fn claim(record: &Record, id: &ClaimRef) -> PersistentVolumeClaim {
     let spec = PersistentVolumeClaimSpec {
-        access_modes: Some(record.offer.access_modes.to_vec()),
-        resources: Some(VolumeResourceRequirements { requests: storage(&record.offer), limits: None }),
+        access_modes: Some(record.spec.access_modes.to_vec()),
+        resources: Some(VolumeResourceRequirements { requests: storage(&record.spec), limits: None }),
         // Even if empty, since an absent one would become the default class.
-        storage_class_name: Some(record.offer.class.to_string()),
+        storage_class_name: Some(record.spec.class.to_string()),
         volume_name: Some(record.pv.to_string()),
         ..PersistentVolumeClaimSpec::default()
     };

@@ -2,12 +2,12 @@
 
 pub mod access;
 pub mod cache;
+pub mod convert;
 pub mod election;
 pub mod events;
 pub mod incumbent;
 pub mod manifests;
 mod table;
-pub mod trim;
 mod watch;
 pub mod writes;
 

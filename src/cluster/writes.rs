@@ -12,12 +12,14 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{ApiError, cache::Cache, election::Tenure, timely, trim};
+use super::{ApiError, cache::Cache, convert, election::LeaseGuard, timely};
 use crate::model::{
-    names::{FINALIZER, PROVISIONER_LABEL},
-    objects::{Claim, ClaimRef, Class, Volume},
-    obstacle::Obstacle,
-    upkeep::Stamp,
+    error::{Explain, ReconcileError, Retry},
+    kubernetes::{
+        metadata::MetadataPatch,
+        objects::{Claim, ClaimRef, Class, Volume},
+    },
+    paths::names::{FINALIZER, PROVISIONER_LABEL},
 };
 
 const RESIZE_CONDITIONS: [&str; 4] =
@@ -26,19 +28,34 @@ const RESIZE_CONDITIONS: [&str; 4] =
 pub struct Writer {
     pub client: Client,
     pub cache: Arc<Cache>,
-    pub tenure: Tenure,
+    pub lease_guard: LeaseGuard,
 }
 
-fn cannot(action: &str) -> impl Fn(ApiError) -> Obstacle {
-    move |error| match error {
-        _ if error.is_conflict() || error.is_not_found() => Obstacle::Outdated,
-        _ => Obstacle::Failed(format!("cannot {action}: {error}")),
+/// A request of the leader's that failed.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action}: {error}")]
+struct RequestError {
+    action: &'static str,
+    error: ApiError,
+}
+
+impl Explain for RequestError {
+    fn fix(&self) -> Option<String> {
+        None
+    }
+
+    fn retry(&self) -> Retry {
+        if self.error.is_conflict() || self.error.is_not_found() { Retry::Reread } else { Retry::Backoff }
     }
 }
 
+fn cannot(action: &'static str) -> impl Fn(ApiError) -> ReconcileError {
+    move |error| RequestError { action, error }.into()
+}
+
 impl Writer {
-    fn leading(&self) -> Result<(), Obstacle> {
-        if self.tenure.holds() { Ok(()) } else { Err(Obstacle::Outdated) }
+    fn leading(&self) -> Result<(), ReconcileError> {
+        if self.lease_guard.holds() { Ok(()) } else { Err(ReconcileError::Outdated) }
     }
 
     fn volumes(&self) -> Api<PersistentVolume> {
@@ -49,43 +66,47 @@ impl Writer {
         Api::namespaced(self.client.clone(), &id.namespace)
     }
 
-    async fn read_volume(&self, name: &str) -> Result<Option<PersistentVolume>, Obstacle> {
+    async fn read_volume(&self, name: &str) -> Result<Option<PersistentVolume>, ReconcileError> {
         timely(self.volumes().get_opt(name)).await.map_err(cannot("read the PV"))
     }
 
-    pub async fn volume_exists(&self, name: &str) -> Result<bool, Obstacle> {
+    pub async fn volume_exists(&self, name: &str) -> Result<bool, ReconcileError> {
         Ok(self.read_volume(name).await?.is_some())
     }
 
     /// Fails unless the PV is still as the cache has it. A newer state is left for the watch to bring, which brings
     /// the changes to other PVs before it too.
-    pub async fn confirm(&self, volume: &Volume) -> Result<(), Obstacle> {
+    pub async fn confirm(&self, volume: &Volume) -> Result<(), ReconcileError> {
         let metadata = self.read_volume(&volume.name).await?.unwrap_or_default().metadata;
         if metadata.uid.as_deref() != Some(&volume.uid) {
             self.cache.forget_volume(&volume.name, &volume.uid);
         }
-        if metadata.resource_version.as_deref() == Some(&volume.version) { Ok(()) } else { Err(Obstacle::Outdated) }
+        if metadata.resource_version.as_deref() == Some(&volume.version) {
+            Ok(())
+        } else {
+            Err(ReconcileError::Outdated)
+        }
     }
 
-    pub async fn read_class(&self, name: &str) -> Result<Option<Class>, Obstacle> {
+    pub async fn read_class(&self, name: &str) -> Result<Option<Class>, ReconcileError> {
         if name.is_empty() {
             return Ok(None);
         }
         let class = timely(Api::<StorageClass>::all(self.client.clone()).get_opt(name)).await;
-        Ok(class.map_err(cannot("read the class"))?.as_ref().map(trim::class))
+        Ok(class.map_err(cannot("read the class"))?.as_ref().map(convert::class))
     }
 
-    async fn read_whole_claim(&self, id: &ClaimRef) -> Result<Option<PersistentVolumeClaim>, Obstacle> {
+    async fn read_whole_claim(&self, id: &ClaimRef) -> Result<Option<PersistentVolumeClaim>, ReconcileError> {
         let claim = timely(self.claims(id).get_opt(&id.name)).await.map_err(cannot("read the claim"))?;
         Ok(claim.filter(|claim| claim.metadata.uid.as_deref() == Some(&id.uid)))
     }
 
     /// That very claim, if it exists.
-    pub async fn read_claim(&self, id: &ClaimRef) -> Result<Option<Claim>, Obstacle> {
-        Ok(self.read_whole_claim(id).await?.as_ref().map(trim::claim))
+    pub async fn read_claim(&self, id: &ClaimRef) -> Result<Option<Claim>, ReconcileError> {
+        Ok(self.read_whole_claim(id).await?.as_ref().map(convert::claim))
     }
 
-    pub async fn create(&self, pv: &PersistentVolume) -> Result<(), Obstacle> {
+    pub async fn create(&self, pv: &PersistentVolume) -> Result<(), ReconcileError> {
         self.leading()?;
         match timely(self.volumes().create(&PostParams::default(), pv)).await {
             Err(error) if error.is_conflict() => {}
@@ -94,7 +115,7 @@ impl Writer {
         Ok(())
     }
 
-    async fn patch(&self, volume: &Volume, patch: Value) -> Result<Arc<Volume>, Obstacle> {
+    async fn patch(&self, volume: &Volume, patch: Value) -> Result<Arc<Volume>, ReconcileError> {
         self.leading()?;
         let patched =
             timely(self.volumes().patch(&volume.name, &PatchParams::default(), &Patch::Strategic(patch))).await;
@@ -104,27 +125,27 @@ impl Writer {
         Ok(self.cache.put_volume(&patched.map_err(cannot("update the PV"))?))
     }
 
-    pub async fn stamp(&self, volume: &Volume, stamp: Stamp) -> Result<Arc<Volume>, Obstacle> {
+    pub async fn patch_metadata(&self, volume: &Volume, patch: MetadataPatch) -> Result<Arc<Volume>, ReconcileError> {
         let mut metadata = json!({"resourceVersion": volume.version});
-        for (key, value) in stamp.annotations {
+        for (key, value) in patch.annotations {
             metadata["annotations"][key] = value.into();
         }
-        if let Some(label) = stamp.label {
+        if let Some(label) = patch.label {
             metadata["labels"][PROVISIONER_LABEL] = label.into();
         }
-        if let Some(wanted) = stamp.finalizer {
+        if let Some(wanted) = patch.finalizer {
             metadata[if wanted { "finalizers" } else { "$deleteFromPrimitiveList/finalizers" }] = json!([FINALIZER]);
         }
         self.patch(volume, json!({"metadata": metadata})).await
     }
 
-    pub async fn resize(&self, volume: &Volume, size: &str) -> Result<(), Obstacle> {
+    pub async fn resize(&self, volume: &Volume, size: &str) -> Result<(), ReconcileError> {
         let patch = json!({"metadata": {"resourceVersion": volume.version}, "spec": {"capacity": {"storage": size}}});
         self.patch(volume, patch).await.map(drop)
     }
 
     /// Deletes a PV that is still as we saw it, and then takes our finalizer off.
-    pub async fn delete(&self, volume: &Volume) -> Result<(), Obstacle> {
+    pub async fn delete(&self, volume: &Volume) -> Result<(), ReconcileError> {
         self.leading()?;
         if !volume.terminating {
             let (uid, resource_version) = (Some(volume.uid.to_string()), Some(volume.version.to_string()));
@@ -143,9 +164,9 @@ impl Writer {
     }
 
     /// Gives a claim this capacity, if it still asks for it. Returns whether it did.
-    pub async fn finish_resize(&self, id: &ClaimRef, size: &str) -> Result<bool, Obstacle> {
+    pub async fn finish_resize(&self, id: &ClaimRef, size: &str) -> Result<bool, ReconcileError> {
         let claim = self.read_whole_claim(id).await?;
-        let Some(claim) = claim.filter(|claim| trim::claim(claim).growth.as_deref() == Some(size)) else {
+        let Some(claim) = claim.filter(|claim| convert::claim(claim).growth.as_deref() == Some(size)) else {
             return Ok(false);
         };
         let mut conditions = claim.status.and_then(|status| status.conditions).unwrap_or_default();

@@ -6,44 +6,49 @@ use super::term::Term;
 use crate::{
     export::Erased,
     model::{
-        names::copy_path,
-        objects::ReclaimPolicy,
-        obstacle::{Obstacle, wait},
-        reclaim::Found,
-        record::{Filling, Proof, Record, State},
+        error::ReconcileError,
+        kubernetes::objects::ReclaimPolicy,
+        paths::{found::Found, names::copy_path},
+        provision::error::CloneError,
+        records::{
+            proof::Proof,
+            record::{DataSource, Record, State},
+        },
     },
 };
 
 impl Term {
     /// The caller holds the lock on the record's path.
-    pub(super) async fn abandon(&self, record: &Record) -> Result<(), Obstacle> {
+    pub(super) async fn abandon(&self, record: &Record) -> Result<(), ReconcileError> {
         let path = &record.path;
-        if matches!(record.filling, Some(Filling::Copying | Filling::Copied { .. })) {
+        if matches!(record.source, Some(DataSource::Copying | DataSource::Copied { .. })) {
             self.clear_copy(record).await?;
         }
         let found = self.find(path).await?;
         let is_alone = !self.holders(path, &record.pv).await?.iter().any(|holder| holder.is_at_or_inside(path));
-        let ended = |state| Record { state, filling: None, released_at: Some(Timestamp::now()), ..record.clone() };
+        let ended = |state| Record { state, source: None, released_at: Some(Timestamp::now()), ..record.clone() };
         let is_at_path = |inode: &u64| found == Found::Directory { inode: *inode };
-        let outcome = match &record.filling {
-            Some(Filling::Copied { inode } | Filling::Restoring { inode, .. }) if is_at_path(inode) && !is_alone => {
+        let outcome = match &record.source {
+            Some(DataSource::Copied { inode } | DataSource::Restoring { inode, .. })
+                if is_at_path(inode) && !is_alone =>
+            {
                 Some(Record { proof: Proof::Shared, ..ended(State::Retained) })
             }
-            Some(Filling::Copied { inode }) if is_at_path(inode) => {
+            Some(DataSource::Copied { inode }) if is_at_path(inode) => {
                 let location = Some(self.archive(path, *inode, &record.pv).await?);
                 Some(Record { location, ..ended(State::Archived) })
             }
-            Some(Filling::Restoring { inode, archive }) => {
+            Some(DataSource::Restoring { inode, archive }) => {
                 if is_at_path(inode) {
                     self.rename(path, *inode, &archive.directory()).await?;
                 }
-                self.record_again(archive, *inode, record.offer.reclaim_policy).await?;
+                self.record_again(archive, *inode, record.spec.reclaim_policy).await?;
                 None
             }
             None if matches!(found, Found::Directory { .. }) && !path.is_root() => {
                 let is_sole = record.proof == Proof::Sole && is_alone;
                 let is_removed = is_sole && self.remove_if_empty(path).await?;
-                let may_hold_its_data = is_sole || record.offer.reclaim_policy != ReclaimPolicy::Delete;
+                let may_hold_its_data = is_sole || record.spec.reclaim_policy != ReclaimPolicy::Delete;
                 (!is_removed && may_hold_its_data).then(|| ended(State::Retained))
             }
             _ => None,
@@ -54,7 +59,7 @@ impl Term {
         }
     }
 
-    async fn clear_copy(&self, record: &Record) -> Result<(), Obstacle> {
+    async fn clear_copy(&self, record: &Record) -> Result<(), ReconcileError> {
         let erased = match self.copies.cancel(&record.pv) {
             true => self.erase(record, &copy_path(&record.path, &record.pv)).await?,
             false => None,
@@ -62,12 +67,12 @@ impl Term {
         match erased {
             Some(Erased::Wholly) => {}
             Some(Erased::Partly(what)) => tracing::warn!(what, "cannot remove all of an unfinished copy"),
-            Some(Erased::Busy(_)) | None => return wait("waiting for an earlier copy to be removed"),
+            Some(Erased::Busy(_)) | None => return Err(CloneError::EarlierCopy.into()),
         }
         Ok(())
     }
 
-    async fn record_again(&self, archive: &Record, inode: u64, policy: ReclaimPolicy) -> Result<(), Obstacle> {
+    async fn record_again(&self, archive: &Record, inode: u64, policy: ReclaimPolicy) -> Result<(), ReconcileError> {
         if self.find(&archive.directory()).await? == (Found::Directory { inode }) {
             // Had a Retain PV come and gone, its data must not expire.
             let least = if policy == ReclaimPolicy::Delete { Proof::Sole } else { Proof::None };

@@ -14,7 +14,10 @@ use super::{
 };
 use crate::{
     doctor::mount_options_warning,
-    model::parameters::{Parameters, unknown_names},
+    model::{
+        error::Explain,
+        settings::parameters::{Parameters, unknown_names},
+    },
 };
 
 const ANSWER_LASTS: Duration = Duration::from_secs(60);
@@ -50,7 +53,9 @@ impl Term {
     pub(super) async fn reconcile_class(&self, name: &str) -> Step {
         let Some(class) = self.own_class(name) else { return Ok(Next::Rest) };
         let mut warnings = unknown_names(&class);
-        warnings.extend(Parameters::parse(&class).err().map(|cause| format!("new claims will stay Pending: {cause}")));
+        warnings.extend(
+            Parameters::parse(&class).err().map(|cause| format!("new claims will stay Pending: {}", cause.explain())),
+        );
         warnings.extend(self.mount_checks.warning(&class.mount_options).await);
         for warning in &warnings {
             self.events.warn(&*class, "ClassWarning", warning).await;

@@ -4,31 +4,34 @@ use std::sync::Arc;
 
 use super::{provision::Site, term::Term};
 use crate::{
-    export::CopyOrder,
+    export::CopyRequest,
     model::{
-        names::copy_path,
-        objects::Volume,
-        obstacle::{Obstacle, refuse, wait},
-        path::ExportPath,
-        permissions::Permissions,
-        reclaim::Found,
-        record::{Filling, Proof, Record},
-        text::quoted,
+        error::ReconcileError,
+        kubernetes::objects::Volume,
+        paths::{export_path::ExportPath, found::Found, names::copy_path},
+        provision::error::CloneError,
+        records::{
+            proof::Proof,
+            record::{DataSource, Record},
+        },
+        settings::permissions::Permissions,
     },
 };
 
 impl Term {
     /// Returns the record once the copy is at its path, and nothing if it has only begun.
-    pub(super) async fn clone_volume(&self, site: &Site, source: &str) -> Result<Option<Record>, Obstacle> {
+    pub(super) async fn clone_volume(&self, site: &Site, source: &str) -> Result<Option<Record>, ReconcileError> {
         let (path, pv) = (&site.order.path, &site.draft.pv);
         let staging = copy_path(path, pv);
         let (earlier, ended) = (site.earlier.as_deref(), self.copies.collect(pv).transpose()?);
-        let copied = earlier.and_then(|earlier| match (&earlier.filling, ended) {
-            (Some(Filling::Copying), Some(inode)) | (&Some(Filling::Copied { inode }), _) => Some((earlier, inode)),
+        let copied = earlier.and_then(|earlier| match (&earlier.source, ended) {
+            (Some(DataSource::Copying), Some(inode)) | (&Some(DataSource::Copied { inode }), _) => {
+                Some((earlier, inode))
+            }
             _ => None,
         });
         if let Some((earlier, inode)) = copied {
-            let record = Record { filling: Some(Filling::Copied { inode }), ..earlier.clone() };
+            let record = Record { source: Some(DataSource::Copied { inode }), ..earlier.clone() };
             self.keep(record.clone()).await?;
             if self.find(&staging).await? == (Found::Directory { inode }) {
                 if !self.is_vacant(site).await? {
@@ -45,37 +48,35 @@ impl Term {
         self.start_copy(site, source, staging).await.map(|()| None)
     }
 
-    fn source(&self, site: &Site, name: &str) -> Result<(Arc<Volume>, ExportPath), Obstacle> {
+    fn source(&self, site: &Site, name: &str) -> Result<(Arc<Volume>, ExportPath), ReconcileError> {
         let claim =
             self.cache.claim(&format!("{}/{name}", site.order.claim.namespace)).filter(|claim| !claim.terminating);
         let Some(claim) = claim.filter(|claim| claim.volume.is_some()) else {
-            return wait(format!("waiting for the data source, claim {}, to exist and be Bound", quoted(name)));
+            return Err(CloneError::SourceUnbound(name.into()).into());
         };
         let cause = match self.volume_bound_to(&claim).map(|volume| (volume.locate(&self.identity.address), volume)) {
             Some((Ok(path), volume)) if path.relation(&site.order.path).is_none() => return Ok((volume, path)),
             Some((Ok(path), _)) => {
-                format!("{} overlaps {}. Choose another path", self.shown(&path), self.shown(&site.order.path))
+                CloneError::Overlap { claim: name.into(), from: self.shown(&path), to: self.shown(&site.order.path) }
             }
-            Some((Err(cause), _)) => cause.to_string(),
-            None => {
-                format!("it is not bound to a volume on {}. Copy its files with a pod instead", self.identity.address)
-            }
+            Some((Err(cause), _)) => CloneError::Unserved { claim: name.into(), cause },
+            None => CloneError::OtherStorage { claim: name.into(), export: self.identity.address.to_string() },
         };
-        refuse(format!("the data source, claim {}, cannot be copied: {cause}", quoted(name)))
+        Err(cause.into())
     }
 
-    async fn start_copy(&self, site: &Site, source: &str, staging: ExportPath) -> Result<(), Obstacle> {
+    async fn start_copy(&self, site: &Site, source: &str, staging: ExportPath) -> Result<(), ReconcileError> {
         let (volume, source) = self.source(site, source)?;
         if !self.is_vacant(site).await? {
             return self.occupied(site);
         }
         // The files keep the source's group unless the class gives another, and a pod needs that group to use them.
-        let (gid, source_gid) = (self.gid_for(site)?, volume.offer.gid);
-        let record = Record { proof: Proof::Sole, filling: Some(Filling::Copying), ..site.draft.clone() };
+        let (gid, source_gid) = (self.gid_for(site)?, volume.spec.gid);
+        let record = Record { proof: Proof::Sole, source: Some(DataSource::Copying), ..site.draft.clone() };
         self.confirm_claim(site).await?;
         self.keep(record.with_gid(gid.or(source_gid))).await?;
         self.forget_vanished(site).await?;
-        let order = CopyOrder {
+        let order = CopyRequest {
             source,
             staging,
             permissions: site.order.asked.or(Permissions::private_to(gid)),

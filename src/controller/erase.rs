@@ -8,23 +8,30 @@ use super::{
 use crate::{
     export::Erased,
     model::{
-        objects::{Class, Volume},
-        obstacle::Obstacle,
-        path::ExportPath,
-        policy::Policy,
-        reclaim::{self, Fate},
-        record::{Record, State},
+        error::ReconcileError,
+        kubernetes::objects::{Class, Volume},
+        paths::export_path::ExportPath,
+        reclaim::{
+            error::ReclaimError,
+            fate::{self, Fate},
+        },
+        records::record::{Record, State},
+        settings::policy::Policy,
         text::shell_word,
     },
 };
 
-pub fn still_open(what: &str) -> Obstacle {
-    Obstacle::Failed(format!("erasing waits for {what}, which is still open. Stop the pod or process that uses it"))
+pub fn still_open(what: &str) -> ReconcileError {
+    ReclaimError::StillOpen(what.into()).into()
 }
 
 impl Term {
     /// Starts the job, or collects its result. Returns nothing while it runs.
-    pub(super) async fn erase(&self, record: &Record, directory: &ExportPath) -> Result<Option<Erased>, Obstacle> {
+    pub(super) async fn erase(
+        &self,
+        record: &Record,
+        directory: &ExportPath,
+    ) -> Result<Option<Erased>, ReconcileError> {
         if self.erasures.has(&record.pv) {
             return Ok(self.erasures.collect(&record.pv).transpose()?);
         }
@@ -51,7 +58,7 @@ impl Term {
 
     /// Comes to rest when the PV may go. `class` is the PV's, whoever's it is.
     pub(super) async fn erase_volume(&self, volume: &Volume, record: &Record, class: Option<&Class>) -> Step {
-        if !matches!(reclaim::plan(&self.identity, volume, class), Ok((_, Policy::Delete))) {
+        if !matches!(fate::plan(&self.identity, volume, class), Ok((_, Policy::Delete))) {
             self.stop_erasing(volume).await;
             return Ok(Next::Rest);
         }

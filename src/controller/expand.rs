@@ -7,7 +7,7 @@ use super::{
     term::Term,
 };
 use crate::{
-    model::{objects::Claim, values::bytes},
+    model::{kubernetes::objects::Claim, settings::values::bytes},
     telemetry::metrics::Operation,
 };
 
@@ -16,7 +16,7 @@ impl Term {
         let started = Timestamp::now();
         let volume = self.volume_bound_to(claim).filter(|volume| self.identity.owns_volume(volume));
         let Some(volume) = volume else { return Ok(Next::Rest) };
-        if bytes(&volume.offer.size) < bytes(size) {
+        if bytes(&volume.spec.size) < bytes(size) {
             self.writer.resize(&volume, size).await?;
         }
         if self.writer.finish_resize(&claim.id, size).await? {

@@ -12,11 +12,13 @@ use super::{
 use crate::{
     export::Erased,
     model::{
-        archive::{expires_at, is_wanted_by},
-        names::erase_path,
-        objects::Class,
-        obstacle::Obstacle,
-        record::{Record, State},
+        error::ReconcileError,
+        kubernetes::objects::Class,
+        paths::names::erase_path,
+        records::{
+            archive::{expires_at, is_wanted_by},
+            record::{Record, State},
+        },
     },
     telemetry::metrics::Operation,
 };
@@ -34,21 +36,21 @@ fn reprieve(record: &Record, class: Option<&Class>) -> Option<Next> {
 impl Term {
     /// The caller holds the lock on the archive.
     pub(super) async fn expire(&self, record: &Record, inode: u64) -> Step {
-        if let Some(next) = reprieve(record, self.own_class(&record.offer.class).as_deref()) {
+        if let Some(next) = reprieve(record, self.own_class(&record.spec.class).as_deref()) {
             return Ok(next);
         }
         let archive = record.directory();
         self.refresh_records().await?;
         if self.take_edit(record).await? {
-            return Err(Obstacle::Outdated);
+            return Err(ReconcileError::Outdated);
         }
         self.await_all_volumes().await?;
-        let class = self.writer.read_class(&record.offer.class).await?.filter(|class| self.identity.owns_class(class));
+        let class = self.writer.read_class(&record.spec.class).await?.filter(|class| self.identity.owns_class(class));
         if let Some(next) = reprieve(record, class.as_ref()) {
             return Ok(next);
         }
         if self.holders(&archive, &record.pv).await?.iter().any(|holder| holder.is_at_or_inside(&archive)) {
-            return Err(Obstacle::Outdated);
+            return Err(ReconcileError::Outdated);
         }
         if !self.cache.claims(|claim| is_wanted_by(record, claim)).is_empty() {
             return Ok(Next::Rest);

@@ -11,10 +11,12 @@ use super::{
 };
 use crate::{
     model::{
-        names::erase_path,
-        obstacle::Obstacle,
-        reclaim::Found,
-        record::{Proof, Record, RecordKey, State},
+        error::ReconcileError,
+        paths::{found::Found, names::erase_path},
+        records::{
+            proof::Proof,
+            record::{Record, RecordKey, State},
+        },
     },
     telemetry::metrics::Operation,
 };
@@ -31,7 +33,7 @@ impl Term {
             if let Err(fault) =
                 if self.ledger.is_trusted() { self.refresh_records().await } else { self.load_records().await }
             {
-                tracing::warn!(cause = fault.message, "cannot read the records");
+                tracing::warn!(cause = %fault, "cannot read the records");
             }
             let mut pause = SWEEP_PAUSE;
             let has_volume = |record: &Record| self.cache.volume(&record.pv).is_some();
@@ -50,8 +52,8 @@ impl Term {
 
     pub(super) async fn reconcile_record(&self, key: &RecordKey) -> Step {
         let step = self.tend(key).await;
-        if let Err(Obstacle::Failed(cause) | Obstacle::Refused(cause)) = &step {
-            tracing::warn!(pv = ?key.tag, cause, "cannot look after a record");
+        if let Err(ReconcileError::Failed(cause) | ReconcileError::Refused(cause)) = &step {
+            tracing::warn!(pv = ?key.tag, %cause, "cannot look after a record");
         }
         step
     }
@@ -85,7 +87,7 @@ impl Term {
             .lock([directory.clone()].into_iter().chain((!record.is_moved()).then(|| record.path.clone())))
             .await;
         if self.ledger.get(key).as_ref() != Some(&record) || self.cache.volume(&record.pv).is_some() {
-            return Err(Obstacle::Outdated);
+            return Err(ReconcileError::Outdated);
         }
         if matches!(record.state, State::Creating | State::Live) && !is_former {
             return self.settle_orphan(&record).await.map(|()| Next::Rest);
@@ -125,7 +127,7 @@ impl Term {
     }
 
     /// The cache may lag behind the leader that wrote the record, so the API server has the last word.
-    async fn settle_orphan(&self, record: &Record) -> Result<(), Obstacle> {
+    async fn settle_orphan(&self, record: &Record) -> Result<(), ReconcileError> {
         let claim = match record.claim.as_ref().filter(|_| record.state == State::Creating) {
             Some(claim) => self.writer.read_claim(claim).await?,
             None => None,

@@ -12,7 +12,7 @@ use std::{
 use bytesize::ByteSize;
 use parking_lot::Mutex;
 
-use crate::export::{Export, Fault, Fence, Progress, Threads};
+use crate::export::{Export, FsError, Progress, Threads, WriteGate};
 
 /// A job that ends sooner is not worth an event.
 pub const FIRST_REPORT: Duration = Duration::from_secs(1);
@@ -24,7 +24,7 @@ struct Job<T> {
     cancelled: AtomicBool,
     progress: Progress,
     reported_at: Mutex<Option<Instant>>,
-    result: Mutex<Option<Result<T, Fault>>>,
+    result: Mutex<Option<Result<T, FsError>>>,
 }
 
 pub struct Running {
@@ -36,20 +36,20 @@ pub struct Running {
 /// By the name of the PV that each is for.
 pub struct Jobs<T> {
     export: Export,
-    fence: Fence,
+    fence: WriteGate,
     threads: Threads,
     jobs: Mutex<HashMap<Arc<str>, Arc<Job<T>>>>,
 }
 
 impl<T: Send + 'static> Jobs<T> {
-    pub fn new(export: Export, fence: Fence, at_once: usize) -> Self {
+    pub fn new(export: Export, fence: WriteGate, at_once: usize) -> Self {
         Self { export, fence, threads: Threads::background(at_once), jobs: Mutex::default() }
     }
 
     pub fn start(
         &self,
         pv: &Arc<str>,
-        work: impl FnOnce(&Export, &Progress) -> Result<T, Fault> + Send + 'static,
+        work: impl FnOnce(&Export, &Progress) -> Result<T, FsError> + Send + 'static,
         when_ended: impl FnOnce() + Send + 'static,
     ) {
         let (begun, cancelled, progress, reported_at, result) = Default::default();
@@ -91,7 +91,7 @@ impl<T: Send + 'static> Jobs<T> {
     }
 
     /// Forgets a job that has ended, and returns its result.
-    pub fn collect(&self, pv: &str) -> Option<Result<T, Fault>> {
+    pub fn collect(&self, pv: &str) -> Option<Result<T, FsError>> {
         let mut jobs = self.jobs.lock();
         let result = jobs.get(pv)?.result.lock().take()?;
         jobs.remove(pv);

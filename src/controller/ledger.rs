@@ -9,12 +9,11 @@ use std::{
 use parking_lot::Mutex;
 
 use crate::{
-    export::{Export, Fault, Stamp},
+    export::{ChangeStamp, Export, FsError},
     model::{
-        identity::Identity,
-        index::PathIndex,
-        path::ExportPath,
-        record::{Record, RecordKey, State},
+        kubernetes::identity::Identity,
+        paths::{export_path::ExportPath, index::PathIndex},
+        records::record::{Record, RecordKey, State},
     },
 };
 
@@ -25,14 +24,14 @@ struct Entry {
     /// Absent for a damaged file.
     record: Option<Arc<Record>>,
     /// Of the file, if we read the record and did not write it.
-    stamp: Option<Stamp>,
+    stamp: Option<ChangeStamp>,
     saved: bool,
     /// The last scan that listed the file.
     listed: u32,
 }
 
 struct Folder {
-    stamp: Stamp,
+    stamp: ChangeStamp,
     since: Instant,
     /// It has been scanned after its time could last have stood still.
     settled: bool,
@@ -157,7 +156,7 @@ impl Ledger {
     }
 
     /// Reads what has changed on the export. Blocks.
-    pub fn scan(&self, export: &Export, identity: &Identity) -> Result<(), Fault> {
+    pub fn scan(&self, export: &Export, identity: &Identity) -> Result<(), FsError> {
         let scan = {
             let mut books = self.0.lock();
             books.touched = HashSet::new();
@@ -194,8 +193,8 @@ impl Ledger {
         }
     }
 
-    fn scan_folder(&self, export: &Export, identity: &Identity, cluster: &Arc<str>, scan: u32) -> Result<(), Fault> {
-        let is_known = |key: &RecordKey, stamp: Option<Stamp>| {
+    fn scan_folder(&self, export: &Export, identity: &Identity, cluster: &Arc<str>, scan: u32) -> Result<(), FsError> {
+        let is_known = |key: &RecordKey, stamp: Option<ChangeStamp>| {
             let mut books = self.0.lock();
             let entry = books.entries.get_mut(key).map(|entry| {
                 entry.listed = entry.listed.max(scan);

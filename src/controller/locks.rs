@@ -3,7 +3,7 @@
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::model::path::ExportPath;
+use crate::model::paths::export_path::ExportPath;
 
 #[derive(Default)]
 pub struct PathLocks {

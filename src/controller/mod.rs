@@ -31,21 +31,21 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-pub use self::view::View;
 use self::{replica::Replica, term::Term};
 use crate::{
     cluster::{
         self,
-        election::{Election, Tenure},
+        election::{Election, LeaseGuard},
     },
-    export::{Export, Fence},
+    export::{Export, WriteGate},
     model::{
-        identity::{Identity, lock_name},
-        permissions::Permissions,
+        kubernetes::identity::{Identity, lock_name},
+        settings::permissions::Permissions,
     },
     telemetry::{health::Area, http},
 };
 
+pub use self::view::View;
 const STANDBY_REFRESH: Duration = Duration::from_secs(30);
 /// For each step of a shutdown.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -66,7 +66,7 @@ pub struct Settings {
 struct Candidate {
     replica: Arc<Replica>,
     election: Option<Election>,
-    tenure: Option<Tenure>,
+    lease_guard: Option<LeaseGuard>,
 }
 
 impl Candidate {
@@ -77,7 +77,7 @@ impl Candidate {
             let api = Api::namespaced(client.clone(), namespace);
             Election::new(api, lock_name(&identity.provisioner), holder.clone(), duration)
         });
-        Self { replica, election, tenure: None }
+        Self { replica, election, lease_guard: None }
     }
 
     async fn view(&self) -> View {
@@ -105,28 +105,28 @@ impl Candidate {
             sleep(STANDBY_REFRESH).await;
         };
         loop {
-            let tenure = match &mut self.election {
+            let lease_guard = match &mut self.election {
                 Some(election) => tokio::select! {
-                    tenure = election.campaign(&replica.health) => tenure,
+                    lease_guard = election.campaign(&replica.health) => lease_guard,
                     never = keep_warm() => never,
                 },
-                None => Tenure::unlimited(),
+                None => LeaseGuard::unlimited(),
             };
-            self.tenure = Some(tenure.clone());
+            self.lease_guard = Some(lease_guard.clone());
             replica.set_leading(Some(view.clone()));
             tracing::info!("leading");
             let keep = async {
                 match &mut self.election {
-                    Some(election) => election.keep(&tenure).await,
+                    Some(election) => election.keep(&lease_guard).await,
                     None => std::future::pending().await,
                 }
             };
             tokio::select! {
                 biased;
                 () = keep => {}
-                () = Term::serve(replica, &view, &tenure) => {}
+                () = Term::serve(replica, &view, &lease_guard) => {}
             }
-            tenure.end();
+            lease_guard.end();
             view.ledger.distrust();
             replica.set_leading(None);
             tracing::warn!("lost the Lease");
@@ -134,10 +134,10 @@ impl Candidate {
     }
 
     async fn retire(self) {
-        if let Some(tenure) = self.tenure {
-            tenure.end();
+        if let Some(lease_guard) = self.lease_guard {
+            lease_guard.end();
             // A write that hangs may yet be carried out, so then the next leader must wait the Lease out.
-            if let (Ok(()), Some(mut election)) = (timeout(PATIENCE, Fence::settled()).await, self.election)
+            if let (Ok(()), Some(mut election)) = (timeout(PATIENCE, WriteGate::settled()).await, self.election)
                 && !matches!(timeout(PATIENCE * 4, election.release()).await, Ok(Ok(())))
             {
                 tracing::warn!("cannot release the Lease");

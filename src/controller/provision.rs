@@ -12,24 +12,31 @@ use super::{
 use crate::{
     cluster::manifests,
     model::{
-        holder::Holder,
-        names::volume_name,
-        objects::{ClaimRef, Class, Request},
-        obstacle::{Obstacle, refuse, wait},
-        order::{Content, Order},
-        path::{ExportPath, RESERVED},
-        permissions::{Permissions, free_gid},
-        placement,
-        reclaim::Found,
-        record::{Filling, Proof, Record, State},
-        text::quoted,
+        error::{Explain, ReconcileError},
+        kubernetes::objects::{ClaimRef, Class, Request},
+        paths::{
+            export_path::{ExportPath, RESERVED},
+            found::Found,
+            names::volume_name,
+        },
+        provision::{
+            error::{PlacementError, PlanError},
+            placement::{self, free_gid},
+            plan::{Content, ProvisionPlan},
+        },
+        records::{
+            holder::Holder,
+            proof::Proof,
+            record::{DataSource, Record, State},
+        },
+        settings::permissions::Permissions,
     },
     telemetry::metrics::Operation,
 };
 
 /// One attempt, under the lock on its path.
 pub struct Site {
-    pub order: Order,
+    pub order: ProvisionPlan,
     /// The volume's record, still without proof, group or filling.
     pub draft: Record,
     /// What an earlier attempt left.
@@ -52,12 +59,13 @@ impl Term {
             return Ok(Next::Rest);
         }
         let Some(class) = self.own_class(&request.class) else {
-            let (class, provisioner) = (quoted(&request.class), &request.provisioner);
-            return wait(format!(
-                "waiting for a StorageClass named {class} whose provisioner is {provisioner}. Create it"
-            ));
+            return Err(
+                PlanError::NoClass { class: request.class.clone(), provisioner: request.provisioner.clone() }.into()
+            );
         };
-        let Some(order) = Order::place(claim, request, &class, &self.identity.address)? else { return Ok(Next::Rest) };
+        let Some(order) = ProvisionPlan::new(claim, request, &class, &self.identity.address)? else {
+            return Ok(Next::Rest);
+        };
         if let Some(running) = self.copies.running(&pv) {
             if let Some(report) = running.report {
                 self.events.note(claim, "Provisioning", &format!("copying the data source: {report}")).await;
@@ -81,11 +89,11 @@ impl Term {
         let others = [earlier.as_ref().map(|it| it.path.clone()), archive.as_ref().map(|it| it.directory()), gids];
         let _held = self.paths.lock(others.into_iter().flatten().chain([order.path.clone()])).await;
         if self.ledger.get(&key) != known {
-            return Err(Obstacle::Outdated);
+            return Err(ReconcileError::Outdated);
         }
         if let Some(earlier) = earlier.as_ref().filter(|earlier| !order.continues(earlier, archive.as_deref())) {
             self.abandon(earlier).await?;
-            return Err(Obstacle::Outdated);
+            return Err(ReconcileError::Outdated);
         }
         let holders = self.holders(&order.path, &pv).await?;
         if !order.has_default_path {
@@ -104,11 +112,11 @@ impl Term {
         self.publish(&site.order, &record, &class).await.map(|()| Next::Rest)
     }
 
-    async fn publish(&self, order: &Order, record: &Record, class: &Class) -> Result<(), Obstacle> {
+    async fn publish(&self, order: &ProvisionPlan, record: &Record, class: &Class) -> Result<(), ReconcileError> {
         self.writer.create(&manifests::volume(record, &self.identity.address, &class.topologies)).await?;
         self.count_success(Operation::Provision, record.created_at);
-        let origin = match &record.filling {
-            Some(Filling::Restoring { archive, .. }) => {
+        let origin = match &record.source {
+            Some(DataSource::Restoring { archive, .. }) => {
                 format!(", from the archive {}", self.shown(&archive.directory()))
             }
             _ => String::new(),
@@ -132,54 +140,50 @@ impl Term {
     }
 
     /// Before the first write for a claim that only the cache may still have.
-    pub(super) async fn confirm_claim(&self, site: &Site) -> Result<(), Obstacle> {
+    pub(super) async fn confirm_claim(&self, site: &Site) -> Result<(), ReconcileError> {
         if site.is_routine || self.writer.read_claim(&site.order.claim).await?.is_some_and(|claim| claim.is_waiting()) {
             return Ok(());
         }
-        Err(Obstacle::Outdated)
+        Err(ReconcileError::Outdated)
     }
 
     /// The group of an earlier attempt, or else the lowest that nothing has.
-    pub(super) fn gid_for(&self, site: &Site) -> Result<Option<u32>, Obstacle> {
+    pub(super) fn gid_for(&self, site: &Site) -> Result<Option<u32>, ReconcileError> {
         let Some(range) = &site.order.parameters.gid_range else { return Ok(None) };
-        let of_volumes = self.cache.volumes(|volume| volume.offer.gid.is_some());
-        let of_records = self.ledger.select(|record| record.offer.gid.is_some() && record.pv != site.draft.pv);
-        let offers = of_volumes.iter().map(|volume| &volume.offer).chain(of_records.iter().map(|record| &record.offer));
-        let taken: HashSet<_> = offers.filter_map(|offer| offer.gid).collect();
-        let earlier = site.earlier.as_ref().and_then(|earlier| earlier.offer.gid);
+        let of_volumes = self.cache.volumes(|volume| volume.spec.gid.is_some());
+        let of_records = self.ledger.select(|record| record.spec.gid.is_some() && record.pv != site.draft.pv);
+        let offers = of_volumes.iter().map(|volume| &volume.spec).chain(of_records.iter().map(|record| &record.spec));
+        let taken: HashSet<_> = offers.filter_map(|spec| spec.gid).collect();
+        let earlier = site.earlier.as_ref().and_then(|earlier| earlier.spec.gid);
         earlier
             .filter(|gid| range.contains(gid) && !taken.contains(gid))
             .map_or_else(|| free_gid(range, &taken), Ok)
             .map(Some)
+            .map_err(Into::into)
     }
 
     /// Whether there is nothing at the path, or an empty directory.
-    pub(super) async fn is_blank(&self, path: &ExportPath) -> Result<(Found, bool), Obstacle> {
+    pub(super) async fn is_blank(&self, path: &ExportPath) -> Result<(Found, bool), ReconcileError> {
         let (found, listed) = (self.find(path).await?, path.clone());
         match found {
             Found::Nothing => Ok((found, true)),
             Found::Directory { .. } if path.is_root() => Ok((found, false)),
             Found::Directory { .. } => Ok((found, self.on_export(move |export| export.is_empty(&listed)).await?)),
-            Found::Other => refuse(format!(
-                "a file, a symlink or another mount is at {} or on the way to it. Move it, or choose another path",
-                self.shown(path)
-            )),
+            Found::Other => Err(PlacementError::Obstructed(self.shown(path)).into()),
         }
     }
 
     /// Whether a filled directory can be moved to the path.
-    pub(super) async fn is_vacant(&self, site: &Site) -> Result<bool, Obstacle> {
+    pub(super) async fn is_vacant(&self, site: &Site) -> Result<bool, ReconcileError> {
         Ok(self.is_blank(&site.order.path).await?.1 && !site.is_shared())
     }
 
-    pub(super) fn occupied<T>(&self, site: &Site) -> Result<T, Obstacle> {
+    pub(super) fn occupied<T>(&self, site: &Site) -> Result<T, ReconcileError> {
         let path = self.shown(&site.order.path);
-        refuse(format!(
-            "{path} holds data or is another volume's, so nothing can be put in its place. Choose another path"
-        ))
+        Err(PlacementError::Occupied(path).into())
     }
 
-    pub(super) async fn move_in(&self, site: &Site, from: &ExportPath, inode: u64) -> Result<(), Obstacle> {
+    pub(super) async fn move_in(&self, site: &Site, from: &ExportPath, inode: u64) -> Result<(), ReconcileError> {
         self.forget_vanished(site).await?;
         if self.find(&site.order.path).await? != Found::Nothing && !self.remove_if_empty(&site.order.path).await? {
             return self.occupied(site);
@@ -188,7 +192,7 @@ impl Term {
     }
 
     /// A record whose directory is gone would hold the new one.
-    pub(super) async fn forget_vanished(&self, site: &Site) -> Result<(), Obstacle> {
+    pub(super) async fn forget_vanished(&self, site: &Site) -> Result<(), ReconcileError> {
         let holding: HashSet<_> = site.holders.iter().map(|holder| &holder.pv).collect();
         for record in self.ledger.near(&site.order.path) {
             let is_settled = matches!(record.state, State::Live | State::Retained | State::Left);
@@ -200,7 +204,7 @@ impl Term {
         Ok(())
     }
 
-    pub(super) async fn make_directory(&self, site: &mut Site) -> Result<Record, Obstacle> {
+    pub(super) async fn make_directory(&self, site: &mut Site) -> Result<Record, ReconcileError> {
         let path = site.order.path.clone();
         let (found, is_blank) = if site.is_routine { (Found::Nothing, true) } else { self.is_blank(&path).await? };
         let proof = placement::proof(site.is_shared(), is_blank);
@@ -214,18 +218,18 @@ impl Term {
         self.forget_vanished(site).await?;
         match self.keep(record.clone()).await {
             // Only the record keeps a group from being given twice.
-            Err(fault) if gid.is_some() || fault.is_fenced() => return Err(fault.into()),
+            Err(fault) if gid.is_some() || fault.is_gate_closed() => return Err(fault.into()),
             Err(fault) => site
                 .order
                 .warnings
-                .push(format!("until its record is written, the volume cannot be recovered: {fault}")),
+                .push(format!("until its record is written, the volume cannot be recovered: {}", fault.explain())),
             Ok(()) => {}
         }
         let of_class = Permissions::private_to(gid).or(site.order.parameters.permissions);
         let permissions = site.order.asked.or(of_class).or(self.replica.settings.defaults);
         if found == Found::Nothing {
             if !self.on_export(move |export| export.make_directory(&path, permissions)).await? {
-                return Err(Obstacle::Outdated);
+                return Err(ReconcileError::Outdated);
             }
         } else if is_ours_to_own {
             self.on_export(move |export| export.set_permissions(&path, permissions)).await?;

@@ -16,7 +16,7 @@ use futures::{
 use kube::runtime::scheduler::{ScheduleRequest, scheduler};
 use tokio::time::Instant;
 
-use crate::model::obstacle::Obstacle;
+use crate::model::error::ReconcileError;
 
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(50))
@@ -31,7 +31,7 @@ pub enum Next {
     After(Duration),
 }
 
-pub type Step = Result<Next, Obstacle>;
+pub type Step = Result<Next, ReconcileError>;
 
 #[derive(Clone)]
 pub struct Queue<K>(UnboundedSender<ScheduleRequest<K>>);
@@ -79,8 +79,8 @@ impl<K: Clone + Eq + Hash + Unpin> Worker<K> {
                     let delay = match step {
                         Ok(Next::Rest) => backoffs.remove(&key).and(None),
                         Ok(Next::After(delay)) => Some(delay),
-                        Err(Obstacle::Waiting(_)) => Some(WAITING_PAUSE),
-                        Err(Obstacle::Refused(_)) => Some(REFUSED_PAUSE),
+                        Err(ReconcileError::Waiting(_)) => Some(WAITING_PAUSE),
+                        Err(ReconcileError::Refused(_)) => Some(REFUSED_PAUSE),
                         Err(_) => backoffs.entry(key.clone()).or_insert_with(|| BACKOFF.build()).next(),
                     };
                     delay.inspect(|delay| self.queue.add_after(key, *delay));

@@ -9,16 +9,25 @@ use super::{
     term::Term,
 };
 use crate::{
-    export::{Export, Fault},
+    export::{Export, FsError},
     model::{
-        names::{self, archive_paths, erase_path},
-        objects::{Class, Volume},
-        obstacle::{Obstacle, refuse, wait},
-        parameters,
-        path::ExportPath,
-        reclaim::{self, Facts, Fate, Found, Stay},
-        record::{Proof, Record, RecordKey, State},
-        upkeep::live_record,
+        error::ReconcileError,
+        kubernetes::objects::{Class, Volume},
+        paths::{
+            export_path::ExportPath,
+            found::Found,
+            names::{self, archive_paths, erase_path},
+        },
+        reclaim::{
+            error::ReclaimError,
+            fate::{self, Fate, ReclaimFacts, Stay},
+        },
+        records::{
+            live::live_record,
+            proof::Proof,
+            record::{Record, RecordKey, State},
+        },
+        settings::parameters,
     },
     telemetry::metrics::Operation,
 };
@@ -30,7 +39,7 @@ struct Sight {
     stored: Option<Record>,
 }
 
-fn look(export: &Export, path: &ExportPath, key: &RecordKey, pv: &str, may_have_moved: bool) -> Result<Sight, Fault> {
+fn look(export: &Export, path: &ExportPath, key: &RecordKey, pv: &str, may_have_moved: bool) -> Result<Sight, FsError> {
     let (found, stored, mut moved) = (export.find(path)?, export.read_record(key)?, None);
     if may_have_moved && matches!(export.find(&erase_path(path, pv))?, Found::Directory { .. }) {
         moved = Some((Fate::Erase, erase_path(path, pv)));
@@ -46,16 +55,14 @@ fn look(export: &Export, path: &ExportPath, key: &RecordKey, pv: &str, may_have_
     Ok(Sight { found, moved, stored })
 }
 
-fn staying<T>(cause: Stay) -> Result<T, Obstacle> {
-    let is_passing = matches!(cause, Stay::ErasingInside(_));
-    let message = format!("the volume is {}", Fate::Stay(cause));
-    if is_passing { wait(message) } else { refuse(message) }
+fn staying<T>(cause: Stay) -> Result<T, ReconcileError> {
+    Err(ReclaimError::Stays(cause).into())
 }
 
 impl Term {
     pub(super) async fn reclaim(&self, volume: &Arc<Volume>) -> Step {
-        let (started, class) = (Timestamp::now(), self.cache.class(&volume.offer.class));
-        let path = match reclaim::plan(&self.identity, volume, class.as_deref()) {
+        let (started, class) = (Timestamp::now(), self.cache.class(&volume.spec.class));
+        let path = match fate::plan(&self.identity, volume, class.as_deref()) {
             Ok((path, _)) => path,
             Err(cause) => {
                 self.stop_erasing(volume).await;
@@ -91,24 +98,24 @@ impl Term {
     }
 
     /// Rule 3. Returns the PV's class, whoever's it is. One that may be in the middle of being replaced still counts.
-    async fn reread(&self, volume: &Volume) -> Result<Option<Class>, Obstacle> {
-        let name = &volume.offer.class;
+    async fn reread(&self, volume: &Volume) -> Result<Option<Class>, ReconcileError> {
+        let name = &volume.spec.class;
         let ((), class) = tokio::try_join!(self.writer.confirm(volume), self.writer.read_class(name))?;
         Ok(class.or_else(|| self.cache.recent_class(name).as_deref().cloned()))
     }
 
     /// Renames a directory to the first archive name that is free, and returns that.
-    pub(super) async fn archive(&self, path: &ExportPath, inode: u64, pv: &str) -> Result<ExportPath, Obstacle> {
+    pub(super) async fn archive(&self, path: &ExportPath, inode: u64, pv: &str) -> Result<ExportPath, ReconcileError> {
         for name in archive_paths(path, pv) {
             if self.find(&name).await? == Found::Nothing {
                 return Ok(self.rename(path, inode, &name).await.map(|()| name)?);
             }
         }
-        refuse(format!("every name for an archive of {} is taken. Move those directories away", self.shown(path)))
+        Err(ReclaimError::NoArchiveName(self.shown(path)).into())
     }
 
     /// Otherwise the old record, with its date and retention, would pass for that of the next archive of that name.
-    async fn revive_if_moved_back(&self, volume: &Volume, path: &ExportPath) -> Result<(), Fault> {
+    async fn revive_if_moved_back(&self, volume: &Volume, path: &ExportPath) -> Result<(), FsError> {
         if let Some(record) = self.record_of(&volume.name).filter(|record| record.is_moved())
             && self.find(&record.directory()).await? == Found::Nothing
             && self.find(path).await? != Found::Nothing
@@ -120,7 +127,7 @@ impl Term {
     }
 
     /// Returns the class as it was read for the decision.
-    async fn decide_and_act(&self, volume: &Volume, path: &ExportPath) -> Result<Option<Class>, Obstacle> {
+    async fn decide_and_act(&self, volume: &Volume, path: &ExportPath) -> Result<Option<Class>, ReconcileError> {
         self.refresh_records().await?;
         self.revive_if_moved_back(volume, path).await?;
         let (identity, known) = (&*self.identity, self.record_of(&volume.name));
@@ -132,8 +139,9 @@ impl Term {
         self.await_all_volumes().await?;
         let class = self.reread(volume).await?;
         let (holders, record) =
-            (self.holders(path, &volume.name).await?, reclaim::witness(volume, stored.as_ref(), known.as_deref()));
-        let fate = reclaim::fate(&Facts { identity, volume, class: class.as_ref(), record, holders: &holders, found });
+            (self.holders(path, &volume.name).await?, fate::witness(volume, stored.as_ref(), known.as_deref()));
+        let fate =
+            fate::fate(&ReclaimFacts { identity, volume, class: class.as_ref(), record, holders: &holders, found });
 
         let (fate, location) = match (fate, moved, found) {
             (Fate::Stay(cause), ..) => return staying(cause),
@@ -149,7 +157,7 @@ impl Term {
         };
         self.announce(volume, path, &fate, location.as_ref()).await;
 
-        let proof = reclaim::proof(volume, path, record, &holders);
+        let proof = fate::proof(volume, path, record, &holders);
         let ended = |state| Record {
             state,
             proof,

@@ -6,7 +6,7 @@ use kube::Api;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
-use super::{Settings, View};
+use super::{Settings, view::View};
 use crate::{
     cluster::{
         FORBIDDEN,
@@ -17,10 +17,13 @@ use crate::{
     },
     export::Threads,
     model::{
-        identity::{incumbent_locks, lock_name},
-        names::volume_name,
-        objects::{Claim, Volume},
-        record::State,
+        error::Explain,
+        kubernetes::{
+            identity::{incumbent_locks, lock_name},
+            objects::{Claim, Volume},
+        },
+        paths::names::volume_name,
+        records::record::State,
     },
     telemetry::{
         health::{Area, Health},
@@ -109,7 +112,7 @@ impl Replica {
                     probe.await
                 }
             };
-            self.health.report(Area::Export, found.as_ref().err().map(ToString::to_string));
+            self.health.report(Area::Export, found.as_ref().err().map(|error| error.explain().to_string()));
             *self.space.lock() = found.as_ref().ok().map(|found| (found.size, found.free));
             let source = found.ok().and_then(|found| found.source).filter(|source| !address.is_source(source));
             if source.is_some() && source != known_source {

@@ -11,20 +11,21 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::{
-    View,
     classes::MountChecks,
     jobs::Jobs,
     locks::PathLocks,
     queue::{Queue, Step, queue},
     replica::Replica,
+    view::View,
 };
 use crate::{
-    cluster::{election::Tenure, events::Events, writes::Writer},
-    export::{Erased, Fault, Fence},
+    cluster::{election::LeaseGuard, events::Events, writes::Writer},
+    export::{Erased, FsError, WriteGate},
     model::{
-        obstacle::Obstacle,
-        path::ExportPath,
-        record::{Record, RecordKey},
+        error::ReconcileError,
+        paths::export_path::ExportPath,
+        reclaim::error::ReclaimError,
+        records::record::{Record, RecordKey},
     },
     telemetry::metrics::Operation,
 };
@@ -60,18 +61,18 @@ impl Deref for Term {
 
 impl Term {
     /// Works until it is dropped.
-    pub async fn serve(replica: &Arc<Replica>, view: &View, tenure: &Tenure) {
+    pub async fn serve(replica: &Arc<Replica>, view: &View, lease_guard: &LeaseGuard) {
         // A write of an earlier term could change what this one reads.
-        Fence::settled().await;
+        WriteGate::settled().await;
         let ((claims, on_claims), (volumes, on_volumes)) = (queue(), queue());
         let ((records, on_records), (classes, on_classes)) = (queue(), queue());
-        let (fenced, client) = (tenure.clone(), replica.settings.client.clone());
-        let fence = Fence::new(move || fenced.holds());
+        let (fenced, client) = (lease_guard.clone(), replica.settings.client.clone());
+        let fence = WriteGate::new(move || fenced.holds());
         let term = Self {
             view: view.through(view.export.behind(fence.clone())),
             replica: replica.clone(),
             events: replica.events.clone(),
-            writer: Writer { client, cache: view.cache.clone(), tenure: tenure.clone() },
+            writer: Writer { client, cache: view.cache.clone(), lease_guard: lease_guard.clone() },
             paths: PathLocks::default(),
             record_files: PathLocks::default(),
             erasures: Jobs::new(view.export.clone(), fence.clone(), 8),
@@ -100,7 +101,7 @@ impl Term {
     }
 
     /// Reads what earlier leaders wrote, once.
-    pub async fn load_records(&self) -> Result<(), Fault> {
+    pub async fn load_records(&self) -> Result<(), FsError> {
         if !self.ledger.is_trusted() {
             self.refresh_records().await?;
             self.ledger.trust();
@@ -109,14 +110,13 @@ impl Term {
     }
 
     /// Before a step that rests on the absence of other PVs.
-    pub async fn await_all_volumes(&self) -> Result<(), Obstacle> {
+    pub async fn await_all_volumes(&self) -> Result<(), ReconcileError> {
         let listed = tokio::time::timeout(LIST_DEADLINE, self.cache.volumes_current()).await;
-        listed
-            .map_err(|_| Obstacle::Failed("cannot list the PVs, so it is not known who else uses the directory".into()))
+        listed.map_err(|_| ReclaimError::VolumesUnknown.into())
     }
 
     /// Counts from now on. If it cannot be written, that is tried again.
-    pub async fn keep(&self, record: Record) -> Result<(), Fault> {
+    pub async fn keep(&self, record: Record) -> Result<(), FsError> {
         let key = record.key();
         if self.ledger.get(&key).is_none_or(|known| *known != record) {
             self.ledger.put(Arc::new(record), false);
@@ -128,12 +128,12 @@ impl Term {
     /// For a record whose loss must not hold up the work.
     pub async fn keep_eventually(&self, record: Record) {
         if let Err(fault) = self.keep(record).await {
-            tracing::warn!(cause = fault.message, "a record is not written yet");
+            tracing::warn!(cause = %fault, "a record is not written yet");
         }
     }
 
     /// Writes the record, unless the export has it.
-    pub async fn save(&self, key: &RecordKey) -> Result<(), Fault> {
+    pub async fn save(&self, key: &RecordKey) -> Result<(), FsError> {
         let _file = self.record_files.lock([ExportPath::default().child(&key.tag)]).await;
         let Some(record) = self.ledger.get(key).filter(|_| self.ledger.saved(key).is_none()) else { return Ok(()) };
         let written = record.clone();
@@ -145,7 +145,7 @@ impl Term {
     }
 
     /// An administrator may edit or remove an archive's record, to keep the archive. Returns whether one has.
-    pub async fn take_edit(&self, archive: &Record) -> Result<bool, Fault> {
+    pub async fn take_edit(&self, archive: &Record) -> Result<bool, FsError> {
         let (key, read) = (archive.key(), archive.key());
         let _file = self.record_files.lock([ExportPath::default().child(&key.tag)]).await;
         let stored = self.on_export(move |export| export.read_record(&read)).await?;
@@ -159,7 +159,7 @@ impl Term {
         Ok(true)
     }
 
-    pub async fn forget(&self, key: &RecordKey) -> Result<(), Fault> {
+    pub async fn forget(&self, key: &RecordKey) -> Result<(), FsError> {
         let (_file, removed) = (self.record_files.lock([ExportPath::default().child(&key.tag)]).await, key.clone());
         self.on_export(move |export| export.remove_record(&removed)).await?;
         self.ledger.remove(key);
@@ -167,12 +167,12 @@ impl Term {
         Ok(())
     }
 
-    pub async fn rename(&self, from: &ExportPath, inode: u64, to: &ExportPath) -> Result<(), Fault> {
+    pub async fn rename(&self, from: &ExportPath, inode: u64, to: &ExportPath) -> Result<(), FsError> {
         let (from, to) = (from.clone(), to.clone());
         self.on_export(move |export| export.rename(&from, inode, &to)).await
     }
 
-    pub async fn remove_if_empty(&self, path: &ExportPath) -> Result<bool, Fault> {
+    pub async fn remove_if_empty(&self, path: &ExportPath) -> Result<bool, FsError> {
         let path = path.clone();
         self.on_export(move |export| export.remove_if_empty(&path)).await
     }
@@ -189,7 +189,7 @@ impl Term {
 
     pub async fn counting_failure(&self, operation: Operation, attempt: impl Future<Output = Step>) -> Step {
         let (started, step) = (Instant::now(), attempt.await);
-        if matches!(step, Err(Obstacle::Failed(_))) {
+        if matches!(step, Err(ReconcileError::Failed(_))) {
             self.replica.metrics.count(operation, false, started.elapsed());
         }
         step

@@ -4,9 +4,9 @@ use super::term::Term;
 use crate::{
     cluster::cache::Changed,
     model::{
-        names::volume_name,
-        objects::{Claim, Class, Phase, Volume},
-        record::{Proof, State},
+        kubernetes::objects::{Claim, Class, Phase, Volume},
+        paths::names::volume_name,
+        records::{proof::Proof, record::State},
     },
 };
 
@@ -73,9 +73,9 @@ impl Term {
         self.classes.add(class.name.clone());
         let claims = self.cache.claims(|claim| claim.request.as_ref().is_some_and(|it| it.class == class.name));
         claims.iter().for_each(|claim| self.on_claim(claim));
-        let depends = |it: &Volume| *it.offer.class == class.name && (it.is_due() || it.offer.on_delete.is_none());
+        let depends = |it: &Volume| *it.spec.class == class.name && (it.is_due() || it.spec.on_delete.is_none());
         self.cache.volumes(depends).iter().for_each(|volume| self.volumes.add(volume.name.clone()));
-        let expiring = self.ledger.select(|it| *it.offer.class == class.name && it.retention_seconds.is_some());
+        let expiring = self.ledger.select(|it| *it.spec.class == class.name && it.retention_seconds.is_some());
         expiring.iter().for_each(|record| self.records.add(record.key()));
     }
 }

@@ -10,12 +10,13 @@ use super::{
 };
 use crate::{
     model::{
-        objects::{Phase, Volume},
-        obstacle::Obstacle,
-        path::ExportPath,
-        reclaim::Found,
-        record::{Proof, Record},
-        upkeep,
+        error::{Explain, ReconcileError},
+        kubernetes::{
+            metadata::metadata_patch,
+            objects::{Phase, Volume},
+        },
+        paths::{export_path::ExportPath, found::Found},
+        records::{live::live_record, proof::Proof, record::Record},
     },
     telemetry::metrics::Operation,
 };
@@ -31,23 +32,32 @@ impl Term {
             (self.keep_up(&volume).await, "VolumeWarning")
         };
         match &step {
-            Err(Obstacle::Waiting(cause)) => self.events.note(&*volume, "VolumeReclaiming", cause).await,
-            Err(Obstacle::Refused(cause) | Obstacle::Failed(cause)) => self.events.warn(&*volume, reason, cause).await,
-            Ok(_) | Err(Obstacle::Outdated) => {}
+            Err(ReconcileError::Waiting(cause)) => {
+                self.events.note(&*volume, "VolumeReclaiming", &cause.to_string()).await
+            }
+            Err(ReconcileError::Refused(cause) | ReconcileError::Failed(cause)) => {
+                self.events.warn(&*volume, reason, &cause.to_string()).await
+            }
+            Ok(_) | Err(ReconcileError::Outdated) => {}
         }
         step
     }
 
     /// Returns the PV as it is afterwards.
-    pub(super) async fn stamp(&self, volume: &Arc<Volume>, is_shared: bool) -> Result<Arc<Volume>, Obstacle> {
-        match upkeep::stamp(volume, self.own_class(&volume.offer.class).as_deref(), is_shared, &self.identity) {
-            Some(stamp) => self.writer.stamp(volume, stamp).await,
+    pub(super) async fn stamp(&self, volume: &Arc<Volume>, is_shared: bool) -> Result<Arc<Volume>, ReconcileError> {
+        match metadata_patch(volume, self.own_class(&volume.spec.class).as_deref(), is_shared, &self.identity) {
+            Some(stamp) => self.writer.patch_metadata(volume, stamp).await,
             None => Ok(volume.clone()),
         }
     }
 
     /// Whether a record is to be replaced by that of the living volume.
-    async fn is_outdated_by(&self, volume: &Volume, path: &ExportPath, record: &Record) -> Result<bool, Obstacle> {
+    async fn is_outdated_by(
+        &self,
+        volume: &Volume,
+        path: &ExportPath,
+        record: &Record,
+    ) -> Result<bool, ReconcileError> {
         // A PV that was made again takes the data over only when a claim does.
         if record.predates(volume) && volume.phase != Phase::Bound {
             return Ok(false);
@@ -65,7 +75,7 @@ impl Term {
             Ok(path) => path,
             Err(cause) => {
                 self.events
-                    .warn(&**volume, "VolumeNotServed", &format!("this PV will not be reclaimed: {cause}"))
+                    .warn(&**volume, "VolumeNotServed", &format!("this PV will not be reclaimed: {}", cause.explain()))
                     .await;
                 return self.stamp(volume, false).await.map(|_| Next::Rest);
             }
@@ -74,7 +84,7 @@ impl Term {
         let loaded = self.load_records().await;
         let _held = self.paths.lock([path.clone()]).await;
         if self.cache.volume(&volume.name).is_none_or(|newest| newest.version != volume.version) {
-            return Err(Obstacle::Outdated);
+            return Err(ReconcileError::Outdated);
         }
         self.stop_erasing(volume).await;
         let earlier = self.record_of(&volume.name);
@@ -89,11 +99,8 @@ impl Term {
         if is_outdated {
             let released_at = earlier.as_ref().and_then(|record| record.released_at).unwrap_or_else(Timestamp::now);
             let released_at = (volume.phase == Phase::Released).then_some(released_at);
-            self.keep(Record {
-                released_at,
-                ..upkeep::live_record(&volume, &path, earlier.as_deref(), &self.identity)
-            })
-            .await?;
+            self.keep(Record { released_at, ..live_record(&volume, &path, earlier.as_deref(), &self.identity) })
+                .await?;
             self.former_records(&volume.name).for_each(|former| self.records.add(former.key()));
         }
         Ok(Next::Rest)

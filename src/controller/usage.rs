@@ -8,11 +8,10 @@ use tokio::time::sleep;
 
 use super::term::Term;
 use crate::{
-    export::{Fault, Pace, Progress, Threads},
+    export::{FsError, Pace, Progress, Threads},
     model::{
-        parameters::measures_usage,
-        record::{Record, State, Usage},
-        values::bytes,
+        records::record::{Record, State, Usage},
+        settings::{parameters::measures_usage, values::bytes},
     },
     telemetry::metrics::Operation,
 };
@@ -37,7 +36,7 @@ impl Term {
         loop {
             sleep(interval.min(LONGEST_PAUSE)).await;
             let is_wanted =
-                |record: &Record| self.own_class(&record.offer.class).is_none_or(|it| measures_usage(&it) == Ok(true));
+                |record: &Record| self.own_class(&record.spec.class).is_none_or(|it| measures_usage(&it) == Ok(true));
             let is_served = |record: &Record| record.is_moved() || self.cache.volume(&record.pv).is_some();
             for record in
                 self.ledger.select(|it| is_due(it, interval) && self.identity.owns_record(it) && !it.path.is_root())
@@ -47,14 +46,14 @@ impl Term {
                     let (started, measured) = (Instant::now(), self.measure(&record, &threads).await);
                     self.replica.metrics.count(Operation::Measure, measured.is_ok(), started.elapsed());
                     if let Err(fault) = measured {
-                        tracing::warn!(pv = ?record.pv, cause = fault.message, "cannot measure a volume");
+                        tracing::warn!(pv = ?record.pv, cause = %fault, "cannot measure a volume");
                     }
                 }
             }
         }
     }
 
-    async fn measure(&self, record: &Record, threads: &Threads) -> Result<(), Fault> {
+    async fn measure(&self, record: &Record, threads: &Threads) -> Result<(), FsError> {
         let (export, directory) = (self.export.clone(), record.directory());
         let usage = threads.run(move || export.measure(&directory, Pace::Gentle, &Progress::default())).await?;
         let _held = self.paths.lock([record.directory()]).await;
@@ -64,7 +63,7 @@ impl Term {
         let Some(record) = self.ledger.get(&record.key()).filter(|now| now.state == record.state) else {
             return Ok(());
         };
-        let usage = Usage { over_request: usage.bytes > bytes(&record.offer.size), ..usage };
+        let usage = Usage { over_request: usage.bytes > bytes(&record.spec.size), ..usage };
         let has_crossed = usage.over_request && !record.usage.is_some_and(|earlier| earlier.over_request);
         if let Some(claim) =
             record.claim.as_deref().filter(|claim| has_crossed && self.cache.living_claim(claim).is_some())
@@ -73,7 +72,7 @@ impl Term {
                 "at {:.0} the volume held {}, more than the {} requested. NFS enforces no size: delete data, or raise the request",
                 usage.measured_at,
                 ByteSize(usage.bytes),
-                record.offer.size
+                record.spec.size
             );
             self.events.warn(claim, "VolumeOverRequest", &note).await;
         }

@@ -7,14 +7,17 @@ use tokio::sync::Mutex;
 use super::ledger::Ledger;
 use crate::{
     cluster::cache::Cache,
-    export::{Export, Fault, Threads},
+    export::{Export, FsError, Threads},
     model::{
-        holder::{self, Holder},
-        identity::Identity,
-        objects::{Claim, Class, Volume},
-        path::ExportPath,
-        reclaim::Found,
-        record::{Record, RecordKey},
+        kubernetes::{
+            identity::Identity,
+            objects::{Claim, Class, Volume},
+        },
+        paths::{export_path::ExportPath, found::Found},
+        records::{
+            holder::{self, Holder},
+            record::{Record, RecordKey},
+        },
     },
 };
 
@@ -42,13 +45,13 @@ impl View {
 
     pub async fn on_export<T: Send + 'static>(
         &self,
-        call: impl FnOnce(&Export) -> Result<T, Fault> + Send + 'static,
-    ) -> Result<T, Fault> {
+        call: impl FnOnce(&Export) -> Result<T, FsError> + Send + 'static,
+    ) -> Result<T, FsError> {
         let export = self.export.clone();
         self.threads.run(move || call(&export)).await
     }
 
-    pub async fn find(&self, path: &ExportPath) -> Result<Found, Fault> {
+    pub async fn find(&self, path: &ExportPath) -> Result<Found, FsError> {
         let path = path.clone();
         self.on_export(move |export| export.find(&path)).await
     }
@@ -58,7 +61,7 @@ impl View {
     }
 
     /// Ends after a scan that began after the call. Callers that wait together share one.
-    pub async fn refresh_records(&self) -> Result<(), Fault> {
+    pub async fn refresh_records(&self) -> Result<(), FsError> {
         let (begun_before, _) = self.ledger.scans();
         let _turn = self.scanning.lock().await;
         if self.ledger.scans().1 > begun_before {
@@ -103,7 +106,7 @@ impl View {
     }
 
     /// Who is at, above or inside a path, apart from the volume named `except`.
-    pub async fn holders(&self, path: &ExportPath, except: &str) -> Result<Vec<Holder>, Fault> {
+    pub async fn holders(&self, path: &ExportPath, except: &str) -> Result<Vec<Holder>, FsError> {
         let near = self.cache.volumes_near(path);
         let holding = near.iter().filter(|volume| *volume.name != *except && !self.has_reclaimed(volume));
         let volumes: Vec<_> =

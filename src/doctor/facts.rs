@@ -12,9 +12,10 @@ use super::{
 use crate::{
     cluster::access::{Account, Missing},
     model::{
-        objects::{ClaimRef, Class, Phase, Request, Volume},
-        path::ExportPath,
-        permissions::Permissions,
+        error::Explanation,
+        kubernetes::objects::{ClaimRef, Class, Phase, Request, Volume},
+        paths::export_path::ExportPath,
+        settings::permissions::Permissions,
     },
     nfs_rpc::Versions,
 };
@@ -85,7 +86,7 @@ pub enum Leadership {
 #[derive(Default)]
 pub struct ExportFacts {
     /// Why it cannot be used: the check's name, and the controller's words.
-    pub trouble: Option<(&'static str, String)>,
+    pub trouble: Option<(&'static str, Explanation)>,
     /// `server:/path`, if it is an NFS mount that answers.
     pub source: Option<String>,
     pub free_bytes: Option<u64>,
@@ -132,7 +133,7 @@ impl Facts {
             self.storage.iter().flat_map(|storage| &storage.classes).filter(|class| install.identity.owns_class(class));
         classes
             .map(|class| &class.mount_options[..])
-            .chain(self.served(install).map(|(volume, _)| &volume.offer.mount_options[..]))
+            .chain(self.served(install).map(|(volume, _)| &volume.spec.mount_options[..]))
     }
 
     pub fn pods_of<'a>(&'a self, workload: &'a Workload) -> impl Iterator<Item = &'a Pod> {

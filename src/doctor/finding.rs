@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::model::error::Explanation;
+
 /// Ordered from the gravest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -33,17 +35,9 @@ pub fn warning(check: &'static str, object: &str, cause: impl Into<String>, fix:
     fault(check, object, cause, fix).softened()
 }
 
-/// A fault from one of the controller's messages, whose first sentence is the cause and whose rest is the fix.
-pub fn told(check: &'static str, object: &str, message: &str, fix_if_none: &str) -> Finding {
-    let mut quoted = false;
-    let mut sentence_ends = message.char_indices().filter(|(at, c)| {
-        quoted ^= *c == '"' && !message[..*at].ends_with('\\');
-        !quoted && message[*at..].starts_with(". ")
-    });
-    match sentence_ends.next() {
-        Some((at, _)) => fault(check, object, &message[..at], &message[at + 2..]),
-        None => fault(check, object, message, fix_if_none),
-    }
+/// A fault from one of the controller's errors.
+pub fn explained(check: &'static str, object: &str, explanation: Explanation, fix_if_none: &str) -> Finding {
+    fault(check, object, explanation.cause, explanation.fix.unwrap_or_else(|| fix_if_none.to_owned()))
 }
 
 impl Finding {
@@ -76,17 +70,5 @@ impl Report {
 
     pub fn faults(&self) -> usize {
         self.findings.iter().filter(|finding| finding.severity == Severity::Fault).count()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_message_is_divided_outside_its_quotes() {
-        let finding = told("c", "o", r#"path "a\". b" is bad. Change it. Soon"#, "unused");
-        assert_eq!((&*finding.cause, &*finding.fix), (r#"path "a\". b" is bad"#, "Change it. Soon"));
-        assert_eq!(told("c", "o", "é is bad", "Mend it").fix, "Mend it");
     }
 }

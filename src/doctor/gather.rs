@@ -23,9 +23,9 @@ use super::{
     user::User,
 };
 use crate::{
-    cluster::{self, ApiError, access, timely, trim},
+    cluster::{self, ApiError, access, convert, timely},
     export::Export,
-    model::{address::Address, objects::Volume},
+    model::{kubernetes::objects::Volume, paths::address::Address},
 };
 
 const DEFAULT_CLASS: [&str; 2] =
@@ -63,7 +63,7 @@ pub async fn workloads(client: &Client) -> Result<Vec<Workload>, ApiError> {
 }
 
 pub async fn volumes(client: &Client, address: &Address) -> Result<Vec<Volume>, ApiError> {
-    let mut volumes = list(client, None, |pv| Some(trim::volume(pv, address))).await?;
+    let mut volumes = list(client, None, |pv| Some(convert::volume(pv, address))).await?;
     volumes.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(volumes)
 }
@@ -170,21 +170,21 @@ async fn storage(client: &Client, address: &Address) -> Result<Storage, ApiError
     };
     Ok(Storage {
         default_classes: classes.iter().filter(is_default).map(ResourceExt::name_any).collect(),
-        classes: classes.iter().map(trim::class).collect(),
+        classes: classes.iter().map(convert::class).collect(),
         claims,
         volumes: volumes(client, address).await?,
     })
 }
 
 fn claim_facts(claim: &PersistentVolumeClaim) -> ClaimFacts {
-    let trimmed = trim::claim(claim);
+    let trimmed = convert::claim(claim);
     ClaimFacts {
         id: trimmed.id,
         created_at: claim.creation_timestamp().map(|time| time.0).unwrap_or_default(),
         terminating: trimmed.terminating,
         names_class: claim.spec.as_ref().is_some_and(|spec| spec.storage_class_name.is_some()),
         volume: trimmed.volume.map(Into::into),
-        request: trim::request(claim),
+        request: convert::request(claim),
     }
 }
 

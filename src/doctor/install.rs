@@ -11,13 +11,19 @@ use kube::ResourceExt;
 use crate::{
     cluster::access::{Account, Needs},
     model::{
-        address::{self, Address},
-        identity::{self, Identity},
-        objects::{Phase, Volume},
-        obstacle::Unreadable,
-        path::components,
-        permissions::Permissions,
-        values::{self, Expected, clean},
+        error::InvalidSetting,
+        kubernetes::{
+            identity::{self, Identity},
+            objects::{Phase, Volume},
+        },
+        paths::{
+            address::{self, Address},
+            export_path::components,
+        },
+        settings::{
+            permissions::Permissions,
+            values::{self, Expected, clean},
+        },
     },
 };
 
@@ -67,14 +73,14 @@ pub enum SettingError {
     #[error("{0} comes from a ConfigMap or a Secret, which is not read")]
     Indirect(&'static str),
     #[error(transparent)]
-    Unreadable(Unreadable),
+    InvalidSetting(InvalidSetting),
 }
 
 impl SettingError {
     pub fn fix(&self) -> &'static str {
         match self {
             Self::Indirect(_) => "Set that variable here too, and run this again",
-            Self::Unset(_) | Self::Unreadable(_) => "Correct that variable in the Deployment",
+            Self::Unset(_) | Self::InvalidSetting(_) => "Correct that variable in the Deployment",
         }
     }
 }
@@ -89,9 +95,9 @@ impl Reader<'_> {
     }
 
     fn parse<T>(name: &str, text: &str, parse: Parser<T>) -> Result<Option<T>, SettingError> {
-        let unreadable = |expected| Unreadable { setting: name.into(), value: text.into(), expected };
+        let unreadable = |expected| InvalidSetting { setting: name.into(), value: text.into(), expected };
         let parsed = (!clean(text).is_empty()).then(|| parse(text));
-        parsed.transpose().map_err(unreadable).map_err(SettingError::Unreadable)
+        parsed.transpose().map_err(unreadable).map_err(SettingError::InvalidSetting)
     }
 
     fn optional<T>(&self, name: &'static str, parse: Parser<T>) -> Result<Option<T>, SettingError> {
@@ -272,7 +278,7 @@ impl Workload {
         let Some(pv) = volumes.iter().find(is_behind) else {
             return (Mounted::UnboundClaim(claim.claim_name.clone()), None);
         };
-        let source = pv.nfs.as_ref().map(|(server, path)| nfs(server, path, &pv.offer.mount_options, claim.read_only));
+        let source = pv.nfs.as_ref().map(|(server, path)| nfs(server, path, &pv.spec.mount_options, claim.read_only));
         (source.unwrap_or(Mounted::Unknown), Some(pv))
     }
 }

@@ -12,8 +12,12 @@ use super::{
     user::User,
 };
 use crate::{
-    export::{Export, Fault, Stat, Threads},
-    model::{path::ExportPath, permissions::Permissions},
+    export::{Export, FsError, Stat, Threads},
+    model::{
+        error::{Explain, Explanation},
+        paths::export_path::ExportPath,
+        settings::permissions::Permissions,
+    },
 };
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -26,15 +30,13 @@ struct Mount {
 impl Mount {
     async fn ask<T: Send + 'static>(
         &self,
-        call: impl FnOnce(&Export) -> Result<T, Fault> + Send + 'static,
-    ) -> Result<T, Fault> {
+        call: impl FnOnce(&Export) -> Result<T, FsError> + Send + 'static,
+    ) -> Result<T, FsError> {
         let export = self.export.clone();
         tokio::time::timeout(DEADLINE, self.threads.run(move || call(&export))).await.unwrap_or_else(|_| {
-            let message = format!(
-                "it gave no answer within {} s. Bring the server or the network back, and work resumes",
-                DEADLINE.as_secs()
-            );
-            Err(Fault { errno: Errno::ETIMEDOUT, message })
+            let cause = format!("it gave no answer within {} s", DEADLINE.as_secs());
+            Err(FsError::new(Errno::ETIMEDOUT, cause)
+                .with_fix("Bring the server or the network back, and work resumes"))
         })
     }
 }
@@ -61,8 +63,8 @@ async fn look(
     directories: Vec<(Arc<str>, ExportPath)>,
     facts: &mut ExportFacts,
     report: &mut Report,
-) -> Result<(), Fault> {
-    let ends_it = |fault: &Fault| fault.errno == Errno::ETIMEDOUT;
+) -> Result<(), FsError> {
+    let ends_it = |fault: &FsError| fault.errno == Errno::ETIMEDOUT;
     let health = mount.ask(Export::inspect).await?;
     // Some servers report no size at all.
     (facts.free_bytes, facts.source) = ((health.size > 0).then_some(health.free), health.source);
@@ -73,7 +75,7 @@ async fn look(
             facts.anonymous = (us == 0 && uid != 0).then(|| User { uid, groups: vec![gid] });
         }
         Err(fault) if ends_it(&fault) => return Err(fault),
-        Err(Fault { errno: Errno::EACCES, .. })
+        Err(FsError { errno: Errno::EACCES, .. })
             if install.workload.as_ref().is_some_and(|it| it.uid() != i64::from(us)) =>
         {
             report.skip("whether the provisioner may write", format!("uid {us} may not, but its pod has another"));
@@ -84,10 +86,10 @@ async fn look(
     for (volume, path) in directories {
         let seen = match mount.ask(move |export| export.stat(&path)).await {
             Ok(Stat { mode, uid, gid, .. }) => Some(Permissions { mode: Some(mode), uid: Some(uid), gid: Some(gid) }),
-            Err(Fault { errno: Errno::ENOENT, .. }) => None,
+            Err(FsError { errno: Errno::ENOENT, .. }) => None,
             Err(fault) if ends_it(&fault) => return Err(fault),
             Err(fault) => {
-                report.skip("a volume's directory", fault.message);
+                report.skip("a volume's directory", fault.explain().to_string());
                 continue;
             }
         };
@@ -96,7 +98,7 @@ async fn look(
     Ok(())
 }
 
-fn trouble(fault: Fault) -> (&'static str, String) {
+fn trouble(fault: FsError) -> (&'static str, Explanation) {
     let check = match fault.errno {
         Errno::EMEDIUMTYPE | Errno::ENOENT | Errno::ENOTDIR => NOT_NFS,
         Errno::EACCES | Errno::EPERM => PERMISSIONS,
@@ -106,5 +108,5 @@ fn trouble(fault: Fault) -> (&'static str, String) {
         Errno::ETIMEDOUT => "export-hangs",
         _ => "export-error",
     };
-    (check, fault.message)
+    (check, fault.explain())
 }

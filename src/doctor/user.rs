@@ -4,7 +4,7 @@ use std::fmt;
 
 use k8s_openapi::api::core::v1::{Container, Pod};
 
-use crate::model::{
+use crate::model::settings::{
     permissions::Permissions,
     values::{self, Expected, clean},
 };

@@ -15,21 +15,26 @@ use nix::{
 };
 
 use super::{
-    Erased, Export, Fault, Pace, Progress, Stat,
-    crew::{Crew, MAX_DEPTH},
-    dir::{Dir, Entry, Handle, errno},
+    Export, Progress,
+    dir::{Dir, Entry, Handle, Stat, errno},
+    erase::Erased,
+    error::FsError,
+    measure::Pace,
+    walk_pool::{MAX_DEPTH, WalkPool},
 };
 use crate::model::{
-    path::{ExportPath, RESERVED, is_reserved},
-    permissions::Permissions,
-    reclaim::Found,
+    paths::{
+        export_path::{ExportPath, RESERVED, is_reserved},
+        found::Found,
+    },
+    settings::permissions::Permissions,
 };
 
-/// The bytes copied between two looks at the fence.
+/// The bytes copied between two looks at the gate.
 const CHUNK: u64 = 32 << 20;
-static CREW: Crew = Crew::new(24);
+static WALK_POOL: WalkPool = WalkPool::new(24);
 
-pub struct CopyOrder {
+pub struct CopyRequest {
     pub source: ExportPath,
     /// A reserved name. What an earlier try left there is erased.
     pub staging: ExportPath,
@@ -43,7 +48,7 @@ pub struct CopyOrder {
 
 struct Copier<'a> {
     export: &'a Export,
-    order: &'a CopyOrder,
+    order: &'a CopyRequest,
     progress: &'a Progress,
     /// Holds each hard-linked file under its source's inode number, so that memory does not grow with the tree.
     pool: Dir,
@@ -60,12 +65,12 @@ impl Copier<'_> {
         Permissions { mode: Some(like.mode), uid: Some(like.uid), gid: Some(gid) }
     }
 
-    fn tree(&self, from: &Dir, to: &Dir, depth: usize) -> Result<(), Fault> {
-        let visited = CREW.visit(from, |entry| self.entry(from, to, entry, depth));
+    fn tree(&self, from: &Dir, to: &Dir, depth: usize) -> Result<(), FsError> {
+        let visited = WALK_POOL.visit(from, |entry| self.entry(from, to, entry, depth));
         visited.map_err(|errno| self.export.cannot_reach("list", &from.path, errno))?
     }
 
-    fn entry(&self, from: &Dir, to: &Dir, entry: &Entry, depth: usize) -> Result<(), Fault> {
+    fn entry(&self, from: &Dir, to: &Dir, entry: &Entry, depth: usize) -> Result<(), FsError> {
         let name = entry.name.as_os_str();
         let is_snapshots = from.holds_snapshots(name) && from.is_directory(entry);
         if is_snapshots || is_reserved(name.as_bytes()) || is_deleted_but_open(name.as_bytes()) {
@@ -87,7 +92,7 @@ impl Copier<'_> {
             Some(_) if stat.kind == SFlag::S_IFDIR && depth >= MAX_DEPTH => {
                 let source = self.export.server_path(&self.order.source);
                 let message = format!("cannot copy {source}: it is more than {MAX_DEPTH} directories deep");
-                Err(Fault { errno: Errno::ENAMETOOLONG, message })
+                Err(FsError::new(Errno::ENAMETOOLONG, message))
             }
             Some(source) if stat.kind == SFlag::S_IFDIR => {
                 let copy = to.mkdir(name, 0o700).and_then(|()| to.open_dir(name)).map_err(cannot)?;
@@ -175,7 +180,7 @@ impl Copier<'_> {
     fn skipping_zeros(&self, source: &Handle, copy: &Handle, size: u64) -> nix::Result<()> {
         let (mut buffer, mut offset) = (vec![0; 64 << 10], 0);
         while offset < size {
-            source.fence.check()?;
+            source.gate.check()?;
             let read = source.file().read_at(&mut buffer, offset).map_err(errno)?;
             if buffer[..read].iter().any(|byte| *byte != 0) {
                 copy.write(|copy| copy.write_all_at(&buffer[..read], offset))?;
@@ -189,7 +194,7 @@ impl Copier<'_> {
 
 impl Export {
     /// Returns the inode of the whole copy. A failed one is erased, to give its room back.
-    pub fn copy(&self, order: &CopyOrder, progress: &Progress) -> Result<u64, Fault> {
+    pub fn copy(&self, order: &CopyRequest, progress: &Progress) -> Result<u64, FsError> {
         self.clear(&order.staging)?;
         if order.check_room {
             let (needed, free) =
@@ -203,18 +208,17 @@ impl Export {
     }
 
     /// Erases a directory that we filled ourselves.
-    pub fn clear(&self, path: &ExportPath) -> Result<(), Fault> {
+    pub fn clear(&self, path: &ExportPath) -> Result<(), FsError> {
         match self.erase(path, &Progress::default())? {
             Erased::Wholly => Ok(()),
             Erased::Busy(what) | Erased::Partly(what) => {
-                let message =
-                    format!("cannot remove {what}, which is part of an unfinished copy. Remove it on the server");
-                Err(Fault { errno: Errno::ENOTEMPTY, message })
+                let message = format!("cannot remove {what}, which is part of an unfinished copy");
+                Err(FsError::new(Errno::ENOTEMPTY, message).with_fix("Remove it on the server"))
             }
         }
     }
 
-    fn copy_afresh(&self, order: &CopyOrder, progress: &Progress) -> Result<u64, Fault> {
+    fn copy_afresh(&self, order: &CopyRequest, progress: &Progress) -> Result<u64, FsError> {
         let cannot = self.cannot("create", &order.staging);
         let source = self.open(&order.source)?;
         let stat = source.stat().map_err(self.cannot("look at", &order.source))?;
@@ -226,7 +230,7 @@ impl Export {
         // A reclaim starts with a rename, so a source that is still in its place was whole throughout.
         if self.find(&order.source)? != (Found::Directory { inode: stat.inode }) {
             let message = format!("the source {} vanished while it was being copied", self.server_path(&order.source));
-            return Err(Fault { errno: Errno::ENOENT, message });
+            return Err(FsError::new(Errno::ENOENT, message));
         }
         self.clear(&pool)?;
         let finished =

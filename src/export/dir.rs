@@ -21,8 +21,8 @@ use nix::{
     unistd::{self, AccessFlags, Gid, Uid, UnlinkatFlags},
 };
 
-use super::Fence;
-use crate::model::{path::SNAPSHOTS, permissions::Permissions};
+use super::write_gate::WriteGate;
+use crate::model::{paths::export_path::SNAPSHOTS, settings::permissions::Permissions};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Stat {
@@ -72,7 +72,7 @@ pub struct Handle {
     file: File,
     /// For messages only.
     pub path: PathBuf,
-    pub fence: Fence,
+    pub gate: WriteGate,
 }
 
 pub type Dir = Handle;
@@ -86,9 +86,9 @@ fn bits(mode: u32) -> Mode {
 }
 
 impl Handle {
-    pub fn root(mount: &Path, fence: Fence) -> nix::Result<Self> {
+    pub fn root(mount: &Path, gate: WriteGate) -> nix::Result<Self> {
         let fd = fcntl::open(mount, OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())?;
-        Ok(Self { file: fd.into(), path: PathBuf::new(), fence })
+        Ok(Self { file: fd.into(), path: PathBuf::new(), gate })
     }
 
     fn open_fd(&self, name: &OsStr, flags: OFlag, mode: u32) -> nix::Result<OwnedFd> {
@@ -101,11 +101,7 @@ impl Handle {
     }
 
     fn open(&self, name: &OsStr, flags: OFlag, mode: u32) -> nix::Result<Self> {
-        Ok(Self {
-            file: self.open_fd(name, flags, mode)?.into(),
-            path: self.path.join(name),
-            fence: self.fence.clone(),
-        })
+        Ok(Self { file: self.open_fd(name, flags, mode)?.into(), path: self.path.join(name), gate: self.gate.clone() })
     }
 
     pub fn open_dir(&self, name: &OsStr) -> nix::Result<Dir> {
@@ -167,7 +163,7 @@ impl Handle {
     }
 
     fn change<T>(&self, operation: &str, name: &OsStr, call: impl FnOnce() -> nix::Result<T>) -> nix::Result<T> {
-        self.fence.write(|| format!("{operation} {}", self.path.join(name).components().as_path().display()), call)
+        self.gate.write(|| format!("{operation} {}", self.path.join(name).components().as_path().display()), call)
     }
 
     pub fn mkdir(&self, name: &OsStr, mode: u32) -> nix::Result<()> {
@@ -185,7 +181,7 @@ impl Handle {
     /// Replaces a file or an empty directory: NFS has no `RENAME_NOREPLACE`.
     pub fn rename(&self, name: &OsStr, to: &Dir, new_name: &OsStr) -> nix::Result<()> {
         let describe = || format!("rename {} -> {}", self.path.join(name).display(), to.path.join(new_name).display());
-        self.fence.write(describe, || fcntl::renameat(&self.file, name, &to.file, new_name))
+        self.gate.write(describe, || fcntl::renameat(&self.file, name, &to.file, new_name))
     }
 
     pub fn create(&self, name: &OsStr, mode: u32) -> nix::Result<Self> {

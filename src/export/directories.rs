@@ -2,8 +2,11 @@
 
 use nix::errno::Errno;
 
-use super::{Export, Fault, dir::Dir};
-use crate::model::{path::ExportPath, permissions::Permissions, reclaim::Found};
+use super::{Export, dir::Dir, error::FsError};
+use crate::model::{
+    paths::{export_path::ExportPath, found::Found},
+    settings::permissions::Permissions,
+};
 
 const PARENT_MODE: u32 = 0o755;
 
@@ -20,13 +23,13 @@ impl Dir {
 }
 
 impl Export {
-    pub(super) fn make_parent(&self, path: &ExportPath) -> Result<Dir, Fault> {
+    pub(super) fn make_parent(&self, path: &ExportPath) -> Result<Dir, FsError> {
         let made = path.parent().names().try_fold(self.root()?, |dir, name| dir.open_or_make(name, PARENT_MODE));
         made.map_err(self.cannot("create", path))
     }
 
     /// Returns false, and changes nothing, if something is there already.
-    pub fn make_directory(&self, path: &ExportPath, permissions: Permissions) -> Result<bool, Fault> {
+    pub fn make_directory(&self, path: &ExportPath, permissions: Permissions) -> Result<bool, FsError> {
         let parent = self.make_parent(path)?;
         match parent.mkdir(path.name().as_ref(), permissions.mode.unwrap_or(0) & 0o777 | 0o700) {
             Err(Errno::EEXIST) => return Ok(false),
@@ -37,12 +40,12 @@ impl Export {
         Ok(true)
     }
 
-    pub fn set_permissions(&self, path: &ExportPath, permissions: Permissions) -> Result<(), Fault> {
+    pub fn set_permissions(&self, path: &ExportPath, permissions: Permissions) -> Result<(), FsError> {
         self.open(path)?.set_permissions(permissions).map_err(self.cannot(&format!("set {permissions} on"), path))
     }
 
     /// A directory that we may not read counts as holding data.
-    pub fn is_empty(&self, path: &ExportPath) -> Result<bool, Fault> {
+    pub fn is_empty(&self, path: &ExportPath) -> Result<bool, FsError> {
         match self.descend(path)?.and_then(|dir| dir.entries()?.next().transpose()) {
             Err(Errno::EACCES) => Ok(false),
             first => Ok(first.map_err(self.cannot("list", path))?.is_none()),
@@ -50,7 +53,7 @@ impl Export {
     }
 
     /// Returns whether the path is free now.
-    pub fn remove_if_empty(&self, path: &ExportPath) -> Result<bool, Fault> {
+    pub fn remove_if_empty(&self, path: &ExportPath) -> Result<bool, FsError> {
         match self.descend(&path.parent())?.and_then(|parent| parent.rmdir(path.name().as_ref())) {
             Ok(()) | Err(Errno::ENOENT) => Ok(true),
             Err(Errno::ENOTEMPTY | Errno::EEXIST | Errno::EBUSY) => Ok(false),
@@ -60,18 +63,18 @@ impl Export {
     }
 
     /// Moves the directory with this inode, and replaces nothing.
-    pub fn rename(&self, from: &ExportPath, inode: u64, to: &ExportPath) -> Result<(), Fault> {
+    pub fn rename(&self, from: &ExportPath, inode: u64, to: &ExportPath) -> Result<(), FsError> {
         let refused = |errno, why: &str| {
             let message = format!("cannot rename {} to {}: {why}", self.server_path(from), self.server_path(to));
-            Err(Fault { errno, message })
+            FsError::new(errno, message)
         };
         let (source, target) = (self.open(&from.parent())?, self.make_parent(to)?);
         if source.stat_dir(from.name().as_ref()).map_err(self.cannot("rename", from))?.inode != inode {
-            return refused(Errno::ESTALE, "another directory has taken its place");
+            return Err(refused(Errno::ESTALE, "another directory has taken its place"));
         }
         match target.stat_entry(to.name().as_ref()) {
             Err(Errno::ENOENT) => {}
-            Ok(_) => return refused(Errno::EEXIST, "that name is taken. Move what is there"),
+            Ok(_) => return Err(refused(Errno::EEXIST, "that name is taken").with_fix("Move what is there")),
             Err(errno) => return Err(self.cannot("look at", to)(errno)),
         }
         match source.rename(from.name().as_ref(), &target, to.name().as_ref()) {

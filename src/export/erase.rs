@@ -10,15 +10,16 @@ use nix::{dir::Type, errno::Errno};
 use parking_lot::Mutex;
 
 use super::{
-    Export, Fault, Progress,
-    crew::Crew,
+    Export, Progress,
     dir::{Dir, Entry},
+    error::FsError,
+    walk_pool::WalkPool,
 };
-use crate::model::path::{ExportPath, RESERVED};
+use crate::model::paths::export_path::{ExportPath, RESERVED};
 
 /// A deeper directory is moved to the top, for the next pass. This bounds descriptors and stack.
 const HOIST_DEPTH: usize = 6;
-static CREW: Crew = Crew::new(16);
+static WALK_POOL: WalkPool = WalkPool::new(16);
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Erased {
@@ -47,11 +48,11 @@ fn insisting<T>(call: impl Fn() -> nix::Result<T>, unlock: impl Fn() -> nix::Res
 }
 
 impl Pass<'_> {
-    fn empty(&self, dir: &Dir, depth: usize) -> nix::Result<Result<(), Fault>> {
-        insisting(|| CREW.visit(dir, |entry| self.remove(dir, entry, depth)), || dir.chmod(0o700))
+    fn empty(&self, dir: &Dir, depth: usize) -> nix::Result<Result<(), FsError>> {
+        insisting(|| WALK_POOL.visit(dir, |entry| self.remove(dir, entry, depth)), || dir.chmod(0o700))
     }
 
-    fn remove(&self, dir: &Dir, entry: &Entry, depth: usize) -> Result<(), Fault> {
+    fn remove(&self, dir: &Dir, entry: &Entry, depth: usize) -> Result<(), FsError> {
         let name = entry.name.as_os_str();
         let unlock = || dir.chmod(0o700);
         if entry.kind != Some(Type::Directory) {
@@ -89,7 +90,7 @@ impl Pass<'_> {
         insisting(|| dir.rename(name, self.top, new_name.as_ref()), unlock)
     }
 
-    fn note(&self, dir: &Dir, name: &OsStr, result: nix::Result<()>) -> Result<(), Fault> {
+    fn note(&self, dir: &Dir, name: &OsStr, result: nix::Result<()>) -> Result<(), FsError> {
         let shown = || self.export.shown(&dir.path.join(name));
         let refuse = |why: &str| _ = self.refused.lock().get_or_insert_with(|| format!("{} ({why})", shown()));
         match result {
@@ -110,7 +111,7 @@ impl Pass<'_> {
 
 impl Export {
     /// Only a directory with a reserved name is ever erased: nothing gets such a name but by our decision.
-    pub fn erase(&self, path: &ExportPath, progress: &Progress) -> Result<Erased, Fault> {
+    pub fn erase(&self, path: &ExportPath, progress: &Progress) -> Result<Erased, FsError> {
         let (cannot, name) = (self.cannot("erase", path), OsStr::new(path.name()));
         if !path.name().starts_with(&format!("{RESERVED}-")) {
             return Err(cannot(Errno::EINVAL));

@@ -10,13 +10,14 @@ use jiff::Timestamp;
 use nix::{errno::Errno, sys::stat::SFlag};
 
 use super::{
-    Export, Fault, Progress, Stat,
-    crew::{Crew, MAX_DEPTH},
-    dir::{Dir, Entry},
+    Export, Progress,
+    dir::{Dir, Entry, Stat},
+    error::FsError,
+    walk_pool::{MAX_DEPTH, WalkPool},
 };
 use crate::model::{
-    path::{ExportPath, SNAPSHOTS, is_reserved},
-    record::Usage,
+    paths::export_path::{ExportPath, SNAPSHOTS, is_reserved},
+    records::record::Usage,
 };
 
 /// The parts into which an inode is split between its links: every count up to 16 divides it.
@@ -24,13 +25,13 @@ const SHARES: u64 = 720_720;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pace {
-    /// One call at a time, and at most 2,000 files a second. Stops when the fence shuts.
+    /// One call at a time, and at most 2,000 files a second. Stops when the gate shuts.
     Gentle,
     Full,
 }
 
 struct Scan<'a> {
-    crew: Crew,
+    pool: WalkPool,
     pace: Pace,
     progress: &'a Progress,
     bytes: AtomicU64,
@@ -49,12 +50,12 @@ impl Scan<'_> {
     }
 
     fn walk(&self, dir: &Dir, depth: usize) -> nix::Result<()> {
-        self.crew.visit(dir, |entry| self.tolerate(self.add(dir, entry, depth)))?
+        self.pool.visit(dir, |entry| self.tolerate(self.add(dir, entry, depth)))?
     }
 
     fn add(&self, dir: &Dir, entry: &Entry, depth: usize) -> nix::Result<()> {
         if self.pace == Pace::Gentle {
-            dir.fence.check()?;
+            dir.gate.check()?;
         }
         if entry.name == SNAPSHOTS || is_reserved(entry.name.as_bytes()) {
             return Ok(());
@@ -80,10 +81,10 @@ impl Scan<'_> {
 }
 
 impl Export {
-    pub fn measure(&self, path: &ExportPath, pace: Pace, progress: &Progress) -> Result<Usage, Fault> {
-        let crew = Crew::new(if pace == Pace::Full { 16 } else { 0 });
+    pub fn measure(&self, path: &ExportPath, pace: Pace, progress: &Progress) -> Result<Usage, FsError> {
+        let pool = WalkPool::new(if pace == Pace::Full { 16 } else { 0 });
         let (bytes, shares, partial) = Default::default();
-        let scan = Scan { crew, pace, progress, bytes, shares, partial };
+        let scan = Scan { pool, pace, progress, bytes, shares, partial };
         scan.count(&self.stat(path)?);
         scan.tolerate(self.descend(path)?.and_then(|top| scan.walk(&top, 0))).map_err(self.cannot("measure", path))?;
         Ok(Usage {

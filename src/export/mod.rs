@@ -1,20 +1,20 @@
 //! All filesystem I/O. Every call blocks, is relative to the export's open root, and follows no symlink.
 
 mod copy;
-mod crew;
 mod dir;
 mod directories;
 mod erase;
+mod error;
 #[cfg(feature = "failpoints")]
 mod failpoints;
-mod fault;
-mod fence;
 mod measure;
 mod probe;
 mod records;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod walk_pool;
+mod write_gate;
 
 use std::{
     collections::BTreeSet,
@@ -25,16 +25,16 @@ use std::{
 use nix::errno::Errno;
 
 use self::dir::Dir;
-pub use self::{
-    copy::CopyOrder, dir::Stat, erase::Erased, fault::Fault, fence::Fence, measure::Pace, records::Stamp,
-    threads::Threads,
-};
-use crate::model::{
+use crate::model::paths::{
     address::Address,
-    path::{ExportPath, RESERVED, SNAPSHOTS},
-    reclaim::Found,
+    export_path::{ExportPath, RESERVED, SNAPSHOTS},
+    found::Found,
 };
 
+pub use self::{
+    copy::CopyRequest, dir::Stat, erase::Erased, error::FsError, measure::Pace, records::ChangeStamp, threads::Threads,
+    write_gate::WriteGate,
+};
 /// What a long job has done so far.
 #[derive(Default)]
 pub struct Progress {
@@ -45,7 +45,7 @@ pub struct Progress {
 #[derive(Clone)]
 pub struct Export {
     mount: Arc<Mount>,
-    fence: Fence,
+    gate: WriteGate,
 }
 
 struct Mount {
@@ -62,14 +62,14 @@ fn is_obstructed(errno: Errno) -> bool {
 }
 
 impl Export {
-    /// It cannot write until it is given a fence.
+    /// It cannot write until it is given a gate.
     pub fn new(path: PathBuf, address: Address, accept_local: bool) -> Self {
         let mount = Mount { path, address, accept_local, nfs_device: AtomicU64::new(u64::MAX) };
-        Self { mount: Arc::new(mount), fence: Fence::new(|| false) }
+        Self { mount: Arc::new(mount), gate: WriteGate::new(|| false) }
     }
 
-    pub fn behind(&self, fence: Fence) -> Self {
-        Self { mount: self.mount.clone(), fence }
+    pub fn behind(&self, gate: WriteGate) -> Self {
+        Self { mount: self.mount.clone(), gate }
     }
 
     pub fn server_path(&self, path: &ExportPath) -> String {
@@ -77,24 +77,24 @@ impl Export {
     }
 
     /// Opens each directory on the way, which makes the client ask the server instead of its cache.
-    fn descend(&self, path: &ExportPath) -> Result<nix::Result<Dir>, Fault> {
+    fn descend(&self, path: &ExportPath) -> Result<nix::Result<Dir>, FsError> {
         Ok(path.names().try_fold(self.root()?, |dir, name| dir.open_dir(name.as_ref())))
     }
 
-    fn open(&self, path: &ExportPath) -> Result<Dir, Fault> {
+    fn open(&self, path: &ExportPath) -> Result<Dir, FsError> {
         self.descend(path)?.map_err(self.cannot("open", path))
     }
 
-    fn look_up(&self, path: &ExportPath) -> Result<nix::Result<Stat>, Fault> {
+    fn look_up(&self, path: &ExportPath) -> Result<nix::Result<Stat>, FsError> {
         let parent = self.descend(&path.parent())?;
         Ok(parent.and_then(|parent| if path.is_root() { parent.stat() } else { parent.stat_dir(path.name().as_ref()) }))
     }
 
-    pub fn stat(&self, path: &ExportPath) -> Result<Stat, Fault> {
+    pub fn stat(&self, path: &ExportPath) -> Result<Stat, FsError> {
         self.look_up(path)?.map_err(self.cannot("look at", path))
     }
 
-    pub fn find(&self, path: &ExportPath) -> Result<Found, Fault> {
+    pub fn find(&self, path: &ExportPath) -> Result<Found, FsError> {
         match self.look_up(path)? {
             Ok(stat) => Ok(Found::Directory { inode: stat.inode }),
             Err(Errno::ENOENT) => Ok(Found::Nothing),
@@ -104,7 +104,7 @@ impl Export {
     }
 
     /// The directories that lie beside the explained ones, or beside their parents.
-    pub fn strays(&self, explained: &BTreeSet<ExportPath>) -> Result<Vec<ExportPath>, Fault> {
+    pub fn strays(&self, explained: &BTreeSet<ExportPath>) -> Result<Vec<ExportPath>, FsError> {
         let parents: BTreeSet<_> = explained.iter().flat_map(ExportPath::ancestors).collect();
         let (mut strays, mut unread) = (Vec::new(), vec![ExportPath::default()]);
         while let Some(parent) = unread.pop() {
@@ -118,7 +118,7 @@ impl Export {
     }
 
     /// One whose name is not UTF-8 is named approximately.
-    fn subdirectories(&self, path: &ExportPath) -> Result<Vec<ExportPath>, Fault> {
+    fn subdirectories(&self, path: &ExportPath) -> Result<Vec<ExportPath>, FsError> {
         let dir = self.open(path)?;
         let entries = dir.entries().and_then(Iterator::collect::<nix::Result<Vec<_>>>);
         let directories =

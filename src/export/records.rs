@@ -10,23 +10,24 @@ use nix::{errno::Errno, sys::stat::SFlag};
 use parking_lot::Mutex;
 
 use super::{
-    Export, Fault, Stat,
-    crew::Crew,
-    dir::{Dir, errno},
+    Export,
+    dir::{Dir, Stat, errno},
+    error::FsError,
     is_obstructed,
+    walk_pool::WalkPool,
 };
 use crate::model::{
-    path::{ExportPath, RESERVED},
-    record::{MAX_RECORD_BYTES, Record, RecordKey},
+    paths::export_path::{ExportPath, RESERVED},
+    records::record::{MAX_RECORD_BYTES, Record, RecordKey},
 };
 
-static CREW: Crew = Crew::new(8);
+static WALK_POOL: WalkPool = WalkPool::new(8);
 
 /// Differs when a file or folder has changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp(u64);
+pub struct ChangeStamp(u64);
 
-impl From<&Stat> for Stamp {
+impl From<&Stat> for ChangeStamp {
     fn from(stat: &Stat) -> Self {
         Self(BuildHasherDefault::<DefaultHasher>::new().hash_one((stat.inode, stat.size, stat.modified)))
     }
@@ -46,7 +47,7 @@ fn is_absent(errno: Errno) -> bool {
 
 impl Export {
     /// A damaged record counts as none. One that cannot be read is an error, since it may hold a directory.
-    fn read_in(&self, folder: &Dir, key: &RecordKey) -> Result<Option<Record>, Fault> {
+    fn read_in(&self, folder: &Dir, key: &RecordKey) -> Result<Option<Record>, FsError> {
         let path = file(key);
         let mut bytes = Vec::with_capacity(1024);
         let read = |file: Dir| file.file().take(MAX_RECORD_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(errno);
@@ -61,19 +62,19 @@ impl Export {
         Ok(Record::decode(key, &bytes).inspect_err(damaged).ok())
     }
 
-    fn folder(&self, path: &ExportPath) -> Result<Option<Dir>, Fault> {
+    fn folder(&self, path: &ExportPath) -> Result<Option<Dir>, FsError> {
         match self.descend(path)? {
             Err(errno) if is_absent(errno) => Ok(None),
             opened => opened.map(Some).map_err(self.cannot("read", path)),
         }
     }
 
-    pub fn read_record(&self, key: &RecordKey) -> Result<Option<Record>, Fault> {
+    pub fn read_record(&self, key: &RecordKey) -> Result<Option<Record>, FsError> {
         self.folder(&file(key).parent())?.map_or(Ok(None), |folder| self.read_in(&folder, key))
     }
 
     /// The clusters that have a folder of records.
-    pub fn record_folders(&self) -> Result<Vec<(Arc<str>, Stamp)>, Fault> {
+    pub fn record_folders(&self) -> Result<Vec<(Arc<str>, ChangeStamp)>, FsError> {
         let Some(dir) = self.folder(&top())? else { return Ok(Vec::new()) };
         let entries =
             dir.entries().and_then(Iterator::collect::<nix::Result<Vec<_>>>).map_err(self.cannot("list", &top()))?;
@@ -81,9 +82,8 @@ impl Export {
         for name in entries.iter().filter_map(|entry| entry.name.to_str()) {
             match dir.open_dir(name.as_ref()).and_then(|folder| folder.stat()) {
                 Err(errno) if is_absent(errno) => {}
-                stat => {
-                    folders.push((name.into(), Stamp::from(&stat.map_err(self.cannot("read", &top().child(name)))?)))
-                }
+                stat => folders
+                    .push((name.into(), ChangeStamp::from(&stat.map_err(self.cannot("read", &top().child(name)))?))),
             }
         }
         Ok(folders)
@@ -94,9 +94,9 @@ impl Export {
     pub fn scan_records(
         &self,
         cluster: &Arc<str>,
-        is_known: impl Fn(&RecordKey, Option<Stamp>) -> bool + Sync,
-        take: impl Fn(RecordKey, Stamp, Option<Record>) + Sync,
-    ) -> Result<(), Fault> {
+        is_known: impl Fn(&RecordKey, Option<ChangeStamp>) -> bool + Sync,
+        take: impl Fn(RecordKey, ChangeStamp, Option<Record>) + Sync,
+    ) -> Result<(), FsError> {
         let path = top().child(cluster);
         let Some(folder) = self.folder(&path)? else { return Ok(()) };
         let key_of = |name: &std::ffi::OsStr| {
@@ -105,11 +105,11 @@ impl Export {
         let unknown = folder.entries().map_err(self.cannot("list", &path))?.filter(|entry| {
             !entry.as_ref().is_ok_and(|entry| key_of(&entry.name).is_none_or(|key| is_known(&key, None)))
         });
-        let visited = CREW.visit_these(unknown, |entry| {
+        let visited = WALK_POOL.visit_these(unknown, |entry| {
             let Some(key) = key_of(&entry.name) else { return Ok(()) };
             match folder.stat_entry(&entry.name) {
-                Ok(stat) if stat.kind == SFlag::S_IFREG && !is_known(&key, Some(Stamp::from(&stat))) => {
-                    self.read_in(&folder, &key).map(|record| take(key, Stamp::from(&stat), record))
+                Ok(stat) if stat.kind == SFlag::S_IFREG && !is_known(&key, Some(ChangeStamp::from(&stat))) => {
+                    self.read_in(&folder, &key).map(|record| take(key, ChangeStamp::from(&stat), record))
                 }
                 Ok(_) | Err(Errno::ENOENT) => Ok(()),
                 Err(errno) => Err(self.cannot("read", &file(&key))(errno)),
@@ -119,7 +119,7 @@ impl Export {
     }
 
     /// Of every cluster.
-    pub fn all_records(&self) -> Result<Vec<Record>, Fault> {
+    pub fn all_records(&self) -> Result<Vec<Record>, FsError> {
         let records = Mutex::new(Vec::new());
         for (cluster, _) in self.record_folders()? {
             self.scan_records(&cluster, |_, _| false, |_, _, record| records.lock().extend(record))?;
@@ -128,16 +128,15 @@ impl Export {
     }
 
     /// Readers see the old record or the new one, never a part.
-    pub fn write_record(&self, record: &Record) -> Result<(), Fault> {
+    pub fn write_record(&self, record: &Record) -> Result<(), FsError> {
         let path = file(&record.key());
         let cannot = self.cannot("write the record", &path);
         let bytes =
-            serde_json::to_vec(record).ok().filter(|bytes| bytes.len() <= MAX_RECORD_BYTES).ok_or_else(|| Fault {
-                errno: Errno::EFBIG,
-                message: format!(
-                    "the record {} would be larger than {MAX_RECORD_BYTES} bytes",
-                    self.server_path(&path)
-                ),
+            serde_json::to_vec(record).ok().filter(|bytes| bytes.len() <= MAX_RECORD_BYTES).ok_or_else(|| {
+                FsError::new(
+                    Errno::EFBIG,
+                    format!("the record {} would be larger than {MAX_RECORD_BYTES} bytes", self.server_path(&path)),
+                )
             })?;
         // Sticky and open to all, since other clusters may come as other users.
         let top = self.root()?.open_or_make(RESERVED, 0o1777).map_err(&cannot)?;
@@ -153,7 +152,7 @@ impl Export {
         replaced.inspect_err(|_| _ = folder.unlink(draft.as_ref())).map_err(&cannot)
     }
 
-    pub fn remove_record(&self, key: &RecordKey) -> Result<(), Fault> {
+    pub fn remove_record(&self, key: &RecordKey) -> Result<(), FsError> {
         let path = file(key);
         let Some(folder) = self.folder(&path.parent())? else { return Ok(()) };
         let draft = format!("{}.new", path.name());

@@ -6,14 +6,14 @@ use std::fs;
 use nix::errno::Errno;
 use tempfile::TempDir;
 
-use super::{Export, Fence, Progress};
+use super::{Export, Progress, write_gate::WriteGate};
 use crate::model::fixtures::{address, path};
 
 /// An export with the empty directories `a` and `b`, and the inode of `a`.
 fn export() -> (TempDir, Export, u64) {
     let root = TempDir::new().unwrap();
     ["a", "b"].iter().for_each(|name| fs::create_dir(root.path().join(name)).unwrap());
-    let export = Export::new(root.path().into(), address(), true).behind(Fence::new(|| true));
+    let export = Export::new(root.path().into(), address(), true).behind(WriteGate::new(|| true));
     let inode = export.stat(&path("a")).unwrap().inode;
     (root, export, inode)
 }
@@ -38,6 +38,8 @@ fn only_a_reserved_name_is_erased() {
 #[test]
 fn nothing_is_written_behind_a_shut_fence() {
     let (root, export, inode) = export();
-    assert!(export.behind(Fence::new(|| false)).rename(&path("a"), inode, &path("c")).unwrap_err().is_fenced());
+    assert!(
+        export.behind(WriteGate::new(|| false)).rename(&path("a"), inode, &path("c")).unwrap_err().is_gate_closed()
+    );
     assert!(root.path().join("a").exists());
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, thread};
 use nix::errno::Errno;
 use tokio::sync::{Semaphore, oneshot};
 
-use super::{Fault, crew::STACK_BYTES};
+use super::{error::FsError, walk_pool::STACK_BYTES};
 
 #[derive(Clone)]
 pub struct Threads {
@@ -23,11 +23,11 @@ impl Threads {
         Self { background: true, ..Self::new(limit) }
     }
 
-    /// Dropping the future does not stop the call: only a fence does.
+    /// Dropping the future does not stop the call: only a gate does.
     pub async fn run<T: Send + 'static>(
         &self,
-        call: impl FnOnce() -> Result<T, Fault> + Send + 'static,
-    ) -> Result<T, Fault> {
+        call: impl FnOnce() -> Result<T, FsError> + Send + 'static,
+    ) -> Result<T, FsError> {
         let permit = self.free.clone().acquire_owned().await;
         let (sender, result) = oneshot::channel();
         let work = move || {
@@ -43,7 +43,7 @@ impl Threads {
         } else {
             tokio::task::spawn_blocking(work);
         }
-        let message = "cannot start a thread. Raise the pod's limit on processes".to_owned();
-        result.await.unwrap_or(Err(Fault { errno: Errno::EAGAIN, message }))
+        let no_thread = FsError::new(Errno::EAGAIN, "cannot start a thread");
+        result.await.unwrap_or(Err(no_thread.with_fix("Raise the pod's limit on processes")))
     }
 }

@@ -6,15 +6,17 @@ use jiff::Timestamp;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::{
-    address::Address,
-    holder::{Hold, Holder},
-    identity::Identity,
-    names,
-    objects::{ClaimRef, Class, Offer, Phase, ReclaimPolicy, Request, Volume},
-    obstacle::Obstacle,
-    order::Order,
-    path::ExportPath,
-    record::{Proof, Record, State, VERSION},
+    kubernetes::{
+        identity::Identity,
+        objects::{ClaimRef, Class, Phase, ReclaimPolicy, Request, Volume, VolumeSpec},
+    },
+    paths::{address::Address, export_path::ExportPath, names},
+    provision::{error::PlanError, plan::ProvisionPlan},
+    records::{
+        holder::{Hold, Holder},
+        proof::Proof,
+        record::{Record, State, VERSION},
+    },
 };
 
 pub const PV: &str = "pvc-11111111-2222-3333-4444-555555555555";
@@ -61,17 +63,20 @@ pub fn class(parameters: &[(&str, &str)]) -> Class {
     Class { name: "nfs".into(), provisioner: PROVISIONER.into(), parameters: map(parameters), ..Class::default() }
 }
 
-pub fn try_order(pattern: &str, request: &Request) -> Result<Order, Obstacle> {
-    Order::place(&claim_ref(), request, &class(&[("pathPattern", pattern)]), &address()).map(Option::unwrap)
+pub fn try_plan(pattern: &str, request: &Request) -> Result<ProvisionPlan, PlanError> {
+    ProvisionPlan::new(&claim_ref(), request, &class(&[("pathPattern", pattern)]), &address()).map(Option::unwrap)
 }
 
-pub fn order(pattern: &str) -> Order {
-    try_order(pattern, &request(&[])).unwrap()
+pub fn plan(pattern: &str) -> ProvisionPlan {
+    try_plan(pattern, &request(&[])).unwrap()
 }
 
 pub fn volume(at: &str, on_delete: Option<&str>) -> Volume {
-    let offer =
-        Offer { reclaim_policy: ReclaimPolicy::Delete, on_delete: on_delete.map(Into::into), ..Offer::default() };
+    let spec = VolumeSpec {
+        reclaim_policy: ReclaimPolicy::Delete,
+        on_delete: on_delete.map(Into::into),
+        ..VolumeSpec::default()
+    };
     Volume {
         name: PV.into(),
         provisioner: Some(PROVISIONER.into()),
@@ -81,7 +86,7 @@ pub fn volume(at: &str, on_delete: Option<&str>) -> Volume {
         has_finalizer: true,
         label: Some(identity().label().into()),
         claim: Some(Arc::new(claim_ref())),
-        offer: Arc::new(offer),
+        spec: Arc::new(spec),
         nfs: Some(("nas".into(), format!("/srv/nfs/{at}").into())),
         holds: Some(path(at)),
         ..Volume::default()

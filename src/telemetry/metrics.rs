@@ -12,7 +12,10 @@ use prometheus::{
     exponential_buckets,
 };
 
-use crate::model::{record::Record, record::Usage, values::bytes};
+use crate::model::{
+    records::record::{Record, Usage},
+    settings::values::bytes,
+};
 
 #[derive(Clone, Copy)]
 pub enum Operation {
@@ -33,7 +36,7 @@ const VOLUMES_PER_PIECE: usize = 256;
 const VOLUME_FIGURES: [Family; 5] = [
     ("volume_used_bytes", "Bytes that the volume took at its last scan", |_, usage| usage.bytes as f64),
     ("volume_used_inodes", "Inodes that the volume took at its last scan", |_, usage| usage.inodes as f64),
-    ("volume_requested_bytes", "Bytes that the volume's claim asked for", |record, _| bytes(&record.offer.size) as f64),
+    ("volume_requested_bytes", "Bytes that the volume's claim asked for", |record, _| bytes(&record.spec.size) as f64),
     ("volume_usage_partial", "1 if the last scan could not read everything", |_, usage| usage.partial.into()),
     ("volume_usage_age_seconds", "Time since the volume's last scan", |_, usage| {
         Timestamp::now().duration_since(usage.measured_at).as_secs_f64()

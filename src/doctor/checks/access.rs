@@ -10,7 +10,7 @@ use crate::{
         facts::{Denial, Facts, InstallFacts, Leadership},
         finding::{Finding, Report, fault},
     },
-    model::identity::lock_name,
+    model::kubernetes::identity::lock_name,
 };
 
 pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {

@@ -4,11 +4,12 @@ use super::{export::PERMISSIONS, nearest, server};
 use crate::{
     doctor::{
         facts::{Facts, InstallFacts, Storage},
-        finding::{Finding, Report, fault, told, warning},
+        finding::{Finding, Report, explained, fault, warning},
     },
     model::{
-        objects::Class,
-        parameters::{Parameters, unknown_names},
+        error::Explain,
+        kubernetes::objects::Class,
+        settings::parameters::{Parameters, unknown_names},
     },
 };
 
@@ -53,7 +54,7 @@ pub fn of_class(class: &Class) -> Vec<Finding> {
     let object = object(class);
     let fix = "Correct it with the class's annotation nfs-provisioner/PARAMETER, or make the class again";
     let unreadable =
-        Parameters::parse(class).err().map(|cause| told("class-parameter", &object, &cause.to_string(), fix));
+        Parameters::parse(class).err().map(|cause| explained("class-parameter", &object, cause.explain(), fix));
     let unknown = unknown_names(class).into_iter().map(|cause| warning("class-parameter", &object, cause, fix));
     unreadable.into_iter().chain(unknown).collect()
 }

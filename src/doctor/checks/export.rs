@@ -2,7 +2,7 @@
 
 use crate::doctor::{
     facts::InstallFacts,
-    finding::{Finding, Report, fault, told},
+    finding::{Finding, Report, explained, fault},
     install::{Install, Mounted},
 };
 
@@ -17,8 +17,10 @@ pub fn check(examined: &InstallFacts, report: &mut Report) {
     let declared = examined.mounted.as_ref().and_then(|mounted| declared(install, mounted));
     let Some(export) = &examined.export else { return report.findings.extend(declared) };
     let object = format!("export {}", install.address());
-    let trouble =
-        export.trouble.as_ref().map(|(check, message)| told(check, &object, message, "Mend it on the server"));
+    let trouble = export
+        .trouble
+        .as_ref()
+        .map(|(check, message)| explained(check, &object, message.clone(), "Mend it on the server"));
     let full = export.free_bytes.filter(|free| *free < FULL_BELOW_BYTES).map(|free| {
         let fix = "Make room: `nfs-provisioner volumes --sort used` and `nfs-provisioner archives` show what takes it";
         fault(FULL, &object, format!("it is full, with {free} bytes free"), fix)

@@ -9,7 +9,7 @@ use crate::{
         facts::Facts,
         finding::{Finding, fault},
     },
-    model::{address::Address, objects::Volume, text::abridged},
+    model::{kubernetes::objects::Volume, paths::address::Address, text::abridged},
 };
 
 pub const DIRECTORY_MISSING: &str = "directory-missing";

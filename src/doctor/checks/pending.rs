@@ -10,9 +10,14 @@ use super::{
 use crate::{
     doctor::{
         facts::{ClaimFacts, Facts, InstallFacts, Storage},
-        finding::{Finding, fault, told, warning},
+        finding::{Finding, explained, fault, warning},
     },
-    model::{objects::Class, obstacle::Obstacle, order::Order, parameters::Parameters, text::quoted},
+    model::{
+        error::{Explain, Retry},
+        kubernetes::objects::Class,
+        provision::{error::PlanError, plan::ProvisionPlan},
+        text::quoted,
+    },
 };
 
 /// A claim that is younger may simply be on its way.
@@ -46,7 +51,7 @@ fn classless(facts: &Facts, storage: &Storage, claim: &ClaimFacts) -> Finding {
             .map_or("Make that class".into(), |near| format!("{}, the nearest name, or make that class", again(near)));
         fault("class-missing", &object, format!("its class {} does not exist", quoted(name)), fix)
     } else if claim.names_class {
-        fault("class-missing", &object, "its storageClassName is \"\", which asks for a PV made by hand", again(ours))
+        fault("class-missing", &object, "its storageClassName is \"\", which asks for a PV made by permit", again(ours))
     } else if storage.default_classes.is_empty() {
         let fix = format!("{}, or make that the default: {}", again(ours), set_default(ours, true));
         fault("no-default-class", &object, "it names no class, and the cluster has no default class", fix)
@@ -94,14 +99,14 @@ fn ours(facts: &Facts, examined: &InstallFacts, class: &Class, claim: &ClaimFact
     let (object, id) = (claim.object(), &claim.id);
     let describe = format!("kubectl describe --namespace {} pvc/{}", id.namespace, id.name);
     let waiting = |cause: &str| warning("claim-waiting", &object, cause, format!("Its events tell more: {describe}"));
-    match Order::place(id, &claim.request, class, examined.install.address()) {
+    match ProvisionPlan::new(id, &claim.request, class, examined.install.address()) {
         Ok(None) => facts.focus.as_ref().map(|_| consumer(facts, class, claim, pods)),
-        Err(Obstacle::Waiting(cause)) => Some(waiting(&cause)),
+        Err(cause) if cause.retry() == Retry::Wait => Some(waiting(&cause.explain().to_string())),
         // The class has a finding of its own.
-        Err(cause) if Parameters::parse(class).err().as_ref() == Some(&cause) => None,
-        Err(cause) => Some(told("claim-refused", &object, &cause.to_string(), "Correct the claim")),
+        Err(PlanError::Class(_)) => None,
+        Err(cause) => Some(explained("claim-refused", &object, cause.explain(), "Correct the claim")),
         Ok(Some(_)) => match facts.warnings_of(&id.uid, FAILED).last() {
-            Some(message) => Some(told("claim-refused", &object, message, &describe)),
+            Some(message) => Some(fault("claim-refused", &object, message, describe.as_str())),
             None if facts.focus.is_none() && facts.now.duration_since(claim.created_at) < PATIENCE => None,
             None => Some(waiting("it is Pending, though the claim and its class are in order")),
         },

@@ -8,7 +8,10 @@ use crate::{
         install::Mounted,
         mount_options::MountOptions,
     },
-    model::{address::Address, path::components, text::abridged},
+    model::{
+        paths::{address::Address, export_path::components},
+        text::abridged,
+    },
     nfs_rpc::{Version, Versions},
 };
 

@@ -11,15 +11,16 @@ use super::{
 use crate::{
     doctor::{
         facts::{ClaimFacts, Facts, InstallFacts, Storage},
-        finding::{Finding, Report, fault, told, warning},
+        finding::{Finding, Report, explained, fault, warning},
         mount_options::MountOptions,
         user::User,
     },
     model::{
-        objects::{ClaimRef, Class, Phase, Volume},
-        parameters::Parameters,
-        permissions::Permissions,
-        record::Proof,
+        error::Explain,
+        kubernetes::objects::{ClaimRef, Class, Phase, Volume},
+        provision::plan::asked_permissions,
+        records::proof::Proof,
+        settings::{parameters::Parameters, permissions::Permissions},
         text::shell_word,
     },
 };
@@ -51,11 +52,11 @@ pub fn check(facts: &Facts, storage: &Storage, claim: &ClaimFacts, pods: &[&Pod]
     let path = match volume.locate(address) {
         Ok(path) => address.server_path(&path),
         Err(cause) => {
-            return report.add(told("volume-server", &object, &cause.to_string(), "Use another provisioner for it"));
+            return report.add(explained("volume-server", &object, cause.explain(), "Use another provisioner for it"));
         }
     };
-    let class = storage.class(&volume.offer.class).filter(|class| examined.install.identity.owns_class(class));
-    report.findings.extend(server::conflict(examined, &object, &volume.offer.mount_options));
+    let class = storage.class(&volume.spec.class).filter(|class| examined.install.identity.owns_class(class));
+    report.findings.extend(server::conflict(examined, &object, &volume.spec.mount_options));
     report.findings.extend(class.and_then(|class| drift(&object, volume, class)));
 
     let seen = examined.export.as_ref().and_then(|export| export.directories.get(&volume.name));
@@ -111,7 +112,7 @@ fn not_ours(facts: &Facts, claim: &ClaimFacts, volume: Option<&Volume>, pods: &[
 }
 
 fn drift(object: &str, volume: &Volume, class: &Class) -> Option<Finding> {
-    let (theirs, now) = (&volume.offer.mount_options, &class.mount_options);
+    let (theirs, now) = (&volume.spec.mount_options, &class.mount_options);
     (MountOptions::new(theirs) != MountOptions::new(now)).then(|| {
         let cause = format!(
             "it has the mount options [{}], but class {} now has [{}]",
@@ -132,8 +133,8 @@ fn drift(object: &str, volume: &Volume, class: &Class) -> Option<Finding> {
 /// What the settings give a directory that we created.
 fn as_made(examined: &InstallFacts, class: &Class, claim: &ClaimFacts, volume: &Volume) -> Option<Permissions> {
     let parameters = Parameters::parse(class).ok().filter(|_| volume.proof == Some(Proof::Sole))?;
-    let asked = Permissions::of_claim(&claim.request, &parameters).ok()?;
-    Some(Permissions::private_to(volume.offer.gid).or(asked).or(parameters.permissions).or(examined.install.defaults))
+    let asked = asked_permissions(&claim.request, &parameters).ok()?;
+    Some(Permissions::private_to(volume.spec.gid).or(asked).or(parameters.permissions).or(examined.install.defaults))
 }
 
 /// The containers that mount the claim for writing.
@@ -164,7 +165,7 @@ fn check_writers(
     let anonymous = examined.export.as_ref().and_then(|export| export.anonymous.as_ref());
     let judge = |object: &str, user: &User, pod: Option<&Pod>| {
         // kubelet gives every pod the group that the PV names.
-        let user = User { groups: user.groups.iter().copied().chain(volume.offer.gid).collect(), ..*user };
+        let user = User { groups: user.groups.iter().copied().chain(volume.spec.gid).collect(), ..*user };
         shut_out(object, &user, pod, directory?, anonymous)
     };
     report.findings.extend(facts.user.as_ref().and_then(|user| judge(&claim.object(), user, None)));

@@ -3,13 +3,13 @@
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::plan::Site;
+use super::plan::Incumbent;
 use crate::{
     doctor::install::Workload,
     model::{
-        objects::Volume,
+        kubernetes::objects::Volume,
+        settings::values::{Expected, clean},
         text::{cut, shell_word},
-        values::{Expected, clean},
     },
 };
 
@@ -66,14 +66,14 @@ fn set_strings(values: &[(&str, &str)]) -> String {
 }
 
 /// The commands, and notes on them.
-pub fn upgrade(site: &Site, mount_options: &[String], target: &Target) -> (Vec<String>, Vec<String>) {
-    let Site { workload, install, .. } = *site;
+pub fn upgrade(incumbent: &Incumbent, mount_options: &[String], target: &Target) -> (Vec<String>, Vec<String>) {
+    let Incumbent { workload, install, .. } = *incumbent;
     let label = |key| workload.deployment.labels().get(key);
     let is_of_chart = label("chart").or(label("helm.sh/chart")).is_some_and(|chart| chart.starts_with(OLDER_CHART));
     let selector = workload.selector();
     let Some(name) = selector.get("app").filter(|_| is_of_chart) else {
         let note = "When you are satisfied, delete the older Deployment and its RBAC, but not the class";
-        return (install_beside(site, mount_options, target), vec![note.into()]);
+        return (install_beside(incumbent, mount_options, target), vec![note.into()]);
     };
     // The chart refuses a stored Recycle even after its PV was patched, and two pods without an election.
     let mut values = vec![("nameOverride", &**name), ("nfs.reclaimPolicy", "Retain")];
@@ -107,11 +107,11 @@ fn may_overlap(workload: &Workload) -> bool {
 }
 
 /// For plain manifests: the class stays, and a new release takes its provisioner's name.
-fn install_beside(site: &Site, mount_options: &[String], target: &Target) -> Vec<String> {
-    let Site { workload, install, .. } = *site;
+fn install_beside(incumbent: &Incumbent, mount_options: &[String], target: &Target) -> Vec<String> {
+    let Incumbent { workload, install, .. } = *incumbent;
     let namespace = workload.namespace();
     // The names of the release's cluster-wide objects come from this one.
-    let release = if site.workloads.len() == 1 && workload.name() != "nfs-provisioner" {
+    let release = if incumbent.workloads.len() == 1 && workload.name() != "nfs-provisioner" {
         "nfs-provisioner".into()
     } else {
         let unique = format!("{namespace}-{}", workload.name());

@@ -8,22 +8,22 @@ use anyhow::anyhow;
 use kube::Client;
 use serde::Serialize;
 
-use self::plan::{Site, plan};
-pub use self::{
-    commands::{Image, Target},
-    outlook::Outlook,
-    plan::Plan,
-};
+use self::plan::{Incumbent, plan};
 use super::{
     finding::{Finding, fault},
     gather,
     install::Variables,
 };
 use crate::{
-    cluster::{self, ApiError, trim},
-    model::{identity, names},
+    cluster::{self, ApiError, convert},
+    model::{kubernetes::identity, paths::names},
 };
 
+pub use self::{
+    commands::{Image, Target},
+    outlook::Outlook,
+    plan::Plan,
+};
 #[derive(Default, Serialize)]
 pub struct Survey {
     pub installs: Vec<Plan>,
@@ -55,7 +55,7 @@ pub async fn survey(
 ) -> anyhow::Result<Survey> {
     let workloads = gather::workloads(client).await.map_err(explained)?;
     let cluster = cluster::cluster_id(client).await.map_err(explained)?;
-    let classes = gather::list(client, None, |class| Some(trim::class(class))).await.map_err(explained)?;
+    let classes = gather::list(client, None, |class| Some(convert::class(class))).await.map_err(explained)?;
     let mut survey = Survey::default();
     for workload in workloads.iter().filter(|workload| namespace.is_none_or(|only| workload.namespace() == only)) {
         if workload.is_ours() {
@@ -69,9 +69,14 @@ pub async fn survey(
         match workload.install(given, &cluster) {
             Ok(install) => {
                 let volumes = gather::volumes(client, install.address()).await.map_err(explained)?;
-                let site =
-                    Site { install: &install, workload, workloads: &workloads, classes: &classes, volumes: &volumes };
-                survey.installs.push(plan(&site, target));
+                let incumbent = Incumbent {
+                    install: &install,
+                    workload,
+                    workloads: &workloads,
+                    classes: &classes,
+                    volumes: &volumes,
+                };
+                survey.installs.push(plan(&incumbent, target));
             }
             Err(error) => survey.unreadable.push(fault("setting", &workload.object(), error.to_string(), error.fix())),
         }

@@ -3,11 +3,14 @@
 use serde::Serialize;
 
 use crate::model::{
-    holder::Holder,
-    identity::Identity,
-    objects::{Class, Phase, ReclaimPolicy, Volume},
-    policy::Policy,
-    reclaim::{Facts, Fate, Found, fate},
+    kubernetes::{
+        identity::Identity,
+        objects::{Class, Phase, ReclaimPolicy, Volume},
+    },
+    paths::found::Found,
+    reclaim::fate::{self, Fate, ReclaimFacts},
+    records::holder::Holder,
+    settings::policy::Policy,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -55,7 +58,7 @@ impl Outlook {
         let (today, after, explanation) = match neither_acts(volume) {
             Some(outcome) => (outcome, outcome, outcome.as_str().to_owned()),
             None => {
-                let fate = fate(&Facts {
+                let fate = fate::fate(&ReclaimFacts {
                     identity,
                     volume,
                     class,
@@ -80,7 +83,7 @@ impl Outlook {
 }
 
 fn neither_acts(volume: &Volume) -> Option<Outcome> {
-    match volume.offer.reclaim_policy {
+    match volume.spec.reclaim_policy {
         ReclaimPolicy::Recycle => Some(Outcome::Recycled),
         _ if volume.is_reclaimable() => None,
         _ if volume.terminating => Some(Outcome::Left),

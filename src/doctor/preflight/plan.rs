@@ -6,21 +6,23 @@ use super::{
     commands::{self, Target},
     outlook::Outlook,
 };
-use crate::doctor::{
-    checks::classes,
-    finding::{Finding, told, warning},
-    install::{Install, Mounted, Workload},
-};
-use crate::model::{
-    holder::Holder,
-    index::PathIndex,
-    names,
-    objects::{Class, Phase, ReclaimPolicy, Volume},
+use crate::{
+    doctor::{
+        checks::classes,
+        finding::{Finding, explained, warning},
+        install::{Install, Mounted, Workload},
+    },
+    model::{
+        error::Explain,
+        kubernetes::objects::{Class, Phase, ReclaimPolicy, Volume},
+        paths::{index::PathIndex, names},
+        records::holder::Holder,
+    },
 };
 
 const RECYCLE: &str = "recycle";
 
-pub struct Site<'a> {
+pub struct Incumbent<'a> {
     pub install: &'a Install,
     pub workload: &'a Workload,
     /// Every NFS provisioner in the cluster.
@@ -45,8 +47,8 @@ pub struct Plan {
     pub way_back: String,
 }
 
-pub fn plan(site: &Site, target: &Target) -> Plan {
-    let Site { install, workload, volumes, .. } = *site;
+pub fn plan(incumbent: &Incumbent, target: &Target) -> Plan {
+    let Incumbent { install, workload, volumes, .. } = *incumbent;
     let identity = &install.identity;
     let holders: Vec<_> =
         volumes.iter().filter_map(|pv| Holder::of_volume(pv, identity, pv.phase == Phase::Bound)).collect();
@@ -56,26 +58,26 @@ pub fn plan(site: &Site, target: &Target) -> Plan {
     }
 
     let (mounted, root) = workload.mounted(&install.mount_path, volumes);
-    let recycled_root = root.filter(|root| root.offer.reclaim_policy == ReclaimPolicy::Recycle);
+    let recycled_root = root.filter(|root| root.spec.reclaim_policy == ReclaimPolicy::Recycle);
     let mut warnings: Vec<_> = recycled_root.map(scrubs_the_export).into_iter().collect();
     let mut outlooks = Vec::new();
     for volume in volumes {
         if !identity.owns_volume(volume) {
-            warnings.extend(orphan(site, volume));
+            warnings.extend(orphan(incumbent, volume));
             continue;
         }
         let related = volume.holds.iter().flat_map(|path| index.related(path)).map(|at| &holders[at]);
         let others: Vec<_> = related.filter(|holder| holder.pv != volume.name).cloned().collect();
         warnings.extend(of_volume(install, volume, &others));
-        let class = site.classes.iter().find(|class| *class.name == *volume.offer.class);
+        let class = incumbent.classes.iter().find(|class| *class.name == *volume.spec.class);
         outlooks.extend(Outlook::of(identity, volume, class, &others));
     }
     outlooks.sort_by(|a, b| a.claim.cmp(&b.claim));
-    warnings.extend(site.classes.iter().filter(|class| identity.owns_class(class)).flat_map(classes::of_class));
+    warnings.extend(incumbent.classes.iter().filter(|class| identity.owns_class(class)).flat_map(classes::of_class));
     warnings.sort_by_key(|warning| (warning.check != RECYCLE, warning.check));
 
     let options = if let Mounted::Nfs { options, .. } = mounted { options } else { Vec::new() };
-    let (upgrade, notes) = commands::upgrade(site, &options, target);
+    let (upgrade, notes) = commands::upgrade(incumbent, &options, target);
     Plan {
         namespace: workload.namespace(),
         deployment: workload.name(),
@@ -100,9 +102,9 @@ fn scrubs_the_export(root: &Volume) -> Finding {
 }
 
 /// A PV on the export whose provisioner no longer runs.
-fn orphan(site: &Site, volume: &Volume) -> Option<Finding> {
-    let name = volume.provisioner.as_deref().filter(|_| volume.locate(site.install.address()).is_ok())?;
-    let is_served = site.workloads.iter().any(|other| other.provisioner().as_deref() == Some(name));
+fn orphan(incumbent: &Incumbent, volume: &Volume) -> Option<Finding> {
+    let name = volume.provisioner.as_deref().filter(|_| volume.locate(incumbent.install.address()).is_ok())?;
+    let is_served = incumbent.workloads.iter().any(|other| other.provisioner().as_deref() == Some(name));
     let cause = format!("it is on this export, but was made by {name}, so nothing reclaims it");
     (!is_served).then(|| {
         warning("older-name", &object(volume), cause, format!("To take it over, add {name} to provisionerAliases"))
@@ -111,7 +113,7 @@ fn orphan(site: &Site, volume: &Volume) -> Option<Finding> {
 
 fn of_volume(install: &Install, volume: &Volume, others: &[Holder]) -> Vec<Finding> {
     let (object, mut warnings) = (object(volume), Vec::new());
-    if volume.offer.reclaim_policy == ReclaimPolicy::Recycle {
+    if volume.spec.reclaim_policy == ReclaimPolicy::Recycle {
         let cause =
             "its policy is Recycle: when its claim goes, Kubernetes itself empties its directory, whoever else uses it";
         warnings.push(warning(RECYCLE, &object, cause, commands::retain(volume)));
@@ -119,7 +121,7 @@ fn of_volume(install: &Install, volume: &Volume, others: &[Holder]) -> Vec<Findi
     let path = match volume.locate(install.address()) {
         Ok(path) => path,
         Err(cause) => {
-            warnings.push(told("volume-server", &object, &cause.to_string(), "Use another provisioner for it"));
+            warnings.push(explained("volume-server", &object, cause.explain(), "Use another provisioner for it"));
             return warnings;
         }
     };

@@ -5,24 +5,46 @@ use std::path::Path;
 use nix::{errno::Errno, unistd};
 
 use super::Export;
-use crate::model::{obstacle::Obstacle, path::ExportPath, text::shell_word};
+use crate::model::{
+    error::{Explain, Retry},
+    paths::export_path::ExportPath,
+    text::shell_word,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
-pub struct Fault {
+#[error("{}", self.explain())]
+pub struct FsError {
     pub errno: Errno,
-    pub message: String,
+    pub cause: String,
+    pub fix: Option<String>,
 }
 
-impl Fault {
-    pub fn is_fenced(&self) -> bool {
+impl FsError {
+    pub fn new(errno: Errno, cause: impl Into<String>) -> Self {
+        Self { errno, cause: cause.into(), fix: None }
+    }
+
+    pub fn with_fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: Some(fix.into()), ..self }
+    }
+
+    /// Whether the write was not made because we no longer lead, or its job was cancelled.
+    pub fn is_gate_closed(&self) -> bool {
         self.errno == Errno::ECANCELED
     }
 }
 
-impl From<Fault> for Obstacle {
-    fn from(fault: Fault) -> Self {
-        if fault.is_fenced() { Self::Outdated } else { Self::Failed(fault.message) }
+impl Explain for FsError {
+    fn fix(&self) -> Option<String> {
+        self.fix.clone()
+    }
+
+    fn cause(&self) -> String {
+        self.cause.clone()
+    }
+
+    fn retry(&self) -> Retry {
+        if self.is_gate_closed() { Retry::Reread } else { Retry::Backoff }
     }
 }
 
@@ -56,17 +78,18 @@ fn advice(errno: Errno) -> String {
 }
 
 impl Export {
-    pub(super) fn cannot<'a>(&'a self, action: &'a str, path: &'a ExportPath) -> impl Fn(Errno) -> Fault + 'a {
+    pub(super) fn cannot<'a>(&'a self, action: &'a str, path: &'a ExportPath) -> impl Fn(Errno) -> FsError + 'a {
         move |errno| {
             let advice =
                 (errno == Errno::EACCES).then(|| self.closed_door(path)).flatten().unwrap_or_else(|| advice(errno));
-            Fault { errno, message: format!("cannot {action} {}: {}. {advice}", self.server_path(path), errno.desc()) }
+            FsError::new(errno, format!("cannot {action} {}: {}", self.server_path(path), errno.desc()))
+                .with_fix(advice)
         }
     }
 
     /// For a path inside a volume, which may be any bytes.
-    pub(super) fn cannot_reach(&self, action: &str, path: &Path, errno: Errno) -> Fault {
-        Fault { errno, message: format!("cannot {action} {}: {}. {}", self.shown(path), errno.desc(), advice(errno)) }
+    pub(super) fn cannot_reach(&self, action: &str, path: &Path, errno: Errno) -> FsError {
+        FsError::new(errno, format!("cannot {action} {}: {}", self.shown(path), errno.desc())).with_fix(advice(errno))
     }
 
     pub(super) fn shown(&self, path: &Path) -> String {

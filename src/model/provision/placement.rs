@@ -1,12 +1,14 @@
 //! Rule 8: a claim never gets another's data by accident.
 
-use super::{
-    address::Address,
-    holder::{Hold, Holder},
-    names::{self, RESTORE_FROM},
-    obstacle::{Obstacle, refuse, wait},
-    order::Order,
-    record::Proof,
+use std::{collections::HashSet, ops::RangeInclusive};
+
+use super::{error::PlacementError, plan::ProvisionPlan};
+use crate::model::{
+    paths::{address::Address, names},
+    records::{
+        holder::{Hold, Holder},
+        proof::Proof,
+    },
 };
 
 /// What a new volume can prove of its directory. `is_blank`: it was absent or empty.
@@ -18,56 +20,55 @@ pub fn proof(is_shared: bool, is_blank: bool) -> Proof {
     }
 }
 
-/// Whether the order may have its path, given the holders at, above and inside it.
-pub fn admit(order: &Order, holders: &[Holder], address: &Address) -> Result<(), Obstacle> {
-    let path = address.server_path(&order.path);
-    let in_archive = holders.iter().any(|holder| holder.hold == Hold::Archive && holder.path.contains(&order.path));
+/// Whether the plan may have its path, given the holders at, above and inside it.
+pub fn admit(plan: &ProvisionPlan, holders: &[Holder], address: &Address) -> Result<(), PlacementError> {
+    let path = address.server_path(&plan.path);
+    let in_archive = holders.iter().any(|holder| holder.hold == Hold::Archive && holder.path.contains(&plan.path));
     // By name too, for the incumbent's archives, which have no record.
-    let named_as_archive = order.path.names().any(|name| names::archived_volume(name).is_some_and(|pv| pv != order.pv));
+    let named_as_archive = plan.path.names().any(|name| names::archived_volume(name).is_some_and(|pv| pv != plan.pv));
     if in_archive || named_as_archive {
-        return refuse(format!(
-            "{path} is an archive, or part of one. Use the annotation {RESTORE_FROM} in the archive's namespace, or ask \
-             an administrator to run `nfs-provisioner recover --archive`"
-        ));
+        return Err(PlacementError::InArchive(path));
     }
 
     let is_kept =
         |going: &Holder| holders.iter().any(|other| other.hold == Hold::Live && other.is_at_or_inside(&going.path));
     if let Some(going) = holders.iter().find(|holder| holder.hold == Hold::AwaitsReclaim && !is_kept(holder)) {
-        return wait(format!(
-            "waiting for PV {} to be reclaimed, since it is still on {path}. If this lasts, a pod still uses its claim, or \
-             that PV's events say why",
-            going.pv
-        ));
+        return Err(PlacementError::AwaitsReclaim { pv: going.pv.clone(), path });
     }
 
     let is_stranger =
-        |holder: &&Holder| holder.cluster.is_some() || holder.namespace.as_deref() != Some(&order.claim.namespace);
-    let Some(stranger) = holders.iter().find(is_stranger).filter(|_| !order.may_share()) else { return Ok(()) };
-    let (whose, rebuilt) = match &stranger.cluster {
-        Some(id) => ("", format!(" If that cluster no longer exists, set FORMER_CLUSTERS={id}.")),
-        None => (", which is not of this namespace", String::new()),
-    };
-    refuse(format!(
-        "{path} overlaps {}{whose}. Choose another path, or share on purpose by setting the class's annotation \
-         nfs-provisioner/allowSharing to true.{rebuilt}",
-        stranger.describe()
-    ))
+        |holder: &&Holder| holder.cluster.is_some() || holder.namespace.as_deref() != Some(&plan.claim.namespace);
+    let Some(stranger) = holders.iter().find(is_stranger).filter(|_| !plan.may_share()) else { return Ok(()) };
+    let holder = stranger.describe();
+    Err(match stranger.cluster.clone() {
+        Some(cluster) => PlacementError::OtherCluster { path, holder, cluster },
+        None => PlacementError::OtherNamespace { path, holder },
+    })
+}
+
+pub fn free_gid(range: &RangeInclusive<u32>, taken: &HashSet<u32>) -> Result<u32, PlacementError> {
+    range.clone().find(|gid| !taken.contains(gid)).ok_or_else(|| PlacementError::GidRangeFull(range.clone()))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::fixtures::{address, holder, order};
+    use crate::model::fixtures::{address, holder, plan};
 
     const BY_NAME: &str = "team/${.PVC.name}";
 
     fn outcome(pattern: &str, holders: &[Holder]) -> &'static str {
-        match admit(&order(pattern), holders, &address()) {
+        match admit(&plan(pattern), holders, &address()) {
             Ok(()) => "binds",
-            Err(Obstacle::Waiting(_)) => "waits",
+            Err(PlacementError::AwaitsReclaim { .. }) => "waits",
             Err(_) => "refused",
         }
+    }
+
+    #[test]
+    fn the_lowest_free_gid_is_given() {
+        assert_eq!(free_gid(&(5..=7), &HashSet::from([5, 7])), Ok(6));
+        assert!(free_gid(&(5..=6), &HashSet::from([5, 6])).is_err());
     }
 
     #[test]

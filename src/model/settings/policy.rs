@@ -3,11 +3,13 @@
 use std::{collections::BTreeMap, fmt};
 
 use super::{
-    names::{ON_DELETE, resembles},
-    objects::{Class, Phase, Volume},
-    obstacle::Unreadable,
-    parameters::read,
+    lookup::read,
     values::{self, Expected, clean},
+};
+use crate::model::{
+    error::InvalidSetting,
+    kubernetes::objects::{Class, Phase, Volume},
+    paths::names::{ON_DELETE, resembles},
 };
 
 /// Ordered from the gentlest.
@@ -41,7 +43,7 @@ impl Policy {
         [Self::Retain, Self::Archive, Self::Delete].into_iter().find(named).ok_or("archive, delete or retain")
     }
 
-    pub fn of_class(class: &Class) -> Result<Self, Unreadable> {
+    pub fn of_class(class: &Class) -> Result<Self, InvalidSetting> {
         let policy = match read(class, "onDelete", Self::parse)? {
             Some(policy) => policy,
             None if read(class, "archiveOnDelete", values::boolean)? == Some(false) => Self::Delete,
@@ -49,7 +51,7 @@ impl Policy {
         };
         let is_mistyped = |key: &&String| resembles(key, ON_DELETE) && !key.eq_ignore_ascii_case(ON_DELETE);
         match (policy, class.annotations.keys().find(is_mistyped)) {
-            (Self::Delete, Some(key)) => Err(Unreadable {
+            (Self::Delete, Some(key)) => Err(InvalidSetting {
                 setting: format!("the name of an annotation of class {}", class.name),
                 value: key.clone(),
                 expected: ON_DELETE,
@@ -70,9 +72,9 @@ impl Policy {
     }
 
     /// The policy on a PV, or the one that an inherited PV is given. `class` is the live one, if it is ours.
-    pub fn promised(volume: &Volume, class: Option<&Class>) -> Result<Self, Unreadable> {
-        if let Some(text) = &volume.offer.on_delete {
-            return Self::parse(text).map_err(|expected| Unreadable {
+    pub fn promised(volume: &Volume, class: Option<&Class>) -> Result<Self, InvalidSetting> {
+        if let Some(text) = &volume.spec.on_delete {
+            return Self::parse(text).map_err(|expected| InvalidSetting {
                 setting: format!("the PV's annotation {ON_DELETE}"),
                 value: text.to_string(),
                 expected,
@@ -83,7 +85,7 @@ impl Policy {
         Ok(Self::of_class(class)?.min(Self::of_incumbent(class)).min(harshest))
     }
 
-    pub fn effective(volume: &Volume, class: Option<&Class>) -> Result<Self, Unreadable> {
+    pub fn effective(volume: &Volume, class: Option<&Class>) -> Result<Self, InvalidSetting> {
         let promised = Self::promised(volume, class)?;
         class.map_or(Ok(promised), |class| Ok(promised.min(Self::of_class(class)?)))
     }
@@ -104,7 +106,11 @@ mod tests {
     use super::{Policy::*, *};
     use crate::model::fixtures::{class, map, volume};
 
-    fn effective(on_pv: Option<&str>, phase: Phase, parameters: Option<&[(&str, &str)]>) -> Result<Policy, Unreadable> {
+    fn effective(
+        on_pv: Option<&str>,
+        phase: Phase,
+        parameters: Option<&[(&str, &str)]>,
+    ) -> Result<Policy, InvalidSetting> {
         Policy::effective(&Volume { phase, ..volume("a", on_pv) }, parameters.map(class).as_ref())
     }
 

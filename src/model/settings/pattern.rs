@@ -1,9 +1,9 @@
 //! `pathPattern`: text with variables, rendered once, so that a value is never read as a variable.
 
-use super::{
-    objects::{ClaimRef, Request},
+use super::values::clean;
+use crate::model::{
+    kubernetes::objects::{ClaimRef, Request},
     text::quoted,
-    values::clean,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,13 +21,21 @@ pub struct Pattern(Vec<Part>);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PatternError {
-    #[error(
-        "the variable {} is unknown. Use ${{.PVC.namespace}}, ${{.PVC.name}}, ${{.PVC.labels.KEY}}, \
-         ${{.PVC.annotations.KEY}} or ${{.PV.name}}", quoted(.0)
-    )]
+    #[error("the variable {} is unknown", quoted(.0))]
     Unknown(String),
-    #[error("{} looks like a broken variable. Write it as in ${{.PVC.name}}", quoted(.0))]
+    #[error("{} looks like a broken variable", quoted(.0))]
     Broken(String),
+}
+
+impl PatternError {
+    pub fn fix(&self) -> &'static str {
+        match self {
+            Self::Unknown(_) => {
+                "Use ${.PVC.namespace}, ${.PVC.name}, ${.PVC.labels.KEY}, ${.PVC.annotations.KEY} or ${.PV.name}"
+            }
+            Self::Broken(_) => "Write it as in ${.PVC.name}",
+        }
+    }
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]

@@ -5,10 +5,12 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    address::{Address, Unserved},
-    path::ExportPath,
-    record::Proof,
+use crate::model::{
+    paths::{
+        address::{Address, Unserved},
+        export_path::ExportPath,
+    },
+    records::proof::Proof,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,11 +56,11 @@ pub struct Request {
     pub block: bool,
     pub has_selector: bool,
     pub has_attributes_class: bool,
-    pub source: Option<DataSource>,
+    pub source: Option<DataSourceRef>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct DataSource {
+pub struct DataSourceRef {
     pub group: String,
     pub kind: String,
     pub name: String,
@@ -85,7 +87,7 @@ pub enum ReclaimPolicy {
 /// What a PV offers. Its record repeats this, so that the PV can be made again.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Offer {
+pub struct VolumeSpec {
     pub class: Box<str>,
     pub size: Box<str>,
     pub access_modes: Box<[String]>,
@@ -110,7 +112,7 @@ pub struct Volume {
     pub has_finalizer: bool,
     pub label: Option<Box<str>>,
     pub claim: Option<Arc<ClaimRef>>,
-    pub offer: Arc<Offer>,
+    pub spec: Arc<VolumeSpec>,
     /// Server and path of an in-tree `nfs` volume.
     pub nfs: Option<(Box<str>, Box<str>)>,
     /// The directory of our export that it may be using, whoever made it.
@@ -134,7 +136,7 @@ impl Volume {
 
     /// Whether the end of its claim sets off a reclaim.
     pub fn is_reclaimable(&self) -> bool {
-        self.offer.reclaim_policy == ReclaimPolicy::Delete
+        self.spec.reclaim_policy == ReclaimPolicy::Delete
             && self.bound_claim().is_some()
             && self.phase != Phase::Failed
             && (self.has_finalizer || !self.terminating)

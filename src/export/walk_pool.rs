@@ -19,23 +19,23 @@ pub const STACK_BYTES: usize = 4 << 20;
 pub const MAX_DEPTH: usize = 256;
 
 /// Spare threads, shared by all walks of one kind.
-pub struct Crew(AtomicUsize);
+pub struct WalkPool(AtomicUsize);
 
-struct Hand<'a>(&'a Crew);
+struct Permit<'a>(&'a WalkPool);
 
-impl Drop for Hand<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
         self.0.0.fetch_add(1, Relaxed);
     }
 }
 
-impl Crew {
+impl WalkPool {
     pub const fn new(threads: usize) -> Self {
         Self(AtomicUsize::new(threads))
     }
 
-    fn hire(&self) -> Option<Hand<'_>> {
-        self.0.fetch_update(Relaxed, Relaxed, |spare| spare.checked_sub(1)).ok().map(|_| Hand(self))
+    fn acquire(&self) -> Option<Permit<'_>> {
+        self.0.fetch_update(Relaxed, Relaxed, |spare| spare.checked_sub(1)).ok().map(|_| Permit(self))
     }
 
     /// Stops at the first error, of the listing (outer) or of a visit (inner).
@@ -79,15 +79,15 @@ impl Crew {
             true
         };
         thread::scope(|scope| {
-            let mut hired = 0;
+            let mut acquired = 0;
             loop {
-                while let Some(hand) =
-                    (hired < wanted && next.load(Relaxed) + 1 < page.len()).then(|| self.hire()).flatten()
+                while let Some(permit) =
+                    (acquired < wanted && next.load(Relaxed) + 1 < page.len()).then(|| self.acquire()).flatten()
                 {
-                    hired += 1;
+                    acquired += 1;
                     // If no thread can be had, this one does the work.
                     drop(thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || {
-                        let _hand = hand;
+                        let _permit = permit;
                         while step() {}
                     }));
                 }

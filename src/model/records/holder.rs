@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{
-    identity::Identity,
-    objects::Volume,
-    path::{ExportPath, Relation},
-    record::{Record, State},
+use super::record::{Record, State};
+use crate::model::{
+    kubernetes::{identity::Identity, objects::Volume},
+    paths::export_path::{ExportPath, Relation},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +45,7 @@ impl Holder {
             path: volume.holds.clone().filter(|path| !path.is_root())?,
             namespace: volume.namespace().map(str::to_owned),
             cluster: identity.other_cluster(volume).map(str::to_owned),
-            gid: volume.offer.gid,
+            gid: volume.spec.gid,
         })
     }
 
@@ -64,7 +63,7 @@ impl Holder {
             path: record.directory(),
             namespace: record.namespace().map(str::to_owned),
             cluster: (!identity.is_cluster(&record.cluster)).then(|| record.cluster.to_string()),
-            gid: record.offer.gid,
+            gid: record.spec.gid,
         }
     }
 

@@ -1,9 +1,7 @@
 //! The names that we give to PVs, directories and keys. They are stored, so they never change.
 
-use super::{
-    path::{ExportPath, MAX_NAME_BYTES, RESERVED},
-    text::cut,
-};
+use super::export_path::{ExportPath, MAX_NAME_BYTES, RESERVED};
+use crate::model::text::cut;
 
 pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";

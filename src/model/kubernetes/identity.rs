@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{
-    address::Address,
-    objects::{Class, Volume},
-    record::Record,
+use super::objects::{Class, Volume};
+use crate::model::{
+    paths::address::Address,
+    records::record::Record,
+    settings::values::{Expected, clean},
     text::cut,
-    values::{Expected, clean},
 };
 
 #[derive(Clone, Debug)]

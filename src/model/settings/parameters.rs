@@ -1,16 +1,19 @@
 //! A StorageClass's parameters, and the annotations that override them.
 
-use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
+use std::{ops::RangeInclusive, time::Duration};
 
 use super::{
-    names::PREFIX,
-    objects::Class,
-    obstacle::{Obstacle, Unreadable, refuse},
-    pattern::Pattern,
+    lookup::{look_up, read},
+    pattern::{Pattern, PatternError},
     permissions::Permissions,
     policy::Policy,
+    values,
+};
+use crate::model::{
+    error::{Explain, InvalidSetting, Retry},
+    kubernetes::objects::Class,
+    paths::names::PREFIX,
     text::quoted,
-    values::{self, Expected, clean},
 };
 
 const PATH_PATTERN: &str = "pathPattern";
@@ -41,59 +44,57 @@ pub struct Parameters {
     pub auto_restore: bool,
 }
 
-/// The values of a key in any letter case, that of its exact spelling first. An empty value is unset.
-fn spellings<'a>(map: &'a BTreeMap<String, String>, key: &str) -> impl Iterator<Item = &'a str> {
-    let others = map.iter().filter(move |(found, _)| *found != key && found.trim().eq_ignore_ascii_case(key));
-    let values = map.get(key).into_iter().chain(others.map(|(_, value)| value));
-    values.map(String::as_str).filter(|value| !clean(value).is_empty())
-}
-
-pub fn look_up<'a>(map: &'a BTreeMap<String, String>, key: &str) -> Option<&'a str> {
-    spellings(map, key).next()
-}
-
-pub fn read<T>(class: &Class, name: &str, parse: fn(&str) -> Result<T, Expected>) -> Result<Option<T>, Unreadable> {
-    let annotation = format!("{PREFIX}{name}");
-    let (kind, key, map) = match look_up(&class.annotations, &annotation) {
-        Some(_) => ("annotation", annotation.as_str(), &class.annotations),
-        None => ("parameter", name, &class.parameters),
-    };
-    let Some(value) = look_up(map, key) else { return Ok(None) };
-    let is_agreed = spellings(map, key).all(|other| clean(other).eq_ignore_ascii_case(clean(value)));
-    let parsed = if is_agreed { parse(value) } else { Err("given once, and its name is also there in other letters") };
-    parsed.map(Some).map_err(|expected| Unreadable {
-        setting: format!("the {kind} {key} of class {} (set its annotation {annotation} to correct it)", class.name),
-        value: value.to_owned(),
-        expected,
-    })
-}
-
 /// `None` is forever.
-pub fn retention(class: &Class) -> Result<Option<Duration>, Unreadable> {
+pub fn retention(class: &Class) -> Result<Option<Duration>, InvalidSetting> {
     Ok(read(class, "archiveRetention", values::retention)?.flatten())
 }
 
-pub fn measures_usage(class: &Class) -> Result<bool, Unreadable> {
+pub fn measures_usage(class: &Class) -> Result<bool, InvalidSetting> {
     Ok(read(class, "measureUsage", values::boolean)?.unwrap_or(true))
 }
 
-fn gid_range(class: &Class, permissions: Permissions) -> Result<Option<RangeInclusive<u32>>, Obstacle> {
+/// Why a class cannot serve claims.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ClassError {
+    #[error(transparent)]
+    Setting(#[from] InvalidSetting),
+    #[error("in the pathPattern of class {class}, {cause}")]
+    Pattern { class: String, cause: PatternError },
+    #[error("class {0} has gidMin and gidMax, which set group and mode: remove gid and mountPermissions")]
+    GidRangeWithPermissions(String),
+    #[error("class {0} needs both gidMin and gidMax, with gidMin from 1 up to gidMax")]
+    GidRange(String),
+}
+
+impl Explain for ClassError {
+    fn fix(&self) -> Option<String> {
+        let Self::Pattern { cause, .. } = self else { return None };
+        Some(format!("{}. Make the class again", cause.fix()))
+    }
+
+    fn retry(&self) -> Retry {
+        Retry::AfterChange
+    }
+}
+
+fn gid_range(class: &Class, permissions: Permissions) -> Result<Option<RangeInclusive<u32>>, ClassError> {
     let name = &class.name;
     match (read(class, "gidMin", values::id)?, read(class, "gidMax", values::id)?) {
         (None, None) => Ok(None),
-        _ if permissions.gid.is_some() || permissions.mode.is_some_and(|mode| mode != 0o2770) => refuse(format!(
-            "class {name} has gidMin and gidMax, which set group and mode: remove gid and mountPermissions"
-        )),
+        _ if permissions.gid.is_some() || permissions.mode.is_some_and(|mode| mode != 0o2770) => {
+            Err(ClassError::GidRangeWithPermissions(name.clone()))
+        }
         (Some(min), Some(max)) if 0 < min && min <= max => Ok(Some(min..=max)),
-        _ => refuse(format!("class {name} needs both gidMin and gidMax, with gidMin from 1 up to gidMax")),
+        _ => Err(ClassError::GidRange(name.clone())),
     }
 }
 
 impl Parameters {
-    pub fn parse(class: &Class) -> Result<Self, Obstacle> {
-        let pattern = look_up(&class.parameters, PATH_PATTERN).map(Pattern::parse).transpose().map_err(|cause| {
-            Obstacle::Refused(format!("in the pathPattern of class {}, {cause}. Make the class again", class.name))
-        })?;
+    pub fn parse(class: &Class) -> Result<Self, ClassError> {
+        let pattern = look_up(&class.parameters, PATH_PATTERN)
+            .map(Pattern::parse)
+            .transpose()
+            .map_err(|cause| ClassError::Pattern { class: class.name.clone(), cause })?;
         let permissions = Permissions {
             mode: read(class, "mountPermissions", values::mode)?,
             uid: read(class, "uid", values::id)?,

@@ -12,14 +12,10 @@ use k8s_openapi::{
 use kube::ResourceExt;
 
 use crate::model::{
-    address::Address,
-    archive::means_restore,
-    names,
-    objects::{Claim, ClaimRef, Class, DataSource, Offer, Phase, ReclaimPolicy, Request, Volume},
-    parameters::look_up,
-    policy,
-    record::Proof,
-    values::bytes,
+    kubernetes::objects::{Claim, ClaimRef, Class, DataSourceRef, Phase, ReclaimPolicy, Request, Volume, VolumeSpec},
+    paths::{address::Address, names},
+    records::{archive::means_restore, proof::Proof},
+    settings::{lookup::look_up, policy, values::bytes},
 };
 
 const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
@@ -58,11 +54,11 @@ pub fn class_name(claim: &PersistentVolumeClaim) -> Option<&str> {
     claim.annotations().get(BETA_CLASS).or_else(|| claim.spec.as_ref()?.storage_class_name.as_ref()).map(String::as_str)
 }
 
-fn source(spec: &PersistentVolumeClaimSpec) -> Option<DataSource> {
+fn source(spec: &PersistentVolumeClaimSpec) -> Option<DataSourceRef> {
     let new = spec.data_source_ref.as_ref().map(|it| (&it.api_group, &it.kind, &it.name, it.namespace.clone()));
     let old = spec.data_source.as_ref().map(|it| (&it.api_group, &it.kind, &it.name, None));
     let (group, kind, name, namespace) = new.or(old)?;
-    Some(DataSource { group: group.clone().unwrap_or_default(), kind: kind.clone(), name: name.clone(), namespace })
+    Some(DataSourceRef { group: group.clone().unwrap_or_default(), kind: kind.clone(), name: name.clone(), namespace })
 }
 
 pub fn request(claim: &PersistentVolumeClaim) -> Request {
@@ -112,10 +108,10 @@ fn server_path(spec: &PersistentVolumeSpec) -> Option<String> {
     Some(format!("{}/{}", look_up(attributes, "share")?, look_up(attributes, "subDir").unwrap_or_default()))
 }
 
-fn offer(pv: &PersistentVolume, spec: &PersistentVolumeSpec) -> Offer {
+fn volume_spec(pv: &PersistentVolume, spec: &PersistentVolumeSpec) -> VolumeSpec {
     let annotations = pv.annotations();
     let beta_options = annotations.get(BETA_MOUNT_OPTIONS).map(|list| list.split(',').map(str::to_owned).collect());
-    Offer {
+    VolumeSpec {
         class: boxed(annotations.get(BETA_CLASS).or(spec.storage_class_name.as_ref())),
         size: boxed(storage(spec.capacity.as_ref())),
         access_modes: spec.access_modes.clone().unwrap_or_default().into(),
@@ -153,7 +149,7 @@ pub fn volume(pv: &PersistentVolume, address: &Address) -> Volume {
         has_finalizer: pv.finalizers().iter().any(|finalizer| finalizer == names::FINALIZER),
         label: pv.labels().get(names::PROVISIONER_LABEL).map(|label| label.as_str().into()),
         claim: claim.map(Arc::new),
-        offer: Arc::new(offer(pv, spec)),
+        spec: Arc::new(volume_spec(pv, spec)),
         nfs: spec.nfs.as_ref().map(|nfs| (nfs.server.as_str().into(), nfs.path.as_str().into())),
         holds: server_path(spec).and_then(|path| address.held_by(&path)),
     }

@@ -15,9 +15,9 @@ static WRITES_IN_FLIGHT: AtomicUsize = AtomicUsize::new(0);
 
 /// Says whether we may still write.
 #[derive(Clone)]
-pub struct Fence(Arc<dyn Fn() -> bool + Send + Sync>);
+pub struct WriteGate(Arc<dyn Fn() -> bool + Send + Sync>);
 
-impl Fence {
+impl WriteGate {
     pub fn new(is_open: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         Self(Arc::new(is_open))
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::path::ExportPath;
+use super::export_path::ExportPath;
 
 #[derive(Default)]
 pub struct PathIndex<K>(BTreeSet<(ExportPath, K)>);

@@ -2,11 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{
-    names,
-    objects::{ClaimRef, Offer},
-    path::ExportPath,
-    record::{Record, State},
+use super::record::{Record, State};
+use crate::model::{
+    kubernetes::objects::{ClaimRef, VolumeSpec},
+    paths::{export_path::ExportPath, names},
 };
 
 fn is_in_use(record: &Record) -> bool {
@@ -27,16 +26,16 @@ pub fn unbound(record: Record) -> Record {
 
 /// A static Retain volume on an archive. The same input gives the same name, so that it can be applied twice.
 pub fn of_archive(path: ExportPath, recorded: Option<&Record>, claim: ClaimRef) -> Record {
-    let was = recorded.map(|record| &*record.offer);
-    let offer = Offer {
+    let was = recorded.map(|record| &*record.spec);
+    let spec = VolumeSpec {
         size: was.map_or("1Gi".into(), |was| was.size.clone()),
         access_modes: ["ReadWriteMany".to_owned()].into(),
         mount_options: was.map(|was| was.mount_options.clone()).unwrap_or_default(),
         gid: was.and_then(|was| was.gid),
-        ..Offer::default()
+        ..VolumeSpec::default()
     };
     let pv = format!("recovered-{}", names::digest(&format!("{}/{path}", claim.key())));
-    Record { pv: pv.into(), claim: Some(claim.into()), offer: offer.into(), path, ..Record::default() }
+    Record { pv: pv.into(), claim: Some(claim.into()), spec: spec.into(), path, ..Record::default() }
 }
 
 /// One record for each claim name: a live one before a retained one, then the newest. The rest are passed over.

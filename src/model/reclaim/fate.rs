@@ -2,30 +2,22 @@
 
 use std::fmt;
 
-use super::{
-    address::Unserved,
-    holder::{Hold, Holder},
-    identity::Identity,
-    names,
-    objects::{Class, ReclaimPolicy, Volume},
-    obstacle::Unreadable,
-    path::ExportPath,
-    policy::Policy,
-    record::{Proof, Record},
+use crate::model::{
+    error::{Explain, InvalidSetting},
+    kubernetes::{
+        identity::Identity,
+        objects::{Class, ReclaimPolicy, Volume},
+    },
+    paths::{address::Unserved, export_path::ExportPath, found::Found, names},
+    records::{
+        holder::{Hold, Holder},
+        proof::Proof,
+        record::Record,
+    },
+    settings::policy::Policy,
 };
 
-/// What is at a path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Found {
-    Directory {
-        inode: u64,
-    },
-    Nothing,
-    /// A file, a symlink or another mount, at the path or on the way to it.
-    Other,
-}
-
-pub struct Facts<'a> {
+pub struct ReclaimFacts<'a> {
     pub identity: &'a Identity,
     pub volume: &'a Volume,
     /// The live class of that name, whoever's it is.
@@ -52,10 +44,10 @@ pub enum Fate {
 pub enum Stay {
     #[error("its reclaim policy is {0:?}")]
     Policy(ReclaimPolicy),
-    #[error(transparent)]
+    #[error("{}", .0.explain())]
     Unserved(Unserved),
     #[error(transparent)]
-    Unreadable(Unreadable),
+    InvalidSetting(InvalidSetting),
     #[error("{0}, inside its directory, is still being erased")]
     ErasingInside(String),
 }
@@ -121,15 +113,18 @@ pub fn witness<'a>(volume: &Volume, stored: Option<&'a Record>, known: Option<&'
 
 /// The part of the decision that needs no look at the export. `class` is the live one, whoever's it is.
 pub fn plan(identity: &Identity, volume: &Volume, class: Option<&Class>) -> Result<(ExportPath, Policy), Stay> {
-    if volume.offer.reclaim_policy != ReclaimPolicy::Delete {
-        return Err(Stay::Policy(volume.offer.reclaim_policy));
+    if volume.spec.reclaim_policy != ReclaimPolicy::Delete {
+        return Err(Stay::Policy(volume.spec.reclaim_policy));
     }
     let path = volume.locate(&identity.address).map_err(Stay::Unserved)?;
-    Ok((path, Policy::effective(volume, class.filter(|class| identity.owns_class(class))).map_err(Stay::Unreadable)?))
+    Ok((
+        path,
+        Policy::effective(volume, class.filter(|class| identity.owns_class(class))).map_err(Stay::InvalidSetting)?,
+    ))
 }
 
-pub fn fate(facts: &Facts) -> Fate {
-    let Facts { identity, volume, holders, .. } = *facts;
+pub fn fate(facts: &ReclaimFacts) -> Fate {
+    let ReclaimFacts { identity, volume, holders, .. } = *facts;
     let (path, policy) = match plan(identity, volume, facts.class) {
         Ok((_, Policy::Retain)) => return Fate::Retain,
         Ok(plan) => plan,
@@ -184,7 +179,7 @@ mod tests {
     use crate::model::fixtures::{PV, class, holder, identity, record, volume};
 
     fn decide(volume: &Volume, record: Option<&Record>, holders: &[Holder]) -> Fate {
-        fate(&Facts {
+        fate(&ReclaimFacts {
             identity: &identity(),
             volume,
             class: None,
@@ -250,8 +245,14 @@ mod tests {
         assert_eq!(decide(&volume("a", Some("retain")), None, &[holder(Hold::Live, "a")]), Fate::Retain);
         let theirs = Class { provisioner: "other".into(), ..class(&[("onDelete", "nonsense")]) };
         let (identity, volume, found) = (identity(), volume("a", None), Found::Directory { inode: 1 });
-        let facts =
-            Facts { identity: &identity, volume: &volume, class: Some(&theirs), record: None, holders: &[], found };
+        let facts = ReclaimFacts {
+            identity: &identity,
+            volume: &volume,
+            class: Some(&theirs),
+            record: None,
+            holders: &[],
+            found,
+        };
         assert_eq!(fate(&facts), Fate::Archive);
     }
 }

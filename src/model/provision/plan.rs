@@ -1,19 +1,29 @@
 //! What a claim and its class ask for, or why that cannot be served.
 
-use super::{
-    address::Address,
-    archive::means_restore,
-    identity::Identity,
-    names::{self, PREFIX, RESTORE_FROM},
-    objects::{ClaimRef, Class, Offer, Request},
-    obstacle::{Obstacle, refuse, wait},
-    parameters::{Parameters, look_up, unknown_names},
-    path::{ExportPath, MAX_PATH_BYTES, PathError},
-    pattern::Pattern,
-    permissions::Permissions,
-    record::{Filling, Record, State, VERSION},
+use super::error::PlanError;
+use crate::model::{
+    error::InvalidSetting,
+    kubernetes::{
+        identity::Identity,
+        objects::{ClaimRef, Class, Request, VolumeSpec},
+    },
+    paths::{
+        address::Address,
+        export_path::{ExportPath, MAX_PATH_BYTES, PathError},
+        names::{self, PREFIX, RESTORE_FROM},
+    },
+    records::{
+        archive::means_restore,
+        record::{DataSource, Record, State, VERSION},
+    },
+    settings::{
+        lookup::look_up,
+        parameters::{Parameters, unknown_names},
+        pattern::Pattern,
+        permissions::Permissions,
+        values::{self, Expected, clean},
+    },
     text::quoted,
-    values::clean,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,7 +38,7 @@ pub enum Content {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Order {
+pub struct ProvisionPlan {
     pub claim: ClaimRef,
     pub pv: String,
     pub path: ExportPath,
@@ -40,7 +50,7 @@ pub struct Order {
     pub warnings: Vec<String>,
 }
 
-fn refuse_unsupported(request: &Request) -> Result<(), Obstacle> {
+fn refuse_unsupported(request: &Request) -> Result<(), PlanError> {
     let (field, instead) = if request.block {
         ("volumeMode: Block", "with volumeMode: Filesystem, or in a class of block storage")
     } else if request.has_selector {
@@ -50,16 +60,16 @@ fn refuse_unsupported(request: &Request) -> Result<(), Obstacle> {
     } else {
         return Ok(());
     };
-    refuse(format!("a claim with {field} cannot be given an NFS directory. Make the claim again {instead}"))
+    Err(PlanError::Unsupported { field, instead })
 }
 
 /// Warnings of annotations that look like ours and are not. One that was meant to restore must not give an empty volume.
-fn unknown_annotations(request: &Request) -> Result<Vec<String>, Obstacle> {
+fn unknown_annotations(request: &Request) -> Result<Vec<String>, PlanError> {
     let mut warnings = Vec::new();
     for key in request.annotations.keys().filter(|key| !key.eq_ignore_ascii_case(RESTORE_FROM)) {
         let shown = quoted(key);
         if means_restore(key) {
-            return refuse(format!("the annotation {shown} is unknown. Change it to {RESTORE_FROM}, or remove it"));
+            return Err(PlanError::MistypedRestore(key.clone()));
         }
         if key.starts_with(PREFIX) {
             warnings.push(format!("the annotation {shown} has no effect on a claim, which takes only {RESTORE_FROM} and k8s-sigs.io/nfs-directory-mode, -uid and -gid"));
@@ -68,28 +78,22 @@ fn unknown_annotations(request: &Request) -> Result<Vec<String>, Obstacle> {
     Ok(warnings)
 }
 
-fn content(claim: &ClaimRef, request: &Request, parameters: &Parameters) -> Result<Content, Obstacle> {
+fn content(claim: &ClaimRef, request: &Request, parameters: &Parameters) -> Result<Content, PlanError> {
     let restore = look_up(&request.annotations, RESTORE_FROM).map(|name| clean(name).to_ascii_lowercase());
     let Some(source) = &request.source else {
         let unasked = if parameters.auto_restore { Content::RestoreIfArchived } else { Content::Empty };
         return Ok(restore.map_or(unasked, Content::Restore));
     };
     match (source.group.as_str(), source.kind.as_str()) {
-        _ if restore.is_some() => refuse(format!("the claim has both a dataSource and {RESTORE_FROM}: remove one")),
+        _ if restore.is_some() => Err(PlanError::TwoSources),
         ("", "PersistentVolumeClaim")
             if source.namespace.as_deref().is_some_and(|other| *other != *claim.namespace) =>
         {
-            refuse("the dataSourceRef names another namespace. Make the claim in the namespace of its source")
+            Err(PlanError::OtherNamespace)
         }
         ("", "PersistentVolumeClaim") => Ok(Content::Clone(source.name.clone())),
-        ("snapshot.storage.k8s.io", "VolumeSnapshot") => refuse(format!(
-            "a dataSource of kind VolumeSnapshot needs a CSI driver. Make the claim again with a \
-             PersistentVolumeClaim as its dataSource, or with the annotation {RESTORE_FROM}"
-        )),
-        (_, kind) => wait(format!(
-            "waiting for the populator of kind {} that dataSourceRef names. If nothing happens, check that it is installed",
-            quoted(kind)
-        )),
+        ("snapshot.storage.k8s.io", "VolumeSnapshot") => Err(PlanError::VolumeSnapshot),
+        (_, kind) => Err(PlanError::Populator(kind.to_owned())),
     }
 }
 
@@ -100,7 +104,7 @@ fn patterned(
     request: &Request,
     pv: &str,
     warnings: &mut Vec<String>,
-) -> Result<Option<ExportPath>, Obstacle> {
+) -> Result<Option<ExportPath>, PlanError> {
     let rendered = pattern.render(claim, request, pv);
     let outcome = if rendered.every_variable_empty { "the directory has the default name" } else { "it is left out" };
     warnings.extend(
@@ -114,25 +118,39 @@ fn patterned(
     } else {
         ExportPath::parse(&rendered.text)
     };
-    let cause = match parsed {
-        Ok(path) if path.is_root() && pattern.has_variable() => "it is the export's root".to_owned(),
-        Ok(path) => return Ok(Some(path)),
-        Err(cause) => cause.to_string(),
-    };
-    refuse(format!(
-        "pathPattern gives the path {}, which is refused because {cause}. Change the name, label or annotation that it comes from",
-        quoted(&rendered.text)
-    ))
+    match parsed {
+        Ok(path) if path.is_root() && pattern.has_variable() => Err(PlanError::PatternRoot(rendered.text)),
+        Ok(path) => Ok(Some(path)),
+        Err(cause) => Err(PlanError::PatternPath { path: rendered.text, cause }),
+    }
 }
 
-impl Order {
+/// The owner and mode that a claim's annotations ask for, if its class lets it ask.
+pub fn asked_permissions(request: &Request, parameters: &Parameters) -> Result<Permissions, PlanError> {
+    let read = |suffix: &str, parse: fn(&str) -> Result<u32, Expected>| {
+        let key = format!("k8s-sigs.io/nfs-directory-{suffix}");
+        let Some(value) = look_up(&request.annotations, &key) else { return Ok(None) };
+        let setting = format!("the claim's annotation {key}");
+        let class = request.class.clone();
+        if parameters.gid_range.is_some() {
+            return Err(PlanError::PermissionsWithGidRange { class, setting });
+        }
+        if !parameters.allow_claim_permissions {
+            return Err(PlanError::PermissionsForbidden { class, setting });
+        }
+        Ok(Some(parse(value).map_err(|expected| InvalidSetting { setting, value: value.to_owned(), expected })?))
+    };
+    Ok(Permissions { mode: read("mode", values::mode)?, uid: read("uid", values::id)?, gid: read("gid", values::id)? })
+}
+
+impl ProvisionPlan {
     /// `None` while the claim waits for its first pod, which Kubernetes explains itself.
-    pub fn place(
+    pub fn new(
         claim: &ClaimRef,
         request: &Request,
         class: &Class,
         address: &Address,
-    ) -> Result<Option<Self>, Obstacle> {
+    ) -> Result<Option<Self>, PlanError> {
         refuse_unsupported(request)?;
         if class.waits_for_consumer && !request.node_selected {
             return Ok(None);
@@ -147,13 +165,9 @@ impl Order {
         let path = custom.unwrap_or_else(|| names::default_path(&claim.namespace, &claim.name, &pv));
         let whole = address.server_path(&path);
         if whole.len() > MAX_PATH_BYTES {
-            return refuse(format!(
-                "the path {} is refused because {}. Shorten it",
-                quoted(&whole),
-                PathError::LongPath
-            ));
+            return Err(PlanError::LongPath(whole));
         }
-        let asked = Permissions::of_claim(request, &parameters)?;
+        let asked = asked_permissions(request, &parameters)?;
         Ok(Some(Self { claim: claim.clone(), pv, path, has_default_path, content, parameters, asked, warnings }))
     }
 
@@ -165,8 +179,8 @@ impl Order {
     /// Whether an earlier attempt was at the same thing. `archive` is the one to restore now.
     pub fn continues(&self, earlier: &Record, archive: Option<&Record>) -> bool {
         earlier.path == self.path
-            && match &earlier.filling {
-                Some(Filling::Restoring { archive: begun, .. }) => archive == Some(begun),
+            && match &earlier.source {
+                Some(DataSource::Restoring { archive: begun, .. }) => archive == Some(begun),
                 Some(_) => matches!(self.content, Content::Clone(_)),
                 None => true,
             }
@@ -174,7 +188,7 @@ impl Order {
 
     /// The volume's first record, still without time, proof, group or filling.
     pub fn record(&self, request: &Request, class: &Class, identity: &Identity) -> Record {
-        let offer = Offer {
+        let spec = VolumeSpec {
             class: class.name.as_str().into(),
             size: request.size.as_str().into(),
             access_modes: request.access_modes.as_slice().into(),
@@ -189,7 +203,7 @@ impl Order {
             cluster: identity.cluster.clone(),
             pv: self.pv.as_str().into(),
             claim: Some(self.claim.clone().into()),
-            offer: offer.into(),
+            spec: spec.into(),
             path: self.path.clone(),
             state: State::Creating,
             ..Record::default()
@@ -206,22 +220,31 @@ impl Order {
 mod tests {
     use super::*;
     use crate::model::{
-        fixtures::{PV, order, request, try_order},
-        objects::DataSource,
+        fixtures::{PV, class, plan, request, try_plan},
+        kubernetes::objects::DataSourceRef,
     };
 
     #[test]
+    fn a_class_can_refuse_claim_annotations() {
+        let asking = request(&[("k8s-sigs.io/nfs-directory-uid", " 999")]);
+        let under = |parameters| asked_permissions(&asking, &Parameters::parse(&class(parameters)).unwrap());
+        assert_eq!(under(&[]).unwrap().uid, Some(999));
+        assert!(under(&[("allowClaimPermissions", "False")]).is_err());
+        assert!(under(&[("gidMin", "1"), ("gidMax", "2")]).is_err());
+    }
+
+    #[test]
     fn a_missing_annotation_is_empty_text_with_a_warning() {
-        let partly = order("${.PVC.namespace}/${.PVC.annotations.dir}");
+        let partly = plan("${.PVC.namespace}/${.PVC.annotations.dir}");
         assert_eq!((partly.path.as_str(), partly.warnings.len()), ("app", 1));
-        assert_eq!(order("fixed/${.PVC.annotations.dir}").path.to_string(), format!("app-data-{PV}"));
+        assert_eq!(plan("fixed/${.PVC.annotations.dir}").path.to_string(), format!("app-data-{PV}"));
     }
 
     #[test]
     fn only_a_fixed_pattern_hands_out_the_root() {
-        assert!(order("./").path.is_root());
+        assert!(plan("./").path.is_root());
         for value in ["/", ".", "../other", "a\nb", ".nfs-provisioner"] {
-            let refused = try_order("${.PVC.annotations.dir}", &request(&[("dir", value)])).unwrap_err();
+            let refused = try_plan("${.PVC.annotations.dir}", &request(&[("dir", value)])).unwrap_err();
             assert!(refused.to_string().contains(&quoted(value)), "{refused}");
         }
     }
@@ -229,11 +252,11 @@ mod tests {
     #[test]
     fn a_claim_with_a_source_is_never_served_empty() {
         let from = |group: &str, kind: &str| {
-            let source = DataSource { group: group.into(), kind: kind.into(), name: "old".into(), namespace: None };
-            try_order("", &Request { source: Some(source), ..request(&[]) }).map(|order| order.content)
+            let source = DataSourceRef { group: group.into(), kind: kind.into(), name: "old".into(), namespace: None };
+            try_plan("", &Request { source: Some(source), ..request(&[]) }).map(|plan| plan.content)
         };
         assert_eq!(from("", "PersistentVolumeClaim"), Ok(Content::Clone("old".into())));
-        assert!(matches!(from("snapshot.storage.k8s.io", "VolumeSnapshot"), Err(Obstacle::Refused(_))));
-        assert!(matches!(from("example.com", "Filler"), Err(Obstacle::Waiting(_))));
+        assert!(matches!(from("snapshot.storage.k8s.io", "VolumeSnapshot"), Err(PlanError::VolumeSnapshot)));
+        assert!(matches!(from("example.com", "Filler"), Err(PlanError::Populator(_))));
     }
 }

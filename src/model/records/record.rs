@@ -5,27 +5,14 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    names,
-    objects::{ClaimRef, Offer, Phase, Volume},
-    path::ExportPath,
+use super::proof::Proof;
+use crate::model::{
+    kubernetes::objects::{ClaimRef, Phase, Volume, VolumeSpec},
+    paths::{export_path::ExportPath, names},
 };
 
 pub const VERSION: u32 = 1;
 pub const MAX_RECORD_BYTES: usize = 16 * 1024;
-
-/// What is known of whose the directory is. Ordered from the strongest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Proof {
-    /// We created it, or found it empty.
-    Sole,
-    /// It held data, or nobody knows.
-    #[default]
-    None,
-    /// Another volume has been at it or inside it.
-    Shared,
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -46,7 +33,7 @@ pub enum State {
 /// How a volume that is being created gets its data.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Filling {
+pub enum DataSource {
     Copying,
     /// The copy is whole. The inode tells its directory from any other that may have come to the path.
     Copied {
@@ -79,7 +66,7 @@ pub struct Record {
     pub pv_uid: Arc<str>,
     pub claim: Option<Arc<ClaimRef>>,
     #[serde(flatten)]
-    pub offer: Arc<Offer>,
+    pub spec: Arc<VolumeSpec>,
     pub path: ExportPath,
     pub state: State,
     #[serde(default)]
@@ -93,8 +80,8 @@ pub struct Record {
     pub location: Option<ExportPath>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retention_seconds: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub filling: Option<Filling>,
+    #[serde(rename = "filling", skip_serializing_if = "Option::is_none")]
+    pub source: Option<DataSource>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
 }
@@ -111,21 +98,6 @@ impl RecordKey {
     pub fn new(cluster: &Arc<str>, pv: &Arc<str>) -> Self {
         let tag = names::tag(pv);
         Self { cluster: cluster.clone(), tag: if *tag == **pv { pv.clone() } else { tag.into() } }
-    }
-}
-
-impl Proof {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Sole => "sole",
-            Self::None => "none",
-            Self::Shared => "shared",
-        }
-    }
-
-    /// Text that we did not write proves nothing.
-    pub fn read(text: &str) -> Self {
-        [Self::Sole, Self::Shared].into_iter().find(|proof| proof.as_str() == text).unwrap_or(Self::None)
     }
 }
 
@@ -157,11 +129,11 @@ impl Record {
         if self.state == State::Archived && !self.location.as_ref().is_some_and(named_as_archive) {
             return Err("its location is not named as an archive of its PV".into());
         }
-        match &self.filling {
-            Some(Filling::Restoring { archive, .. }) if archive.state != State::Archived => {
+        match &self.source {
+            Some(DataSource::Restoring { archive, .. }) if archive.state != State::Archived => {
                 Err("it restores something that is not an archive".into())
             }
-            Some(Filling::Restoring { archive, .. }) => archive.check(),
+            Some(DataSource::Restoring { archive, .. }) => archive.check(),
             _ => Ok(()),
         }
     }
@@ -172,8 +144,8 @@ impl Record {
 
     /// Where its data is now.
     pub fn directory(&self) -> ExportPath {
-        match (self.state, &self.filling, &self.location) {
-            (State::Creating, Some(Filling::Copying), _) => names::copy_path(&self.path, &self.pv),
+        match (self.state, &self.source, &self.location) {
+            (State::Creating, Some(DataSource::Copying), _) => names::copy_path(&self.path, &self.pv),
             (State::Erasing | State::Leftover, ..) => names::erase_path(&self.path, &self.pv),
             (State::Archived, _, Some(location)) => location.clone(),
             _ => self.path.clone(),
@@ -185,7 +157,7 @@ impl Record {
     }
 
     pub fn with_gid(self, gid: Option<u32>) -> Self {
-        Self { offer: Arc::new(Offer { gid, ..Offer::clone(&self.offer) }), ..self }
+        Self { spec: Arc::new(VolumeSpec { gid, ..VolumeSpec::clone(&self.spec) }), ..self }
     }
 
     pub fn is_moved(&self) -> bool {
@@ -226,7 +198,7 @@ mod tests {
         );
         let read = Record::decode(&record("x").key(), stored.as_bytes()).unwrap();
         assert_eq!(read.directory().to_string(), format!("app/archived-data-{PV}"));
-        assert_eq!((read.offer.gid, read.proof, read.retention_seconds), (Some(4000), Proof::Sole, Some(60)));
+        assert_eq!((read.spec.gid, read.proof, read.retention_seconds), (Some(4000), Proof::Sole, Some(60)));
         assert_eq!(reread(&read), Ok(read));
     }
 

@@ -5,13 +5,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{
-    names::{self, PREFIX, RESTORE_FROM},
-    objects::{Claim, Class},
-    obstacle::Obstacle,
-    parameters,
-    record::{Proof, Record, State},
-    text::quoted,
-    values::clean,
+    proof::Proof,
+    record::{Record, State},
+};
+use crate::model::{
+    kubernetes::objects::{Claim, Class},
+    paths::names::{self, PREFIX, RESTORE_FROM},
+    provision::error::RestoreError,
+    settings::{parameters, values::clean},
 };
 
 /// By its record alone. `None` is never.
@@ -50,21 +51,13 @@ pub fn newest_named<'a>(archives: &[&'a Record], name: &str) -> Option<&'a Recor
     archives.iter().copied().filter(named).max_by_key(|record| record.released_at)
 }
 
-pub fn nothing_to_restore(archives: &[&Record], name: &str) -> Obstacle {
+pub fn nothing_to_restore(archives: &[&Record], name: &str) -> RestoreError {
     const LISTED: usize = 8;
     let mut newest_first = archives.to_vec();
     newest_first.sort_by_key(|record| std::cmp::Reverse((record.released_at, record.pv.clone())));
     let entry = |record: &&Record| format!("{} ({})", record.claim.as_ref().map_or("", |claim| &claim.name), record.pv);
-    let listed = newest_first.iter().take(LISTED).map(entry).collect::<Vec<_>>().join(", ");
-    let choice = match archives.len() {
-        0 => "It has no archives".to_owned(),
-        count if count > LISTED => format!("It can restore {listed} and {} more", count - LISTED),
-        _ => format!("It can restore {listed}"),
-    };
-    Obstacle::Refused(format!(
-        "{RESTORE_FROM} is {}, but this namespace has no archive of that name. {choice}. Correct or remove the annotation",
-        quoted(name)
-    ))
+    let choices = newest_first.iter().take(LISTED).map(entry).collect();
+    RestoreError::NoArchive { name: name.to_owned(), choices, has_more: archives.len() > LISTED }
 }
 
 #[cfg(test)]

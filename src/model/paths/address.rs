@@ -5,10 +5,11 @@ use std::{
     net::{IpAddr, Ipv6Addr},
 };
 
-use super::{
-    path::{ExportPath, PathError, components},
+use super::export_path::{ExportPath, PathError, components};
+use crate::model::{
+    error::{Explain, Retry},
+    settings::values::{Expected, clean},
     text::quoted,
-    values::{Expected, clean},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,15 +26,30 @@ pub struct Address {
 pub enum Unserved {
     #[error("it is not an in-tree nfs volume")]
     NotNfs,
-    #[error(
-        "it names the server {}, and this install serves {ours}. If both are one server, add it to \
-         NFS_SERVER_ALIASES; otherwise it needs an install with that NFS_SERVER", quoted(.theirs)
-    )]
+    #[error("it names the server {}, and this install serves {ours}", quoted(.theirs))]
     Server { theirs: String, ours: String },
-    #[error("its path {} is outside this install's export {ours}. It needs an install whose NFS_PATH contains it", quoted(.theirs))]
+    #[error("its path {} is outside this install's export {ours}", quoted(.theirs))]
     Path { theirs: String, ours: String },
-    #[error("its path {} is refused because {cause}. Deal with the data on the server, then delete the PV", quoted(.theirs))]
+    #[error("its path {} is refused because {cause}", quoted(.theirs))]
     Refused { theirs: String, cause: PathError },
+}
+
+impl Explain for Unserved {
+    fn fix(&self) -> Option<String> {
+        let fix = match self {
+            Self::NotNfs => return None,
+            Self::Server { .. } => {
+                "If both are one server, add it to NFS_SERVER_ALIASES; otherwise it needs an install with that NFS_SERVER"
+            }
+            Self::Path { .. } => "It needs an install whose NFS_PATH contains it",
+            Self::Refused { .. } => "Deal with the data on the server, then delete the PV",
+        };
+        Some(fix.into())
+    }
+
+    fn retry(&self) -> Retry {
+        Retry::AfterChange
+    }
 }
 
 pub fn server(text: &str) -> Result<String, Expected> {

@@ -1,0 +1,190 @@
+//! Why a claim gets no volume. Paths are as the server has them.
+
+use std::{ops::RangeInclusive, sync::Arc};
+
+use crate::model::{
+    error::{Explain, InvalidSetting, Retry},
+    paths::{address::Unserved, export_path::PathError, names::RESTORE_FROM},
+    settings::parameters::ClassError,
+    text::quoted,
+};
+
+/// The claim, with its class, asks for something that cannot be served.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PlanError {
+    #[error("waiting for a StorageClass named {} whose provisioner is {provisioner}", quoted(.class))]
+    NoClass { class: String, provisioner: String },
+    #[error(transparent)]
+    Class(#[from] ClassError),
+    #[error(transparent)]
+    Setting(#[from] InvalidSetting),
+    #[error("a claim with {field} cannot be given an NFS directory")]
+    Unsupported { field: &'static str, instead: &'static str },
+    #[error("the annotation {} is unknown", quoted(.0))]
+    MistypedRestore(String),
+    #[error("the claim has both a dataSource and {RESTORE_FROM}: remove one")]
+    TwoSources,
+    #[error("the dataSourceRef names another namespace")]
+    OtherNamespace,
+    #[error("a dataSource of kind VolumeSnapshot needs a CSI driver")]
+    VolumeSnapshot,
+    #[error("waiting for the populator of kind {} that dataSourceRef names", quoted(.0))]
+    Populator(String),
+    #[error("pathPattern gives the path {}, which is refused because {cause}", quoted(.path))]
+    PatternPath { path: String, cause: PathError },
+    #[error("pathPattern gives the path {}, which is refused because it is the export's root", quoted(.0))]
+    PatternRoot(String),
+    #[error("the path {} is refused because {}", quoted(.0), PathError::LongPath)]
+    LongPath(String),
+    #[error("class {class} gives each volume a group from gidMin to gidMax: remove {setting}")]
+    PermissionsWithGidRange { class: String, setting: String },
+    #[error("class {class} has allowClaimPermissions set to false: remove {setting}")]
+    PermissionsForbidden { class: String, setting: String },
+}
+
+impl Explain for PlanError {
+    fn fix(&self) -> Option<String> {
+        Some(match self {
+            Self::NoClass { .. } => "Create it".into(),
+            Self::Class(error) => return error.fix(),
+            Self::Unsupported { instead, .. } => format!("Make the claim again {instead}"),
+            Self::MistypedRestore(_) => format!("Change it to {RESTORE_FROM}, or remove it"),
+            Self::OtherNamespace => "Make the claim in the namespace of its source".into(),
+            Self::VolumeSnapshot => format!(
+                "Make the claim again with a PersistentVolumeClaim as its dataSource, or with the annotation {RESTORE_FROM}"
+            ),
+            Self::Populator(_) => "If nothing happens, check that it is installed".into(),
+            Self::PatternPath { .. } | Self::PatternRoot(_) => {
+                "Change the name, label or annotation that it comes from".into()
+            }
+            Self::LongPath(_) => "Shorten it".into(),
+            Self::Setting(_)
+            | Self::TwoSources
+            | Self::PermissionsWithGidRange { .. }
+            | Self::PermissionsForbidden { .. } => return None,
+        })
+    }
+
+    fn retry(&self) -> Retry {
+        match self {
+            Self::NoClass { .. } | Self::Populator(_) => Retry::Wait,
+            _ => Retry::AfterChange,
+        }
+    }
+}
+
+/// The claim cannot have its path, or a group of its own.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PlacementError {
+    #[error("{0} is an archive, or part of one")]
+    InArchive(String),
+    #[error("waiting for PV {pv} to be reclaimed, since it is still on {path}")]
+    AwaitsReclaim { pv: Arc<str>, path: String },
+    #[error("{path} overlaps {holder}, which is not of this namespace")]
+    OtherNamespace { path: String, holder: String },
+    #[error("{path} overlaps {holder}")]
+    OtherCluster { path: String, holder: String, cluster: String },
+    #[error("a file, a symlink or another mount is at {0} or on the way to it")]
+    Obstructed(String),
+    #[error("{0} holds data or is another volume's, so nothing can be put in its place")]
+    Occupied(String),
+    #[error(
+        "the gid range {} to {} is full: volumes, retained data and archives have every group in it",
+        .0.start(), .0.end()
+    )]
+    GidRangeFull(RangeInclusive<u32>),
+}
+
+impl Explain for PlacementError {
+    fn fix(&self) -> Option<String> {
+        const SHARE: &str = "Choose another path, or share on purpose by setting the class's annotation \
+                             nfs-provisioner/allowSharing to true.";
+        Some(match self {
+            Self::InArchive(_) => format!(
+                "Use the annotation {RESTORE_FROM} in the archive's namespace, or ask an administrator to run \
+                 `nfs-provisioner recover --archive`"
+            ),
+            Self::AwaitsReclaim { .. } => {
+                "If this lasts, a pod still uses its claim, or that PV's events say why".into()
+            }
+            Self::OtherNamespace { .. } => SHARE.into(),
+            Self::OtherCluster { cluster, .. } => {
+                format!("{SHARE} If that cluster no longer exists, set FORMER_CLUSTERS={cluster}.")
+            }
+            Self::Obstructed(_) => "Move it, or choose another path".into(),
+            Self::Occupied(_) => "Choose another path".into(),
+            Self::GidRangeFull(_) => {
+                "Raise the class's annotation nfs-provisioner/gidMax, or remove data that is no longer needed".into()
+            }
+        })
+    }
+
+    fn retry(&self) -> Retry {
+        if matches!(self, Self::AwaitsReclaim { .. }) { Retry::Wait } else { Retry::AfterChange }
+    }
+}
+
+/// The claim's data source cannot be copied.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CloneError {
+    #[error("waiting for the data source, claim {}, to exist and be Bound", quoted(.0))]
+    SourceUnbound(String),
+    #[error("the data source, claim {}, cannot be copied: {from} overlaps {to}", quoted(.claim))]
+    Overlap { claim: String, from: String, to: String },
+    #[error("the data source, claim {}, cannot be copied: {cause}", quoted(.claim))]
+    Unserved { claim: String, cause: Unserved },
+    #[error("the data source, claim {}, cannot be copied: it is not bound to a volume on {export}", quoted(.claim))]
+    OtherStorage { claim: String, export: String },
+    #[error("waiting for an earlier copy to be removed")]
+    EarlierCopy,
+}
+
+impl Explain for CloneError {
+    fn fix(&self) -> Option<String> {
+        match self {
+            Self::Overlap { .. } => Some("Choose another path".into()),
+            Self::Unserved { cause, .. } => cause.fix(),
+            Self::OtherStorage { .. } => Some("Copy its files with a pod instead".into()),
+            Self::SourceUnbound(_) | Self::EarlierCopy => None,
+        }
+    }
+
+    fn retry(&self) -> Retry {
+        if matches!(self, Self::SourceUnbound(_) | Self::EarlierCopy) { Retry::Wait } else { Retry::AfterChange }
+    }
+}
+
+/// The archive that the claim asks for cannot be given to it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RestoreError {
+    #[error("waiting for PV {0} to be archived, to restore it")]
+    AwaitsArchive(Arc<str>),
+    /// `choices` has some of the namespace's archives.
+    #[error("{RESTORE_FROM} is {}, but this namespace has no archive of that name", quoted(.name))]
+    NoArchive { name: String, choices: Vec<String>, has_more: bool },
+    #[error("a file, a symlink or another mount is in the place of the archive {0}")]
+    Obstructed(String),
+    #[error("the archive {archive} is in use by {holder}, so it cannot be moved")]
+    InUse { archive: String, holder: String },
+}
+
+impl Explain for RestoreError {
+    fn fix(&self) -> Option<String> {
+        Some(match self {
+            Self::AwaitsArchive(_) => "If this lasts, its events say why".into(),
+            Self::NoArchive { choices, .. } if choices.is_empty() => {
+                "It has no archives. Correct or remove the annotation".into()
+            }
+            Self::NoArchive { choices, has_more, .. } => {
+                let more = if *has_more { " and more" } else { "" };
+                format!("It can restore {}{more}. Correct or remove the annotation", choices.join(", "))
+            }
+            Self::Obstructed(_) => "Put the directory back".into(),
+            Self::InUse { .. } => "Remove that first".into(),
+        })
+    }
+
+    fn retry(&self) -> Retry {
+        if matches!(self, Self::AwaitsArchive(_)) { Retry::Wait } else { Retry::AfterChange }
+    }
+}

@@ -1,0 +1,5 @@
+//! How a claim gets its directory.
+
+pub mod error;
+pub mod placement;
+pub mod plan;

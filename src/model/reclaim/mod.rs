@@ -1,0 +1,4 @@
+//! What happens to a released volume.
+
+pub mod error;
+pub mod fate;

@@ -1,0 +1,49 @@
+//! The record of a volume that has a PV.
+
+use super::{
+    proof::Proof,
+    record::{Record, State, VERSION},
+};
+use crate::model::{
+    kubernetes::{identity::Identity, objects::Volume},
+    paths::export_path::ExportPath,
+    reclaim::fate,
+};
+
+/// The record of a living volume: the PV's facts, with what only its earlier record knows.
+pub fn live_record(volume: &Volume, path: &ExportPath, earlier: Option<&Record>, identity: &Identity) -> Record {
+    let earlier = earlier.filter(|record| record.path == *path && !record.is_moved());
+    let proof = match earlier {
+        Some(record) if record.state == State::Left || volume.proof == Some(Proof::Shared) => Proof::Shared,
+        Some(record) => record.proof,
+        None => fate::proof(volume, path, None, &[]),
+    };
+    Record {
+        version: VERSION,
+        provisioner: volume.provisioner.clone().unwrap_or_default(),
+        cluster: identity.cluster.clone(),
+        pv: volume.name.clone(),
+        pv_uid: volume.uid.clone(),
+        claim: volume.claim.clone().or_else(|| earlier?.claim.clone()),
+        spec: volume.spec.clone(),
+        path: volume.holds.clone().unwrap_or_else(|| path.clone()),
+        state: State::Live,
+        proof,
+        created_at: earlier.map_or(volume.created_at, |record| record.created_at),
+        usage: earlier.and_then(|record| record.usage),
+        ..Record::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::fixtures::{identity, path, record, volume};
+
+    #[test]
+    fn a_lost_record_does_not_come_back_with_proof() {
+        let proof = |earlier: Option<&Record>| live_record(&volume("a", None), &path("a"), earlier, &identity()).proof;
+        assert_eq!(proof(Some(&record("a"))), Proof::Sole);
+        assert_eq!(proof(None), Proof::None);
+    }
+}

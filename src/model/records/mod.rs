@@ -1,0 +1,8 @@
+//! What is stored on the export about each volume, and what follows from it.
+
+pub mod archive;
+pub mod holder;
+pub mod live;
+pub mod proof;
+pub mod record;
+pub mod recovery;

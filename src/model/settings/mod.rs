@@ -1,0 +1,8 @@
+//! Parameters, annotations and values, as people type them.
+
+pub mod lookup;
+pub mod parameters;
+pub mod pattern;
+pub mod permissions;
+pub mod policy;
+pub mod values;
