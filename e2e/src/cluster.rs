@@ -7,9 +7,10 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use serde_json::json;
 
-use crate::{Api, PATIENCE, Process, free_port, kube_program, scratch_dir, text, within};
+use crate::{Api, PATIENCE, Process, free_port, kube_program, run, scratch_dir, text, within};
 
 const CERTIFICATE: &str = "apiserver.crt";
+const DEFAULT_ACCOUNT: &str = "/api/v1/namespaces/default/serviceaccounts/default";
 
 pub struct Cluster {
     /// An administrator's client.
@@ -17,10 +18,15 @@ pub struct Cluster {
     /// An administrator's kubeconfig.
     pub kubeconfig: PathBuf,
     pub etcd_url: String,
+    etcd_peer_url: String,
+    api_port: u16,
     dir: PathBuf,
     /// The controller manager is the last.
     processes: Mutex<Vec<Process>>,
 }
+
+/// A snapshot of a cluster's etcd.
+pub struct EtcdBackup(PathBuf);
 
 impl Cluster {
     /// The control plane that all tests of this process share.
@@ -35,21 +41,22 @@ impl Cluster {
         let token: String = std::iter::repeat_with(fastrand::alphanumeric).take(32).collect();
         fs::write(dir.join("tokens.csv"), format!("{token},admin,admin,system:masters\n")).expect("a token file");
 
-        let (etcd_url, port) = (format!("http://127.0.0.1:{}", free_port()), free_port());
-        let processes = vec![start_etcd(&dir, &etcd_url), start_api_server(&dir, &etcd_url, port)];
-        let url = format!("https://127.0.0.1:{port}");
+        let etcd_url = format!("http://127.0.0.1:{}", free_port());
+        let etcd_peer_url = format!("http://127.0.0.1:{}", free_port());
+        let api_port = free_port();
+        let processes = vec![start_etcd(&dir, &etcd_url, &etcd_peer_url), start_api_server(&dir, &etcd_url, api_port)];
+        let url = format!("https://127.0.0.1:{api_port}");
         let api = await_start(&processes, "the API server", || {
             let api = Api::new(&url, &fs::read(dir.join(CERTIFICATE)).ok()?, &token);
-            (api.try_request("GET", "/readyz", None).ok()?.status == 200).then_some(api)
+            is_ready(&api).then_some(api)
         });
 
-        let mut cluster = Self { api, kubeconfig: PathBuf::new(), etcd_url, dir, processes: Mutex::new(processes) };
+        let processes = Mutex::new(processes);
+        let mut cluster = Self { api, kubeconfig: PathBuf::new(), etcd_url, etcd_peer_url, api_port, dir, processes };
         cluster.kubeconfig = cluster.kubeconfig_with(&url, &token, "default");
         let processes = cluster.processes.get_mut().unwrap();
         processes.push(start_controller_manager(&cluster.dir, &cluster.kubeconfig));
-        await_start(processes, "the controller manager", || {
-            cluster.api.get("/api/v1/namespaces/default/serviceaccounts/default")
-        });
+        await_start(processes, "the controller manager", || cluster.api.get(DEFAULT_ACCOUNT));
         Arc::new(cluster)
     }
 
@@ -59,6 +66,41 @@ impl Cluster {
         processes.pop();
         work();
         processes.push(start_controller_manager(&self.dir, &self.kubeconfig));
+    }
+
+    #[track_caller]
+    pub fn backup(&self) -> EtcdBackup {
+        let snapshot = scratch_dir("etcd-backup").join("snapshot.db");
+        run(self.etcdctl().args(["--endpoints", &self.etcd_url, "snapshot", "save"]).arg(&snapshot)).ok();
+        EtcdBackup(snapshot)
+    }
+
+    /// Restores etcd, and restarts the control plane at the same address. Resource versions go back too.
+    /// Tokens stay valid if their ServiceAccount is in the backup. Never call this on the shared cluster.
+    #[track_caller]
+    pub fn restore(&self, backup: &EtcdBackup) {
+        let mut processes = self.processes.lock().unwrap();
+        processes.clear();
+        let data = self.dir.join("etcd");
+        fs::remove_dir_all(&data).expect("etcd's data is ours");
+        let mut restore = self.etcdctl();
+        restore.args(["snapshot", "restore"]).arg(&backup.0).arg("--data-dir").arg(&data);
+        restore.arg(format!("--initial-cluster=default={}", self.etcd_peer_url));
+        run(restore.args(["--initial-advertise-peer-urls", &self.etcd_peer_url])).ok();
+
+        processes.push(start_etcd(&self.dir, &self.etcd_url, &self.etcd_peer_url));
+        processes.push(start_api_server(&self.dir, &self.etcd_url, self.api_port));
+        await_start(&processes, "the API server", || is_ready(&self.api).then_some(()));
+        // The controller manager shows that it is at work by making this account again.
+        self.api.delete(DEFAULT_ACCOUNT);
+        processes.push(start_controller_manager(&self.dir, &self.kubeconfig));
+        await_start(&processes, "the controller manager", || self.api.get(DEFAULT_ACCOUNT));
+    }
+
+    fn etcdctl(&self) -> Command {
+        let mut command = Command::new(kube_program("etcdctl"));
+        command.env_clear();
+        command
     }
 
     /// The UID of `kube-system`.
@@ -124,13 +166,16 @@ fn await_start<T>(processes: &[Process], what: &str, mut probe: impl FnMut() -> 
     })
 }
 
-fn start_etcd(dir: &Path, url: &str) -> Process {
-    let peer = format!("http://127.0.0.1:{}", free_port());
+fn is_ready(api: &Api) -> bool {
+    api.try_request("GET", "/readyz", None).is_ok_and(|reply| reply.status == 200)
+}
+
+fn start_etcd(dir: &Path, url: &str, peer: &str) -> Process {
     let mut command = Command::new(kube_program("etcd"));
     command
         .arg(format!("--data-dir={}/etcd", dir.display()))
         .args(["--listen-client-urls", url, "--advertise-client-urls", url])
-        .args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer])
+        .args(["--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer])
         .args([&format!("--initial-cluster=default={peer}"), "--unsafe-no-fsync"]);
     Process::spawn(&command, &dir.join("etcd.log"))
 }

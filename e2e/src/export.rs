@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::casefold::CasefoldMount;
 use crate::scratch_dir;
 
 const RECORDS: &str = ".nfs-provisioner";
@@ -16,13 +18,25 @@ pub struct Export {
     pub dir: PathBuf,
     /// `NFS_PATH`. No two exports have the same, since every PV on a path counts as its holder.
     pub server_path: String,
+    casefold: Option<Arc<CasefoldMount>>,
 }
 
 impl Export {
     pub(crate) fn new(id: &str) -> Self {
         let dir = scratch_dir(id).join("mount");
         fs::create_dir(&dir).expect("the export's folder");
-        Self { dir, server_path: format!("/srv/{id}/export") }
+        Self { dir, server_path: format!("/srv/{id}/export"), casefold: None }
+    }
+
+    /// Makes an export that is still empty ignore letter case and Unicode form. It keeps each name as first spelled.
+    #[track_caller]
+    pub fn ignore_case(&mut self) {
+        self.casefold = Some(Arc::new(CasefoldMount::at(&self.dir)));
+    }
+
+    /// The folder as its server sees it. That is `dir`, unless the export ignores case.
+    pub fn storage(&self) -> &Path {
+        self.casefold.as_ref().map_or(&self.dir, |mount| &mount.storage)
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {

@@ -3,6 +3,9 @@
 //! Everything here panics with a message when it cannot do its job, as a test would.
 
 mod api;
+mod backup;
+mod casefold;
+mod clock;
 mod cluster;
 mod controller;
 mod export;
@@ -20,7 +23,9 @@ mod wait;
 mod watch;
 
 pub use api::{Api, Reply, path_of};
-pub use cluster::Cluster;
+pub use backup::Backup;
+pub use clock::Clock;
+pub use cluster::{Cluster, EtcdBackup};
 pub use controller::{Controller, Launch};
 pub use export::Export;
 pub use faults::{Answer, FaultServer, FsWrite};

@@ -81,6 +81,14 @@ impl TestEnv {
         Self::on(Cluster::shared(), &[])
     }
 
+    /// One whose export ignores letter case and Unicode form. It panics where FUSE cannot be mounted.
+    #[track_caller]
+    pub fn ignoring_case() -> Self {
+        let mut env = Self::new();
+        env.export.ignore_case();
+        env
+    }
+
     /// `chart_values` are arguments of `--set` for the chart, from which the RBAC is taken.
     pub fn on(cluster: Arc<Cluster>, chart_values: &[&str]) -> Self {
         static COUNT: AtomicUsize = AtomicUsize::new(0);

@@ -5,6 +5,7 @@
 
 mod oracle;
 mod rest;
+mod stand_ins;
 mod steps;
 mod troubles;
 mod witness;
