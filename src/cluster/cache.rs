@@ -16,7 +16,9 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, mpsc, watch};
 
 use super::{
-    ApiError, convert, list_trimmed,
+    convert,
+    error::ApiError,
+    request::list_trimmed,
     table::{Table, Version},
     watch::{Change, Watch},
 };

@@ -20,7 +20,7 @@ use kube::{
 use parking_lot::Mutex;
 use tokio::time::{sleep, sleep_until, timeout_at};
 
-use super::{ApiError, timely, watch};
+use super::{error::ApiError, request::timely, watch};
 use crate::telemetry::health::{Area, Health};
 
 const PAUSE: Duration = Duration::from_millis(500);

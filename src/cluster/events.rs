@@ -16,7 +16,7 @@ use kube::{Api, Client, api::PostParams};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use super::timely;
+use super::request::timely;
 use crate::model::{
     kubernetes::objects::{ClaimRef, Class, Volume},
     text::{abridged, cut, printable},

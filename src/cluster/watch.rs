@@ -10,7 +10,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 use tokio::{sync::Notify, time};
 
-use super::{ApiError, PAGE};
+use super::{error::ApiError, request::PAGE};
 use crate::telemetry::health::{Area, Health};
 
 const PAGE_DEADLINE: Duration = Duration::from_secs(30);

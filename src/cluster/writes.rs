@@ -12,7 +12,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{ApiError, cache::Cache, convert, election::LeaseGuard, timely};
+use super::{cache::Cache, convert, election::LeaseGuard, error::ApiError, request::timely};
 use crate::model::{
     error::{Explain, ReconcileError, Retry},
     kubernetes::{
