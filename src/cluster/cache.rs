@@ -2,7 +2,7 @@
 
 use std::{
     fmt::Debug,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
@@ -52,6 +52,7 @@ pub struct Cache {
     paths: Mutex<PathIndex<Arc<str>>>,
     classes: Mutex<Table<Class>>,
     deleted_classes: Mutex<Vec<(Instant, Arc<Class>)>>,
+    classes_first_listed: OnceLock<Instant>,
     listener: Mutex<Option<mpsc::UnboundedSender<Changed>>>,
     /// When the watch of PVs last spoke. Absent while it lists.
     volumes_heard: watch::Sender<Option<Instant>>,
@@ -81,9 +82,18 @@ where
 
 impl Cache {
     pub fn new(identity: Identity) -> Self {
-        let (claims, volumes, paths, classes, deleted_classes, listener, relist_volumes) = Default::default();
-        let volumes_heard = watch::Sender::new(None);
-        Self { identity, claims, volumes, paths, classes, deleted_classes, listener, volumes_heard, relist_volumes }
+        Self {
+            identity,
+            claims: Mutex::default(),
+            volumes: Mutex::default(),
+            paths: Mutex::default(),
+            classes: Mutex::default(),
+            deleted_classes: Mutex::default(),
+            classes_first_listed: OnceLock::new(),
+            listener: Mutex::default(),
+            volumes_heard: watch::Sender::new(None),
+            relist_volumes: Notify::new(),
+        }
     }
 
     pub fn claim(&self, key: &str) -> Option<Arc<Claim>> {
@@ -107,6 +117,16 @@ impl Cache {
     pub fn recent_class(&self, name: &str) -> Option<Arc<Class>> {
         let is_it = |(at, class): &&(Instant, Arc<Class>)| class.name == name && at.elapsed() < REPLACING;
         self.class(name).or_else(|| self.deleted_classes.lock().iter().rfind(is_it).map(|(_, class)| class.clone()))
+    }
+
+    /// How much longer an unknown class may be in the middle of being replaced. A process that has just started
+    /// cannot have seen the class's deletion, so the time counts from its first list of classes.
+    pub fn class_grace(&self, name: &str) -> Option<Duration> {
+        if name.is_empty() || self.recent_class(name).is_some() {
+            return None;
+        }
+        let waited = self.classes_first_listed.get().map_or(Duration::ZERO, Instant::elapsed);
+        REPLACING.checked_sub(waited)
     }
 
     pub fn claims(&self, wanted: impl Fn(&Claim) -> bool) -> Vec<Arc<Claim>> {
@@ -218,12 +238,20 @@ impl Cache {
     }
 
     fn take_class(&self, change: Change<StorageClass>) {
-        if let Change::Gone(class) = &change {
-            let mut deleted = self.deleted_classes.lock();
-            deleted.retain(|(at, _)| at.elapsed() < REPLACING);
-            deleted.push((Instant::now(), Arc::new(convert::class(class))));
-        }
+        let is_listed = matches!(change, Change::Listed);
+        let may_be_gone = match &change {
+            Change::Gone(class) => vec![Arc::new(convert::class(class))],
+            Change::Listed => self.classes(),
+            Change::Listing | Change::Seen(_) => Vec::new(),
+        };
         self.take(&self.classes, change, convert::class, Changed::Class);
+        let mut deleted = self.deleted_classes.lock();
+        deleted.retain(|(at, _)| at.elapsed() < REPLACING);
+        let gone = may_be_gone.into_iter().filter(|class| self.class(&class.name).is_none());
+        deleted.extend(gone.map(|class| (Instant::now(), class)));
+        if is_listed {
+            self.classes_first_listed.get_or_init(Instant::now);
+        }
     }
 
     /// Fills the cache once, for a command.

@@ -15,7 +15,11 @@ use crate::model::{
     kubernetes::objects::{Claim, ClaimRef, Class, DataSourceRef, Phase, ReclaimPolicy, Request, Volume, VolumeSpec},
     paths::{address::Address, names},
     records::{archive::means_restore, proof::Proof},
-    settings::{lookup::look_up, policy, values::bytes},
+    settings::{
+        lookup::look_up,
+        policy,
+        values::{bytes, clean},
+    },
 };
 
 const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
@@ -84,7 +88,9 @@ pub fn claim(claim: &PersistentVolumeClaim) -> Claim {
     let volume = claim.spec.as_ref().and_then(|spec| spec.volume_name.as_deref()).filter(|name| !name.is_empty());
     let is_offered = PROVISIONER.iter().any(|key| claim.annotations().contains_key(*key));
     let is_of_interest = volume.is_none() && (is_offered || claim.annotations().keys().any(|key| means_restore(key)));
-    let bound = claim.status.as_ref().filter(|status| status.phase.as_deref() == Some("Bound"));
+    let phase = claim.status.as_ref().and_then(|status| status.phase.as_deref());
+    let bound = claim.status.as_ref().filter(|_| phase == Some("Bound"));
+    let restore_from = look_up(claim.annotations(), names::RESTORE_FROM);
     let sizes = requested(claim).zip(bound.and_then(|status| storage(status.capacity.as_ref())));
     Claim {
         id: ClaimRef {
@@ -93,7 +99,9 @@ pub fn claim(claim: &PersistentVolumeClaim) -> Claim {
             uid: boxed(meta.uid.as_ref()),
         },
         terminating: meta.deletion_timestamp.is_some(),
+        lost: phase == Some("Lost"),
         volume: volume.map(Box::from),
+        restore_from: restore_from.map(|name| clean(name).to_ascii_lowercase().into()),
         request: is_of_interest.then(|| Box::new(request(claim))),
         growth: sizes.filter(|(asked, has)| bytes(asked) > bytes(has)).map(|(asked, _)| asked.as_str().into()),
     }

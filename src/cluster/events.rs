@@ -18,6 +18,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::request::timely;
 use crate::model::{
+    error::Explanation,
     kubernetes::objects::{ClaimRef, Class, Volume},
     text::{abridged, cut, printable},
 };
@@ -63,6 +64,8 @@ struct Message {
     reason: &'static str,
     note: String,
     time: Timestamp,
+    /// Equal for a message and its repeats.
+    fingerprint: u64,
 }
 
 enum Errand {
@@ -88,15 +91,17 @@ pub struct Events {
 }
 
 impl Sender {
-    fn fingerprint(&self, message: &Message) -> u64 {
-        self.hasher.hash_one((&message.subject.uid, message.reason, &message.note))
-    }
-
-    /// Logs and returns the message, unless it has been told.
-    fn news(&self, subject: Subject, is_warning: bool, reason: &'static str, note: &str) -> Option<Message> {
-        let note = abridged(&printable(note), MAX_NOTE_BYTES);
-        let message = Message { subject, is_warning, reason, note, time: Timestamp::now() };
-        let (mut told, fingerprint) = (self.told.lock(), self.fingerprint(&message));
+    /// Logs and returns the message, unless one with this subject, reason and `gist` has been told.
+    fn news(
+        &self,
+        subject: Subject,
+        is_warning: bool,
+        reason: &'static str,
+        gist: &str,
+        note: &str,
+    ) -> Option<Message> {
+        let fingerprint = self.hasher.hash_one((&subject.uid, reason, gist));
+        let mut told = self.told.lock();
         if told.get(&fingerprint).is_some_and(|at| at.elapsed() < REPEAT_AFTER) {
             return None;
         }
@@ -104,6 +109,8 @@ impl Sender {
             told.retain(|_, at| at.elapsed() < REPEAT_AFTER);
         }
         told.insert(fingerprint, Instant::now());
+        let note = abridged(&printable(note), MAX_NOTE_BYTES);
+        let message = Message { subject, is_warning, reason, note, time: Timestamp::now(), fingerprint };
         let Message { subject: Subject { kind, namespace, name, .. }, note, .. } = &message;
         let (namespace, name) = (namespace.as_deref(), &**name);
         if is_warning {
@@ -124,8 +131,7 @@ impl Sender {
     }
 
     async fn send(&self, message: Message) {
-        let fingerprint = self.fingerprint(&message);
-        let Message { subject, is_warning, reason, note, time } = message;
+        let Message { subject, is_warning, reason, note, time, fingerprint } = message;
         let stem = cut(&subject.name, 200).trim_end_matches(['-', '.']);
         let name = format!("{stem}.{:x}", self.hasher.hash_one((fingerprint, time)));
         let api = Api::namespaced(self.client.clone(), subject.namespace.as_deref().unwrap_or("default"));
@@ -177,20 +183,28 @@ impl Events {
     }
 
     pub async fn warn(&self, subject: impl Into<Subject>, reason: &'static str, note: &str) {
-        if let Some(message) = self.sender.news(subject.into(), true, reason, note) {
+        if let Some(message) = self.sender.news(subject.into(), true, reason, note, note) {
+            self.sender.send(message).await;
+        }
+    }
+
+    /// A warning that counts as a repeat if its cause is the same, since a fix may list things that change.
+    pub async fn report(&self, subject: impl Into<Subject>, reason: &'static str, explanation: &Explanation) {
+        let note = explanation.to_string();
+        if let Some(message) = self.sender.news(subject.into(), true, reason, &explanation.cause, &note) {
             self.sender.send(message).await;
         }
     }
 
     pub async fn note(&self, subject: impl Into<Subject>, reason: &'static str, note: &str) {
-        if let Some(message) = self.sender.news(subject.into(), false, reason, note) {
+        if let Some(message) = self.sender.news(subject.into(), false, reason, note, note) {
             self.sender.send(message).await;
         }
     }
 
     /// Sent in the background, one at a time and after a burst, so that good news never holds up work.
     pub async fn succeeded(&self, subject: impl Into<Subject>, reason: &'static str, note: &str) {
-        if let Some(message) = self.sender.news(subject.into(), false, reason, note) {
+        if let Some(message) = self.sender.news(subject.into(), false, reason, note, note) {
             self.hold_back_successes();
             drop(self.backlog.send(Errand::Send(message)).await);
         }

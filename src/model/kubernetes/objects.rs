@@ -31,7 +31,11 @@ impl ClaimRef {
 pub struct Claim {
     pub id: ClaimRef,
     pub terminating: bool,
+    /// Its phase is Lost: the PV that it was bound to is gone.
+    pub lost: bool,
     pub volume: Option<Box<str>>,
+    /// The annotation `nfs-provisioner/restore-from`, cleaned and in lower case.
+    pub restore_from: Option<Box<str>>,
     /// Present while Kubernetes waits for a provisioner, or the claim for an archive.
     pub request: Option<Box<Request>>,
     /// The size asked for, while a bound claim asks for more than it has.
