@@ -15,11 +15,12 @@ use nix::{
 };
 
 use super::{
-    Export, Progress,
     dir::{Dir, Entry, Handle, Stat, errno},
     erase::Erased,
     error::FsError,
     measure::Pace,
+    progress::Progress,
+    root::Export,
     walk_pool::{MAX_DEPTH, WalkPool},
 };
 use crate::model::{

@@ -81,6 +81,11 @@ pub fn errno(error: io::Error) -> Errno {
     error.raw_os_error().map_or(Errno::EIO, Errno::from_raw)
 }
 
+/// The errors of a lookup that met a file, a symlink or another mount.
+pub fn is_obstructed(errno: Errno) -> bool {
+    matches!(errno, Errno::ENOTDIR | Errno::ELOOP | Errno::EXDEV)
+}
+
 fn bits(mode: u32) -> Mode {
     Mode::from_bits_truncate(mode)
 }
@@ -168,6 +173,16 @@ impl Handle {
 
     pub fn mkdir(&self, name: &OsStr, mode: u32) -> nix::Result<()> {
         self.change("mkdir", name, || stat::mkdirat(&self.file, name, bits(mode)))
+    }
+
+    pub fn open_or_make(&self, name: &str, mode: u32) -> nix::Result<Dir> {
+        match self.open_dir(name.as_ref()) {
+            Err(Errno::ENOENT) => match self.mkdir(name.as_ref(), mode) {
+                Ok(()) | Err(Errno::EEXIST) => self.open_dir(name.as_ref()),
+                Err(errno) => Err(errno),
+            },
+            opened => opened,
+        }
     }
 
     pub fn rmdir(&self, name: &OsStr) -> nix::Result<()> {

@@ -2,25 +2,17 @@
 
 use nix::errno::Errno;
 
-use super::{Export, dir::Dir, error::FsError};
+use super::{
+    dir::{Dir, is_obstructed},
+    error::FsError,
+    root::Export,
+};
 use crate::model::{
     paths::{export_path::ExportPath, found::Found},
     settings::permissions::Permissions,
 };
 
 const PARENT_MODE: u32 = 0o755;
-
-impl Dir {
-    pub(super) fn open_or_make(&self, name: &str, mode: u32) -> nix::Result<Dir> {
-        match self.open_dir(name.as_ref()) {
-            Err(Errno::ENOENT) => match self.mkdir(name.as_ref(), mode) {
-                Ok(()) | Err(Errno::EEXIST) => self.open_dir(name.as_ref()),
-                Err(errno) => Err(errno),
-            },
-            opened => opened,
-        }
-    }
-}
 
 impl Export {
     pub(super) fn make_parent(&self, path: &ExportPath) -> Result<Dir, FsError> {
@@ -57,7 +49,7 @@ impl Export {
         match self.descend(&path.parent())?.and_then(|parent| parent.rmdir(path.name().as_ref())) {
             Ok(()) | Err(Errno::ENOENT) => Ok(true),
             Err(Errno::ENOTEMPTY | Errno::EEXIST | Errno::EBUSY) => Ok(false),
-            Err(errno) if super::is_obstructed(errno) => Ok(false),
+            Err(errno) if is_obstructed(errno) => Ok(false),
             Err(errno) => Err(self.cannot("remove", path)(errno)),
         }
     }

@@ -10,9 +10,10 @@ use nix::{dir::Type, errno::Errno};
 use parking_lot::Mutex;
 
 use super::{
-    Export, Progress,
-    dir::{Dir, Entry},
+    dir::{Dir, Entry, is_obstructed},
     error::FsError,
+    progress::Progress,
+    root::Export,
     walk_pool::WalkPool,
 };
 use crate::model::paths::export_path::{ExportPath, RESERVED};
@@ -125,7 +126,7 @@ impl Export {
             Ok(top) => top,
             Err(Errno::ENOENT) => return Ok(Erased::Wholly),
             Err(Errno::EACCES) if parent.rmdir(name).is_ok() => return Ok(Erased::Wholly),
-            Err(errno) if errno == Errno::EACCES || super::is_obstructed(errno) => return partly(errno),
+            Err(errno) if errno == Errno::EACCES || is_obstructed(errno) => return partly(errno),
             Err(errno) => return Err(cannot(errno)),
         };
         loop {

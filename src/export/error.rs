@@ -1,15 +1,8 @@
 //! Turns an error number into a cause and a fix, in the server's paths.
 
-use std::path::Path;
-
 use nix::{errno::Errno, unistd};
 
-use super::Export;
-use crate::model::{
-    error::{Explain, Retry},
-    paths::export_path::ExportPath,
-    text::shell_word,
-};
+use crate::model::error::{Explain, Retry};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}", self.explain())]
@@ -48,11 +41,11 @@ impl Explain for FsError {
     }
 }
 
-fn our_identity() -> String {
+pub(super) fn our_identity() -> String {
     format!("The provisioner runs as uid {} and gid {}", unistd::geteuid(), unistd::getegid())
 }
 
-fn advice(errno: Errno) -> String {
+pub(super) fn advice(errno: Errno) -> String {
     match errno {
         Errno::EPERM => format!(
             "{}, and the server lets only root change owners. It probably squashes root (root_squash or all_squash): \
@@ -74,41 +67,5 @@ fn advice(errno: Errno) -> String {
         }
         Errno::ENOSYS => "The provisioner needs Linux 5.6 or later, and a seccomp profile that allows openat2".into(),
         _ => "If this lasts, check the server".into(),
-    }
-}
-
-impl Export {
-    pub(super) fn cannot<'a>(&'a self, action: &'a str, path: &'a ExportPath) -> impl Fn(Errno) -> FsError + 'a {
-        move |errno| {
-            let advice =
-                (errno == Errno::EACCES).then(|| self.closed_door(path)).flatten().unwrap_or_else(|| advice(errno));
-            FsError::new(errno, format!("cannot {action} {}: {}", self.server_path(path), errno.desc()))
-                .with_fix(advice)
-        }
-    }
-
-    /// For a path inside a volume, which may be any bytes.
-    pub(super) fn cannot_reach(&self, action: &str, path: &Path, errno: Errno) -> FsError {
-        FsError::new(errno, format!("cannot {action} {}: {}", self.shown(path), errno.desc())).with_fix(advice(errno))
-    }
-
-    pub(super) fn shown(&self, path: &Path) -> String {
-        Path::new(&self.mount.address.path).join(path).components().as_path().display().to_string()
-    }
-
-    /// Describes the deepest directory above `path` that we can see, which is the one that shut us out.
-    fn closed_door(&self, path: &ExportPath) -> Option<String> {
-        let mut above = path.ancestors().chain([ExportPath::default()]);
-        let (door, stat) = above.find_map(|door| Some((self.server_path(&door), self.look_up(&door).ok()?.ok()?)))?;
-        let us = if unistd::geteuid().is_root() { 65534 } else { unistd::geteuid().as_raw() };
-        Some(format!(
-            "{door} has owner {}:{} and mode {:04o}. {}, and root_squash maps root to 65534. On the server, run \
-             `chown {us} {}` and give that owner full access, or run as root and export with no_root_squash",
-            stat.uid,
-            stat.gid,
-            stat.mode,
-            our_identity(),
-            shell_word(&door)
-        ))
     }
 }

@@ -10,9 +10,10 @@ use jiff::Timestamp;
 use nix::{errno::Errno, sys::stat::SFlag};
 
 use super::{
-    Export, Progress,
     dir::{Dir, Entry, Stat},
     error::FsError,
+    progress::Progress,
+    root::Export,
     walk_pool::{MAX_DEPTH, WalkPool},
 };
 use crate::model::{

@@ -1,10 +1,10 @@
 //! Rule 2: is the mount path the export, and does it answer?
 
-use std::{path::Path, sync::atomic::Ordering::Relaxed};
+use std::path::Path;
 
-use nix::{errno::Errno, sys::statfs::NFS_SUPER_MAGIC};
+use nix::sys::statfs::NFS_SUPER_MAGIC;
 
-use super::{Export, dir::Dir, error::FsError, write_gate::WriteGate};
+use super::{dir::Stat, error::FsError, root::Export, write_gate::WriteGate};
 use crate::model::paths::export_path::{ExportPath, RESERVED};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,37 +29,6 @@ fn source_of(path: &Path, mountinfo: &str) -> Option<String> {
 }
 
 impl Export {
-    /// Opened anew for each job, so that an export that was unmounted or replaced is noticed.
-    pub(super) fn root(&self) -> Result<Dir, FsError> {
-        let mount = &self.mount;
-        let root = Dir::root(&mount.path, self.gate.clone()).map_err(|errno| self.unusable(errno))?;
-        if mount.accept_local {
-            return Ok(root);
-        }
-        let device = root.stat().map_err(|errno| self.unusable(errno))?.device;
-        if device != mount.nfs_device.load(Relaxed) {
-            if root.filesystem().map_err(|errno| self.unusable(errno))?.filesystem_type() != NFS_SUPER_MAGIC {
-                let message = format!(
-                    "MOUNT_PATH {} is not NFS, so data put there would not be on {}",
-                    mount.path.display(),
-                    mount.address
-                );
-                let fix = "Mount the export there, or set LOCAL_EXPORT=true if this machine is the server";
-                return Err(FsError::new(Errno::EMEDIUMTYPE, message).with_fix(fix));
-            }
-            mount.nfs_device.store(device, Relaxed);
-        }
-        Ok(root)
-    }
-
-    fn unusable(&self, errno: Errno) -> FsError {
-        if !matches!(errno, Errno::ENOENT | Errno::ENOTDIR) {
-            return self.cannot_reach("open", Path::new(""), errno);
-        }
-        let (path, address) = (self.mount.path.display(), &self.mount.address);
-        FsError::new(errno, format!("MOUNT_PATH {path} is not a directory")).with_fix(format!("Mount {address} there"))
-    }
-
     /// Asks the server, and changes nothing.
     pub fn inspect(&self) -> Result<ExportStatus, FsError> {
         let root = self.root()?;
@@ -67,8 +36,9 @@ impl Export {
         let filesystem = filesystem.map_err(|errno| self.unusable(errno))?;
         let bytes =
             |blocks: u64| blocks.saturating_mul(u64::try_from(i128::from(filesystem.block_size())).unwrap_or(0));
-        let source =
-            || source_of(&self.mount.path.canonicalize().ok()?, &std::fs::read_to_string("/proc/self/mountinfo").ok()?);
+        let source = || {
+            source_of(&self.mount_path().canonicalize().ok()?, &std::fs::read_to_string("/proc/self/mountinfo").ok()?)
+        };
         Ok(ExportStatus {
             size: bytes(filesystem.blocks()),
             free: bytes(filesystem.blocks_available()),
@@ -77,7 +47,7 @@ impl Export {
     }
 
     /// Makes a small file at the root, and removes it. Returns who the server takes us for.
-    pub fn probe_write(&self) -> Result<super::Stat, FsError> {
+    pub fn probe_write(&self) -> Result<Stat, FsError> {
         let root = self.behind(WriteGate::new(|| true)).root()?;
         let path = ExportPath::default().child(&format!("{RESERVED}-probe-{}", uuid::Uuid::new_v4()));
         let file = root.create(path.name().as_ref(), 0o600).map_err(self.cannot("create", &path))?;

@@ -10,10 +10,9 @@ use nix::{errno::Errno, sys::stat::SFlag};
 use parking_lot::Mutex;
 
 use super::{
-    Export,
-    dir::{Dir, Stat, errno},
+    dir::{Dir, Stat, errno, is_obstructed},
     error::FsError,
-    is_obstructed,
+    root::Export,
     walk_pool::WalkPool,
 };
 use crate::model::{

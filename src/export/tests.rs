@@ -6,7 +6,7 @@ use std::fs;
 use nix::errno::Errno;
 use tempfile::TempDir;
 
-use super::{Export, Progress, write_gate::WriteGate};
+use super::{progress::Progress, root::Export, write_gate::WriteGate};
 use crate::model::fixtures::{address, path};
 
 /// An export with the empty directories `a` and `b`, and the inode of `a`.
