@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{provision::Site, term::Term};
 use crate::{
-    export::CopyRequest,
+    export::{Copied, CopyRequest},
     model::{
         error::ReconcileError,
         kubernetes::objects::Volume,
@@ -89,7 +89,11 @@ impl Term {
             claims.add(claim);
             records.add(key);
         };
-        self.copies.start(&site.draft.pv, move |export, progress| export.copy(&order, progress), when_ended);
+        self.copies.start(
+            &site.draft.pv,
+            move |export, progress| export.copy(&order, progress).map(|Copied { inode, .. }| inode),
+            when_ended,
+        );
         Ok(())
     }
 }

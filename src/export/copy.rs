@@ -47,6 +47,14 @@ pub struct CopyRequest {
     pub check_room: bool,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Copied {
+    /// The inode of the staging directory, which now holds the whole copy.
+    pub inode: u64,
+    /// What the claim's owner should know, in a few sentences.
+    pub warnings: Vec<String>,
+}
+
 struct Copier<'a> {
     export: &'a Export,
     order: &'a CopyRequest,
@@ -66,9 +74,10 @@ impl Copier<'_> {
         Permissions { mode: Some(like.mode), uid: Some(like.uid), gid: Some(gid) }
     }
 
-    fn tree(&self, from: &Dir, to: &Dir, depth: usize) -> Result<(), FsError> {
+    fn tree(&self, from: &Dir, stat: &Stat, to: &Dir, depth: usize) -> Result<(), FsError> {
         let visited = WALK_POOL.visit(from, |entry| self.entry(from, to, entry, depth));
-        visited.map_err(|errno| self.export.cannot_reach("list", &from.path, errno))?
+        visited
+            .map_err(|errno| self.export.cannot_reach("list", &from.path, errno).blocked_by(from.path.clone(), stat))?
     }
 
     fn entry(&self, from: &Dir, to: &Dir, entry: &Entry, depth: usize) -> Result<(), FsError> {
@@ -77,8 +86,16 @@ impl Copier<'_> {
         if is_snapshots || is_reserved(name.as_bytes()) || is_deleted_but_open(name.as_bytes()) {
             return Ok(());
         }
-        let cannot = |errno| self.export.cannot_reach("copy", &from.path.join(name), errno);
-        let opened = from.stat_entry(name).and_then(|stat| match stat.kind {
+        let path = || from.path.join(name);
+        let found = from.stat_entry(name);
+        let cannot = |errno| {
+            let error = self.export.cannot_reach("copy", &path(), errno);
+            match &found {
+                Ok(stat) => error.blocked_by(path(), stat),
+                Err(_) => error,
+            }
+        };
+        let opened = found.and_then(|stat| match stat.kind {
             SFlag::S_IFDIR => Ok((stat, Some(from.open_dir(name)?))),
             SFlag::S_IFREG => Ok((stat, Some(from.open_file(name)?))),
             _ => Ok((stat, None)),
@@ -93,11 +110,11 @@ impl Copier<'_> {
             Some(_) if stat.kind == SFlag::S_IFDIR && depth >= MAX_DEPTH => {
                 let source = self.export.server_path(&self.order.source);
                 let message = format!("cannot copy {source}: it is more than {MAX_DEPTH} directories deep");
-                Err(FsError::new(Errno::ENAMETOOLONG, message))
+                Err(FsError::new(Errno::ENAMETOOLONG, message).blocked_by(path(), &stat))
             }
             Some(source) if stat.kind == SFlag::S_IFDIR => {
                 let copy = to.mkdir(name, 0o700).and_then(|()| to.open_dir(name)).map_err(cannot)?;
-                self.tree(&source, &copy, depth + 1)?;
+                self.tree(&source, &stat, &copy, depth + 1)?;
                 self.finish(&copy, &stat).map_err(cannot)
             }
             Some(source) => self.file(&source, &stat, to, name).map_err(cannot),
@@ -194,8 +211,8 @@ impl Copier<'_> {
 }
 
 impl Export {
-    /// Returns the inode of the whole copy. A failed one is erased, to give its room back.
-    pub fn copy(&self, order: &CopyRequest, progress: &Progress) -> Result<u64, FsError> {
+    /// A failed copy is erased, to give its room back.
+    pub fn copy(&self, order: &CopyRequest, progress: &Progress) -> Result<Copied, FsError> {
         self.clear(&order.staging)?;
         if order.check_room {
             let (needed, free) =
@@ -219,15 +236,17 @@ impl Export {
         }
     }
 
-    fn copy_afresh(&self, order: &CopyRequest, progress: &Progress) -> Result<u64, FsError> {
+    fn copy_afresh(&self, order: &CopyRequest, progress: &Progress) -> Result<Copied, FsError> {
         let cannot = self.cannot("create", &order.staging);
-        let source = self.open(&order.source)?;
+        let before = self.stat(&order.source)?;
+        let blocked = |error: FsError| error.blocked_by(order.source.names().collect(), &before);
+        let source = self.open(&order.source).map_err(blocked)?;
         let stat = source.stat().map_err(self.cannot("look at", &order.source))?;
         let top = self.make_parent(&order.staging)?.open_or_make(order.staging.name(), 0o700).map_err(&cannot)?;
         let pool = order.staging.child(&format!("{RESERVED}-links"));
         let copier =
             Copier { export: self, order, progress, pool: top.open_or_make(pool.name(), 0o700).map_err(&cannot)? };
-        copier.tree(&source, &top, 0)?;
+        copier.tree(&source, &stat, &top, 0)?;
         // A reclaim starts with a rename, so a source that is still in its place was whole throughout.
         if self.find(&order.source)? != (Found::Directory { inode: stat.inode }) {
             let message = format!("the source {} vanished while it was being copied", self.server_path(&order.source));
@@ -236,7 +255,7 @@ impl Export {
         self.clear(&pool)?;
         let finished =
             top.date(&stat).and_then(|()| top.set_permissions(order.permissions.or(copier.permissions(&stat))));
-        finished.map_err(self.cannot("set the owner and mode of", &order.staging))?;
-        Ok(top.stat().map_err(&cannot)?.inode)
+        finished.map_err(self.cannot("set the owner and mode of", &order.staging)).map_err(blocked)?;
+        Ok(Copied { inode: top.stat().map_err(&cannot)?.inode, warnings: Vec::new() })
     }
 }

@@ -24,7 +24,7 @@ use nix::{
 use super::write_gate::WriteGate;
 use crate::model::{paths::export_path::SNAPSHOTS, settings::permissions::Permissions};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stat {
     pub uid: u32,
     pub gid: u32,
@@ -39,6 +39,8 @@ pub struct Stat {
     pub(super) allocated: u64,
     pub(super) accessed: TimeSpec,
     pub(super) modified: TimeSpec,
+    /// The ctime, which no client can set.
+    pub(super) changed: TimeSpec,
 }
 
 impl From<FileStat> for Stat {
@@ -57,13 +59,15 @@ impl From<FileStat> for Stat {
             allocated: stat.st_blocks.unsigned_abs().saturating_mul(512),
             accessed: TimeSpec::new(stat.st_atime, stat.st_atime_nsec),
             modified: TimeSpec::new(stat.st_mtime, stat.st_mtime_nsec),
+            changed: TimeSpec::new(stat.st_ctime, stat.st_ctime_nsec),
         }
     }
 }
 
 pub struct Entry {
     pub name: OsString,
-    /// A server need not tell.
+    pub inode: u64,
+    /// Some servers do not say.
     pub kind: Option<Type>,
 }
 
@@ -157,6 +161,7 @@ impl Handle {
         let listing = nix::dir::Dir::from_fd(self.open_fd(".".as_ref(), OFlag::O_RDONLY | OFlag::O_DIRECTORY, 0)?)?;
         let owned = |entry: nix::dir::Entry| Entry {
             name: OsStr::from_bytes(entry.file_name().to_bytes()).to_owned(),
+            inode: entry.ino(),
             kind: entry.file_type(),
         };
         let entries = listing.into_iter().map(move |entry| entry.map(owned));

@@ -1,7 +1,10 @@
 //! Turns an error number into a cause and a fix, in the server's paths.
 
+use std::path::PathBuf;
+
 use nix::{errno::Errno, unistd};
 
+use super::dir::Stat;
 use crate::model::error::{Explain, Retry};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -10,15 +13,51 @@ pub struct FsError {
     pub errno: Errno,
     pub cause: String,
     pub fix: Option<String>,
+    /// Set if a copy cannot succeed until something changes.
+    pub(super) blocker: Option<Box<Blocker>>,
+}
+
+/// The entry that stopped a copy, as it was before the copy tried it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Blocker {
+    /// From the export's root. It may be longer than any one system call takes.
+    pub path: PathBuf,
+    pub stat: Stat,
+}
+
+impl Blocker {
+    /// Writes to the entry do not count, or a busy file would restart the copy without end.
+    pub fn is_same(&self, now: &Stat) -> bool {
+        let access = |stat: &Stat| (stat.inode, stat.kind, stat.mode, stat.uid, stat.gid);
+        // A new ACL shows only as a new ctime beside the old mtime.
+        let has_new_metadata = now.changed != self.stat.changed && now.modified == self.stat.modified;
+        access(now) == access(&self.stat) && !has_new_metadata
+    }
+}
+
+/// Whether the same call on the same entry will fail again.
+fn is_lasting(errno: Errno) -> bool {
+    use Errno::{EACCES, EFBIG, EILSEQ, EINVAL, EMLINK, ENAMETOOLONG, EOPNOTSUPP, EPERM};
+    matches!(errno, EACCES | EFBIG | EILSEQ | EINVAL | EMLINK | ENAMETOOLONG | EOPNOTSUPP | EPERM)
 }
 
 impl FsError {
     pub fn new(errno: Errno, cause: impl Into<String>) -> Self {
-        Self { errno, cause: cause.into(), fix: None }
+        Self { errno, cause: cause.into(), fix: None, blocker: None }
     }
 
     pub fn with_fix(self, fix: impl Into<String>) -> Self {
         Self { fix: Some(fix.into()), ..self }
+    }
+
+    /// Names the entry whose copy failed. If the failure will last, the copy then waits for a change.
+    pub(super) fn blocked_by(self, path: PathBuf, stat: &Stat) -> Self {
+        if !is_lasting(self.errno) {
+            return self;
+        }
+        let restart = "The copy starts again when that entry, the claim or its class changes";
+        let fix = self.fix.as_ref().map_or_else(|| restart.into(), |fix| format!("{fix}. {restart}"));
+        Self { blocker: Some(Box::new(Blocker { path, stat: *stat })), ..self.with_fix(fix) }
     }
 
     /// Whether the write was not made because we no longer lead, or its job was cancelled.
@@ -37,7 +76,13 @@ impl Explain for FsError {
     }
 
     fn retry(&self) -> Retry {
-        if self.is_gate_closed() { Retry::Reread } else { Retry::Backoff }
+        if self.is_gate_closed() {
+            Retry::Reread
+        } else if self.blocker.is_some() {
+            Retry::AfterChange
+        } else {
+            Retry::Backoff
+        }
     }
 }
 

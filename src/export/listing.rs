@@ -2,10 +2,35 @@
 
 use std::collections::BTreeSet;
 
-use super::{error::FsError, root::Export};
+use nix::errno::Errno;
+
+use super::{dir::is_obstructed, error::FsError, root::Export};
 use crate::model::paths::export_path::{ExportPath, RESERVED, SNAPSHOTS};
 
 impl Export {
+    /// Whether `parent` lists both names, byte for byte. A server that ignores letter case or Unicode form finds a
+    /// directory under many spellings but lists only one, so this proves that two spellings are two entries.
+    pub fn lists_both(&self, parent: &ExportPath, one: &str, other: &str) -> Result<bool, FsError> {
+        let entries = match self.descend(parent)?.and_then(|dir| dir.entries()) {
+            Err(errno) if errno == Errno::ENOENT || is_obstructed(errno) => return Ok(false),
+            entries => entries.map_err(self.cannot("list", parent))?,
+        };
+        let mut has_one = false;
+        let mut has_other = false;
+        for entry in entries {
+            let name = entry.map_err(self.cannot("list", parent))?.name;
+            if name == one {
+                has_one = true;
+            } else if name == other {
+                has_other = true;
+            }
+            if has_one && has_other {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// The directories that lie beside the explained ones, or beside their parents.
     pub fn strays(&self, explained: &BTreeSet<ExportPath>) -> Result<Vec<ExportPath>, FsError> {
         let parents: BTreeSet<_> = explained.iter().flat_map(ExportPath::ancestors).collect();

@@ -20,6 +20,14 @@ mod walk_pool;
 mod write_gate;
 
 pub use self::{
-    copy::CopyRequest, dir::Stat, erase::Erased, error::FsError, measure::Pace, progress::Progress,
-    records::ChangeStamp, root::Export, threads::Threads, write_gate::WriteGate,
+    copy::{Copied, CopyRequest},
+    dir::Stat,
+    erase::Erased,
+    error::FsError,
+    measure::Pace,
+    progress::Progress,
+    records::ChangeStamp,
+    root::Export,
+    threads::Threads,
+    write_gate::WriteGate,
 };

@@ -80,6 +80,16 @@ impl Export {
         }
     }
 
+    /// Whether the entry that stopped a copy is still as it was. False if it cannot be reached, and for other errors.
+    pub fn is_unchanged(&self, error: &FsError) -> bool {
+        let Some(blocker) = &error.blocker else { return false };
+        let Ok(root) = self.root() else { return false };
+        let mut names = blocker.path.iter();
+        let name = names.next_back().unwrap_or(".".as_ref());
+        let now = names.try_fold(root, |dir, name| dir.open_dir(name)).and_then(|parent| parent.stat_entry(name));
+        now.is_ok_and(|now| blocker.is_same(&now))
+    }
+
     /// Opened anew for each job, so that an export that was unmounted or replaced is noticed.
     pub(super) fn root(&self) -> Result<Dir, FsError> {
         let mount = &self.mount;
