@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::ops::Deref;
+use std::path::PathBuf;
 use std::process::Command;
 
 use nix::unistd::geteuid;
@@ -14,6 +15,7 @@ use crate::{FaultServer, Outcome, PATIENCE, Process, Proxy, TestEnv, provisioner
 #[derive(Clone)]
 pub struct Launch<'a> {
     env: &'a TestEnv,
+    program: PathBuf,
     variables: BTreeMap<String, OsString>,
     wrapper: Vec<OsString>,
     arguments: Vec<OsString>,
@@ -26,6 +28,7 @@ impl<'a> Launch<'a> {
     pub(crate) fn new(env: &'a TestEnv) -> Self {
         let launch = Self {
             env,
+            program: provisioner_program(),
             variables: BTreeMap::new(),
             wrapper: Vec::new(),
             arguments: Vec::new(),
@@ -43,6 +46,12 @@ impl<'a> Launch<'a> {
             .env("HTTP_ADDR", "127.0.0.1:0")
             .env("USAGE_INTERVAL", "0")
             .talking_to(&env.api.url)
+    }
+
+    /// Runs another build than the one under test.
+    pub fn program(mut self, program: impl Into<PathBuf>) -> Self {
+        self.program = program.into();
+        self
     }
 
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
@@ -133,7 +142,7 @@ impl<'a> Launch<'a> {
     }
 
     fn command(&self) -> Command {
-        let program = [provisioner_program().into()];
+        let program = [self.program.clone().into()];
         let words = [&self.wrapper[..], &self.dropping_capabilities(), &program, &self.arguments].concat();
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));

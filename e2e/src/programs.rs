@@ -30,6 +30,13 @@ pub fn provisioner_program() -> PathBuf {
     path
 }
 
+/// The binary of the last release, with fail points.
+pub fn released_program() -> PathBuf {
+    let path = repository().join("target/released/141427c/nfs-provisioner");
+    assert!(path.exists(), "{} is missing: run `scripts/build-released.sh`", path.display());
+    path
+}
+
 pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }

@@ -1,0 +1,8 @@
+//! Upgrades from the released binary, commit 141427c, and rollbacks to it.
+
+mod data;
+mod fixture;
+mod opening;
+mod scene;
+mod stories;
+mod turns;

@@ -1,0 +1,170 @@
+//! Work that one binary begins and the other goes on with, all on one export and in one cluster.
+//!
+//! A feature that stores something new adds a story here. Each is played twice, so that either binary begins it.
+
+use e2e::{Cluster, FsWrite, Phase, TestEnv, Volume, merged, provisioner_program, released_program, until};
+use serde_json::{Value, json};
+
+use crate::data::{Outcome, class, clone_of, holds, is_midway, outcome, record_in, restore_from};
+use crate::turns::Turns;
+
+type Story = fn(&mut Turns);
+
+const STORIES: [(&str, Story); 10] = [
+    ("archive", archive),
+    ("erase", erase),
+    ("interrupted provisioning", interrupted_provisioning),
+    ("clone", clone),
+    ("interrupted clone", interrupted_clone),
+    ("undelete", undelete),
+    ("interrupted undelete", interrupted_undelete),
+    ("expiry", expiry),
+    ("sharing", sharing),
+    ("resize", resize),
+];
+
+#[test]
+#[ignore = "needs scripts/build-released.sh"]
+fn the_released_binary_and_todays_take_turns() {
+    let env = TestEnv::on(Cluster::start(), &[]);
+    env.class(json!({}));
+    class(&env, "erasing", json!({"onDelete": "delete", "pathPattern": "${.PVC.namespace}/${.PVC.name}"}));
+    class(&env, "expiring", json!({"archiveRetention": "8s"}));
+    class(&env, "sharing", json!({"onDelete": "delete", "pathPattern": "shared"}));
+    let programs = [released_program(), provisioner_program()];
+    let mut turns = Turns::start(&env, programs.clone());
+    turns.volume("bystander", of_class(&env, "erasing"));
+
+    for first in &programs {
+        for (name, story) in STORIES {
+            turns.switch_to(first);
+            println!("{name}, begun by {}", first.display());
+            let before = env.export.tree();
+            story(&mut turns);
+            turns.assert_all_is_understood();
+            let after = env.export.tree();
+            let changed: Vec<_> = before.iter().filter(|(path, content)| after.get(*path) != Some(content)).collect();
+            assert!(changed.is_empty(), "{name} changed what earlier stories left: {changed:?}");
+        }
+    }
+}
+
+fn of_class(env: &TestEnv, suffix: &str) -> Value {
+    json!({"spec": {"storageClassName": format!("{}-{suffix}", env.id)}})
+}
+
+#[track_caller]
+fn release(env: &TestEnv, volume: &Volume) -> Outcome {
+    env.reclaim(volume);
+    outcome(env, volume, &volume.claim.name)
+}
+
+fn is_renamed(write: &FsWrite) -> bool {
+    write.phase == Phase::After && write.operation == "rename" && !write.is_of_records()
+}
+
+fn archive(turns: &mut Turns) {
+    let env = turns.env;
+    let [whole, interrupted] = ["archived", "half-archived"].map(|name| turns.volume(name, json!({})));
+    turns.switch();
+    assert_eq!(release(env, &whole), Outcome::Archived);
+    turns.switch_at(is_renamed, |_| env.delete_claim(&interrupted.claim));
+    env.gone(&interrupted);
+    assert_eq!(outcome(env, &interrupted, &interrupted.claim.name), Outcome::Archived);
+}
+
+/// The path is a pattern's, so the erase depends on the proof that the other binary stored.
+fn erase(turns: &mut Turns) {
+    let env = turns.env;
+    let [whole, interrupted] = ["erased", "half-erased"].map(|name| turns.volume(name, of_class(env, "erasing")));
+    turns.switch();
+    assert_eq!(release(env, &whole), Outcome::Erased);
+    turns.switch_at(is_midway, |_| env.delete_claim(&interrupted.claim));
+    env.gone(&interrupted);
+    assert_eq!(outcome(env, &interrupted, &interrupted.claim.name), Outcome::Erased);
+}
+
+fn interrupted_provisioning(turns: &mut Turns) {
+    let env = turns.env;
+    let is_made =
+        |write: &FsWrite| write.phase == Phase::After && write.operation == "mkdir" && write.path.contains("half-made");
+    let claim = turns.switch_at(is_made, |turns| turns.claim("half-made", of_class(env, "erasing")));
+    assert_eq!(record_in(env, &env.bound(&claim).name, "live")["proof"], "sole");
+}
+
+fn clone(turns: &mut Turns) {
+    let env = turns.env;
+    let source = turns.volume("source", of_class(env, "erasing"));
+    turns.switch();
+    let copy = turns.volume("copy", merged(clone_of(&source.claim.name), &of_class(env, "erasing")));
+    assert!(holds(env, &copy.path, &source.claim.name));
+    turns.switch();
+    assert_eq!(release(env, &copy), Outcome::Erased);
+    assert_eq!(release(env, &source), Outcome::Erased);
+}
+
+fn interrupted_clone(turns: &mut Turns) {
+    let env = turns.env;
+    let source = turns.volume("source", json!({}));
+    let claim = turns.switch_at(is_midway, |turns| turns.claim("half-copied", clone_of(&source.claim.name)));
+    let copy = env.bound(&claim);
+    assert!(holds(env, &copy.path, &source.claim.name));
+    record_in(env, &copy.name, "live");
+    // Nothing that either binary stored about the copy may hold the source for ever.
+    turns.switch();
+    assert_eq!(release(env, &source), Outcome::Archived);
+}
+
+fn undelete(turns: &mut Turns) {
+    let env = turns.env;
+    let old = turns.volume("deleted", json!({}));
+    env.reclaim(&old);
+    turns.switch();
+    let new = turns.volume("undeleted", merged(restore_from(&old.claim.name), &of_class(env, "erasing")));
+    assert!(holds(env, &new.path, &old.claim.name));
+    turns.switch();
+    assert_eq!(release(env, &new), Outcome::Erased);
+}
+
+fn interrupted_undelete(turns: &mut Turns) {
+    let env = turns.env;
+    let old = turns.volume("deleted", json!({}));
+    env.reclaim(&old);
+    let claim = turns.switch_at(is_renamed, |turns| turns.claim("half-undeleted", restore_from(&old.claim.name)));
+    assert!(holds(env, &env.bound(&claim).path, &old.claim.name));
+}
+
+/// One binary makes the archive, the other begins to erase it when it is due, and the first finishes.
+fn expiry(turns: &mut Turns) {
+    let env = turns.env;
+    let volume = turns.volume("expiring", of_class(env, "expiring"));
+    assert_eq!(release(env, &volume), Outcome::Archived);
+    turns.switch();
+    turns.switch_at(is_midway, |_| ());
+    until("the archive's record to go", || env.export.record(&env.cluster.id(), &volume.name).is_none());
+    assert_eq!(outcome(env, &volume, &volume.claim.name), Outcome::Erased);
+}
+
+fn sharing(turns: &mut Turns) {
+    let env = turns.env;
+    let first = turns.volume("first", of_class(env, "sharing"));
+    turns.switch();
+    let second = turns.volume("second", of_class(env, "sharing"));
+    turns.switch();
+    assert_eq!(release(env, &second), Outcome::InPlace);
+    turns.switch();
+    assert_eq!(release(env, &first), Outcome::Archived);
+}
+
+fn resize(turns: &mut Turns) {
+    let env = turns.env;
+    let volume = turns.volume("growing", json!({}));
+    for size in ["5Mi", "9Mi"] {
+        turns.switch();
+        env.api.patch(&volume.claim.api_path(), &json!({"spec": {"resources": {"requests": {"storage": size}}}}));
+        until("the new size", || {
+            env.api.get(&volume.claim.api_path()).unwrap()["status"]["capacity"]["storage"] == size
+        });
+        assert_eq!(env.pv(&volume.name).unwrap()["spec"]["capacity"]["storage"], size);
+    }
+}
