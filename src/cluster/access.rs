@@ -13,7 +13,7 @@ use k8s_openapi::api::{
 use kube::{Api, Client, api::PostParams};
 use serde_json::{Value, json};
 
-use super::{error::ApiError, request::timely};
+use super::{error::ApiError, request::patiently};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 const SERVICE_ACCOUNT: &str = "system:serviceaccount:";
@@ -126,7 +126,8 @@ impl Missing {
             account.map_or("nfs-provisioner".into(), |account| format!("{}:{}", account.namespace, account.name));
         let mut objects = Vec::new();
         for namespace in scopes {
-            let (version, kind) = (format!("{RBAC}/v1"), if namespace.is_some() { "Role" } else { "ClusterRole" });
+            let version = format!("{RBAC}/v1");
+            let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
             let mut metadata = json!({"name": format!("{name}:access")});
             if let Some(namespace) = namespace {
                 metadata["namespace"] = json!(namespace);
@@ -150,7 +151,8 @@ impl Missing {
 
 /// Reviews `account`, or else the client's own identity.
 async fn allows(client: &Client, account: Option<&Account>, action: ResourceAttributes) -> Result<bool, ApiError> {
-    let (resource_attributes, post) = (Some(action), PostParams::default());
+    let resource_attributes = Some(action);
+    let post = PostParams::default();
     let status = if let Some(Account { namespace, name }) = account {
         let everyone = ["system:authenticated".into(), "system:serviceaccounts".into()];
         let spec = SubjectAccessReviewSpec {
@@ -160,11 +162,13 @@ async fn allows(client: &Client, account: Option<&Account>, action: ResourceAttr
             ..Default::default()
         };
         let review = SubjectAccessReview { spec, ..Default::default() };
-        timely(Api::<SubjectAccessReview>::all(client.clone()).create(&post, &review)).await?.status
+        let reviews = Api::<SubjectAccessReview>::all(client.clone());
+        patiently(|| reviews.create(&post, &review)).await?.status
     } else {
         let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
         let review = SelfSubjectAccessReview { spec, ..Default::default() };
-        timely(Api::<SelfSubjectAccessReview>::all(client.clone()).create(&post, &review)).await?.status
+        let reviews = Api::<SelfSubjectAccessReview>::all(client.clone());
+        patiently(|| reviews.create(&post, &review)).await?.status
     };
     Ok(status.is_some_and(|status| status.allowed))
 }
@@ -191,7 +195,9 @@ async fn denied_part(client: &Client, account: Option<&Account>, rule: &Rule) ->
 /// The client's ServiceAccount, if it is one. Kubernetes 1.27 does not tell.
 pub async fn own_account(client: &Client) -> Option<Account> {
     let reviews = Api::<SelfSubjectReview>::all(client.clone());
-    let user = match timely(reviews.create(&PostParams::default(), &SelfSubjectReview::default())).await {
+    let post = PostParams::default();
+    let question = SelfSubjectReview::default();
+    let user = match patiently(|| reviews.create(&post, &question)).await {
         Ok(review) => review.status?.user_info?.username?,
         // A server too old for the question forbids it, and names the user in doing so.
         Err(refusal) => refusal.to_string().split('"').find(|part| part.starts_with(SERVICE_ACCOUNT))?.to_owned(),

@@ -1,7 +1,6 @@
 //! The claims, PVs and classes of the cluster, trimmed, and kept current by watches.
 
 use std::{
-    fmt::Debug,
     sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
@@ -10,17 +9,16 @@ use k8s_openapi::api::{
     core::v1::{PersistentVolume, PersistentVolumeClaim},
     storage::v1::StorageClass,
 };
-use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
+use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::mpsc;
 
 use super::{
     convert,
     error::ApiError,
-    request::list_trimmed,
+    freshness::Freshness,
     table::{Table, Version},
-    watch::{Change, Watch},
+    watch::{Change, Watch, list},
 };
 use crate::{
     model::{
@@ -33,8 +31,6 @@ use crate::{
     telemetry::health::Health,
 };
 
-/// A watch that has been silent for longer may be dead.
-const QUIET: Duration = Duration::from_secs(60);
 /// The time that it may take to delete a class and make it again.
 const REPLACING: Duration = Duration::from_secs(30);
 
@@ -54,9 +50,7 @@ pub struct Cache {
     deleted_classes: Mutex<Vec<(Instant, Arc<Class>)>>,
     classes_first_listed: OnceLock<Instant>,
     listener: Mutex<Option<mpsc::UnboundedSender<Changed>>>,
-    /// When the watch of PVs last spoke. Absent while it lists.
-    volumes_heard: watch::Sender<Option<Instant>>,
-    relist_volumes: Notify,
+    volume_watch: Freshness,
 }
 
 fn uid_number(uid: &str) -> u128 {
@@ -67,17 +61,6 @@ fn version(object: &impl ResourceExt) -> Version {
     let meta = object.meta();
     let number = meta.resource_version.as_ref().and_then(|number| number.parse().ok());
     Version { uid: uid_number(meta.uid.as_deref().unwrap_or_default()), number: number.unwrap_or(0) }
-}
-
-async fn list_into<K>(client: &Client, take: impl Fn(Change<K>)) -> Result<(), ApiError>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
-{
-    let each = |object: &K| {
-        take(Change::Seen(object.clone()));
-        None::<()>
-    };
-    list_trimmed(&Api::all(client.clone()), ListParams::default(), each).await.map(drop)
 }
 
 impl Cache {
@@ -91,8 +74,7 @@ impl Cache {
             deleted_classes: Mutex::default(),
             classes_first_listed: OnceLock::new(),
             listener: Mutex::default(),
-            volumes_heard: watch::Sender::new(None),
-            relist_volumes: Notify::new(),
+            volume_watch: Freshness::default(),
         }
     }
 
@@ -163,11 +145,7 @@ impl Cache {
 
     /// Ends once a PV that was made before now must be in the cache, give or take the lag of a working watch.
     pub async fn volumes_current(&self) {
-        let stale = |heard: &mut Option<Instant>| heard.take_if(|at| at.elapsed() > QUIET).is_some();
-        if self.volumes_heard.send_if_modified(stale) {
-            self.relist_volumes.notify_one();
-        }
-        drop(self.volumes_heard.subscribe().wait_for(Option::is_some).await);
+        self.volume_watch.current().await;
     }
 
     /// Also for the replies to our own writes, which count before the watch shows them.
@@ -195,8 +173,6 @@ impl Cache {
     }
 
     fn take_volume(&self, change: Change<PersistentVolume>) {
-        let is_current = self.volumes_heard.borrow().is_some();
-        let is_current = !matches!(change, Change::Listing) && (is_current || matches!(change, Change::Listed));
         match change {
             Change::Listing => self.volumes.lock().begin_list(),
             Change::Seen(pv) => drop(self.put_volume(&pv)),
@@ -206,7 +182,6 @@ impl Cache {
                 self.unindex(gone);
             }
         }
-        self.volumes_heard.send_replace(is_current.then(Instant::now));
     }
 
     fn take<K: ResourceExt, T: PartialEq>(
@@ -256,9 +231,10 @@ impl Cache {
 
     /// Fills the cache once, for a command.
     pub async fn load(&self, client: &Client) -> Result<(), ApiError> {
-        list_into(client, |change| self.take_volume(change)).await?;
-        list_into(client, |change| self.take_claim(change)).await?;
-        list_into(client, |change| self.take_class(change)).await
+        list(&Api::all(client.clone()), None, &mut |change| self.take_volume(change)).await?;
+        list(&Api::all(client.clone()), None, &mut |change| self.take_claim(change)).await?;
+        list(&Api::all(client.clone()), None, &mut |change| self.take_class(change)).await?;
+        Ok(())
     }
 
     /// Keeps the cache current for ever.
@@ -267,11 +243,12 @@ impl Cache {
         let claims = Watch::new(Api::all(client.clone()), None, health);
         let classes = Watch::new(Api::all(client.clone()), None, health);
         async move {
-            let never = Notify::new();
+            let claim_watch = Freshness::default();
+            let class_watch = Freshness::default();
             tokio::join!(
-                volumes.follow(&self.relist_volumes, |change| self.take_volume(change)),
-                claims.follow(&never, |change| self.take_claim(change)),
-                classes.follow(&never, |change| self.take_class(change)),
+                volumes.follow(&self.volume_watch, |change| self.take_volume(change)),
+                claims.follow(&claim_watch, |change| self.take_claim(change)),
+                classes.follow(&class_watch, |change| self.take_class(change)),
             );
         }
     }

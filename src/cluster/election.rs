@@ -15,12 +15,12 @@ use k8s_openapi::{
 use kube::{
     Api,
     api::PostParams,
-    runtime::watcher::{Event, watcher},
+    runtime::watcher::{self, Event, watcher},
 };
 use parking_lot::Mutex;
 use tokio::time::{sleep, sleep_until, timeout_at};
 
-use super::{error::ApiError, request::timely, watch};
+use super::{error::ApiError, request::timely, watch::name_selector};
 use crate::telemetry::health::{Area, Health};
 
 const PAUSE: Duration = Duration::from_millis(500);
@@ -71,6 +71,15 @@ pub struct Election {
 
 fn now() -> Option<MicroTime> {
     Timestamp::from_microsecond(Timestamp::now().as_microsecond()).ok().map(MicroTime)
+}
+
+fn watch_error(error: watcher::Error) -> ApiError {
+    use watcher::Error::*;
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error.into(),
+        WatchError(status) => kube::Error::Api(status).into(),
+        other => ApiError::Unreachable(other.to_string()),
+    }
 }
 
 impl Election {
@@ -140,9 +149,9 @@ impl Election {
     /// Watches the Lease until it is free.
     async fn stand_by(&mut self) -> Result<(), ApiError> {
         tracing::info!(leader = ?self.spec.holder_identity.as_deref().unwrap_or_default(), "standing by");
-        let mut events = pin!(watcher(self.api.clone(), watch::only(&self.name)));
+        let mut events = pin!(watcher(self.api.clone(), watcher::Config::default().fields(&name_selector(&self.name))));
         while let Ok(Some(event)) = timeout_at(self.free_at().into(), events.next()).await {
-            match event.map_err(watch::cause)? {
+            match event.map_err(watch_error)? {
                 Event::InitApply(lease) | Event::Apply(lease) => self.observe(Some(lease)),
                 Event::Delete(_) => self.observe(None),
                 Event::Init | Event::InitDone => {}
@@ -165,10 +174,10 @@ impl Election {
         loop {
             match self.try_to_lead(health).await {
                 Ok(lease_guard) => return lease_guard,
-                Err(error) if error.is_conflict() || error.has_code(410) => sleep(PAUSE / 10).await,
+                Err(error) if error.is_conflict() || error.is_unknown_version() => sleep(PAUSE / 10).await,
                 Err(error) => {
                     health.report(Area::Lease, Some(format!("cannot campaign for the Lease {}: {error}", self.name)));
-                    sleep(PAUSE).await;
+                    sleep(PAUSE.max(error.retry_after())).await;
                 }
             }
         }

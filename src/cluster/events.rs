@@ -1,7 +1,7 @@
 //! Rule 12: tells people what happened, in an event on the object and in the log.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     hash::{BuildHasher, RandomState},
     sync::Arc,
     time::{Duration, Instant},
@@ -12,11 +12,14 @@ use k8s_openapi::{
     api::{core::v1::ObjectReference, events::v1::Event},
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
 };
-use kube::{Api, Client, api::PostParams};
+use kube::{Api, Client, api::PostParams, runtime::watcher::DefaultBackoff};
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::{
+    sync::{Notify, mpsc, oneshot},
+    time::sleep,
+};
 
-use super::request::timely;
+use super::{error::ApiError, request::admitted};
 use crate::model::{
     error::Explanation,
     kubernetes::objects::{ClaimRef, Class, Volume},
@@ -30,6 +33,8 @@ const BACKLOG: usize = 4096;
 /// In a burst, the API server's time is better spent on the next volume than on news of the last.
 const LULL: Duration = Duration::from_millis(250);
 const LONGEST_HOLD: SignedDuration = SignedDuration::from_mins(5);
+/// While events are refused, one is tried this often, so all arrive this soon after they are accepted again.
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Subject {
@@ -68,9 +73,10 @@ struct Message {
     fingerprint: u64,
 }
 
-enum Errand {
-    Send(Message),
-    Confirm(oneshot::Sender<()>),
+enum Queued {
+    Message(Message),
+    /// Is answered when everything before it has been sent.
+    Flush(oneshot::Sender<()>),
 }
 
 struct Sender {
@@ -78,7 +84,11 @@ struct Sender {
     controller: String,
     instance: String,
     hasher: RandomState,
+    /// When each message was last logged, by its fingerprint.
     told: Mutex<HashMap<u64, Instant>>,
+    /// The messages that the API server has not accepted yet.
+    unsent: Mutex<VecDeque<Message>>,
+    has_unsent: Notify,
     /// When a volume last made progress. Absent once the backlog is being flushed.
     last_activity: Mutex<Option<Instant>>,
 }
@@ -87,7 +97,7 @@ struct Sender {
 #[derive(Clone)]
 pub struct Events {
     sender: Arc<Sender>,
-    backlog: mpsc::Sender<Errand>,
+    backlog: mpsc::Sender<Queued>,
 }
 
 impl Sender {
@@ -112,7 +122,8 @@ impl Sender {
         let note = abridged(&printable(note), MAX_NOTE_BYTES);
         let message = Message { subject, is_warning, reason, note, time: Timestamp::now(), fingerprint };
         let Message { subject: Subject { kind, namespace, name, .. }, note, .. } = &message;
-        let (namespace, name) = (namespace.as_deref(), &**name);
+        let namespace = namespace.as_deref();
+        let name = &**name;
         if is_warning {
             tracing::warn!(kind, namespace, name, note, "{reason}");
         } else {
@@ -121,64 +132,107 @@ impl Sender {
         Some(message)
     }
 
-    async fn await_lull(&self, backlog: &mpsc::Receiver<Errand>, since: Timestamp) {
+    async fn await_lull(&self, backlog: &mpsc::Receiver<Queued>, since: Timestamp) {
         while backlog.capacity() > 0
             && self.last_activity.lock().is_some_and(|at| at.elapsed() < LULL)
             && Timestamp::now().duration_since(since) < LONGEST_HOLD
         {
-            tokio::time::sleep(LULL / 5).await;
+            sleep(LULL / 5).await;
         }
     }
 
-    async fn send(&self, message: Message) {
+    async fn post(&self, message: &Message) -> Result<(), ApiError> {
         let Message { subject, is_warning, reason, note, time, fingerprint } = message;
         let stem = cut(&subject.name, 200).trim_end_matches(['-', '.']);
+        // Every attempt uses the same name, so a lost reply does not make two events.
         let name = format!("{stem}.{:x}", self.hasher.hash_one((fingerprint, time)));
         let api = Api::namespaced(self.client.clone(), subject.namespace.as_deref().unwrap_or("default"));
         let event = Event {
             metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
-            event_time: Some(MicroTime(time)),
-            type_: Some(if is_warning { "Warning" } else { "Normal" }.into()),
-            reason: Some(reason.into()),
+            event_time: Some(MicroTime(*time)),
+            type_: Some(if *is_warning { "Warning" } else { "Normal" }.into()),
+            reason: Some((*reason).into()),
             action: Some("Reconcile".into()),
-            note: Some(note),
+            note: Some(note.clone()),
             reporting_controller: Some(self.controller.clone()),
             reporting_instance: Some(self.instance.clone()),
             regarding: Some(ObjectReference {
                 api_version: Some(if subject.kind == "StorageClass" { "storage.k8s.io/v1" } else { "v1" }.into()),
                 kind: Some(subject.kind.into()),
-                namespace: subject.namespace.map(String::from),
-                name: Some(subject.name.into()),
-                uid: Some(subject.uid.into()),
+                namespace: subject.namespace.as_deref().map(String::from),
+                name: Some(subject.name.to_string()),
+                uid: Some(subject.uid.to_string()),
                 ..ObjectReference::default()
             }),
             ..Event::default()
         };
-        if let Err(error) = timely(api.create(&PostParams::default(), &event)).await {
-            tracing::warn!(reason, error = ?error.to_string(), "cannot publish an event");
-            self.told.lock().remove(&fingerprint);
+        admitted(api.create(&PostParams::default(), &event)).await.map(drop)
+    }
+
+    /// Makes one attempt, and leaves any further ones to `resend`.
+    async fn send(&self, message: Message) {
+        let Err(error) = self.post(&message).await else { return };
+        tracing::warn!(reason = message.reason, error = ?error.to_string(), "cannot publish an event");
+        let mut unsent = self.unsent.lock();
+        if error.may_pass() && unsent.len() < BACKLOG {
+            unsent.push_back(message);
+            self.has_unsent.notify_one();
+        }
+    }
+
+    /// Tries the unsent messages in turn, and pauses after each failure, however many there are.
+    async fn resend(&self) {
+        let mut backoff = DefaultBackoff::default();
+        let mut pause = async |at_least| {
+            sleep(backoff.next().unwrap_or(LONGEST_RETRY_PAUSE).min(LONGEST_RETRY_PAUSE).max(at_least)).await;
+        };
+        loop {
+            let next = self.unsent.lock().pop_front();
+            let Some(message) = next else {
+                self.has_unsent.notified().await;
+                pause(Duration::ZERO).await;
+                continue;
+            };
+            // By then it has been told anew, if it still holds.
+            let is_superseded = Timestamp::now().duration_since(message.time).unsigned_abs() > REPEAT_AFTER;
+            if !is_superseded
+                && let Err(error) = self.post(&message).await
+                && error.may_pass()
+            {
+                self.unsent.lock().push_back(message);
+                pause(error.retry_after()).await;
+            }
+        }
+    }
+
+    async fn send_backlog(&self, mut backlog: mpsc::Receiver<Queued>) {
+        while let Some(queued) = backlog.recv().await {
+            match queued {
+                Queued::Message(message) => {
+                    self.await_lull(&backlog, message.time).await;
+                    self.send(message).await;
+                }
+                Queued::Flush(done) => drop(done.send(())),
+            }
         }
     }
 }
 
 impl Events {
     pub fn start(client: Client, provisioner: &str, instance: &str) -> Self {
-        let (controller, instance) = (provisioner.to_ascii_lowercase(), cut(instance, 128).to_owned());
-        let (hasher, told, last_activity) = Default::default();
-        let sender = Arc::new(Sender { client, controller, instance, hasher, told, last_activity });
-        let (backlog, mut errands) = mpsc::channel(BACKLOG);
-        let events = Self { sender: sender.clone(), backlog };
-        tokio::spawn(async move {
-            while let Some(errand) = errands.recv().await {
-                match errand {
-                    Errand::Send(message) => {
-                        sender.await_lull(&errands, message.time).await;
-                        sender.send(message).await;
-                    }
-                    Errand::Confirm(done) => drop(done.send(())),
-                }
-            }
+        let sender = Arc::new(Sender {
+            client,
+            controller: provisioner.to_ascii_lowercase(),
+            instance: cut(instance, 128).to_owned(),
+            hasher: RandomState::new(),
+            told: Mutex::default(),
+            unsent: Mutex::default(),
+            has_unsent: Notify::new(),
+            last_activity: Mutex::default(),
         });
+        let (backlog, queued) = mpsc::channel(BACKLOG);
+        let events = Self { sender: sender.clone(), backlog };
+        tokio::spawn(async move { tokio::join!(sender.send_backlog(queued), sender.resend()) });
         events
     }
 
@@ -206,11 +260,11 @@ impl Events {
     pub async fn succeeded(&self, subject: impl Into<Subject>, reason: &'static str, note: &str) {
         if let Some(message) = self.sender.news(subject.into(), false, reason, note, note) {
             self.hold_back_successes();
-            drop(self.backlog.send(Errand::Send(message)).await);
+            drop(self.backlog.send(Queued::Message(message)).await);
         }
     }
 
-    /// A burst lasts until Kubernetes, too, has done its part.
+    /// Notes that a burst is still under way, which includes the binding and releasing that Kubernetes does.
     pub fn hold_back_successes(&self) {
         *self.sender.last_activity.lock() = Some(Instant::now());
     }
@@ -219,7 +273,7 @@ impl Events {
     pub async fn flush(&self) {
         self.sender.last_activity.lock().take();
         let (done, confirmed) = oneshot::channel();
-        drop(self.backlog.send(Errand::Confirm(done)).await);
+        drop(self.backlog.send(Queued::Flush(done)).await);
         drop(confirmed.await);
     }
 }

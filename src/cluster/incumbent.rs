@@ -6,9 +6,12 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Endpoints;
 use kube::{Api, ResourceExt};
 use serde::Deserialize;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
-use super::watch::{Change, Watch};
+use super::{
+    freshness::Freshness,
+    watch::{Change, Watch},
+};
 use crate::{
     model::text::quoted,
     telemetry::health::{Area, Health},
@@ -41,9 +44,10 @@ impl Lock {
 pub fn watch_lock(api: Api<Endpoints>, name: String, health: Health) -> impl Future<Output = ()> {
     let watch = Watch::new(api, Some(&name), &health);
     async move {
-        let (area, never) = (Area::Incumbent(name.clone()), Notify::new());
+        let area = Area::Incumbent(name.clone());
+        let freshness = Freshness::default();
         let (seen, mut renewals) = watch::channel(None::<Lock>);
-        let follow = watch.follow(&never, |change| {
+        let follow = watch.follow(&freshness, |change| {
             let Change::Seen(endpoints) = change else { return };
             let Some(lock) = Lock::of(&endpoints) else { return };
             let is_alive = seen.borrow().as_ref().map_or(!lock.is_ancient(), |earlier| *earlier != lock);

@@ -4,10 +4,13 @@ pub mod access;
 pub mod cache;
 mod client;
 pub mod convert;
+mod decode;
 pub mod election;
 mod error;
 pub mod events;
+mod freshness;
 pub mod incumbent;
+mod list;
 pub mod manifests;
 mod request;
 mod table;
@@ -17,5 +20,6 @@ pub mod writes;
 pub use self::{
     client::{cluster_id, connect},
     error::{ApiError, FORBIDDEN},
-    request::{list_all, list_trimmed, timely},
+    list::{list_all, list_converted},
+    request::patiently,
 };

@@ -1,41 +1,54 @@
-//! Deadlines and paging for requests to the API server.
+//! Deadlines for requests to the API server. The client by itself would wait for minutes.
 
-use std::{fmt::Debug, time::Duration};
+use std::time::{Duration, Instant};
 
-use kube::{Api, api::ListParams};
-use serde::de::DeserializeOwned;
+use kube::runtime::watcher::DefaultBackoff;
+use tokio::time::{sleep, timeout};
 
 use super::error::ApiError;
 
 /// An odd figure, so that this timeout can be told from any other.
-const DEADLINE: Duration = Duration::from_secs(9);
-/// Bounds the memory that a list takes.
-pub(super) const PAGE: u32 = 250;
+pub(super) const DEADLINE: Duration = Duration::from_secs(9);
+/// An admission webhook may take 30 s, and the API server itself gives a write up after 34 s.
+const ADMISSION_DEADLINE: Duration = Duration::from_secs(35);
+/// How long a read waits for a busy server.
+const PATIENCE: Duration = Duration::from_secs(30);
 
-/// Every request goes through this, since the client itself would wait for minutes.
-pub async fn timely<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
-    let late = |_| ApiError::Unreachable(format!("it gave no answer in {DEADLINE:?}"));
+pub(super) async fn within<T>(
+    deadline: Duration,
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<T, ApiError> {
+    let late = |_| ApiError::Unreachable(format!("it gave no answer in {deadline:?}"));
     // Boxed, since a request's future is large and would be part of every caller's.
-    Ok(tokio::time::timeout(DEADLINE, Box::pin(request)).await.map_err(late)??)
+    Ok(timeout(deadline, Box::pin(request)).await.map_err(late)??)
 }
 
-/// Holds one page at a time, and keeps what `trim` makes of each object, if anything.
-pub async fn list_trimmed<K: Clone + DeserializeOwned + Debug, T>(
-    api: &Api<K>,
-    parameters: ListParams,
-    mut trim: impl FnMut(&K) -> Option<T>,
-) -> Result<Vec<T>, ApiError> {
-    let (mut all, mut parameters) = (Vec::new(), parameters.limit(PAGE));
+/// Sends a read, or a write of the Lease, once.
+pub(super) async fn timely<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    within(DEADLINE, request).await
+}
+
+/// Sends a write once, and leaves time for admission webhooks.
+pub(super) async fn admitted<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    within(ADMISSION_DEADLINE, request).await
+}
+
+/// Sends a read, and repeats it for a while if the server is busy.
+pub async fn patiently<T, F>(mut request: impl FnMut() -> F) -> Result<T, ApiError>
+where
+    F: Future<Output = kube::Result<T>>,
+{
+    let give_up_at = Instant::now() + PATIENCE;
+    let mut backoff = DefaultBackoff::default();
     loop {
-        let page = timely(api.list(&parameters)).await?;
-        all.extend(page.items.iter().filter_map(&mut trim));
-        parameters.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if parameters.continue_token.is_none() {
-            return Ok(all);
+        let error = match timely(request()).await {
+            Err(error) if error.is_busy() => error,
+            outcome => return outcome,
+        };
+        let left = give_up_at.saturating_duration_since(Instant::now());
+        if error.retry_after() >= left {
+            return Err(error);
         }
+        sleep(backoff.next().unwrap_or(left).clamp(error.retry_after(), left)).await;
     }
-}
-
-pub async fn list_all<K: Clone + DeserializeOwned + Debug>(api: &Api<K>) -> Result<Vec<K>, ApiError> {
-    list_trimmed(api, ListParams::default(), |object| Some(object.clone())).await
 }

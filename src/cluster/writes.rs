@@ -12,7 +12,13 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{cache::Cache, convert, election::LeaseGuard, error::ApiError, request::timely};
+use super::{
+    cache::Cache,
+    convert,
+    election::LeaseGuard,
+    error::ApiError,
+    request::{admitted, timely},
+};
 use crate::model::{
     error::{Explain, ReconcileError, Retry},
     kubernetes::{
@@ -108,7 +114,7 @@ impl Writer {
 
     pub async fn create(&self, pv: &PersistentVolume) -> Result<(), ReconcileError> {
         self.leading()?;
-        match timely(self.volumes().create(&PostParams::default(), pv)).await {
+        match admitted(self.volumes().create(&PostParams::default(), pv)).await {
             Err(error) if error.is_conflict() => {}
             created => drop(self.cache.put_volume(&created.map_err(cannot("create the PV"))?)),
         }
@@ -118,7 +124,7 @@ impl Writer {
     async fn patch(&self, volume: &Volume, patch: Value) -> Result<Arc<Volume>, ReconcileError> {
         self.leading()?;
         let patched =
-            timely(self.volumes().patch(&volume.name, &PatchParams::default(), &Patch::Strategic(patch))).await;
+            admitted(self.volumes().patch(&volume.name, &PatchParams::default(), &Patch::Strategic(patch))).await;
         if patched.as_ref().is_err_and(ApiError::is_not_found) {
             self.cache.forget_volume(&volume.name, &volume.uid);
         }
@@ -150,7 +156,7 @@ impl Writer {
         if !volume.terminating {
             let (uid, resource_version) = (Some(volume.uid.to_string()), Some(volume.version.to_string()));
             let parameters = DeleteParams::default().preconditions(Preconditions { uid, resource_version });
-            match timely(self.volumes().delete(&volume.name, &parameters)).await {
+            match admitted(self.volumes().delete(&volume.name, &parameters)).await {
                 Err(error) if error.is_not_found() => {}
                 deleted => drop(deleted.map_err(cannot("delete the PV"))?),
             }
@@ -176,7 +182,7 @@ impl Writer {
             "status": {"capacity": {"storage": size}, "conditions": conditions, "allocatedResourceStatuses": {"storage": null}},
         }));
         self.leading()?;
-        let patched = timely(self.claims(id).patch_status(&id.name, &PatchParams::default(), &patch)).await;
+        let patched = admitted(self.claims(id).patch_status(&id.name, &PatchParams::default(), &patch)).await;
         patched.map(|_| true).map_err(cannot("update the claim's status"))
     }
 }

@@ -23,7 +23,7 @@ use super::{
     user::User,
 };
 use crate::{
-    cluster::{self, ApiError, access, convert, timely},
+    cluster::{self, ApiError, access, convert, patiently},
     export::Export,
     model::{kubernetes::objects::Volume, paths::address::Address},
 };
@@ -54,7 +54,7 @@ where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
 {
     let parameters = ListParams { field_selector: fields.map(Into::into), ..ListParams::default() };
-    cluster::list_trimmed(&Api::all(client.clone()), parameters, keep).await
+    cluster::list_converted(&Api::all(client.clone()), parameters, keep).await
 }
 
 /// Every NFS provisioner in the cluster.
@@ -273,7 +273,9 @@ async fn leadership(client: &Client, install: &Install) -> Result<Option<Leaders
     let Some(name) = install.needs().lease else { return Ok(None) };
     let api = Api::<Lease>::namespaced(client.clone(), &install.namespace);
     let read = async || {
-        Ok::<LeaseSpec, ApiError>(timely(api.get_opt(&name)).await?.and_then(|lease| lease.spec).unwrap_or_default())
+        Ok::<LeaseSpec, ApiError>(
+            patiently(|| api.get_opt(&name)).await?.and_then(|lease| lease.spec).unwrap_or_default(),
+        )
     };
     let first = read().await?;
     let Some(holder) = first.holder_identity.clone().filter(|holder| !holder.is_empty()) else {

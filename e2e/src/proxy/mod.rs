@@ -26,6 +26,8 @@ pub enum Verdict {
     Pass,
     /// Answers with this HTTP status.
     Fail(u16),
+    /// Answers as an overloaded API server does: 429 in plain text, with these seconds in `Retry-After`.
+    Throttle(u32),
     /// Closes the connection without an answer.
     Disconnect,
 }
@@ -101,7 +103,12 @@ impl Proxy {
 
     /// Ends every watch with 410 Gone. The client must list again, and never sees the events that were held.
     pub fn expire_watches(&self) {
-        let event = json!({"type": "ERROR", "object": status(410, "Expired")});
+        self.fail_watches(410, "Expired");
+    }
+
+    /// Ends every watch with an error event. The events that were held are not sent on it.
+    pub fn fail_watches(&self, code: u16, reason: &str) {
+        let event = json!({"type": "ERROR", "object": status(code, reason)});
         for watch in self.shared.state().watches.drain(..).filter_map(|watch| watch.upgrade()) {
             drop(write_chunk(&watch, &format!("{event}\n")).and_then(|()| write_chunk(&watch, "")));
             drop(watch.shutdown(Shutdown::Both));
@@ -182,6 +189,7 @@ impl Shared {
         match hook.map_or(Verdict::Pass, |hook| hook(request, phase)) {
             Verdict::Pass => Ok(true),
             Verdict::Fail(code) => respond(client, code, &status(code, "Injected").to_string()).map(|()| false),
+            Verdict::Throttle(seconds) => throttle(client, seconds).map(|()| false),
             Verdict::Disconnect => Err(io::ErrorKind::ConnectionAborted.into()),
         }
     }
@@ -217,6 +225,12 @@ fn status(code: u16, reason: &str) -> serde_json::Value {
 
 fn respond(mut client: &TcpStream, code: u16, body: &str) -> io::Result<()> {
     let head = format!("HTTP/1.1 {code} \r\ncontent-type: application/json\r\ncontent-length: {}", body.len());
+    client.write_all(format!("{head}\r\n\r\n{body}").as_bytes())
+}
+
+fn throttle(mut client: &TcpStream, seconds: u32) -> io::Result<()> {
+    let body = "Too many requests, please try again later.\n";
+    let head = format!("HTTP/1.1 429 \r\nretry-after: {seconds}\r\ncontent-length: {}", body.len());
     client.write_all(format!("{head}\r\n\r\n{body}").as_bytes())
 }
 

@@ -28,6 +28,12 @@ impl Request {
         self.path.contains("watch=true")
     }
 
+    /// Whether it asks for a page of a list.
+    pub fn is_list(&self) -> bool {
+        let path = self.path.split('?').next().unwrap_or_default();
+        self.method == "GET" && !self.is_watch() && path.ends_with(self.resource())
+    }
+
     /// Whether it changes anything. An access review is a POST that doesn't.
     pub fn is_write(&self) -> bool {
         self.method != "GET" && !self.resource().ends_with("reviews")

@@ -1,5 +1,6 @@
 //! The controller under crashes, lost replies, stale caches, pauses and a hung or full export.
 
+mod api_server;
 mod full;
 mod history;
 mod hung;
