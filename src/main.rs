@@ -7,6 +7,7 @@ mod doctor;
 mod export;
 mod model;
 mod nfs_rpc;
+mod store;
 mod telemetry;
 
 fn main() -> std::process::ExitCode {

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     cluster::{self, cache::Cache},
-    controller::View,
+    controller::ClusterView,
     export::{Pace, Progress},
     model::{
         error::Explain,
@@ -37,6 +37,7 @@ use crate::{
         settings::values,
         text::printable,
     },
+    store::handle::Store,
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -102,7 +103,7 @@ impl Row {
     }
 
     fn at(self, directory: ExportPath, view: &View) -> Self {
-        Self { path: view.shown(&directory), directory: Some(directory), ..self }
+        Self { path: view.store.server_path(&directory), directory: Some(directory), ..self }
     }
 
     fn using(&mut self, usage: Option<Usage>) {
@@ -120,20 +121,29 @@ impl Row {
     }
 }
 
+/// The cluster and the export, as read for this one command.
+struct View {
+    cluster: ClusterView,
+    store: Store,
+}
+
 async fn of_volume(view: &View, volume: &Volume) -> Result<Row> {
     let state = if volume.phase == Phase::Released { "released" } else { "live" };
     let mut row = Row::new(state, &volume.name, volume.claim.as_deref(), &volume.spec);
     let (mut holders, mut found) = (Vec::new(), Found::Nothing);
-    match volume.locate(&view.identity.address) {
+    match volume.locate(&view.cluster.identity.address) {
         Ok(path) => {
-            (holders, found) = (view.holders(&path, &volume.name).await?, view.find(&path).await?);
+            (holders, found) =
+                (view.cluster.holders(&view.store, &path, &volume.name).await?, view.store.mount.find(&path).await?);
             row = row.at(path, view);
         }
         Err(_) => row.path = volume.nfs.as_ref().map(|(server, path)| format!("{server}:{path}")).unwrap_or_default(),
     }
-    let (class, record) =
-        (view.cache.class(&volume.spec.class), view.record_of(&volume.name).filter(|it| !it.is_moved()));
-    let (identity, class, record) = (&*view.identity, class.as_deref(), record.as_deref());
+    let (class, record) = (
+        view.cluster.cache.class(&volume.spec.class),
+        view.store.records.of_volume(&volume.name).filter(|it| !it.is_moved()),
+    );
+    let (identity, class, record) = (&*view.cluster.identity, class.as_deref(), record.as_deref());
     row.on_delete =
         Some(fate::fate(&ReclaimFacts { identity, volume, class, record, holders: &holders, found }).to_string());
     row.using(record.and_then(|record| record.usage));
@@ -142,7 +152,7 @@ async fn of_volume(view: &View, volume: &Volume) -> Result<Row> {
 
 fn of_record(view: &View, record: &Record) -> Row {
     let state = match record.state {
-        _ if !view.identity.owns_record(record) => "foreign",
+        _ if !view.cluster.identity.owns_record(record) => "foreign",
         State::Creating => "creating",
         State::Live => "orphaned",
         State::Retained => "retained",
@@ -152,29 +162,31 @@ fn of_record(view: &View, record: &Record) -> Row {
         State::Leftover => "leftover",
     };
     let mut row = Row::new(state, &record.pv, record.claim.as_deref(), &record.spec).at(record.directory(), view);
-    row.cluster = Some(record.cluster.clone()).filter(|cluster| *cluster != view.identity.cluster);
+    row.cluster = Some(record.cluster.clone()).filter(|cluster| *cluster != view.cluster.identity.cluster);
     row.using(record.usage.filter(|_| !record.is_moved()));
     row
 }
 
 async fn rows(view: &View) -> Result<Vec<Row>> {
-    let (volumes, records, mut rows) = (view.cache.volumes(|_| true), view.ledger.select(|_| true), Vec::new());
+    let (volumes, records, mut rows) =
+        (view.cluster.cache.volumes(|_| true), view.store.records.cache.select(|_| true), Vec::new());
     let mut listed = BTreeSet::new();
-    for volume in volumes.iter().filter(|volume| view.identity.owns_volume(volume)) {
-        if !view.record_of(&volume.name).is_some_and(|record| record.has_reclaimed(volume)) {
+    for volume in volumes.iter().filter(|volume| view.cluster.identity.owns_volume(volume)) {
+        if !view.store.records.of_volume(&volume.name).is_some_and(|record| record.has_reclaimed(volume)) {
             rows.push(of_volume(view, volume).await?);
             listed.insert(&volume.name);
         }
     }
     for record in records.iter().filter(|record| record.state != State::Archived) {
-        let is_listed = listed.contains(&record.pv) && view.identity.is_cluster(&record.cluster) && !record.is_moved();
-        if !is_listed && view.find(&record.directory()).await? != Found::Nothing {
+        let is_listed =
+            listed.contains(&record.pv) && view.cluster.identity.is_cluster(&record.cluster) && !record.is_moved();
+        if !is_listed && view.store.mount.find(&record.directory()).await? != Found::Nothing {
             rows.push(of_record(view, record));
         }
     }
     let explained =
         volumes.iter().filter_map(|volume| volume.holds.clone()).chain(records.iter().map(|it| it.directory()));
-    for stray in view.export.strays(&explained.collect())? {
+    for stray in view.store.mount.export.strays(&explained.collect())? {
         let state = if is_reserved(stray.name().as_bytes()) { "leftover" } else { "unexplained" };
         rows.extend((!stray.name().starts_with(ARCHIVED)).then(|| Row { state, ..Row::default() }.at(stray, view)));
     }
@@ -186,7 +198,8 @@ async fn measure(view: &View, rows: &mut [Row]) -> Result<()> {
     let (bar, progress) = (ProgressBar::new(rows.len() as u64).with_style(style), Arc::new(Progress::default()));
     for row in bar.wrap_iter(rows.iter_mut()) {
         let (Some(directory), counted) = (row.directory.clone(), progress.clone()) else { continue };
-        let mut scan = std::pin::pin!(view.on_export(move |export| export.measure(&directory, Pace::Full, &counted)));
+        let mut scan =
+            std::pin::pin!(view.store.mount.run(move |export| export.measure(&directory, Pace::Full, &counted)));
         let usage = loop {
             bar.set_message(progress.files.load(Relaxed).to_string());
             if let Ok(usage) = tokio::time::timeout(Duration::from_millis(100), &mut scan).await {
@@ -207,9 +220,11 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         (optional("--namespace", &args.namespace, values::namespace)?, args.cluster.connect().await?);
     let identity =
         Identity { cluster: cluster::cluster_id(&client).await.context("cannot read the cluster's id")?, ..identity };
-    let view = View::new(identity.clone(), Arc::new(Cache::new(identity)), export);
-    view.cache.load(&client).await.context("cannot list the cluster's volumes")?;
-    view.refresh_records().await?;
+    let cache = Arc::new(Cache::new(identity.clone()));
+    cache.load(&client).await.context("cannot list the cluster's volumes")?;
+    let identity = Arc::new(identity);
+    let view = View { store: Store::read_only(identity.clone(), export), cluster: ClusterView { identity, cache } };
+    view.store.records.refresh().await?;
 
     let mut rows = rows(&view).await?;
     rows.retain(|row| namespace.is_none() || row.namespace == namespace);

@@ -3,29 +3,49 @@
 use std::sync::Arc;
 
 use super::{
-    queue::{Next, Step},
-    term::Term,
+    expand::Expander,
+    operations::counting_failure,
+    provision::Provisioner,
+    queue::{ReconcileResult, Requeue},
+    queues::BlockedClaims,
+    view::ClusterView,
 };
-use crate::{model::error::ReconcileError, telemetry::metrics::Operation};
+use crate::{
+    cluster::events::Events,
+    model::error::ReconcileError,
+    telemetry::metrics::{Metrics, Operation},
+};
 
-impl Term {
-    pub(super) async fn reconcile_claim(&self, key: &Arc<str>) -> Step {
-        self.held_up.lock().remove(key);
-        let Some(claim) = self.cache.claim(key).filter(|claim| !claim.terminating) else { return Ok(Next::Rest) };
+pub struct ClaimReconciler<'a> {
+    pub provisioner: Provisioner<'a>,
+    pub expander: Expander<'a>,
+    pub view: &'a ClusterView,
+    pub events: &'a Events,
+    pub metrics: &'a Metrics,
+    pub blocked: &'a BlockedClaims,
+}
+
+impl ClaimReconciler<'_> {
+    pub async fn reconcile(&self, key: &Arc<str>) -> ReconcileResult {
+        self.blocked.remove(key);
+        let Some(claim) = self.view.cache.claim(key).filter(|claim| !claim.terminating) else {
+            return Ok(Requeue::Never);
+        };
         if let Some(size) = &claim.growth {
-            let step = self.counting_failure(Operation::Expand, self.expand(&claim, size)).await;
-            if let Err(ReconcileError::Failed(cause)) = &step {
+            let result = counting_failure(self.metrics, Operation::Expand, self.expander.expand(&claim, size)).await;
+            if let Err(ReconcileError::Failed(cause)) = &result {
                 self.events.warn(&claim.id, "VolumeResizeFailed", &cause.to_string()).await;
             }
-            return step;
+            return result;
         }
-        let request = claim.request.as_ref().filter(|request| self.identity.answers_to(&request.provisioner));
-        let Some(request) = request else { return Ok(Next::Rest) };
-        let step = self.counting_failure(Operation::Provision, self.provision(&claim.id, request)).await;
-        if matches!(step, Err(ReconcileError::Waiting(_) | ReconcileError::Refused(_))) {
-            self.held_up.lock().insert(key.clone());
+        let request = claim.request.as_ref().filter(|request| self.view.identity.answers_to(&request.provisioner));
+        let Some(request) = request else { return Ok(Requeue::Never) };
+        let provision = self.provisioner.provision(&claim.id, request);
+        let result = counting_failure(self.metrics, Operation::Provision, provision).await;
+        if matches!(result, Err(ReconcileError::Waiting(_) | ReconcileError::Refused(_))) {
+            self.blocked.insert(key);
         }
-        match &step {
+        match &result {
             Err(ReconcileError::Waiting(cause)) => {
                 self.events.note(&claim.id, "Provisioning", &cause.to_string()).await
             }
@@ -34,6 +54,6 @@ impl Term {
             }
             Ok(_) | Err(ReconcileError::Outdated) => {}
         }
-        step
+        result
     }
 }

@@ -9,10 +9,11 @@ use std::{
 use tokio::sync::Mutex;
 
 use super::{
-    queue::{Next, Step},
-    term::Term,
+    queue::{ReconcileResult, Requeue},
+    view::ClusterView,
 };
 use crate::{
+    cluster::events::Events,
     doctor::mount_options_warning,
     model::{
         error::Explain,
@@ -49,9 +50,15 @@ impl MountChecks {
     }
 }
 
-impl Term {
-    pub(super) async fn reconcile_class(&self, name: &str) -> Step {
-        let Some(class) = self.own_class(name) else { return Ok(Next::Rest) };
+pub struct ClassReconciler<'a> {
+    pub view: &'a ClusterView,
+    pub events: &'a Events,
+    pub mount_checks: &'a MountChecks,
+}
+
+impl ClassReconciler<'_> {
+    pub async fn reconcile(&self, name: &str) -> ReconcileResult {
+        let Some(class) = self.view.own_class(name) else { return Ok(Requeue::Never) };
         let mut warnings = unknown_names(&class);
         warnings.extend(
             Parameters::parse(&class).err().map(|cause| format!("new claims will stay Pending: {}", cause.explain())),
@@ -60,6 +67,6 @@ impl Term {
         for warning in &warnings {
             self.events.warn(&*class, "ClassWarning", warning).await;
         }
-        Ok(Next::After(LOOK_AGAIN))
+        Ok(Requeue::After(LOOK_AGAIN))
     }
 }

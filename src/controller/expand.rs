@@ -3,26 +3,35 @@
 use jiff::Timestamp;
 
 use super::{
-    queue::{Next, Step},
-    term::Term,
+    operations::count_success,
+    queue::{ReconcileResult, Requeue},
+    view::ClusterView,
 };
 use crate::{
+    cluster::{events::Events, writes::Writer},
     model::{kubernetes::objects::Claim, settings::values::bytes},
-    telemetry::metrics::Operation,
+    telemetry::metrics::{Metrics, Operation},
 };
 
-impl Term {
-    pub(super) async fn expand(&self, claim: &Claim, size: &str) -> Step {
+pub struct Expander<'a> {
+    pub view: &'a ClusterView,
+    pub api: &'a Writer,
+    pub events: &'a Events,
+    pub metrics: &'a Metrics,
+}
+
+impl Expander<'_> {
+    pub async fn expand(&self, claim: &Claim, size: &str) -> ReconcileResult {
         let started = Timestamp::now();
-        let volume = self.volume_bound_to(claim).filter(|volume| self.identity.owns_volume(volume));
-        let Some(volume) = volume else { return Ok(Next::Rest) };
+        let volume = self.view.volume_bound_to(claim).filter(|volume| self.view.identity.owns_volume(volume));
+        let Some(volume) = volume else { return Ok(Requeue::Never) };
         if bytes(&volume.spec.size) < bytes(size) {
-            self.writer.resize(&volume, size).await?;
+            self.api.resize(&volume, size).await?;
         }
-        if self.writer.finish_resize(&claim.id, size).await? {
-            self.count_success(Operation::Expand, started);
+        if self.api.finish_resize(&claim.id, size).await? {
+            count_success(self.metrics, Operation::Expand, started);
             self.events.note(&claim.id, "VolumeResizeSuccessful", &format!("the volume's size is now {size}")).await;
         }
-        Ok(Next::Rest)
+        Ok(Requeue::Never)
     }
 }

@@ -1,164 +1,25 @@
-//! The controller: what every replica does, and the campaign for the leader's work.
+//! The controller: a reconciler for each kind of object, and the campaign for the right to run them.
 
-mod abandon;
+mod campaign;
 mod claims;
 mod classes;
-mod clone;
-mod erase;
+mod data_source;
+mod erase_volume;
 mod expand;
-mod expire;
-mod janitor;
-mod jobs;
-mod ledger;
-mod locks;
+mod leader;
+mod operations;
 mod provision;
 mod queue;
+mod queues;
 mod reclaim;
+mod record_gc;
+mod record_sweep;
 mod replica;
-mod restore;
-mod term;
+mod settings;
+mod sync_volume;
 mod triggers;
-mod upkeep;
 mod usage;
 mod view;
+mod volumes;
 
-use std::{sync::Arc, time::Duration};
-
-use kube::{Api, Client};
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-    time::{sleep, timeout},
-};
-
-use self::{replica::Replica, term::Term};
-use crate::{
-    cluster::{
-        self,
-        election::{Election, LeaseGuard},
-    },
-    export::{Export, WriteGate},
-    model::{
-        kubernetes::identity::{Identity, lock_name},
-        settings::permissions::Permissions,
-    },
-    telemetry::{health::Area, http},
-};
-
-pub use self::view::View;
-const STANDBY_REFRESH: Duration = Duration::from_secs(30);
-/// For each step of a shutdown.
-const PATIENCE: Duration = Duration::from_millis(500);
-
-pub struct Settings {
-    /// Without the cluster's id.
-    pub identity: Identity,
-    pub export: Export,
-    pub client: Client,
-    pub namespace: String,
-    pub replica: String,
-    /// Absent without leader election.
-    pub lease_duration: Option<Duration>,
-    pub usage_interval: Option<Duration>,
-    pub defaults: Permissions,
-}
-
-struct Candidate {
-    replica: Arc<Replica>,
-    election: Option<Election>,
-    lease_guard: Option<LeaseGuard>,
-}
-
-impl Candidate {
-    fn new(replica: Arc<Replica>) -> Self {
-        let Settings { identity, client, namespace, replica: holder, lease_duration, .. } = &replica.settings;
-        let election = lease_duration.map(|duration| {
-            replica.health.begin(Area::Lease);
-            let api = Api::namespaced(client.clone(), namespace);
-            Election::new(api, lock_name(&identity.provisioner), holder.clone(), duration)
-        });
-        Self { replica, election, lease_guard: None }
-    }
-
-    async fn view(&self) -> View {
-        let Replica { settings, health, cache, .. } = &*self.replica;
-        loop {
-            health.well_in(&Area::Access).await;
-            match cluster::cluster_id(&settings.client).await {
-                Ok(cluster) => {
-                    let identity = Identity { cluster, ..settings.identity.clone() };
-                    return View::new(identity, cache.clone(), settings.export.clone());
-                }
-                Err(error) => tracing::warn!(%error, "cannot read the cluster's id"),
-            }
-            sleep(Duration::from_secs(1)).await;
-        }
-    }
-
-    async fn serve(&mut self) {
-        let (view, replica) = (self.view().await, &self.replica);
-        tracing::info!(cluster = &*view.identity.cluster, export = %view.identity.address, "started");
-        let keep_warm = async || loop {
-            replica.health.well_in(&Area::Export).await;
-            // The leader reports what cannot be read.
-            drop(view.refresh_records().await);
-            sleep(STANDBY_REFRESH).await;
-        };
-        loop {
-            let lease_guard = match &mut self.election {
-                Some(election) => tokio::select! {
-                    lease_guard = election.campaign(&replica.health) => lease_guard,
-                    never = keep_warm() => never,
-                },
-                None => LeaseGuard::unlimited(),
-            };
-            self.lease_guard = Some(lease_guard.clone());
-            replica.set_leading(Some(view.clone()));
-            tracing::info!("leading");
-            let keep = async {
-                match &mut self.election {
-                    Some(election) => election.keep(&lease_guard).await,
-                    None => std::future::pending().await,
-                }
-            };
-            tokio::select! {
-                biased;
-                () = keep => {}
-                () = Term::serve(replica, &view, &lease_guard) => {}
-            }
-            lease_guard.end();
-            view.ledger.distrust();
-            replica.set_leading(None);
-            tracing::warn!("lost the Lease");
-        }
-    }
-
-    async fn retire(self) {
-        if let Some(lease_guard) = self.lease_guard {
-            lease_guard.end();
-            // A write that hangs may yet be carried out, so then the next leader must wait the Lease out.
-            if let (Ok(()), Some(mut election)) = (timeout(PATIENCE, WriteGate::settled()).await, self.election)
-                && !matches!(timeout(PATIENCE * 4, election.release()).await, Ok(Ok(())))
-            {
-                tracing::warn!("cannot release the Lease");
-            }
-        }
-        drop(timeout(PATIENCE, self.replica.events.flush()).await);
-    }
-}
-
-/// Ends at SIGTERM or SIGINT.
-pub async fn run(settings: Settings, listener: TcpListener) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let replica = Replica::start(settings)?;
-    let mut candidate = Candidate::new(replica.clone());
-    tokio::select! {
-        served = http::serve(listener, replica.health.clone(), replica.metrics.clone()) => served?,
-        () = candidate.serve() => {}
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
-    tracing::info!("stopping");
-    candidate.retire().await;
-    Ok(())
-}
+pub use self::{campaign::run, settings::Settings, view::ClusterView};

@@ -5,235 +5,256 @@ use std::{collections::HashSet, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    jobs::FIRST_REPORT,
-    queue::{Next, Step},
-    term::Term,
+    classes::MountChecks,
+    data_source::{archive_to_restore, source_to_clone},
+    operations::count_success,
+    queue::{ReconcileResult, Requeue},
+    view::ClusterView,
 };
 use crate::{
-    cluster::manifests,
+    cluster::{events::Events, manifests, writes::Writer},
+    export::CopyRequest,
     model::{
-        error::{Explain, ReconcileError},
+        error::ReconcileError,
         kubernetes::objects::{ClaimRef, Class, Request},
         paths::{
             export_path::{ExportPath, RESERVED},
-            found::Found,
-            names::volume_name,
+            names::{copy_path, volume_name},
         },
         provision::{
-            error::{PlacementError, PlanError},
-            placement::{self, free_gid},
+            error::PlanError,
+            placement,
             plan::{Content, ProvisionPlan},
+            step::{ArchiveFacts, Attempt, ProvisionStep, Target},
         },
         records::{
-            holder::Holder,
             proof::Proof,
             record::{DataSource, Record, State},
         },
         settings::permissions::Permissions,
     },
-    telemetry::metrics::Operation,
+    store::{clone, create, handle::Store, jobs::FIRST_REPORT, lifecycle, locks::PathGuard},
+    telemetry::metrics::{Metrics, Operation},
 };
 
-/// One attempt, under the lock on its path.
-pub struct Site {
-    pub order: ProvisionPlan,
-    /// The volume's record, still without proof, group or filling.
-    pub draft: Record,
-    /// What an earlier attempt left.
-    pub earlier: Option<Arc<Record>>,
-    pub holders: Vec<Holder>,
-    /// A first attempt at an empty volume of the default name, which can meet nobody's data and so needs no reads.
-    is_routine: bool,
+pub struct Provisioner<'a> {
+    pub view: &'a ClusterView,
+    pub store: &'a Store,
+    pub api: &'a Writer,
+    pub events: &'a Events,
+    pub metrics: &'a Metrics,
+    pub mount_checks: &'a MountChecks,
+    /// For a directory whose claim and class ask for nothing.
+    pub defaults: Permissions,
 }
 
-impl Site {
-    pub fn is_shared(&self) -> bool {
-        self.holders.iter().any(|holder| holder.is_at_or_inside(&self.order.path))
-    }
-}
-
-impl Term {
-    pub(super) async fn provision(&self, claim: &ClaimRef, request: &Request) -> Step {
+impl Provisioner<'_> {
+    pub async fn provision(&self, claim: &ClaimRef, request: &Request) -> ReconcileResult {
+        let Self { view, store, .. } = *self;
         let pv: Arc<str> = volume_name(&claim.uid).into();
-        if self.cache.volume(&pv).is_some() {
-            return Ok(Next::Rest);
+        if view.cache.volume(&pv).is_some() {
+            return Ok(Requeue::Never);
         }
-        let Some(class) = self.own_class(&request.class) else {
-            return Err(
-                PlanError::NoClass { class: request.class.clone(), provisioner: request.provisioner.clone() }.into()
-            );
+        let no_class = || PlanError::NoClass { class: request.class.clone(), provisioner: request.provisioner.clone() };
+        let class = view.own_class(&request.class).ok_or_else(no_class)?;
+        let Some(plan) = ProvisionPlan::new(claim, request, &class, &view.identity.address)? else {
+            return Ok(Requeue::Never);
         };
-        let Some(order) = ProvisionPlan::new(claim, request, &class, &self.identity.address)? else {
-            return Ok(Next::Rest);
-        };
-        if let Some(running) = self.copies.running(&pv) {
+        if let Some(running) = store.copies.running(&pv) {
             if let Some(report) = running.report {
                 self.events.note(claim, "Provisioning", &format!("copying the data source: {report}")).await;
             }
-            return Ok(Next::After(running.look_again));
+            return Ok(Requeue::After(running.look_again));
         }
 
-        let (loaded, key) = (self.load_records().await, self.key_of(&pv));
-        let known = self.ledger.get(&key);
-        let is_routine = known.is_none() && order.is_plain();
+        let loaded = store.records.load().await;
+        let key = store.records.key_of(&pv);
+        let known = store.records.cache.get(&key);
+        // A first attempt at an empty volume of the default name can meet nobody's data, so it needs no reads.
+        let is_routine = known.is_none() && plan.is_plain();
         if !is_routine {
             loaded?;
-            self.refresh_records().await?;
+            store.records.refresh().await?;
         }
-        if known.is_some() && self.writer.volume_exists(&pv).await? {
-            return Ok(Next::Rest);
+        if known.is_some() && self.api.volume_exists(&pv).await? {
+            return Ok(Requeue::Never);
         }
         let earlier = known.clone().filter(|record| record.state == State::Creating);
-        let archive = self.archive_to_restore(&order, earlier.as_deref())?;
-        let gids = order.parameters.gid_range.as_ref().map(|_| ExportPath::default().child(RESERVED));
-        let others = [earlier.as_ref().map(|it| it.path.clone()), archive.as_ref().map(|it| it.directory()), gids];
-        let _held = self.paths.lock(others.into_iter().flatten().chain([order.path.clone()])).await;
-        if self.ledger.get(&key) != known {
+        let archive = archive_to_restore(view, store, &plan, earlier.as_deref())?;
+        let guard = store.locks.lock(paths_to_lock(&plan, earlier.as_deref(), archive.as_deref())).await;
+        if store.records.cache.get(&key) != known {
             return Err(ReconcileError::Outdated);
         }
-        if let Some(earlier) = earlier.as_ref().filter(|earlier| !order.continues(earlier, archive.as_deref())) {
-            self.abandon(earlier).await?;
-            return Err(ReconcileError::Outdated);
+        if let Some(earlier) = earlier.as_ref().filter(|earlier| !plan.continues(earlier, archive.as_deref())) {
+            return self.start_over(&guard, earlier).await;
         }
-        let holders = self.holders(&order.path, &pv).await?;
-        if !order.has_default_path {
-            placement::admit(&order, &holders, &self.identity.address)?;
+        let holders = view.holders(store, &plan.path, &pv).await?;
+        if !plan.has_default_path {
+            placement::admit(&plan, &holders, &view.identity.address)?;
         }
         let created_at = earlier.as_ref().map_or_else(Timestamp::now, |earlier| earlier.created_at);
-        let draft = Record { created_at, ..order.record(request, &class, &self.identity) };
-        let mut site = Site { order, draft, earlier, holders, is_routine };
-
-        let record = match (site.order.content.clone(), archive) {
-            (Content::Clone(source), _) => self.clone_volume(&site, &source).await?,
-            (_, Some(archive)) => Some(self.restore(&mut site, &archive).await?),
-            _ => Some(self.make_directory(&mut site).await?),
+        let mut attempt = Attempt {
+            draft: Record { created_at, ..plan.record(request, &class, &view.identity) },
+            target: if is_routine { Target::ABSENT } else { create::inspect(store, &plan.path).await? },
+            address: view.identity.address.clone(),
+            plan,
+            earlier,
+            holders,
         };
-        let Some(record) = record else { return Ok(Next::After(FIRST_REPORT)) };
-        self.publish(&site.order, &record, &class).await.map(|()| Next::Rest)
+
+        let step = self.choose_step(&guard, &mut attempt, archive.as_deref()).await?;
+        let record = match step {
+            ProvisionStep::MakeDirectory { warning } => {
+                attempt.plan.warnings.extend(warning);
+                let new = attempt.new_directory(|| self.taken_gids(&pv), self.defaults)?;
+                self.prepare(&attempt, is_routine).await?;
+                attempt.plan.warnings.extend(create::make_directory(store, &guard, &new).await?);
+                new.record
+            }
+            ProvisionStep::StartCopy => return self.start_copy(&guard, &attempt).await,
+            ProvisionStep::MoveIn { record, from, inode } => {
+                if !record.is_clone() {
+                    let has = create::permissions_of(store, &from).await?;
+                    attempt.plan.warnings.extend(attempt.kept_permissions(has, record.spec.gid));
+                }
+                self.prepare(&attempt, false).await?;
+                create::move_in(store, &guard, &record, &from, inode).await?;
+                record
+            }
+            ProvisionStep::Publish(record) => self.confirm_claim(claim).await.map(|()| record)?,
+            ProvisionStep::ChooseAgain => {
+                archive.inspect(|archive| store.records.ask_for_a_look(archive.key()));
+                let Some(earlier) = &attempt.earlier else { return Err(ReconcileError::Outdated) };
+                return self.start_over(&guard, earlier).await;
+            }
+        };
+        if let Some(DataSource::Restoring { archive, .. }) = &record.source {
+            store.records.delete(&archive.key()).await?;
+        }
+        self.publish(&attempt.plan, &record, &class).await.map(|()| Requeue::Never)
     }
 
-    async fn publish(&self, order: &ProvisionPlan, record: &Record, class: &Class) -> Result<(), ReconcileError> {
-        self.writer.create(&manifests::volume(record, &self.identity.address, &class.topologies)).await?;
-        self.count_success(Operation::Provision, record.created_at);
+    async fn choose_step(
+        &self,
+        guard: &PathGuard<'_>,
+        attempt: &mut Attempt,
+        archive: Option<&Record>,
+    ) -> Result<ProvisionStep, ReconcileError> {
+        let store = self.store;
+        if let Some(record) = archive {
+            store.records.take_edit(record).await?;
+            let directory = record.directory();
+            return attempt.restore_step(&ArchiveFacts {
+                record,
+                is_current: store.records.cache.get(&record.key()).as_deref() == Some(record),
+                found: store.mount.find(&directory).await?,
+                holders: &self.view.holders(store, &directory, &record.pv).await?,
+            });
+        }
+        let Content::Clone(name) = attempt.plan.content.clone() else {
+            return Ok(ProvisionStep::MakeDirectory { warning: None });
+        };
+        let copied = clone::collect(store, guard, attempt).await?;
+        if copied.is_none() {
+            // What is wrong with the source is told before what is wrong with the path.
+            source_to_clone(self.view, &attempt.plan, &name)?;
+        }
+        let staged = store.mount.find(&copy_path(&attempt.plan.path, &attempt.draft.pv)).await?;
+        Ok(attempt.clone_step(copied, staged)?)
+    }
+
+    /// Undoes an earlier attempt that was at something else.
+    async fn start_over(&self, guard: &PathGuard<'_>, earlier: &Record) -> ReconcileResult {
+        let is_shared = self.view.is_shared(self.store, &earlier.path, &earlier.pv).await?;
+        lifecycle::undo(self.store, guard, earlier, is_shared).await?;
+        Err(ReconcileError::Outdated)
+    }
+
+    async fn start_copy(&self, guard: &PathGuard<'_>, attempt: &Attempt) -> ReconcileResult {
+        let Attempt { plan, draft, .. } = attempt;
+        let Content::Clone(name) = &plan.content else { return Err(ReconcileError::Outdated) };
+        let (volume, source) = source_to_clone(self.view, plan, name)?;
+        // The files keep the source's group unless the class gives another, and a pod needs that group to use them.
+        let gid = attempt.gid(|| self.taken_gids(&draft.pv))?;
+        let record = Record { proof: Proof::Sole, source: Some(DataSource::Copying), ..draft.clone() };
+        let request = CopyRequest {
+            source,
+            staging: copy_path(&plan.path, &draft.pv),
+            permissions: plan.asked.or(Permissions::private_to(gid)),
+            regroup: volume.spec.gid.zip(gid),
+            check_room: attempt.earlier.is_some(),
+        };
+        self.prepare(attempt, false).await?;
+        clone::start(self.store, guard, record.with_gid(gid.or(volume.spec.gid)), request).await?;
+        Ok(Requeue::After(FIRST_REPORT))
+    }
+
+    /// The cache may still have a claim that is gone.
+    async fn confirm_claim(&self, claim: &ClaimRef) -> Result<(), ReconcileError> {
+        let is_waiting = self.api.read_claim(claim).await?.is_some_and(|claim| claim.is_waiting());
+        if is_waiting { Ok(()) } else { Err(ReconcileError::Outdated) }
+    }
+
+    /// Comes before an attempt's first write. A record whose directory is gone would hold the new one, so it goes.
+    async fn prepare(&self, attempt: &Attempt, is_routine: bool) -> Result<(), ReconcileError> {
+        if !is_routine {
+            self.confirm_claim(&attempt.plan.claim).await?;
+        }
+        let holding: HashSet<_> = attempt.holders.iter().map(|holder| &holder.pv).collect();
+        for record in self.store.records.cache.near(&attempt.plan.path) {
+            let is_settled = matches!(record.state, State::Live | State::Retained | State::Left);
+            let is_unused = !holding.contains(&record.pv) && self.view.cache.volume(&record.pv).is_none();
+            if is_settled && is_unused && record.pv != attempt.draft.pv && self.view.identity.owns_record(&record) {
+                self.store.records.delete(&record.key()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The groups that volumes other than `pv` have, archives and retained data included.
+    fn taken_gids(&self, pv: &Arc<str>) -> HashSet<u32> {
+        let volumes = self.view.cache.volumes(|volume| volume.spec.gid.is_some());
+        let records = self.store.records.cache.select(|record| record.spec.gid.is_some() && record.pv != *pv);
+        let specs = volumes.iter().map(|volume| &volume.spec).chain(records.iter().map(|record| &record.spec));
+        specs.filter_map(|spec| spec.gid).collect()
+    }
+
+    async fn publish(&self, plan: &ProvisionPlan, record: &Record, class: &Class) -> Result<(), ReconcileError> {
+        let address = &self.view.identity.address;
+        self.api.create(&manifests::volume(record, address, &class.topologies)).await?;
+        count_success(self.metrics, Operation::Provision, record.created_at);
         let origin = match &record.source {
             Some(DataSource::Restoring { archive, .. }) => {
-                format!(", from the archive {}", self.shown(&archive.directory()))
+                format!(", from the archive {}", address.server_path(&archive.directory()))
             }
             _ => String::new(),
         };
-        let (server, path) = (&self.identity.address.server, self.shown(&record.path));
-        let note = format!("made PV {} on {server}:{path}{origin}", record.pv);
-        self.events.succeeded(&order.claim, "ProvisioningSucceeded", &note).await;
-        if order.warnings.is_empty() && class.mount_options.is_empty() {
-            return Ok(());
+        let note = format!("made PV {} on {}:{}{origin}", record.pv, address.server, address.server_path(&record.path));
+        self.events.succeeded(&plan.claim, "ProvisioningSucceeded", &note).await;
+        if !plan.warnings.is_empty() || !class.mount_options.is_empty() {
+            self.warn_in_background(plan.claim.clone(), plan.warnings.clone(), class.mount_options.clone());
         }
-        // Apart, since the server may be slow to say which versions it serves.
-        let (events, checks, options) = (self.events.clone(), self.mount_checks.clone(), class.mount_options.clone());
-        let (claim, mut warnings) = (order.claim.clone(), order.warnings.clone());
+        Ok(())
+    }
+
+    /// The server may be slow to say which NFS versions it serves.
+    fn warn_in_background(&self, claim: ClaimRef, mut warnings: Vec<String>, mount_options: Vec<String>) {
+        let events = self.events.clone();
+        let mount_checks = self.mount_checks.clone();
         tokio::spawn(async move {
-            warnings.extend(checks.warning(&options).await);
+            warnings.extend(mount_checks.warning(&mount_options).await);
             for warning in warnings {
                 events.warn(&claim, "ProvisioningWarning", &warning).await;
             }
         });
-        Ok(())
     }
+}
 
-    /// Before the first write for a claim that only the cache may still have.
-    pub(super) async fn confirm_claim(&self, site: &Site) -> Result<(), ReconcileError> {
-        if site.is_routine || self.writer.read_claim(&site.order.claim).await?.is_some_and(|claim| claim.is_waiting()) {
-            return Ok(());
-        }
-        Err(ReconcileError::Outdated)
-    }
-
-    /// The group of an earlier attempt, or else the lowest that nothing has.
-    pub(super) fn gid_for(&self, site: &Site) -> Result<Option<u32>, ReconcileError> {
-        let Some(range) = &site.order.parameters.gid_range else { return Ok(None) };
-        let of_volumes = self.cache.volumes(|volume| volume.spec.gid.is_some());
-        let of_records = self.ledger.select(|record| record.spec.gid.is_some() && record.pv != site.draft.pv);
-        let offers = of_volumes.iter().map(|volume| &volume.spec).chain(of_records.iter().map(|record| &record.spec));
-        let taken: HashSet<_> = offers.filter_map(|spec| spec.gid).collect();
-        let earlier = site.earlier.as_ref().and_then(|earlier| earlier.spec.gid);
-        earlier
-            .filter(|gid| range.contains(gid) && !taken.contains(gid))
-            .map_or_else(|| free_gid(range, &taken), Ok)
-            .map(Some)
-            .map_err(Into::into)
-    }
-
-    /// Whether there is nothing at the path, or an empty directory.
-    pub(super) async fn is_blank(&self, path: &ExportPath) -> Result<(Found, bool), ReconcileError> {
-        let (found, listed) = (self.find(path).await?, path.clone());
-        match found {
-            Found::Nothing => Ok((found, true)),
-            Found::Directory { .. } if path.is_root() => Ok((found, false)),
-            Found::Directory { .. } => Ok((found, self.on_export(move |export| export.is_empty(&listed)).await?)),
-            Found::Other => Err(PlacementError::Obstructed(self.shown(path)).into()),
-        }
-    }
-
-    /// Whether a filled directory can be moved to the path.
-    pub(super) async fn is_vacant(&self, site: &Site) -> Result<bool, ReconcileError> {
-        Ok(self.is_blank(&site.order.path).await?.1 && !site.is_shared())
-    }
-
-    pub(super) fn occupied<T>(&self, site: &Site) -> Result<T, ReconcileError> {
-        let path = self.shown(&site.order.path);
-        Err(PlacementError::Occupied(path).into())
-    }
-
-    pub(super) async fn move_in(&self, site: &Site, from: &ExportPath, inode: u64) -> Result<(), ReconcileError> {
-        self.forget_vanished(site).await?;
-        if self.find(&site.order.path).await? != Found::Nothing && !self.remove_if_empty(&site.order.path).await? {
-            return self.occupied(site);
-        }
-        Ok(self.rename(from, inode, &site.order.path).await?)
-    }
-
-    /// A record whose directory is gone would hold the new one.
-    pub(super) async fn forget_vanished(&self, site: &Site) -> Result<(), ReconcileError> {
-        let holding: HashSet<_> = site.holders.iter().map(|holder| &holder.pv).collect();
-        for record in self.ledger.near(&site.order.path) {
-            let is_settled = matches!(record.state, State::Live | State::Retained | State::Left);
-            let is_unused = !holding.contains(&record.pv) && self.cache.volume(&record.pv).is_none();
-            if is_settled && is_unused && record.pv != site.draft.pv && self.identity.owns_record(&record) {
-                self.forget(&record.key()).await?;
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) async fn make_directory(&self, site: &mut Site) -> Result<Record, ReconcileError> {
-        let path = site.order.path.clone();
-        let (found, is_blank) = if site.is_routine { (Found::Nothing, true) } else { self.is_blank(&path).await? };
-        let proof = placement::proof(site.is_shared(), is_blank);
-        let is_ours_to_own = found == Found::Nothing || proof == Proof::Sole;
-        let sharer = site.holders.iter().find(|holder| holder.path == path && holder.gid.is_some());
-        let inherited_gid = sharer.and_then(|holder| holder.gid).filter(|_| site.order.parameters.gid_range.is_some());
-        let gid = if is_ours_to_own { self.gid_for(site)? } else { inherited_gid };
-        let record = Record { proof, ..site.draft.clone() }.with_gid(gid);
-
-        self.confirm_claim(site).await?;
-        self.forget_vanished(site).await?;
-        match self.keep(record.clone()).await {
-            // Only the record keeps a group from being given twice.
-            Err(fault) if gid.is_some() || fault.is_gate_closed() => return Err(fault.into()),
-            Err(fault) => site
-                .order
-                .warnings
-                .push(format!("until its record is written, the volume cannot be recovered: {}", fault.explain())),
-            Ok(()) => {}
-        }
-        let of_class = Permissions::private_to(gid).or(site.order.parameters.permissions);
-        let permissions = site.order.asked.or(of_class).or(self.replica.settings.defaults);
-        if found == Found::Nothing {
-            if !self.on_export(move |export| export.make_directory(&path, permissions)).await? {
-                return Err(ReconcileError::Outdated);
-            }
-        } else if is_ours_to_own {
-            self.on_export(move |export| export.set_permissions(&path, permissions)).await?;
-        }
-        Ok(record)
-    }
+fn paths_to_lock(plan: &ProvisionPlan, earlier: Option<&Record>, archive: Option<&Record>) -> Vec<ExportPath> {
+    let mut paths = vec![plan.path.clone()];
+    paths.extend(earlier.map(|earlier| earlier.path.clone()));
+    paths.extend(archive.map(Record::directory));
+    // No volume can have this path, so it serves as the lock under which groups are given out.
+    paths.extend(plan.parameters.gid_range.as_ref().map(|_| ExportPath::default().child(RESERVED)));
+    paths
 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    fmt,
     hash::Hash,
     pin::pin,
     time::Duration,
@@ -15,6 +16,7 @@ use futures::{
 };
 use kube::runtime::scheduler::{ScheduleRequest, scheduler};
 use tokio::time::Instant;
+use tracing::Instrument;
 
 use crate::model::error::ReconcileError;
 
@@ -22,16 +24,18 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(50))
     .with_max_delay(Duration::from_secs(30))
     .without_max_times();
-/// Changes wake what waits for them. These looks catch the rest, such as a change on the export.
+/// A change in the cluster wakes what waits for it. These pauses are for changes that nothing reports, as on the export.
 const WAITING_PAUSE: Duration = Duration::from_secs(2);
 const REFUSED_PAUSE: Duration = Duration::from_secs(10);
 
-pub enum Next {
-    Rest,
+/// When a reconciler wants to see an object again, even if it does not change.
+#[derive(Debug, PartialEq)]
+pub enum Requeue {
+    Never,
     After(Duration),
 }
 
-pub type Step = Result<Next, ReconcileError>;
+pub type ReconcileResult = Result<Requeue, ReconcileError>;
 
 #[derive(Clone)]
 pub struct Queue<K>(UnboundedSender<ScheduleRequest<K>>);
@@ -56,10 +60,13 @@ impl<K> Queue<K> {
     }
 }
 
-impl<K: Clone + Eq + Hash + Unpin> Worker<K> {
-    pub async fn work(self, limit: usize, reconcile: impl AsyncFn(&K) -> Step) {
-        let (mut due, mut running) = (pin!(scheduler(self.requests)), FuturesUnordered::new());
-        let (mut busy, mut backoffs) = (HashSet::new(), HashMap::<K, ExponentialBackoff>::new());
+impl<K: Clone + Eq + Hash + Unpin + fmt::Display> Worker<K> {
+    /// `kind` names the span in which each reconcile is logged.
+    pub async fn work(self, kind: &'static str, limit: usize, reconcile: impl AsyncFn(&K) -> ReconcileResult) {
+        let mut due = pin!(scheduler(self.requests));
+        let mut running = FuturesUnordered::new();
+        let mut busy = HashSet::new();
+        let mut backoffs = HashMap::<K, ExponentialBackoff>::new();
         let reconcile = &reconcile;
         loop {
             let next = async {
@@ -72,13 +79,19 @@ impl<K: Clone + Eq + Hash + Unpin> Worker<K> {
             tokio::select! {
                 Some(key) = next => {
                     busy.insert(key.clone());
-                    running.push(async move { (reconcile(&key).await, key) });
+                    let span = tracing::info_span!("reconcile", kind, key = ?key.to_string());
+                    let attempt = async move {
+                        let result = reconcile(&key).await;
+                        tracing::debug!(?result, "reconciled");
+                        (result, key)
+                    };
+                    running.push(attempt.instrument(span));
                 }
-                Some((step, key)) = running.next() => {
+                Some((result, key)) = running.next() => {
                     busy.remove(&key);
-                    let delay = match step {
-                        Ok(Next::Rest) => backoffs.remove(&key).and(None),
-                        Ok(Next::After(delay)) => Some(delay),
+                    let delay = match result {
+                        Ok(Requeue::Never) => backoffs.remove(&key).and(None),
+                        Ok(Requeue::After(delay)) => Some(delay),
                         Err(ReconcileError::Waiting(_)) => Some(WAITING_PAUSE),
                         Err(ReconcileError::Refused(_)) => Some(REFUSED_PAUSE),
                         Err(_) => backoffs.entry(key.clone()).or_insert_with(|| BACKOFF.build()).next(),

@@ -1,12 +1,12 @@
 //! What a replica does whether or not it leads: it watches, checks what it depends on, and says what is wrong.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use kube::Api;
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::{Settings, view::View};
+use super::settings::Settings;
 use crate::{
     cluster::{
         FORBIDDEN,
@@ -15,9 +15,7 @@ use crate::{
         events::Events,
         incumbent,
     },
-    export::Threads,
     model::{
-        error::Explain,
         kubernetes::{
             identity::{incumbent_locks, lock_name},
             objects::{Claim, Volume},
@@ -25,6 +23,7 @@ use crate::{
         paths::names::volume_name,
         records::record::State,
     },
+    store::{handle::Store, health::probe},
     telemetry::{
         health::{Area, Health},
         metrics::{Census, Metrics},
@@ -32,9 +31,7 @@ use crate::{
 };
 
 const REVIEW_PAUSE: Duration = Duration::from_secs(3);
-const PROBE_PAUSE: Duration = Duration::from_secs(5);
-const PROBE_DEADLINE: Duration = Duration::from_secs(10);
-const HERALD_PAUSE: Duration = Duration::from_secs(1);
+const REPORT_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Replica {
     pub settings: Settings,
@@ -43,7 +40,7 @@ pub struct Replica {
     pub events: Events,
     pub cache: Arc<Cache>,
     /// Present while this replica leads.
-    leading: Mutex<Option<View>>,
+    leading: Mutex<Option<Arc<Store>>>,
     /// The export's size and free space.
     space: Mutex<Option<(u64, u64)>>,
 }
@@ -63,13 +60,15 @@ impl Replica {
         let replica = Arc::new(Self { settings, health, metrics, events, cache, leading, space });
         let (counted, checked) = (replica.clone(), replica.clone());
         replica.metrics.census.get_or_init(|| Box::new(move || counted.census()));
-        tokio::spawn(async move { tokio::join!(checked.review_access(), checked.probe_export(), checked.herald()) });
+        tokio::spawn(
+            async move { tokio::join!(checked.review_access(), checked.probe_export(), checked.report_blocked()) },
+        );
         Ok(replica)
     }
 
-    pub fn set_leading(&self, view: Option<View>) {
-        self.metrics.leader.set(view.is_some().into());
-        *self.leading.lock() = view;
+    pub fn set_leading(&self, store: Option<Arc<Store>>) {
+        self.metrics.leader.set(store.is_some().into());
+        *self.leading.lock() = store;
     }
 
     async fn review_access(&self) {
@@ -100,28 +99,8 @@ impl Replica {
     }
 
     async fn probe_export(&self) {
-        let (threads, address, mut known_source) = (Threads::new(1), &self.settings.identity.address, None);
-        loop {
-            let export = self.settings.export.clone();
-            let mut probe = pin!(threads.run(move || export.inspect()));
-            let found = match timeout(PROBE_DEADLINE, &mut probe).await {
-                Ok(found) => found,
-                Err(_) => {
-                    let cause = format!("the export {address} does not answer. Work resumes when the server is back");
-                    self.health.report(Area::Export, Some(cause));
-                    probe.await
-                }
-            };
-            self.health.report(Area::Export, found.as_ref().err().map(|error| error.explain().to_string()));
-            *self.space.lock() = found.as_ref().ok().map(|found| (found.size, found.free));
-            let source = found.ok().and_then(|found| found.source).filter(|source| !address.is_source(source));
-            if source.is_some() && source != known_source {
-                let advice = "volumes will be made on the one and mounted from the other, unless both are one export";
-                tracing::warn!(mounted = source, settings = %address, advice, "the mount differs from the settings");
-                known_source = source;
-            }
-            sleep(PROBE_PAUSE).await;
-        }
+        let Settings { export, identity, .. } = &self.settings;
+        probe(export, &identity.address, &self.health, |space| *self.space.lock() = space).await;
     }
 
     fn waiting_claims(&self) -> Vec<Arc<Claim>> {
@@ -138,9 +117,9 @@ impl Replica {
     }
 
     /// Tells what waits why no work is done. Without access there may be no leader, so then any replica does.
-    async fn herald(&self) {
+    async fn report_blocked(&self) {
         loop {
-            sleep(HERALD_PAUSE).await;
+            sleep(REPORT_PAUSE).await;
             let leads = self.leading.lock().is_some();
             let worth_telling = |(area, _): &(Area, String)| match area {
                 Area::Access => true,
@@ -162,8 +141,9 @@ impl Replica {
     }
 
     fn census(&self) -> Census {
-        let records = self.leading.lock().as_ref().map(|view| {
-            let in_state = |state| view.ledger.select(|it| it.state == state && view.identity.owns_record(it));
+        let records = self.leading.lock().as_ref().map(|store| {
+            let in_state =
+                |state| store.records.cache.select(|it| it.state == state && store.records.identity().owns_record(it));
             let mut live = in_state(State::Live);
             // A released volume's claim name may be another's by now.
             live.retain(|record| record.released_at.is_none() && self.cache.volume(&record.pv).is_some());

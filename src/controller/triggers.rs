@@ -1,24 +1,57 @@
-//! Which work each change in the cluster calls for.
+//! Which work each change in the cluster or the store calls for.
 
-use super::term::Term;
+use std::time::Duration;
+
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::{queues::Queues, view::ClusterView};
 use crate::{
-    cluster::cache::Changed,
+    cluster::{cache::Changed, events::Events},
     model::{
         kubernetes::objects::{Claim, Class, Phase, Volume},
         paths::names::volume_name,
         records::{proof::Proof, record::State},
     },
+    store::{handle::Store, notice::Notice},
 };
 
-impl Term {
-    pub(super) async fn follow_changes(&self) {
-        let mut changes = self.cache.listen();
-        self.cache.claims(|_| true).iter().for_each(|claim| self.on_claim(claim));
-        self.cache
-            .volumes(|volume| self.identity.owns_volume(volume))
+/// Keeps a record that cannot be written from being tried again at once.
+const RECORD_PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Triggers<'a> {
+    pub view: &'a ClusterView,
+    pub store: &'a Store,
+    pub events: &'a Events,
+    pub queues: &'a Queues,
+}
+
+impl Triggers<'_> {
+    pub async fn follow_store(&self, mut notices: UnboundedReceiver<Notice>) {
+        while let Some(notice) = notices.recv().await {
+            match notice {
+                Notice::CopyEnded(record) => {
+                    record.claim.iter().for_each(|claim| self.queues.claims.add(claim.key()));
+                    self.queues.records.add(record.key());
+                }
+                Notice::EraseEnded(record) => {
+                    self.queues.volumes.add(record.pv.clone());
+                    self.queues.records.add(record.key());
+                }
+                Notice::RecordDue(key) => self.queues.records.add_after(key, RECORD_PAUSE),
+                Notice::RecordDeleted => self.queues.blocked.wake(),
+            }
+        }
+    }
+
+    pub async fn follow_cluster(&self) {
+        let mut changes = self.view.cache.listen();
+        self.view.cache.claims(|_| true).iter().for_each(|claim| self.on_claim(claim));
+        self.view
+            .cache
+            .volumes(|volume| self.view.identity.owns_volume(volume))
             .iter()
-            .for_each(|it| self.volumes.add(it.name.clone()));
-        self.cache.classes().iter().for_each(|class| self.classes.add(class.name.clone()));
+            .for_each(|it| self.queues.volumes.add(it.name.clone()));
+        self.view.cache.classes().iter().for_each(|class| self.queues.classes.add(class.name.clone()));
         while let Some(changed) = changes.recv().await {
             match changed {
                 Changed::Claim(claim) => self.on_claim(&claim),
@@ -29,53 +62,56 @@ impl Term {
     }
 
     fn on_claim(&self, claim: &Claim) {
-        let is_ours = claim.request.as_ref().is_some_and(|request| self.identity.answers_to(&request.provisioner));
+        let is_ours = claim.request.as_ref().is_some_and(|request| self.view.identity.answers_to(&request.provisioner));
         if is_ours || claim.growth.is_some() {
-            self.claims.add(claim.id.key());
+            self.queues.claims.add(claim.id.key());
         }
-        let key = self.key_of(&volume_name(&claim.id.uid).into());
-        if is_ours && self.ledger.get(&key).is_some_and(|record| record.state == State::Creating) {
-            self.records.add(key);
+        let key = self.store.records.key_of(&volume_name(&claim.id.uid).into());
+        if is_ours && self.store.records.cache.get(&key).is_some_and(|record| record.state == State::Creating) {
+            self.queues.records.add(key);
         }
     }
 
     fn on_volume(&self, volume: &Volume) {
-        let is_gone = self.cache.volume(&volume.name).is_none();
-        if self.identity.owns_volume(volume) {
+        let is_gone = self.view.cache.volume(&volume.name).is_none();
+        if self.view.identity.owns_volume(volume) {
             self.events.hold_back_successes();
             if is_gone {
-                self.records.add(self.key_of(&volume.name));
+                self.queues.records.add(self.store.records.key_of(&volume.name));
             } else {
-                self.volumes.add(volume.name.clone());
+                self.queues.volumes.add(volume.name.clone());
             }
-            let claim = volume.bound_claim().and_then(|claim| self.cache.living_claim(claim));
-            claim.filter(|claim| is_gone || claim.growth.is_some()).inspect(|claim| self.claims.add(claim.id.key()));
+            let claim = volume.bound_claim().and_then(|claim| self.view.cache.living_claim(claim));
+            claim
+                .filter(|claim| is_gone || claim.growth.is_some())
+                .inspect(|claim| self.queues.claims.add(claim.id.key()));
         }
         if is_gone || volume.phase == Phase::Released {
-            self.wake_claims();
+            self.queues.blocked.wake();
         }
         // Whatever contains it is shared from now on.
         let Some(path) = volume.holds.as_ref().filter(|_| !is_gone) else { return };
-        for other in self.cache.volumes_near(path) {
+        for other in self.view.cache.volumes_near(path) {
             let contains = other.holds.as_ref().is_some_and(|theirs| theirs.contains(path));
             if contains && other.name != volume.name && other.proof != Some(Proof::Shared) {
-                self.volumes.add(other.name.clone());
+                self.queues.volumes.add(other.name.clone());
             }
         }
-        for record in self.ledger.near(path) {
+        for record in self.store.records.cache.near(path) {
             if record.pv != volume.name && record.proof != Proof::Shared && record.directory().contains(path) {
-                self.records.add(record.key());
+                self.queues.records.add(record.key());
             }
         }
     }
 
     fn on_class(&self, class: &Class) {
-        self.classes.add(class.name.clone());
-        let claims = self.cache.claims(|claim| claim.request.as_ref().is_some_and(|it| it.class == class.name));
+        self.queues.classes.add(class.name.clone());
+        let claims = self.view.cache.claims(|claim| claim.request.as_ref().is_some_and(|it| it.class == class.name));
         claims.iter().for_each(|claim| self.on_claim(claim));
         let depends = |it: &Volume| *it.spec.class == class.name && (it.is_due() || it.spec.on_delete.is_none());
-        self.cache.volumes(depends).iter().for_each(|volume| self.volumes.add(volume.name.clone()));
-        let expiring = self.ledger.select(|it| *it.spec.class == class.name && it.retention_seconds.is_some());
-        expiring.iter().for_each(|record| self.records.add(record.key()));
+        self.view.cache.volumes(depends).iter().for_each(|volume| self.queues.volumes.add(volume.name.clone()));
+        let expiring =
+            self.store.records.cache.select(|it| *it.spec.class == class.name && it.retention_seconds.is_some());
+        expiring.iter().for_each(|record| self.queues.records.add(record.key()));
     }
 }

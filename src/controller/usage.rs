@@ -6,14 +6,20 @@ use bytesize::ByteSize;
 use jiff::Timestamp;
 use tokio::time::sleep;
 
-use super::term::Term;
+use super::view::ClusterView;
 use crate::{
-    export::{FsError, Pace, Progress, Threads},
+    cluster::events::Events,
+    export::{Pace, Progress, Threads},
     model::{
+        error::ReconcileError,
         records::record::{Record, State, Usage},
         settings::{parameters::measures_usage, values::bytes},
     },
-    telemetry::metrics::Operation,
+    store::handle::Store,
+    telemetry::{
+        health::Health,
+        metrics::{Metrics, Operation},
+    },
 };
 
 /// A new volume gets its first figure within about this time.
@@ -29,44 +35,59 @@ fn is_due(record: &Record, interval: Duration) -> bool {
     }
 }
 
-impl Term {
-    pub(super) async fn measure_usage(&self) {
-        let Some(interval) = self.replica.settings.usage_interval else { return };
+pub struct UsageScanner<'a> {
+    pub view: &'a ClusterView,
+    pub store: &'a Store,
+    pub events: &'a Events,
+    pub metrics: &'a Metrics,
+    pub health: &'a Health,
+}
+
+impl UsageScanner<'_> {
+    /// Without an interval it measures nothing.
+    pub async fn run(&self, interval: Option<Duration>) {
+        let Some(interval) = interval else { return };
         let threads = Threads::background(1);
         loop {
             sleep(interval.min(LONGEST_PAUSE)).await;
-            let is_wanted =
-                |record: &Record| self.own_class(&record.spec.class).is_none_or(|it| measures_usage(&it) == Ok(true));
-            let is_served = |record: &Record| record.is_moved() || self.cache.volume(&record.pv).is_some();
-            for record in
-                self.ledger.select(|it| is_due(it, interval) && self.identity.owns_record(it) && !it.path.is_root())
+            let is_wanted = |record: &Record| {
+                self.view.own_class(&record.spec.class).is_none_or(|it| measures_usage(&it) == Ok(true))
+            };
+            let is_served = |record: &Record| record.is_moved() || self.view.cache.volume(&record.pv).is_some();
+            for record in self
+                .store
+                .records
+                .cache
+                .select(|it| is_due(it, interval) && self.view.identity.owns_record(it) && !it.path.is_root())
             {
-                self.replica.health.well().await;
-                if self.ledger.is_trusted() && is_wanted(&record) && is_served(&record) {
-                    let (started, measured) = (Instant::now(), self.measure(&record, &threads).await);
-                    self.replica.metrics.count(Operation::Measure, measured.is_ok(), started.elapsed());
-                    if let Err(fault) = measured {
-                        tracing::warn!(pv = ?record.pv, cause = %fault, "cannot measure a volume");
+                self.health.well().await;
+                if self.store.records.cache.is_trusted() && is_wanted(&record) && is_served(&record) {
+                    let started = Instant::now();
+                    let measured = self.measure(&record, &threads).await;
+                    self.metrics.count(Operation::Measure, measured.is_ok(), started.elapsed());
+                    if let Err(error) = measured {
+                        tracing::warn!(pv = ?record.pv, cause = %error, "cannot measure a volume");
                     }
                 }
             }
         }
     }
 
-    async fn measure(&self, record: &Record, threads: &Threads) -> Result<(), FsError> {
-        let (export, directory) = (self.export.clone(), record.directory());
+    async fn measure(&self, record: &Record, threads: &Threads) -> Result<(), ReconcileError> {
+        let export = self.store.mount.export.clone();
+        let directory = record.directory();
         let usage = threads.run(move || export.measure(&directory, Pace::Gentle, &Progress::default())).await?;
-        let _held = self.paths.lock([record.directory()]).await;
+        let _guard = self.store.locks.lock([record.directory()]).await;
         if record.state == State::Archived {
-            self.take_edit(record).await?;
+            self.store.records.take_edit(record).await?;
         }
-        let Some(record) = self.ledger.get(&record.key()).filter(|now| now.state == record.state) else {
+        let Some(record) = self.store.records.cache.get(&record.key()).filter(|now| now.state == record.state) else {
             return Ok(());
         };
         let usage = Usage { over_request: usage.bytes > bytes(&record.spec.size), ..usage };
         let has_crossed = usage.over_request && !record.usage.is_some_and(|earlier| earlier.over_request);
         if let Some(claim) =
-            record.claim.as_deref().filter(|claim| has_crossed && self.cache.living_claim(claim).is_some())
+            record.claim.as_deref().filter(|claim| has_crossed && self.view.cache.living_claim(claim).is_some())
         {
             let note = format!(
                 "at {:.0} the volume held {}, more than the {} requested. NFS enforces no size: delete data, or raise the request",
@@ -76,6 +97,6 @@ impl Term {
             );
             self.events.warn(claim, "VolumeOverRequest", &note).await;
         }
-        self.keep(Record { usage: Some(usage), ..Record::clone(&record) }).await
+        self.store.records.save(Record { usage: Some(usage), ..Record::clone(&record) }).await
     }
 }

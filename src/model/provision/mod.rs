@@ -3,3 +3,4 @@
 pub mod error;
 pub mod placement;
 pub mod plan;
+pub mod step;

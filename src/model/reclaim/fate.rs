@@ -10,7 +10,7 @@ use crate::model::{
     },
     paths::{address::Unserved, export_path::ExportPath, found::Found, names},
     records::{
-        holder::{Hold, Holder},
+        holder::{Hold, Holder, is_shared},
         proof::Proof,
         record::Record,
     },
@@ -28,6 +28,7 @@ pub struct ReclaimFacts<'a> {
     pub found: Found,
 }
 
+/// What happens to a released volume's directory.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fate {
     /// The PV stays Released.
@@ -84,7 +85,7 @@ pub fn has_default_path(volume: &Volume, path: &ExportPath) -> bool {
 pub fn proof(volume: &Volume, path: &ExportPath, record: Option<&Record>, holders: &[Holder]) -> Proof {
     let attested = |record: &Record| if record.predates(volume) { record.proof.max(Proof::None) } else { record.proof };
     let recorded = record.filter(|record| record.path == *path).map(attested);
-    if holders.iter().any(|holder| holder.is_at_or_inside(path)) {
+    if is_shared(path, holders) {
         return Proof::Shared;
     }
     // The default name is proof unless something speaks against it. Any other needs both witnesses.

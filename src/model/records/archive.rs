@@ -30,6 +30,24 @@ pub fn expires_at(record: &Record, class: Option<&Class>) -> Option<Timestamp> {
     Some(earliest_expiry(record)?.max(by_class))
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Expiry {
+    /// Not as things stand.
+    Never,
+    After(Duration),
+    Due,
+}
+
+/// `is_wanted` is asked only of an archive whose time has come.
+pub fn expiry(record: &Record, class: Option<&Class>, now: Timestamp, is_wanted: impl Fn() -> bool) -> Expiry {
+    let Some(due) = expires_at(record, class) else { return Expiry::Never };
+    match Duration::try_from(due.duration_since(now)) {
+        Ok(left) => Expiry::After(left),
+        Err(_) if is_wanted() => Expiry::Never,
+        Err(_) => Expiry::Due,
+    }
+}
+
 /// Whether an annotation asks for a restore, or was meant to.
 pub fn means_restore(key: &str) -> bool {
     names::resembles(key, RESTORE_FROM) || key.to_ascii_lowercase().starts_with(&format!("{PREFIX}restor"))

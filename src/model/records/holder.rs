@@ -1,6 +1,7 @@
-//! Who else is on a path: PVs of any origin, and records of any cluster.
+//! A holder is another volume whose data may be at, above or inside a path: a PV of any origin, or a record of any
+//! cluster.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use super::record::{Record, State};
 use crate::model::{
@@ -17,7 +18,7 @@ pub enum Hold {
     Retained,
     Archive,
     Erasing,
-    /// Keeps nothing, but voids the proof of what is at or above it.
+    /// It prevents no reclaim, but a directory at or above it has no proof.
     Left,
 }
 
@@ -87,17 +88,20 @@ impl Holder {
     }
 }
 
-/// The holders among these PVs and records, but for the volume named `except`. A PV speaks for its own record.
-pub fn merge<'a>(
-    volumes: Vec<Holder>,
+/// Whether another volume is at the path or inside it.
+pub fn is_shared(path: &ExportPath, holders: &[Holder]) -> bool {
+    holders.iter().any(|holder| holder.is_at_or_inside(path))
+}
+
+/// The holders that records add to `volumes`. A PV of this cluster stands for its own record, and so does `except`.
+pub fn of_records<'a>(
     records: impl IntoIterator<Item = &'a Record>,
+    volumes: &[Holder],
     identity: &Identity,
     except: &str,
 ) -> Vec<Holder> {
-    let spoken_for: std::collections::HashSet<_> = volumes.iter().map(|pv| (pv.pv.clone(), pv.path.clone())).collect();
-    let others = records.into_iter().map(|record| Holder::of_record(record, identity)).filter(|record| {
-        let is_twin = *record.pv == *except || spoken_for.contains(&(record.pv.clone(), record.path.clone()));
-        !record.path.is_root() && (record.cluster.is_some() || !is_twin)
-    });
-    volumes.into_iter().filter(|pv| *pv.pv != *except).chain(others).collect()
+    let with_pv: HashSet<_> = volumes.iter().map(|volume| (&volume.pv, &volume.path)).collect();
+    let is_listed = |holder: &Holder| *holder.pv == *except || with_pv.contains(&(&holder.pv, &holder.path));
+    let holders = records.into_iter().map(|record| Holder::of_record(record, identity));
+    holders.filter(|holder| !holder.path.is_root() && (holder.cluster.is_some() || !is_listed(holder))).collect()
 }

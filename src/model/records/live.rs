@@ -5,8 +5,11 @@ use super::{
     record::{Record, State, VERSION},
 };
 use crate::model::{
-    kubernetes::{identity::Identity, objects::Volume},
-    paths::export_path::ExportPath,
+    kubernetes::{
+        identity::Identity,
+        objects::{Phase, Volume},
+    },
+    paths::{export_path::ExportPath, found::Found},
     reclaim::fate,
 };
 
@@ -33,6 +36,17 @@ pub fn live_record(volume: &Volume, path: &ExportPath, earlier: Option<&Record>,
         usage: earlier.and_then(|record| record.usage),
         ..Record::default()
     }
+}
+
+/// Whether the live record of a PV may take the place of the one that it has. `found` is what is where that record
+/// says, and `at_path` what is at the PV's path.
+pub fn replaces(volume: &Volume, record: &Record, found: Found, at_path: Found) -> bool {
+    // A PV that was made again takes the data over only when a claim does.
+    if record.predates(volume) && volume.phase != Phase::Bound {
+        return false;
+    }
+    // While its directory is elsewhere, what is at its path is not its own.
+    !record.is_moved() || (record.predates(volume) || found == Found::Nothing) && at_path != Found::Nothing
 }
 
 #[cfg(test)]

@@ -2,7 +2,9 @@
 
 pub mod archive;
 pub mod holder;
+pub mod lifecycle;
 pub mod live;
 pub mod proof;
 pub mod record;
 pub mod recovery;
+pub mod undo;

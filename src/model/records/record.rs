@@ -1,6 +1,6 @@
 //! What is stored on the export about each volume and archive. `docs/records.md` describes the format.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -101,6 +101,12 @@ impl RecordKey {
     }
 }
 
+impl fmt::Display for RecordKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.cluster, self.tag)
+    }
+}
+
 impl Record {
     /// Records are untrusted: one is accepted only in its own place, and only if its names are ones that we would give.
     pub fn decode(key: &RecordKey, bytes: &[u8]) -> Result<Self, String> {
@@ -160,6 +166,16 @@ impl Record {
         Self { spec: Arc::new(VolumeSpec { gid, ..VolumeSpec::clone(&self.spec) }), ..self }
     }
 
+    pub fn in_state(&self, state: State) -> Self {
+        Self { state, ..self.clone() }
+    }
+
+    /// Whether it is being created as a copy of another volume.
+    pub fn is_clone(&self) -> bool {
+        matches!(self.source, Some(DataSource::Copying | DataSource::Copied { .. }))
+    }
+
+    /// Whether its directory has been renamed away from its path.
     pub fn is_moved(&self) -> bool {
         matches!(self.state, State::Archived | State::Erasing | State::Leftover)
     }

@@ -28,22 +28,22 @@ struct Job<T> {
 }
 
 pub struct Running {
-    /// How far it has come, if it is time to tell.
+    /// The job's progress, when another event about it is due.
     pub report: Option<String>,
     pub look_again: Duration,
 }
 
-/// By the name of the PV that each is for.
+/// Jobs of one kind. A PV has at most one, which its name identifies.
 pub struct Jobs<T> {
     export: Export,
-    fence: WriteGate,
+    gate: WriteGate,
     threads: Threads,
     jobs: Mutex<HashMap<Arc<str>, Arc<Job<T>>>>,
 }
 
 impl<T: Send + 'static> Jobs<T> {
-    pub fn new(export: Export, fence: WriteGate, at_once: usize) -> Self {
-        Self { export, fence, threads: Threads::background(at_once), jobs: Mutex::default() }
+    pub fn new(export: Export, gate: WriteGate, at_once: usize) -> Self {
+        Self { export, gate, threads: Threads::background(at_once), jobs: Mutex::default() }
     }
 
     pub fn start(
@@ -52,11 +52,19 @@ impl<T: Send + 'static> Jobs<T> {
         work: impl FnOnce(&Export, &Progress) -> Result<T, FsError> + Send + 'static,
         when_ended: impl FnOnce() + Send + 'static,
     ) {
-        let (begun, cancelled, progress, reported_at, result) = Default::default();
-        let job = Arc::new(Job { asked_at: Instant::now(), begun, cancelled, progress, reported_at, result });
+        let job = Arc::new(Job {
+            asked_at: Instant::now(),
+            begun: AtomicBool::new(false),
+            cancelled: AtomicBool::new(false),
+            progress: Progress::default(),
+            reported_at: Mutex::default(),
+            result: Mutex::default(),
+        });
         self.jobs.lock().insert(pv.clone(), job.clone());
-        let (fenced, working, threads) = (job.clone(), job.clone(), self.threads.clone());
-        let export = self.export.behind(self.fence.and(move || !fenced.cancelled.load(SeqCst)));
+        let gated = job.clone();
+        let export = self.export.behind(self.gate.and(move || !gated.cancelled.load(SeqCst)));
+        let threads = self.threads.clone();
+        let working = job.clone();
         tokio::spawn(async move {
             let result = threads.run(move || {
                 working.begun.store(true, SeqCst);
@@ -74,7 +82,9 @@ impl<T: Send + 'static> Jobs<T> {
 
     pub fn running(&self, pv: &str) -> Option<Running> {
         let job = self.jobs.lock().get(pv).cloned().filter(|job| job.result.lock().is_none())?;
-        let (age, begun, mut reported_at) = (job.asked_at.elapsed(), job.begun.load(SeqCst), job.reported_at.lock());
+        let age = job.asked_at.elapsed();
+        let begun = job.begun.load(SeqCst);
+        let mut reported_at = job.reported_at.lock();
         let is_time = match *reported_at {
             Some(at) => at.elapsed() >= REPORT_PAUSE.max(age / 4),
             None => age >= if begun { FIRST_REPORT } else { REPORT_PAUSE },

@@ -11,7 +11,8 @@ pub struct PathLocks {
     released: Notify,
 }
 
-pub struct Held<'a> {
+/// Operations that rename or erase take this as an argument, so that they cannot be called without the lock.
+pub struct PathGuard<'a> {
     locks: &'a PathLocks,
     paths: Vec<ExportPath>,
 }
@@ -23,7 +24,7 @@ fn clash(a: &ExportPath, b: &ExportPath) -> bool {
 
 impl PathLocks {
     /// Takes all at once, so that no two callers can wait for each other.
-    pub async fn lock(&self, paths: impl IntoIterator<Item = ExportPath>) -> Held<'_> {
+    pub async fn lock(&self, paths: impl IntoIterator<Item = ExportPath>) -> PathGuard<'_> {
         let paths: Vec<_> = paths.into_iter().collect();
         loop {
             let released = self.released.notified();
@@ -31,7 +32,7 @@ impl PathLocks {
                 let mut held = self.held.lock();
                 if !held.iter().any(|taken| paths.iter().any(|path| clash(taken, path))) {
                     held.extend(paths.iter().cloned());
-                    return Held { locks: self, paths };
+                    return PathGuard { locks: self, paths };
                 }
             }
             released.await;
@@ -39,7 +40,13 @@ impl PathLocks {
     }
 }
 
-impl Drop for Held<'_> {
+impl PathGuard<'_> {
+    pub fn covers(&self, path: &ExportPath) -> bool {
+        self.paths.contains(path)
+    }
+}
+
+impl Drop for PathGuard<'_> {
     fn drop(&mut self) {
         self.locks.held.lock().retain(|taken| !self.paths.contains(taken));
         self.locks.released.notify_waiters();

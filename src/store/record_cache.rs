@@ -38,7 +38,7 @@ struct Folder {
 }
 
 #[derive(Default)]
-struct Books {
+struct Contents {
     entries: HashMap<RecordKey, Entry>,
     paths: PathIndex<RecordKey>,
     folders: HashMap<Arc<str>, Folder>,
@@ -53,9 +53,9 @@ struct Books {
 }
 
 #[derive(Default)]
-pub struct Ledger(Mutex<Books>);
+pub struct RecordCache(Mutex<Contents>);
 
-impl Books {
+impl Contents {
     fn set(&mut self, key: &RecordKey, entry: Option<Entry>) {
         let place = |entry: Option<&Entry>| Some(entry?.record.as_ref()?.directory());
         self.paths.relocate(key, place(self.entries.get(key)), place(entry.as_ref()));
@@ -74,7 +74,7 @@ impl Books {
 
     /// The files of these entries are gone. That of a live volume of ours is to be written again.
     fn lose(&mut self, identity: &Identity, is_gone: impl Fn(&RecordKey, &Entry) -> bool) {
-        self.remove_where(|books, key, entry| is_gone(key, entry) && !books.knows_best(key, identity));
+        self.remove_where(|contents, key, entry| is_gone(key, entry) && !contents.knows_best(key, identity));
         for (key, entry) in &mut self.entries {
             let is_live = entry.record.as_ref().is_some_and(|record| record.state == State::Live);
             entry.saved &= !(is_live && is_gone(key, entry) && !self.touched.contains(key));
@@ -89,7 +89,7 @@ impl Books {
     }
 }
 
-impl Ledger {
+impl RecordCache {
     pub fn get(&self, key: &RecordKey) -> Option<Arc<Record>> {
         self.0.lock().entries.get(key)?.record.clone()
     }
@@ -116,20 +116,20 @@ impl Ledger {
 
     /// The records whose data is at, above or inside a path.
     pub fn near(&self, path: &ExportPath) -> Vec<Arc<Record>> {
-        let books = self.0.lock();
-        books.paths.related(path).iter().filter_map(|key| books.entries.get(key)?.record.clone()).collect()
+        let contents = self.0.lock();
+        contents.paths.related(path).iter().filter_map(|key| contents.entries.get(key)?.record.clone()).collect()
     }
 
     pub fn put(&self, record: Arc<Record>, saved: bool) {
-        let (mut books, key) = (self.0.lock(), record.key());
-        books.set(&key, Some(Entry { record: Some(record), stamp: None, saved, listed: 0 }));
-        books.touched.insert(key);
+        let (mut contents, key) = (self.0.lock(), record.key());
+        contents.set(&key, Some(Entry { record: Some(record), stamp: None, saved, listed: 0 }));
+        contents.touched.insert(key);
     }
 
     pub fn remove(&self, key: &RecordKey) {
-        let mut books = self.0.lock();
-        books.set(key, None);
-        books.touched.insert(key.clone());
+        let mut contents = self.0.lock();
+        contents.set(key, None);
+        contents.touched.insert(key.clone());
     }
 
     pub fn is_trusted(&self) -> bool {
@@ -142,26 +142,26 @@ impl Ledger {
 
     /// Another leader may write from now on.
     pub fn distrust(&self) {
-        let mut books = self.0.lock();
-        books.trusted = false;
-        if books.remove_where(|_, _, entry| !entry.saved) > 0 {
-            books.folders.clear();
+        let mut contents = self.0.lock();
+        contents.trusted = false;
+        if contents.remove_where(|_, _, entry| !entry.saved) > 0 {
+            contents.folders.clear();
         }
     }
 
     /// The numbers of the last scan that began, and of the last that ended well.
     pub fn scans(&self) -> (u32, u32) {
-        let books = self.0.lock();
-        (books.scan, books.finished)
+        let contents = self.0.lock();
+        (contents.scan, contents.finished)
     }
 
     /// Reads what has changed on the export. Blocks.
     pub fn scan(&self, export: &Export, identity: &Identity) -> Result<(), FsError> {
         let scan = {
-            let mut books = self.0.lock();
-            books.touched = HashSet::new();
-            books.scan += 1;
-            books.scan
+            let mut contents = self.0.lock();
+            contents.touched = HashSet::new();
+            contents.scan += 1;
+            contents.scan
         };
         let folders = export.record_folders()?;
         for (cluster, stamp) in &folders {
@@ -171,48 +171,50 @@ impl Ledger {
             if !settled {
                 let folder = Folder { stamp: *stamp, since, settled: since.elapsed() > CLOCK_TICK };
                 self.scan_folder(export, identity, cluster, scan)?;
-                self.during(scan, |books| _ = books.folders.insert(cluster.clone(), folder));
+                self.during(scan, |contents| _ = contents.folders.insert(cluster.clone(), folder));
             }
         }
-        self.during(scan, |books| {
+        self.during(scan, |contents| {
             let exists = |cluster: &Arc<str>| folders.iter().any(|(found, _)| found == cluster);
-            if !books.folders.keys().chain([&identity.cluster]).all(exists) {
-                books.folders.retain(|cluster, _| exists(cluster));
-                books.lose(identity, |key, _| !exists(&key.cluster));
+            if !contents.folders.keys().chain([&identity.cluster]).all(exists) {
+                contents.folders.retain(|cluster, _| exists(cluster));
+                contents.lose(identity, |key, _| !exists(&key.cluster));
             }
-            books.finished = scan;
+            contents.finished = scan;
         });
         Ok(())
     }
 
     /// A scan that hung, and has been overtaken, changes nothing.
-    fn during(&self, scan: u32, change: impl FnOnce(&mut Books)) {
-        let mut books = self.0.lock();
-        if books.scan == scan {
-            change(&mut books);
+    fn during(&self, scan: u32, change: impl FnOnce(&mut Contents)) {
+        let mut contents = self.0.lock();
+        if contents.scan == scan {
+            change(&mut contents);
         }
     }
 
     fn scan_folder(&self, export: &Export, identity: &Identity, cluster: &Arc<str>, scan: u32) -> Result<(), FsError> {
         let is_known = |key: &RecordKey, stamp: Option<ChangeStamp>| {
-            let mut books = self.0.lock();
-            let entry = books.entries.get_mut(key).map(|entry| {
+            let mut contents = self.0.lock();
+            let entry = contents.entries.get_mut(key).map(|entry| {
                 entry.listed = entry.listed.max(scan);
                 entry.stamp
             });
-            stamp.is_some() && entry == Some(stamp) || books.knows_best(key, identity)
+            stamp.is_some() && entry == Some(stamp) || contents.knows_best(key, identity)
         };
         export.scan_records(cluster, is_known, |key, stamp, record| {
-            self.during(scan, |books| {
-                if !books.knows_best(&key, identity) {
+            self.during(scan, |contents| {
+                if !contents.knows_best(&key, identity) {
                     // Keyed by the record's own text, which then is in memory once.
                     let key = record.as_ref().map_or(key, Record::key);
                     let entry = Entry { record: record.map(Arc::new), stamp: Some(stamp), saved: true, listed: scan };
-                    books.set(&key, Some(entry));
+                    contents.set(&key, Some(entry));
                 }
             });
         })?;
-        self.during(scan, |books| books.lose(identity, |key, entry| entry.listed != scan && key.cluster == *cluster));
+        self.during(scan, |contents| {
+            contents.lose(identity, |key, entry| entry.listed != scan && key.cluster == *cluster)
+        });
         Ok(())
     }
 }

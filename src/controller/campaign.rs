@@ -1,0 +1,126 @@
+//! Campaigns for the Lease, and does the leader's work while it holds it.
+
+use std::{sync::Arc, time::Duration};
+
+use kube::Api;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    time::{sleep, timeout},
+};
+
+use super::{leader::lead, replica::Replica, settings::Settings, view::ClusterView};
+use crate::{
+    cluster::{
+        self,
+        election::{Election, LeaseGuard},
+    },
+    export::WriteGate,
+    model::kubernetes::identity::{Identity, lock_name},
+    store::handle::Store,
+    telemetry::{health::Area, http},
+};
+
+pub const STANDBY_REFRESH: Duration = Duration::from_secs(30);
+/// For each step of a shutdown.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+struct Candidate {
+    replica: Arc<Replica>,
+    election: Option<Election>,
+    lease_guard: Option<LeaseGuard>,
+}
+
+impl Candidate {
+    fn new(replica: Arc<Replica>) -> Self {
+        let Settings { identity, client, namespace, replica: holder, lease_duration, .. } = &replica.settings;
+        let election = lease_duration.map(|duration| {
+            replica.health.begin(Area::Lease);
+            let api = Api::namespaced(client.clone(), namespace);
+            Election::new(api, lock_name(&identity.provisioner), holder.clone(), duration)
+        });
+        Self { replica, election, lease_guard: None }
+    }
+
+    async fn identity(&self) -> Arc<Identity> {
+        let Replica { settings, health, .. } = &*self.replica;
+        loop {
+            health.well_in(&Area::Access).await;
+            match cluster::cluster_id(&settings.client).await {
+                Ok(cluster) => return Arc::new(Identity { cluster, ..settings.identity.clone() }),
+                Err(error) => tracing::warn!(%error, "cannot read the cluster's id"),
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    async fn serve(&mut self) {
+        let identity = self.identity().await;
+        let replica = &self.replica;
+        tracing::info!(cluster = &*identity.cluster, export = %identity.address, "started");
+        let store = Arc::new(Store::read_only(identity.clone(), replica.settings.export.clone()));
+        let view = ClusterView { identity, cache: replica.cache.clone() };
+        let keep_warm = async || loop {
+            replica.health.well_in(&Area::Export).await;
+            // The leader reports what cannot be read.
+            drop(store.records.refresh().await);
+            sleep(STANDBY_REFRESH).await;
+        };
+        loop {
+            let lease_guard = match &mut self.election {
+                Some(election) => tokio::select! {
+                    lease_guard = election.campaign(&replica.health) => lease_guard,
+                    never = keep_warm() => never,
+                },
+                None => LeaseGuard::unlimited(),
+            };
+            self.lease_guard = Some(lease_guard.clone());
+            replica.set_leading(Some(store.clone()));
+            tracing::info!("leading");
+            let keep = async {
+                match &mut self.election {
+                    Some(election) => election.keep(&lease_guard).await,
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                biased;
+                () = keep => {}
+                () = lead(replica, &view, &store, &lease_guard) => {}
+            }
+            lease_guard.end();
+            store.records.cache.distrust();
+            replica.set_leading(None);
+            tracing::warn!("lost the Lease");
+        }
+    }
+
+    async fn retire(self) {
+        if let Some(lease_guard) = self.lease_guard {
+            lease_guard.end();
+            // A write that hangs may yet be carried out, so then the next leader must wait the Lease out.
+            if let (Ok(()), Some(mut election)) = (timeout(PATIENCE, WriteGate::settled()).await, self.election)
+                && !matches!(timeout(PATIENCE * 4, election.release()).await, Ok(Ok(())))
+            {
+                tracing::warn!("cannot release the Lease");
+            }
+        }
+        drop(timeout(PATIENCE, self.replica.events.flush()).await);
+    }
+}
+
+/// Ends at SIGTERM or SIGINT.
+pub async fn run(settings: Settings, listener: TcpListener) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let replica = Replica::start(settings)?;
+    let mut candidate = Candidate::new(replica.clone());
+    tokio::select! {
+        served = http::serve(listener, replica.health.clone(), replica.metrics.clone()) => served?,
+        () = candidate.serve() => {}
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!("stopping");
+    candidate.retire().await;
+    Ok(())
+}

@@ -1,0 +1,149 @@
+//! Reconciles the records that have no PV: it undoes unfinished volumes, expires archives, and drops what is gone.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{
+    operations::{count_success, counting_failure},
+    queue::{ReconcileResult, Requeue},
+    view::ClusterView,
+};
+use crate::{
+    cluster::writes::Writer,
+    model::{
+        error::ReconcileError,
+        kubernetes::objects::Class,
+        records::{
+            archive::{self, is_wanted_by},
+            lifecycle::{RecordAction, RecordFacts, next_action},
+            proof::Proof,
+            record::{Record, RecordKey, State},
+        },
+    },
+    store::{
+        handle::Store,
+        lifecycle::{self, Advanced},
+        locks::PathGuard,
+    },
+    telemetry::metrics::{Metrics, Operation},
+};
+
+/// The sweep of records brings an archive back before a longer wait would end.
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+
+pub struct RecordGc<'a> {
+    pub view: &'a ClusterView,
+    pub store: &'a Store,
+    pub api: &'a Writer,
+    pub metrics: &'a Metrics,
+}
+
+impl RecordGc<'_> {
+    pub async fn reconcile(&self, key: &RecordKey) -> ReconcileResult {
+        let result = self.advance_and_flush(key).await;
+        if let Err(ReconcileError::Failed(cause) | ReconcileError::Refused(cause)) = &result {
+            tracing::warn!(pv = ?key.tag, %cause, "cannot look after a record");
+        }
+        result
+    }
+
+    async fn advance_and_flush(&self, key: &RecordKey) -> ReconcileResult {
+        self.store.records.load().await?;
+        let result = self.advance(key).await;
+        // The write comes last: a record that is dropped needs none, and a full export must not keep an archive.
+        self.store.records.flush(key).await?;
+        result
+    }
+
+    async fn advance(&self, key: &RecordKey) -> ReconcileResult {
+        let Self { view, store, .. } = *self;
+        let Some(record) = store.records.cache.get(key).filter(|record| view.identity.owns_record(record)) else {
+            return Ok(Requeue::Never);
+        };
+        let is_of_former_cluster = key.cluster != view.identity.cluster;
+        if view.cache.volume(&record.pv).is_some() {
+            let is_replaced = || store.records.cache.saved(&store.records.key_of(&record.pv)).is_some();
+            if is_of_former_cluster && !record.is_moved() && is_replaced() {
+                store.records.delete(key).await?;
+            }
+            return Ok(Requeue::Never);
+        }
+        let is_unfinished = record.state == State::Creating && !is_of_former_cluster;
+        if is_unfinished && view.is_awaited(&record) {
+            return Ok(Requeue::Never);
+        }
+        // An archive does not lock its old path, which is free for others.
+        let old_path = (!record.is_moved()).then(|| record.path.clone());
+        let guard = store.locks.lock([record.directory()].into_iter().chain(old_path)).await;
+        if store.records.cache.get(key).as_ref() != Some(&record) || view.cache.volume(&record.pv).is_some() {
+            return Err(ReconcileError::Outdated);
+        }
+        if !is_of_former_cluster && self.is_still_in_use(&record).await? {
+            return Ok(Requeue::Never);
+        }
+        if is_unfinished {
+            let is_shared = view.is_shared(store, &record.path, &record.pv).await?;
+            return lifecycle::undo(store, &guard, &record, is_shared).await.map(|()| Requeue::Never);
+        }
+        let action = self.choose(&record, view.own_class(&record.spec.class).as_deref()).await?;
+        match action {
+            RecordAction::Expire { .. } | RecordAction::Erase => {
+                counting_failure(self.metrics, Operation::Expire, self.carry_out(&guard, &record, action)).await
+            }
+            _ => self.carry_out(&guard, &record, action).await,
+        }
+    }
+
+    /// The cache may lag behind the leader that wrote the record, so the API server has the last word.
+    async fn is_still_in_use(&self, record: &Record) -> Result<bool, ReconcileError> {
+        if let Some(claim) = record.claim.as_ref().filter(|_| record.state == State::Creating)
+            && self.api.read_claim(claim).await?.is_some_and(|claim| claim.is_waiting())
+        {
+            return Ok(true);
+        }
+        Ok(matches!(record.state, State::Creating | State::Live) && self.api.volume_exists(&record.pv).await?)
+    }
+
+    /// `class` is the record's, if it is ours.
+    async fn choose(&self, record: &Arc<Record>, class: Option<&Class>) -> Result<RecordAction, ReconcileError> {
+        let Self { view, store, .. } = *self;
+        let now = Timestamp::now();
+        let can_lose_proof = matches!(record.state, State::Retained | State::Archived) && record.proof != Proof::Shared;
+        let facts = RecordFacts {
+            survey: lifecycle::survey(store, record).await?,
+            is_shared: can_lose_proof && view.is_shared(store, &record.directory(), &record.pv).await?,
+            is_of_former_cluster: record.cluster != view.identity.cluster,
+            expiry: archive::expiry(record, class, now, || {
+                !view.cache.claims(|claim| is_wanted_by(record, claim)).is_empty()
+            }),
+            now,
+        };
+        Ok(next_action(record, &facts))
+    }
+
+    /// An archive cannot be brought back, so its expiry is decided again from facts that are read afresh.
+    async fn choose_afresh(&self, record: &Arc<Record>) -> Result<RecordAction, ReconcileError> {
+        self.store.records.refresh().await?;
+        if self.store.records.take_edit(record).await? {
+            return Err(ReconcileError::Outdated);
+        }
+        self.view.await_all_volumes().await?;
+        let class = self.api.read_class(&record.spec.class).await?;
+        self.choose(record, class.as_ref().filter(|class| self.view.identity.owns_class(class))).await
+    }
+
+    async fn carry_out(&self, guard: &PathGuard<'_>, record: &Arc<Record>, action: RecordAction) -> ReconcileResult {
+        let started = Timestamp::now();
+        let action = match action {
+            RecordAction::Expire { .. } => self.choose_afresh(record).await?,
+            harmless => harmless,
+        };
+        match lifecycle::advance(self.store, guard, record, action).await? {
+            Advanced::LookAgain(time) => return Ok(Requeue::After(time.min(LONGEST_WAIT))),
+            Advanced::Expired => count_success(self.metrics, Operation::Expire, started),
+            Advanced::Done => {}
+        }
+        Ok(Requeue::Never)
+    }
+}

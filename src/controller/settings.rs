@@ -1,0 +1,23 @@
+//! What the controller is started with.
+
+use std::time::Duration;
+
+use kube::Client;
+
+use crate::{
+    export::Export,
+    model::{kubernetes::identity::Identity, settings::permissions::Permissions},
+};
+
+pub struct Settings {
+    /// Without the cluster's id.
+    pub identity: Identity,
+    pub export: Export,
+    pub client: Client,
+    pub namespace: String,
+    pub replica: String,
+    /// Absent without leader election.
+    pub lease_duration: Option<Duration>,
+    pub usage_interval: Option<Duration>,
+    pub defaults: Permissions,
+}

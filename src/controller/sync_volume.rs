@@ -1,0 +1,96 @@
+//! Keeps the metadata and the record of a PV true while it is not due for reclaim.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{
+    erase_volume::stop_erasing,
+    queue::{Queue, ReconcileResult, Requeue},
+    view::ClusterView,
+};
+use crate::{
+    cluster::{events::Events, writes::Writer},
+    model::{
+        error::{Explain, ReconcileError},
+        kubernetes::{
+            metadata::metadata_patch,
+            objects::{Phase, Volume},
+        },
+        paths::{export_path::ExportPath, found::Found},
+        records::{
+            live::{self, live_record},
+            proof::Proof,
+            record::{Record, RecordKey},
+        },
+    },
+    store::handle::Store,
+};
+
+pub struct VolumeSyncer<'a> {
+    pub view: &'a ClusterView,
+    pub store: &'a Store,
+    pub api: &'a Writer,
+    pub events: &'a Events,
+    pub records: &'a Queue<RecordKey>,
+}
+
+/// Returns the PV as it is afterwards.
+pub async fn sync_metadata(
+    view: &ClusterView,
+    api: &Writer,
+    volume: &Arc<Volume>,
+    is_shared: bool,
+) -> Result<Arc<Volume>, ReconcileError> {
+    match metadata_patch(volume, view.own_class(&volume.spec.class).as_deref(), is_shared, &view.identity) {
+        Some(patch) => api.patch_metadata(volume, patch).await,
+        None => Ok(volume.clone()),
+    }
+}
+
+impl VolumeSyncer<'_> {
+    pub async fn sync(&self, volume: &Arc<Volume>) -> ReconcileResult {
+        let Self { view, store, api, events, .. } = *self;
+        let path = match volume.locate(&view.identity.address) {
+            Ok(path) => path,
+            Err(cause) => {
+                let note = format!("this PV will not be reclaimed: {}", cause.explain());
+                events.warn(&**volume, "VolumeNotServed", &note).await;
+                return sync_metadata(view, api, volume, false).await.map(|_| Requeue::Never);
+            }
+        };
+        // The policy and the finalizer protect the data, so they are set even if the records cannot be read.
+        let loaded = store.records.load().await;
+        let _guard = store.locks.lock([path.clone()]).await;
+        if view.cache.volume(&volume.name).is_none_or(|newest| newest.version != volume.version) {
+            return Err(ReconcileError::Outdated);
+        }
+        stop_erasing(store, events, volume).await;
+        let is_shared = volume.proof == Some(Proof::Shared) || view.is_shared(store, &path, &volume.name).await?;
+        let volume = sync_metadata(view, api, volume, is_shared).await?;
+        loaded?;
+        self.sync_record(&volume, &path).await.map(|()| Requeue::Never)
+    }
+
+    async fn sync_record(&self, volume: &Volume, path: &ExportPath) -> Result<(), ReconcileError> {
+        let store = self.store;
+        let earlier = store.records.of_volume(&volume.name);
+        if let Some(record) = &earlier {
+            let (found, at_path) = match record.is_moved() {
+                true => (store.mount.find(&record.directory()).await?, store.mount.find(path).await?),
+                false => (Found::Nothing, Found::Nothing),
+            };
+            if !live::replaces(volume, record, found, at_path) {
+                return Ok(());
+            }
+        }
+        let released_at = earlier.as_ref().and_then(|record| record.released_at).unwrap_or_else(Timestamp::now);
+        let record = Record {
+            released_at: (volume.phase == Phase::Released).then_some(released_at),
+            ..live_record(volume, path, earlier.as_deref(), &self.view.identity)
+        };
+        store.records.save(record).await?;
+        store.records.of_former_clusters(&volume.name).for_each(|former| self.records.add(former.key()));
+        Ok(())
+    }
+}

@@ -1,0 +1,208 @@
+//! The next step towards a claim's directory, from what is at its path and what an earlier attempt has left.
+
+use std::{collections::HashSet, sync::Arc};
+
+use super::{
+    error::{PlacementError, RestoreError},
+    placement::{self, free_gid},
+    plan::{Content, ProvisionPlan},
+};
+use crate::model::{
+    error::ReconcileError,
+    paths::{address::Address, export_path::ExportPath, found::Found, names::copy_path},
+    records::{
+        holder::{Hold, Holder, is_shared},
+        proof::Proof,
+        record::{DataSource, Record},
+    },
+    settings::permissions::Permissions,
+};
+
+/// What is at the claim's path.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    pub found: Found,
+    /// There is nothing, or an empty directory.
+    pub is_blank: bool,
+}
+
+impl Target {
+    pub const ABSENT: Self = Self { found: Found::Nothing, is_blank: true };
+}
+
+/// The facts of one attempt, gathered under the lock on its path.
+pub struct Attempt {
+    pub plan: ProvisionPlan,
+    /// The volume's record, still without proof, group or data source.
+    pub draft: Record,
+    /// The `creating` record of an earlier attempt.
+    pub earlier: Option<Arc<Record>>,
+    pub holders: Vec<Holder>,
+    pub target: Target,
+    pub address: Address,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum ProvisionStep {
+    /// Give the claim its path as it is, or an empty directory there.
+    MakeDirectory {
+        warning: Option<String>,
+    },
+    StartCopy,
+    /// Rename a finished copy or an archive to the path.
+    MoveIn {
+        record: Record,
+        from: ExportPath,
+        inode: u64,
+    },
+    /// The data is at the path, and only the PV is missing.
+    Publish(Record),
+    /// The archive was taken, changed or removed after it was chosen.
+    ChooseAgain,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DirectoryAction {
+    Make(Permissions),
+    SetPermissions(Permissions),
+    /// The directory holds data, whose owner and mode stay.
+    Keep,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct NewDirectory {
+    pub record: Record,
+    pub action: DirectoryAction,
+}
+
+/// The archive that a claim is to get, as the export has it now.
+pub struct ArchiveFacts<'a> {
+    pub record: &'a Record,
+    /// The record has not changed since it was chosen.
+    pub is_current: bool,
+    pub found: Found,
+    pub holders: &'a [Holder],
+}
+
+/// The record of a clone whose copy is whole. `ended` is the inode of a copy that has just been finished.
+pub fn finished_copy(earlier: &Record, ended: Option<u64>) -> Option<Record> {
+    match (&earlier.source, ended) {
+        (Some(DataSource::Copying), Some(inode)) | (&Some(DataSource::Copied { inode }), _) => {
+            Some(Record { source: Some(DataSource::Copied { inode }), ..earlier.clone() })
+        }
+        _ => None,
+    }
+}
+
+impl Attempt {
+    fn server_path(&self) -> String {
+        self.address.server_path(&self.plan.path)
+    }
+
+    fn is_blank(&self) -> Result<bool, PlacementError> {
+        match self.target.found {
+            Found::Other => Err(PlacementError::Obstructed(self.server_path())),
+            _ => Ok(self.target.is_blank),
+        }
+    }
+
+    /// Whether a filled directory can be renamed to the path.
+    fn is_vacant(&self) -> Result<bool, PlacementError> {
+        Ok(self.is_blank()? && !is_shared(&self.plan.path, &self.holders))
+    }
+
+    fn require_vacant(&self) -> Result<(), PlacementError> {
+        if self.is_vacant()? { Ok(()) } else { Err(PlacementError::Occupied(self.server_path())) }
+    }
+
+    /// The group of an earlier attempt, or else the lowest that is not `taken`. Only a class with a range gives one.
+    pub fn gid(&self, taken: impl FnOnce() -> HashSet<u32>) -> Result<Option<u32>, PlacementError> {
+        let Some(range) = &self.plan.parameters.gid_range else { return Ok(None) };
+        let taken = taken();
+        let earlier = self.earlier.as_ref().and_then(|earlier| earlier.spec.gid);
+        let earlier = earlier.filter(|gid| range.contains(gid) && !taken.contains(gid));
+        earlier.map_or_else(|| free_gid(range, &taken), Ok).map(Some)
+    }
+
+    pub fn new_directory(
+        &self,
+        taken_gids: impl FnOnce() -> HashSet<u32>,
+        defaults: Permissions,
+    ) -> Result<NewDirectory, PlacementError> {
+        let Self { plan, holders, target, .. } = self;
+        let proof = placement::proof(is_shared(&plan.path, holders), self.is_blank()?);
+        let is_new = target.found == Found::Nothing || proof == Proof::Sole;
+        let gid = if is_new {
+            self.gid(taken_gids)?
+        } else {
+            let shared_gid = holders.iter().filter(|holder| holder.path == plan.path).find_map(|holder| holder.gid);
+            shared_gid.filter(|_| plan.parameters.gid_range.is_some())
+        };
+        let permissions = plan.asked.or(Permissions::private_to(gid)).or(plan.parameters.permissions).or(defaults);
+        let action = match target.found {
+            Found::Nothing => DirectoryAction::Make(permissions),
+            _ if is_new => DirectoryAction::SetPermissions(permissions),
+            _ => DirectoryAction::Keep,
+        };
+        Ok(NewDirectory { record: Record { proof, ..self.draft.clone() }.with_gid(gid), action })
+    }
+
+    /// `copied` is the record of a finished copy, and `staged` what is under the copy's reserved name.
+    pub fn clone_step(&self, copied: Option<Record>, staged: Found) -> Result<ProvisionStep, PlacementError> {
+        if let Some(record) = copied
+            && let Some(DataSource::Copied { inode }) = record.source
+        {
+            if staged == (Found::Directory { inode }) {
+                self.require_vacant()?;
+                return Ok(ProvisionStep::MoveIn { from: copy_path(&record.path, &record.pv), record, inode });
+            }
+            if self.target.found == (Found::Directory { inode }) {
+                return Ok(ProvisionStep::Publish(record));
+            }
+        }
+        self.require_vacant().map(|()| ProvisionStep::StartCopy)
+    }
+
+    pub fn restore_step(&self, archive: &ArchiveFacts) -> Result<ProvisionStep, ReconcileError> {
+        if let Some(earlier) = self.earlier.as_deref()
+            && let Some(DataSource::Restoring { inode, .. }) = earlier.source
+            && self.target.found == (Found::Directory { inode })
+        {
+            return Ok(ProvisionStep::Publish(earlier.clone()));
+        }
+        let from = archive.record.directory();
+        let shown = self.address.server_path(&from);
+        let inode = match (archive.is_current, archive.found) {
+            (true, Found::Directory { inode }) => inode,
+            (true, Found::Other) => return Err(RestoreError::Obstructed(shown).into()),
+            _ => return Ok(ProvisionStep::ChooseAgain),
+        };
+        let mut users = archive.holders.iter().filter(|holder| holder.is_at_or_inside(&from));
+        if let Some(user) = users.find(|holder| holder.hold != Hold::Left) {
+            return Err(RestoreError::InUse { archive: shown, holder: user.describe() }.into());
+        }
+        if self.plan.content == Content::RestoreIfArchived && !self.is_vacant()? {
+            let path = self.server_path();
+            let warning = format!("the archive {shown} was not restored, since {path} is in use or holds data");
+            return Ok(ProvisionStep::MakeDirectory { warning: Some(warning) });
+        }
+        self.require_vacant()?;
+        let record = Record {
+            proof: if is_shared(&from, archive.holders) { Proof::Shared } else { archive.record.proof },
+            source: Some(DataSource::Restoring { inode, archive: Box::new(archive.record.clone()) }),
+            ..self.draft.clone()
+        };
+        Ok(ProvisionStep::MoveIn { record: record.with_gid(archive.record.spec.gid), from, inode })
+    }
+
+    /// A warning if restored data, which `has` these permissions, lacks what the claim or its class asks for.
+    pub fn kept_permissions(&self, has: Permissions, gid: Option<u32>) -> Option<String> {
+        let plan = &self.plan;
+        let lacks_group = plan.parameters.gid_range.is_some() && gid.is_none();
+        (lacks_group || plan.asked.or(plan.parameters.permissions).or(has) != has).then(|| {
+            format!(
+                "restored data keeps {has}, whatever the claim or its class asks. To change that, do so on the server"
+            )
+        })
+    }
+}

@@ -1,0 +1,80 @@
+//! Turns a volume's fate into the rename that carries it out, and into the record of the outcome.
+
+use jiff::Timestamp;
+
+use super::fate::{self, Fate, InUse, ReclaimFacts, Stay};
+use crate::model::{
+    kubernetes::{
+        identity::Identity,
+        objects::{Class, Volume},
+    },
+    paths::{
+        export_path::ExportPath,
+        found::{Found, Moved},
+    },
+    records::{
+        live::live_record,
+        proof::Proof,
+        record::{Record, State},
+    },
+    settings::{parameters, policy::Policy},
+};
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum ReclaimAction {
+    Nothing,
+    Archive { inode: u64 },
+    StartErase { inode: u64 },
+    AlreadyArchived(ExportPath),
+}
+
+/// An earlier attempt's rename stands, whatever the fate is now. `found` is what is at the volume's path.
+pub fn reclaim_step(fate: Fate, found: Found, moved: Option<Moved>) -> Result<(Fate, ReclaimAction), Stay> {
+    Ok(match (fate, moved, found) {
+        (Fate::Stay(cause), ..) => return Err(cause),
+        (fate @ Fate::Leave(InUse::OtherCluster(_)), ..) => (fate, ReclaimAction::Nothing),
+        (_, Some(Moved::ForErasing), _) => (Fate::Erase, ReclaimAction::Nothing),
+        (_, Some(Moved::Archived(location)), _) => (Fate::Archive, ReclaimAction::AlreadyArchived(location)),
+        (Fate::Erase, None, Found::Directory { inode }) => (Fate::Erase, ReclaimAction::StartErase { inode }),
+        (fate @ (Fate::Archive | Fate::ArchiveInstead(_)), None, Found::Directory { inode }) => {
+            (fate, ReclaimAction::Archive { inode })
+        }
+        (fate, ..) => (fate, ReclaimAction::Nothing),
+    })
+}
+
+/// Whether an erase that has begun may go on. `class` is the PV's, whoever's it is.
+pub fn may_go_on_erasing(identity: &Identity, volume: &Volume, class: Option<&Class>) -> bool {
+    matches!(fate::plan(identity, volume, class), Ok((_, Policy::Delete)))
+}
+
+/// The record to write once the fate has been carried out, if any. `known` is the record that the PV has now.
+pub fn outcome_record(
+    facts: &ReclaimFacts,
+    path: &ExportPath,
+    fate: &Fate,
+    location: Option<ExportPath>,
+    known: Option<&Record>,
+    now: Timestamp,
+) -> Option<Record> {
+    let ended = |state| Record {
+        state,
+        proof: fate::proof(facts.volume, path, facts.record, facts.holders),
+        released_at: Some(now),
+        ..live_record(facts.volume, path, known, facts.identity)
+    };
+    // A PV that came back from a backup must not take the record of its own archive.
+    let is_recorded = known.is_some_and(|known| known.is_moved() && (location.is_none() || location == known.location));
+    match fate {
+        Fate::Erase => Some(ended(State::Erasing)),
+        _ if is_recorded => None,
+        Fate::Archive | Fate::ArchiveInstead(_) => {
+            let class = facts.class.filter(|class| facts.identity.owns_class(class));
+            let retention = class.and_then(|class| parameters::retention(class).ok()?);
+            Some(Record { location, retention_seconds: retention.map(|time| time.as_secs()), ..ended(State::Archived) })
+        }
+        Fate::Retain => Some(ended(State::Retained)),
+        Fate::Leave(_) => Some(Record { proof: Proof::Shared, ..ended(State::Left) }),
+        Fate::Missing | Fate::Stay(_) => None,
+    }
+}

@@ -1,0 +1,74 @@
+//! The next step for a record that has no PV. `docs/architecture.md` draws the states.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{
+    archive::Expiry,
+    proof::Proof,
+    record::{Record, State},
+};
+use crate::model::paths::found::{Found, Moved};
+
+/// What the export has of a record.
+#[derive(Clone, Debug)]
+pub struct Survey {
+    /// What is where the record says that its data is.
+    pub found: Found,
+    pub moved: Option<Moved>,
+}
+
+pub struct RecordFacts {
+    pub survey: Survey,
+    /// Another volume is at the record's directory or inside it.
+    pub is_shared: bool,
+    /// The record is of a cluster that no longer exists, whose live volumes wait for `recover`.
+    pub is_of_former_cluster: bool,
+    pub expiry: Expiry,
+    pub now: Timestamp,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum RecordAction {
+    Keep,
+    Wait(Duration),
+    Delete,
+    Save(Box<Record>),
+    /// Rename the archive for erasing.
+    Expire {
+        inode: u64,
+    },
+    /// That rename has been made, and the record does not say so yet.
+    ResumeExpiry,
+    /// Empty the renamed archive.
+    Erase,
+    StopErase,
+}
+
+/// A record in the state `creating` of this cluster is for `undo_action` instead.
+pub fn next_action(record: &Record, facts: &RecordFacts) -> RecordAction {
+    let save = |changed| RecordAction::Save(Box::new(changed));
+    match (record.state, facts.survey.found) {
+        (State::Erasing, _) if record.location.is_some() => RecordAction::Erase,
+        (State::Archived, Found::Nothing) if facts.survey.moved == Some(Moved::ForErasing) => {
+            RecordAction::ResumeExpiry
+        }
+        (_, Found::Nothing) => RecordAction::Delete,
+        (State::Live, _) if !facts.is_of_former_cluster => {
+            save(Record { released_at: record.released_at.or(Some(facts.now)), ..record.in_state(State::Retained) })
+        }
+        (State::Left, _) if record.path.is_root() => RecordAction::Delete,
+        // Its PV was removed by force, and a record alone permits no erasing.
+        (State::Erasing, _) => RecordAction::StopErase,
+        (State::Retained | State::Archived, _) if facts.is_shared && record.proof != Proof::Shared => {
+            save(Record { proof: Proof::Shared, ..record.clone() })
+        }
+        (State::Archived, Found::Directory { inode }) => match facts.expiry {
+            Expiry::Never => RecordAction::Keep,
+            Expiry::After(time) => RecordAction::Wait(time),
+            Expiry::Due => RecordAction::Expire { inode },
+        },
+        _ => RecordAction::Keep,
+    }
+}

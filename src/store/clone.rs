@@ -1,0 +1,60 @@
+//! Copies a volume under a reserved name. `create::move_in` gives the copy its path once it is whole.
+
+use std::sync::Arc;
+
+use super::{erase::erase, handle::Store, locks::PathGuard, notice::Notice};
+use crate::{
+    export::{CopyRequest, Erased},
+    model::{
+        error::ReconcileError,
+        paths::names::copy_path,
+        provision::{
+            error::CloneError,
+            step::{Attempt, finished_copy},
+        },
+        records::record::Record,
+    },
+};
+
+/// Writes the record, and starts the copy in the background.
+pub async fn start(
+    store: &Store,
+    _guard: &PathGuard<'_>,
+    record: Record,
+    request: CopyRequest,
+) -> Result<(), ReconcileError> {
+    store.records.save(record.clone()).await?;
+    let pv = record.pv.clone();
+    let notifier = store.notifier.clone();
+    let when_ended = move || notifier.send(Notice::CopyEnded(Arc::new(record)));
+    store.copies.start(&pv, move |export, progress| export.copy(&request, progress), when_ended);
+    Ok(())
+}
+
+/// Takes the result of a copy that has ended. Returns the record of the finished copy, now or earlier, if there is one.
+pub async fn collect(
+    store: &Store,
+    _guard: &PathGuard<'_>,
+    attempt: &mut Attempt,
+) -> Result<Option<Record>, ReconcileError> {
+    let ended = store.copies.collect(&attempt.draft.pv).transpose()?;
+    let copied =
+        attempt.earlier.as_deref().and_then(|earlier| finished_copy(earlier, ended.map(|copied| copied.inode)));
+    if let Some(record) = &copied {
+        store.records.save(record.clone()).await?;
+    }
+    Ok(copied)
+}
+
+/// Stops a copy that nobody wants any more, and erases what it has made.
+pub async fn remove(store: &Store, guard: &PathGuard<'_>, record: &Record) -> Result<(), ReconcileError> {
+    if !store.copies.cancel(&record.pv) {
+        return Err(CloneError::EarlierCopy.into());
+    }
+    match erase(store, guard, record, &copy_path(&record.path, &record.pv)).await? {
+        Some(Erased::Wholly) => {}
+        Some(Erased::Partly(what)) => tracing::warn!(what, "cannot remove all of an unfinished copy"),
+        Some(Erased::Busy(_)) | None => return Err(CloneError::EarlierCopy.into()),
+    }
+    Ok(())
+}

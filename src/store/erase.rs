@@ -1,0 +1,39 @@
+//! Empties a directory that a rename has given a reserved name.
+
+use std::sync::Arc;
+
+use super::{handle::Store, locks::PathGuard, notice::Notice};
+use crate::{
+    export::{Erased, FsError},
+    model::{paths::export_path::ExportPath, records::record::Record, text::shell_word},
+};
+
+/// Starts the job, or collects its result. Returns nothing while it runs.
+pub async fn erase(
+    store: &Store,
+    guard: &PathGuard<'_>,
+    record: &Record,
+    directory: &ExportPath,
+) -> Result<Option<Erased>, FsError> {
+    if store.erases.has(&record.pv) {
+        return store.erases.collect(&record.pv).transpose();
+    }
+    // An empty directory needs no job. If this call fails, the job finds out why.
+    if store.remove_if_empty(guard, directory).await == Ok(true) {
+        return Ok(Some(Erased::Wholly));
+    }
+    let directory = directory.clone();
+    let notifier = store.notifier.clone();
+    let notice = Notice::EraseEnded(Arc::new(record.clone()));
+    store.erases.start(
+        &record.pv,
+        move |export, progress| export.erase(&directory, progress),
+        move || notifier.send(notice),
+    );
+    Ok(None)
+}
+
+pub fn how_to_remove(store: &Store, record: &Record) -> String {
+    let directory = shell_word(&store.server_path(&record.directory()));
+    format!("To remove what is left, unmount anything inside it and run on the server: rm -rf {directory}")
+}

@@ -1,0 +1,78 @@
+//! The parts of a store, and the two calls by which a volume's directory leaves its path.
+
+use std::sync::Arc;
+
+use super::{
+    jobs::Jobs,
+    locks::{PathGuard, PathLocks},
+    mount::Mount,
+    notice::Notifier,
+    records::Records,
+};
+use crate::{
+    export::{Copied, Erased, Export, FsError, WriteGate},
+    model::{error::ReconcileError, kubernetes::identity::Identity, paths::export_path::ExportPath},
+};
+
+const ERASES_AT_ONCE: usize = 8;
+const COPIES_AT_ONCE: usize = 4;
+
+pub struct Store {
+    pub mount: Mount,
+    pub records: Records,
+    pub locks: PathLocks,
+    pub erases: Jobs<Erased>,
+    pub copies: Jobs<Copied>,
+    pub(super) notifier: Notifier,
+}
+
+impl Store {
+    /// A store that cannot write, for a standby or a command.
+    pub fn read_only(identity: Arc<Identity>, export: Export) -> Self {
+        let mount = Mount::new(export);
+        let records = Records::new(identity, mount.clone());
+        Self::assemble(mount, records, WriteGate::new(|| false), Notifier::default())
+    }
+
+    /// The store of one leadership. It shares the record cache and the threads, and has its own locks and jobs.
+    pub fn for_leader(&self, gate: WriteGate, notifier: Notifier) -> Self {
+        let mount = self.mount.behind(gate.clone());
+        let records = self.records.for_leader(mount.clone(), notifier.clone());
+        Self::assemble(mount, records, gate, notifier)
+    }
+
+    fn assemble(mount: Mount, records: Records, gate: WriteGate, notifier: Notifier) -> Self {
+        Self {
+            erases: Jobs::new(mount.export.clone(), gate.clone(), ERASES_AT_ONCE),
+            copies: Jobs::new(mount.export.clone(), gate, COPIES_AT_ONCE),
+            locks: PathLocks::default(),
+            mount,
+            records,
+            notifier,
+        }
+    }
+
+    pub fn server_path(&self, path: &ExportPath) -> String {
+        self.mount.export.server_path(path)
+    }
+
+    /// Moves the directory with this inode, and replaces nothing.
+    pub(super) async fn rename(
+        &self,
+        guard: &PathGuard<'_>,
+        from: &ExportPath,
+        inode: u64,
+        to: &ExportPath,
+    ) -> Result<(), ReconcileError> {
+        debug_assert!(guard.covers(from) || guard.covers(to));
+        tracing::debug!(from = ?from.to_string(), to = ?to.to_string(), "renaming a directory");
+        let (from, to) = (from.clone(), to.clone());
+        Ok(self.mount.run(move |export| export.rename(&from, inode, &to)).await?)
+    }
+
+    /// Returns whether the path is free now.
+    pub(super) async fn remove_if_empty(&self, _guard: &PathGuard<'_>, path: &ExportPath) -> Result<bool, FsError> {
+        let path = path.clone();
+        self.mount.run(move |export| export.remove_if_empty(&path)).await
+    }
+}

@@ -1,0 +1,149 @@
+//! Carries out what `model::records::lifecycle` has chosen for a record without a PV.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{
+    clone,
+    erase::{erase, how_to_remove},
+    handle::Store,
+    locks::PathGuard,
+    notice::Notice,
+    reclaim,
+};
+use crate::{
+    export::{Erased, Export, FsError},
+    model::{
+        error::ReconcileError,
+        paths::{
+            found::{Found, Moved},
+            names::erase_path,
+        },
+        reclaim::error::ReclaimError,
+        records::{
+            lifecycle::{RecordAction, Survey},
+            record::{Record, State},
+            undo::{UndoAction, put_back, undo_action},
+        },
+    },
+};
+
+/// What became of the action.
+#[derive(PartialEq)]
+pub enum Advanced {
+    Done,
+    /// The record has a new state that needs work of its own, or the time for that has not come.
+    LookAgain(Duration),
+    /// An expired archive is gone, and so is its record.
+    Expired,
+}
+
+/// Looks at the directories that a record names.
+pub async fn survey(store: &Store, record: &Arc<Record>) -> Result<Survey, FsError> {
+    let record = record.clone();
+    let survey = move |export: &Export| {
+        let found = export.find(&record.directory())?;
+        let moved = match (record.state, found) {
+            (State::Archived, Found::Nothing) => {
+                (export.find(&erase_path(&record.path, &record.pv))? != Found::Nothing).then_some(Moved::ForErasing)
+            }
+            _ => None,
+        };
+        Ok(Survey { found, moved })
+    };
+    store.mount.run(survey).await
+}
+
+pub async fn advance(
+    store: &Store,
+    guard: &PathGuard<'_>,
+    record: &Record,
+    action: RecordAction,
+) -> Result<Advanced, ReconcileError> {
+    tracing::debug!(?action, "advancing a record");
+    match action {
+        RecordAction::Keep => {}
+        RecordAction::Wait(time) => return Ok(Advanced::LookAgain(time)),
+        RecordAction::Delete => store.records.delete(&record.key()).await?,
+        RecordAction::Save(changed) => store.records.save(*changed).await?,
+        RecordAction::Expire { inode } => {
+            store.rename(guard, &record.directory(), inode, &erase_path(&record.path, &record.pv)).await?;
+            return Ok(mark_erasing(store, record).await);
+        }
+        RecordAction::ResumeExpiry => return Ok(mark_erasing(store, record).await),
+        RecordAction::Erase => return erase_expired(store, guard, record).await,
+        RecordAction::StopErase => {
+            store.erases.cancel(&record.pv);
+            store.records.save(record.in_state(State::Leftover)).await?;
+        }
+    }
+    Ok(Advanced::Done)
+}
+
+async fn mark_erasing(store: &Store, record: &Record) -> Advanced {
+    store.records.save_eventually(record.in_state(State::Erasing)).await;
+    Advanced::LookAgain(Duration::ZERO)
+}
+
+async fn erase_expired(store: &Store, guard: &PathGuard<'_>, record: &Record) -> Result<Advanced, ReconcileError> {
+    let archive = record.location.as_ref().map(|location| store.server_path(location));
+    match erase(store, guard, record, &record.directory()).await? {
+        Some(Erased::Wholly) => {
+            store.records.delete(&record.key()).await?;
+            tracing::info!(archive, "erased an expired archive");
+            return Ok(Advanced::Expired);
+        }
+        Some(Erased::Partly(what)) => {
+            tracing::warn!(
+                archive,
+                what,
+                advice = how_to_remove(store, record),
+                "cannot erase all of an expired archive"
+            );
+            store.records.save(record.in_state(State::Leftover)).await?;
+        }
+        Some(Erased::Busy(what)) => return Err(ReclaimError::StillOpen(what).into()),
+        None => {}
+    }
+    Ok(Advanced::Done)
+}
+
+/// Undoes a volume that never got its PV. `is_shared`: another volume is at its path or inside it.
+pub async fn undo(
+    store: &Store,
+    guard: &PathGuard<'_>,
+    record: &Record,
+    is_shared: bool,
+) -> Result<(), ReconcileError> {
+    if record.is_clone() {
+        clone::remove(store, guard, record).await?;
+    }
+    let path = &record.path;
+    let action = undo_action(record, store.mount.find(path).await?, is_shared, Timestamp::now());
+    tracing::debug!(?action, "undoing an unfinished volume");
+    let outcome = match action {
+        UndoAction::Delete => None,
+        UndoAction::Save(ended) => Some(ended),
+        UndoAction::RemoveIfEmpty { otherwise } => (!store.remove_if_empty(guard, path).await?).then_some(otherwise),
+        UndoAction::Archive { inode, archived } => {
+            Some(Record { location: Some(reclaim::archive(store, guard, path, inode, &record.pv).await?), ..archived })
+        }
+        UndoAction::PutBack { inode, is_at_path, archive } => {
+            if is_at_path {
+                store.rename(guard, path, inode, &archive.directory()).await?;
+            }
+            if store.mount.find(&archive.directory()).await? == (Found::Directory { inode }) {
+                let key = archive.key();
+                let known = store.records.cache.get(&key);
+                store.records.save(put_back(record, known.as_deref().unwrap_or(&archive))).await?;
+                store.notifier.send(Notice::RecordDue(key));
+            }
+            None
+        }
+    };
+    match outcome {
+        Some(ended) => store.records.save(ended).await,
+        None => store.records.delete(&record.key()).await,
+    }
+}

@@ -1,0 +1,18 @@
+//! One export: its records, locks, threads and jobs, and the operations on its volumes. It knows no Kubernetes.
+//!
+//! An operation looks at the export, or carries out a step that `model` has chosen. It decides nothing itself.
+
+pub mod clone;
+pub mod create;
+pub mod erase;
+pub mod handle;
+pub mod health;
+pub mod holders;
+pub mod jobs;
+pub mod lifecycle;
+pub mod locks;
+pub mod mount;
+pub mod notice;
+pub mod reclaim;
+mod record_cache;
+pub mod records;

@@ -1,0 +1,33 @@
+//! What the store tells the controller of its own accord.
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use crate::model::records::record::{Record, RecordKey};
+
+pub enum Notice {
+    CopyEnded(Arc<Record>),
+    EraseEnded(Arc<Record>),
+    /// The record needs another look, for example because it could not be written.
+    RecordDue(RecordKey),
+    RecordDeleted,
+}
+
+/// A store that only reads has no listener.
+#[derive(Clone, Default)]
+pub struct Notifier(Option<UnboundedSender<Notice>>);
+
+impl Notifier {
+    pub fn channel() -> (Self, UnboundedReceiver<Notice>) {
+        let (sender, receiver) = unbounded_channel();
+        (Self(Some(sender)), receiver)
+    }
+
+    pub fn send(&self, notice: Notice) {
+        if let Some(sender) = &self.0 {
+            // The listener is gone once leadership has ended.
+            drop(sender.send(notice));
+        }
+    }
+}
