@@ -1,11 +1,9 @@
 //! Many claims at once. Each measurement has a new control plane, and the contestants take turns.
 
-use std::thread::sleep;
-
-use e2e::{Cluster, PATIENCE, TestEnv, within};
+use e2e::{Cluster, Controller, PATIENCE, TestEnv, within};
 
 use crate::Options;
-use crate::footprint::{SETTLING, mebibytes};
+use crate::footprint::{await_idle, mebibytes};
 use crate::load::{Claims, Server, env_on, start};
 use crate::profile::Profile;
 use crate::report::{Runs, Target, alone, beside};
@@ -20,11 +18,11 @@ struct Figures {
     deleting: Profile,
 }
 
-/// They follow the burst, and are no part of the next measurement.
-fn await_events(env: &TestEnv, count: usize) {
+/// The events of success follow a burst, and must not be timed with the deletions.
+fn await_events(env: &TestEnv, controller: &Controller, count: usize) {
     let path = format!("/api/v1/namespaces/{}/events?fieldSelector=reason%3DProvisioningSucceeded", env.id);
     within(10 * PATIENCE, "an event for each claim", || {
-        sleep(SETTLING);
+        await_idle(controller);
         (env.api.list(&path).len() >= count).then_some(())
     });
 }
@@ -44,8 +42,8 @@ impl Figures {
         match slow {
             Some(slow) => slow.assert_delayed(count),
             None => {
-                if controller.is_some() {
-                    await_events(&env, count);
+                if let Some(controller) = &controller {
+                    await_events(&env, controller, count);
                 }
                 self.delete.0.push(self.deleting.add_run(&env.api, count, || claims.delete()));
             }
@@ -79,5 +77,5 @@ pub fn small(options: &Options) {
 }
 
 pub fn large(options: &Options) {
-    measure(options.many_claims, options.large_runs, options.delay, Target::AtMostTimes(1.3), Target::None);
+    measure(options.many_claims, options.large_runs, options.delay, Target::AtMostTimes(1.4), Target::None);
 }

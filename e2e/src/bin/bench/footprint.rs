@@ -2,15 +2,19 @@
 
 use std::fs;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use e2e::{Cluster, Controller, Proxy, Request, TestEnv, provisioner_program};
+use nix::time::ClockId;
+use nix::unistd::Pid;
 
 use crate::load::{Claims, Server, env_on, start};
 use crate::report::{Runs, Target, alone};
 
-/// Time for the work that follows a start or a claim.
-pub const SETTLING: Duration = Duration::from_secs(3);
+/// A controller is idle when it takes under `IDLE_MILLISECONDS` of processor time in this stretch.
+const IDLE_STRETCH: Duration = Duration::from_secs(1);
+const IDLE_MILLISECONDS: f64 = 20.0;
+const LONGEST_SETTLING: Duration = Duration::from_secs(300);
 const REST: Duration = Duration::from_secs(12);
 const COUNTED_CLAIMS: usize = 20;
 
@@ -21,10 +25,23 @@ pub fn mebibytes(controller: &Controller, field: &str) -> f64 {
     line.split_whitespace().find_map(|word| word.parse::<f64>().ok()).expect("a number of KiB") / 1024.0
 }
 
-/// Of the main thread, which does everything but filesystem calls.
+/// The processor time of all its threads since it started, including those that have ended.
 pub fn processor_milliseconds(controller: &Controller) -> f64 {
-    let times = fs::read_to_string(format!("/proc/{}/schedstat", controller.id())).expect("the controller runs");
-    times.split(' ').find_map(|word| word.parse::<f64>().ok()).expect("a number of nanoseconds") / 1e6
+    let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(controller.id().cast_signed()));
+    Duration::from(clock.and_then(ClockId::now).expect("the controller runs")).as_secs_f64() * 1000.0
+}
+
+/// Waits for the end of the work that follows a start or a claim.
+pub fn await_idle(controller: &Controller) {
+    let start = Instant::now();
+    while start.elapsed() < LONGEST_SETTLING {
+        let before = processor_milliseconds(controller);
+        sleep(IDLE_STRETCH);
+        if processor_milliseconds(controller) - before < IDLE_MILLISECONDS {
+            return;
+        }
+    }
+    eprintln!("(The controller is still busy after {LONGEST_SETTLING:?}, and the next row includes that work)");
 }
 
 /// A field of memory for each new controller, once it has served a claim, settled and been scraped.
@@ -32,7 +49,7 @@ pub fn after_cold_starts(env: &TestEnv, field: &str, runs: usize) -> Runs {
     let run = |_| {
         let controller = start(env.controller());
         Claims::new(env, Server::Controller, 1).bind();
-        sleep(SETTLING);
+        await_idle(&controller);
         controller.http("/metrics");
         let memory = mebibytes(&controller, field);
         controller.terminate();
@@ -49,11 +66,11 @@ pub fn at_rest(runs: usize) {
     alone("Memory at rest", "MiB", &after_cold_starts(&env, "VmRSS", runs), Target::AtMost(16.0));
 
     let proxy = Proxy::start(&env.cluster);
-    let _controller = start(env.controller().via(&proxy));
-    sleep(SETTLING);
+    let controller = start(env.controller().via(&proxy));
+    await_idle(&controller);
     let working = requests_during(&proxy, || {
         Claims::new(&env, Server::Controller, COUNTED_CLAIMS).bind();
-        sleep(SETTLING);
+        await_idle(&controller);
     });
     let writes = working.iter().filter(|request| request.is_write()).count();
     for (unit, count, most) in [("writes", writes, 2.0), ("reads", working.len() - writes, 1.0)] {

@@ -17,7 +17,7 @@ const CLIENTS: usize = 8;
 /// The single claims whose median is one run's figure.
 pub const SAMPLES: usize = 15;
 /// Lets the work that follows one claim end before the next is timed.
-const PAUSE: Duration = Duration::from_millis(50);
+pub const PAUSE: Duration = Duration::from_millis(50);
 
 /// Who serves an environment's claims. The caller starts the controller.
 #[derive(Clone, Copy, PartialEq, Eq)]

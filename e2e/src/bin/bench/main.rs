@@ -1,5 +1,6 @@
 //! Measures the binary on a real control plane, beside a floor. `docs/performance.md` gives the method.
 
+mod archives;
 mod bursts;
 mod busy;
 mod crowd;
@@ -27,6 +28,8 @@ enum Group {
     LargeBurst,
     /// Time for a claim, and memory, beside --volumes
     Crowd,
+    /// Processor time and memory beside --archives, and the time to expire --expiring
+    Archives,
     /// Measuring, cloning and erasing --files on a slow filesystem
     Trees,
     /// Time for a claim while --erased-files are erased and a clone runs
@@ -53,6 +56,12 @@ struct Options {
     /// Volumes in the crowd, which is compared with a tenth as many
     #[arg(long, default_value_t = 10_000, value_parser = at_least(10))]
     volumes: usize,
+    /// Archives beside a claim, which is compared with a fiftieth as many. Memory is measured with twice as many
+    #[arg(long, default_value_t = 50_000, value_parser = at_least(50))]
+    archives: usize,
+    /// Archives that expire together, which are compared with a quarter as many
+    #[arg(long, default_value_t = 8_000, value_parser = at_least(4))]
+    expiring: usize,
     /// Small files in a tree
     #[arg(long, default_value_t = 1_000, value_parser = at_least(1))]
     files: usize,
@@ -79,6 +88,7 @@ fn main() {
             Group::Burst => bursts::small(&options),
             Group::LargeBurst => bursts::large(&options),
             Group::Crowd => crowd::measure(&options),
+            Group::Archives => archives::measure(&options),
             Group::Trees => trees::measure(&options),
             Group::Busy => busy::measure(&options),
         }

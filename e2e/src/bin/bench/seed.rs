@@ -1,69 +1,69 @@
-//! Fills a cluster with copies of a real volume. They go straight into etcd, since binding them would take minutes.
+//! Fills a cluster and its export with copies of a real volume or archive, since making each would take minutes.
 
 use std::fs;
 use std::ops::Range;
-use std::process::Command;
 
-use e2e::{TestEnv, Volume, eventually, kube_program, run_with_input};
+use e2e::{TestEnv, Volume, eventually, put_in_etcd, text};
 use serde_json::Value;
 
-/// etcd takes 128 writes in a transaction.
-const VOLUMES_AT_ONCE: usize = 64;
-
-/// A volume that the controller has made and measured, as JSON text.
+/// A volume that the controller has made and measured.
 pub struct Original<'a> {
     env: &'a TestEnv,
     volume: Volume,
-    /// This and `pv` are quoted once more, for etcdctl.
-    claim: String,
-    pv: String,
-    record: String,
+    cluster: String,
+    pub record: Value,
+    /// The claim and the PV, unless the volume is archived.
+    objects: Vec<Value>,
 }
 
 impl<'a> Original<'a> {
-    pub fn make(env: &'a TestEnv) -> Self {
+    pub fn live(env: &'a TestEnv) -> Self {
+        Self::make(env, "live", |_| {})
+    }
+
+    pub fn archived(env: &'a TestEnv) -> Self {
+        Self::make(env, "archived", |volume| env.reclaim(volume))
+    }
+
+    fn make(env: &'a TestEnv, state: &str, reach_state: impl FnOnce(&Volume)) -> Self {
         let controller = env.controller().env("USAGE_INTERVAL", "1s").start();
-        let (volume, cluster) = (env.bound(&env.claim("original")), env.cluster.id());
-        let measured = || env.export.record(&cluster, &volume.name).filter(|record| record["usage"].is_object());
-        let record = eventually("the volume to be measured", measured).to_string();
+        let volume = env.bound(&env.claim("original"));
+        reach_state(&volume);
+        let cluster = env.cluster.id();
+        let is_measured = |record: &Value| text(&record["usage"]["measuredAt"]) > text(&record["releasedAt"]);
+        let record = eventually("the volume to be measured", || {
+            env.export.record(&cluster, &volume.name).filter(|record| record["state"] == state && is_measured(record))
+        });
         controller.terminate();
-        let [claim, pv] = [volume.claim.api_path(), volume.api_path()].map(|path| {
-            let mut object = env.api.get(&path).expect("the volume is there");
-            object["metadata"]["resourceVersion"] = Value::Null;
-            Value::from(object.to_string()).to_string()
-        });
-        Self { env, volume, claim, pv, record }
+        let objects =
+            [volume.claim.api_path(), volume.api_path()].iter().filter_map(|path| env.api.get(path)).collect();
+        Self { env, volume, cluster, record, objects }
     }
 
-    /// Makes a claim, a PV, a directory and a record for each number. No controller may be running.
+    /// Makes a directory and a record for each number, and a live volume's claim and PV. No controller may be running.
     pub fn copy(&self, numbers: Range<usize>) {
-        let (cluster, numbers) = (&self.env.cluster, Vec::from_iter(numbers));
-        let id = cluster.id();
-        // The binder would take a claim that it saw before its PV for lost.
-        cluster.without_controller_manager(|| {
-            for batch in numbers.chunks(VOLUMES_AT_ONCE) {
-                let writes: String = batch.iter().map(|&number| self.copy_on_export(&id, number)).collect();
-                let mut etcdctl = Command::new(kube_program("etcdctl"));
-                run_with_input(etcdctl.args(["--endpoints", &cluster.etcd_url, "txn"]), &format!("\n{writes}\n\n"))
-                    .ok();
-            }
-        });
+        let export = &self.env.export;
+        let directory = self.record["location"].as_str().unwrap_or(&self.volume.path);
+        let record_path = export.record_path(&self.cluster, &self.volume.name);
+        let record = self.record.to_string();
+        for number in numbers.clone() {
+            fs::create_dir(export.path(&self.renamed(directory, number))).expect("a directory on the export");
+            fs::write(export.path(&self.renamed(&record_path, number)), self.renamed(&record, number))
+                .expect("a record on the export");
+        }
+        if !self.objects.is_empty() {
+            let objects: Vec<_> = self.objects.iter().map(Value::to_string).collect();
+            let copies = numbers.flat_map(|number| objects.iter().map(move |object| self.renamed(object, number)));
+            put_in_etcd(&self.env.cluster, copies.map(|copy| serde_json::from_str(&copy).expect("JSON")));
+        }
     }
 
-    /// Gives the writes that etcd needs for the same copy.
-    fn copy_on_export(&self, cluster: &str, number: usize) -> String {
-        let (export, Volume { claim, uid, name, path, .. }) = (&self.env.export, &self.volume);
+    /// `text` with the name and UIDs of one copy.
+    fn renamed(&self, text: &str, number: usize) -> String {
+        let Volume { claim, uid, .. } = &self.volume;
         // Only the last group of a UID changes.
         let renumbered = |uid: &str| format!("{}{number:012}", &uid[..uid.len() - 12]);
-        let copy = |text: &str| {
-            let text = text.replace(&claim.name, &format!("copy-{number}"));
-            text.replace(&claim.uid, &renumbered(&claim.uid)).replace(uid, &renumbered(uid))
-        };
-        fs::create_dir(export.path(&copy(path))).expect("a directory on the export");
-        export.write(&export.record_path(cluster, &copy(name)), &copy(&self.record));
-        copy(&format!(
-            "put /registry/persistentvolumeclaims/{}/{} {}\nput /registry/persistentvolumes/{name} {}\n",
-            claim.namespace, claim.name, self.claim, self.pv
-        ))
+        let text = text.replace(&claim.name, &format!("copy-{number}"));
+        text.replace(&claim.uid, &renumbered(&claim.uid)).replace(uid, &renumbered(uid))
     }
 }
