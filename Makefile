@@ -4,6 +4,9 @@
 
 # One choice of packages and features for every debug build, so that each dependency is compiled once.
 WORKSPACE := --locked --workspace --all-features
+# Where CI is set no test may be skipped, and some need root. Cargo still builds as the user.
+TEST := cargo test $(WORKSPACE) --no-fail-fast
+TEST += $(if $(CI),--config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/as-root.sh"]')
 LINT := .tools/lint/bin
 # The black-box tests mostly wait.
 export RUST_TEST_THREADS ?= 8
@@ -18,21 +21,21 @@ demo: build ## Show a claim binding and its data being archived; ARGS=--keep lea
 	scripts/tools.sh kube
 	target/debug/demo $(ARGS)
 
-test: build ## Unit tests, and black-box tests against a real control plane
+test: build ## Unit tests, and black-box tests and fault sweeps against a real control plane
 	scripts/tools.sh kube helm3 prometheus
-	cargo test $(WORKSPACE) --no-fail-fast -- $(ARGS)
+	$(TEST) -- $(ARGS)
 
 # Cargo builds the tests as the user, and the lab runs them as root.
 test-node: ## The image on a real kubelet with kernel NFS; needs root or sudo, and e2e/nodelab/install.sh once
 	cargo test $(WORKSPACE) --test node \
 	  --config 'target."cfg(unix)".runner = ["$(CURDIR)/e2e/nodelab/run.sh"]' -- --nocapture --test-threads 4 $(ARGS)
 
-test-long: build ## Everything slow: long random histories, every fault sweep, installs, the oldest Kubernetes, and the node
+test-long: build ## What is too slow for CI: long histories, turns with the released binary, installs, the oldest Kubernetes
 	scripts/tools.sh kube kube-oldest helm3 prometheus
-	cargo test $(WORKSPACE) --no-fail-fast -- --ignored --nocapture --test-threads 4
+	scripts/build-released.sh
+	$(TEST) -- --ignored --nocapture --test-threads 4
 	scripts/check-install.sh
-	KUBE_TOOLS=kube-oldest cargo test $(WORKSPACE) --test blackbox
-	$(MAKE) test-node
+	KUBE_TOOLS=kube-oldest $(TEST) --test blackbox
 
 lint: ## Formatting, clippy, licences, shell, workflows, the chart, and drift of deploy/
 	scripts/tools.sh lint kube

@@ -17,5 +17,5 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - run: rustup toolchain install stable --component clippy,rustfmt && rustup default stable
+      - uses: ./.github/actions/setup
       - run: .ci/run

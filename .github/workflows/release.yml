@@ -11,6 +11,18 @@ jobs:
   ci:
     uses: ./.github/workflows/ci.yml
 
+  long:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+          # The tests build the released binary from the history.
+          fetch-depth: 0
+      - uses: ./.github/actions/setup
+      - run: make test-long
+
   names:
     runs-on: ubuntu-24.04
     outputs:
@@ -33,7 +45,7 @@ jobs:
 
   # The Dockerfile compiles for the machine that it runs on.
   image:
-    needs: [ci, names]
+    needs: [ci, long, names]
     strategy:
       matrix:
         include:

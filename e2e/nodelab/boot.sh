@@ -7,7 +7,8 @@ ip tuntap add tap0 mode tap
 ip addr add "$HOST_IP/24" dev tap0
 ip link set tap0 up
 
-# Emulated, because nested KVM is often there and broken. NVMe is built into this kernel, so it needs no initramfs.
+# Emulated, because a nested /dev/kvm may open and yet never boot this kernel.
+# NVMe is built into the kernel, so it needs no initramfs.
 # Left to itself the kernel distrusts the emulated TSC, and each look at the clock becomes a costly device access.
 qemu=$STATE/machine/qemu arch=x86_64-linux-gnu
 start qemu env QEMU_MODULE_DIR="$qemu/usr/lib/$arch/qemu" TMPDIR="$RUN" \

@@ -277,6 +277,8 @@ impl TestEnv {
         let uids = self.observed.lock().unwrap().clone();
         let mut paths = self.created.lock().unwrap().clone();
         paths.extend(uids.iter().filter(|(name, _)| name.starts_with("pvc-")).map(|(name, _)| format!("{PVS}/{name}")));
+        // The API server reads every ClusterRoleBinding to authorize each request.
+        paths.extend(self.rbac.iter().filter(|object| object["kind"] == "ClusterRoleBinding").map(path_of));
         paths.sort();
         paths.dedup();
         for path in paths {

@@ -1,6 +1,7 @@
 //! A fault at every write. A clean run of a scenario is recorded, and replayed once for each write and kind of fault.
 //! Every replay must end as the clean run did. `FAULT_POINT=TEXT` replays only the points whose names have that text.
 
+mod permits;
 mod scenarios;
 mod state;
 
@@ -9,7 +10,7 @@ use std::fmt;
 use std::panic::catch_unwind;
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use e2e::{Claim, Launch, PATIENCE, Phase, TestEnv, Volume, until, within};
 use serde_json::{Value, json};
@@ -17,10 +18,13 @@ use serde_json::{Value, json};
 use crate::replica::{Lull, Replica};
 use crate::tenant::fill;
 use crate::trap::{self, Fault};
+use permits::{PERMITS, Permit};
 use state::{State, anonymous};
 
-/// Replays mostly wait, so there are more of them at once than there are cores.
-const PARALLEL: usize = 5;
+/// A replay takes a minute to fail, so a sweep gives up after this many failures.
+const MOST_FAILURES: usize = 5;
+/// Counting the writes takes processor time, which hundreds of replays are short of.
+const POLL_PAUSE: Duration = Duration::from_millis(150);
 /// Whether a write is made at all can depend on timing, so a replay that misses its point is run again.
 const ATTEMPTS: usize = 3;
 
@@ -95,6 +99,7 @@ impl Run<'_> {
         let mut owes_restart = self.target.as_ref().is_some_and(|target| target.fault.is_crash());
         let (start, mut lull) = (Instant::now(), Lull::default());
         within(2 * PATIENCE, "the controller to stop writing", || {
+            thread::sleep(POLL_PAUSE);
             if owes_restart && self.has_sprung() {
                 self.replica.process().exited();
                 self.replica.start();
@@ -125,6 +130,7 @@ impl Run<'_> {
 
 /// Gives the state in which the run ended, and the points that it passed.
 fn play(scenario: Scenario, rights: Rights, fault: Option<(&Point, &State)>) -> (State, Vec<Point>) {
+    let _permit = Permit::acquire();
     let env = TestEnv::new();
     env.export.write("bystander/file", "planted beside the volumes");
     env.export.write("../outside", "planted outside the export");
@@ -143,11 +149,13 @@ fn sweep(name: &str, scenario: Scenario, rights: Rights) {
     points.retain(|point| point.to_string().contains(&only));
     assert!(!points.is_empty(), "{name} has no fault point");
 
-    let (queue, failed, missed) = (Mutex::new(points.iter()), Mutex::new(Vec::new()), Mutex::new(Vec::new()));
-    let next = || queue.lock().unwrap().next();
+    let queue = Mutex::new(points.iter());
+    let failed = Mutex::new(Vec::new());
+    let missed = Mutex::new(Vec::new());
+    let next = || queue.lock().unwrap().next().filter(|_| failed.lock().unwrap().len() < MOST_FAILURES);
     let replay = |point: &Point| (0..ATTEMPTS).any(|_| play(scenario, rights, Some((point, &clean))).1.contains(point));
     thread::scope(|scope| {
-        for _ in 0..PARALLEL {
+        for _ in 0..PERMITS {
             scope.spawn(|| {
                 while let Some(point) = next() {
                     match catch_unwind(|| replay(point)) {
@@ -161,8 +169,8 @@ fn sweep(name: &str, scenario: Scenario, rights: Rights) {
     });
 
     let (failed, missed) = (failed.into_inner().unwrap(), missed.into_inner().unwrap());
-    let writes = points.iter().filter(|point| point.fault == Fault::CrashBefore).count();
-    println!("{name}: {} fault points at {writes} writes, in {:.0?}", points.len() - missed.len(), start.elapsed());
     assert!(failed.is_empty(), "these did not end as the clean run did; replay one with FAULT_POINT: {failed:#?}");
     assert!(missed.is_empty(), "no replay came to these points of the clean run: {missed:#?}");
+    let writes = points.iter().filter(|point| point.fault == Fault::CrashBefore).count();
+    println!("{name}: {} fault points at {writes} writes, in {:.0?}", points.len(), start.elapsed());
 }

@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use super::{Goal, Run, sweep};
 use crate::tenant::{self, BY_NAME, NESTED, clone_of, fill, holds, is_archived, is_erased, is_intact, record};
 
+/// Makes a test of each scenario. A method of `Launch` after its name gives the controller capabilities.
 macro_rules! sweeps {
-    ($($(#[$attribute:meta])* $name:ident $(, $rights:ident)?: $scenario:expr,)*) => {$(
+    ($($name:ident $(, $rights:ident)?: $scenario:expr,)*) => {$(
         #[test]
-        $(#[$attribute])*
         fn $name() {
             sweep(stringify!($name), $scenario, |launch| launch$(.$rights())?);
         }
@@ -24,21 +24,21 @@ sweeps! {
     provision_nested: |run| provisioning(run, json!({"pathPattern": NESTED})),
     archive: |run| reclaiming(run, json!({"pathPattern": NESTED}), is_archived),
     erase: |run| reclaiming(run, json!({"pathPattern": NESTED, "onDelete": "delete"}), is_erased),
-    #[ignore = "slow"] archive_default_name: |run| reclaiming(run, json!({}), is_archived),
-    #[ignore = "slow"] erase_default_name: |run| reclaiming(run, json!({"onDelete": "delete"}), is_erased),
-    #[ignore = "slow"] retain: |run| reclaiming(run, json!({"onDelete": "retain"}), is_intact),
-    #[ignore = "slow"] expire: |run| reclaiming(run, json!({"archiveRetention": "1s"}), is_erased),
-    #[ignore = "slow"] provision_on_data: provisioning_on_data,
-    #[ignore = "slow"] gid_range_with_owner, as_owner_of_all: giving_a_group,
-    #[ignore = "slow"] expand: expanding,
-    #[ignore = "slow"] clone: |run| cloning(run, json!({})),
-    #[ignore = "slow"] clone_nested: |run| cloning(run, json!({"pathPattern": NESTED})),
-    #[ignore = "slow"] restore: |run| restoring(run, json!({})),
-    #[ignore = "slow"] restore_to_the_same_path: |run| restoring(run, json!({"pathPattern": NESTED})),
-    #[ignore = "slow"] inherit: inheriting,
-    #[ignore = "slow"] share: sharing,
-    #[ignore = "slow"] leave: leaving,
-    #[ignore = "slow"] reuse_a_path: reusing_a_path,
+    archive_default_name: |run| reclaiming(run, json!({}), is_archived),
+    erase_default_name: |run| reclaiming(run, json!({"onDelete": "delete"}), is_erased),
+    retain: |run| reclaiming(run, json!({"onDelete": "retain"}), is_intact),
+    expire: |run| reclaiming(run, json!({"archiveRetention": "1s"}), is_erased),
+    provision_on_data: provisioning_on_data,
+    gid_range_with_owner, as_owner_of_all: giving_a_group,
+    expand: expanding,
+    clone: |run| cloning(run, json!({})),
+    clone_nested: |run| cloning(run, json!({"pathPattern": NESTED})),
+    restore: |run| restoring(run, json!({})),
+    restore_to_the_same_path: |run| restoring(run, json!({"pathPattern": NESTED})),
+    inherit: inheriting,
+    share: sharing,
+    leave: leaving,
+    reuse_a_path: reusing_a_path,
 }
 
 fn open(run: &Run, parameters: Value) {
