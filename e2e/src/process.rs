@@ -14,13 +14,13 @@ use crate::eventually;
 
 const LOG_LINES_SHOWN: usize = 60;
 
-type Order = (Command, mpsc::Sender<io::Result<Child>>);
+type SpawnRequest = (Command, mpsc::Sender<io::Result<Child>>);
 
 /// The kernel signals a child when the *thread* that started it ends, so one immortal thread starts them all.
-static SPAWNER: LazyLock<mpsc::Sender<Order>> = LazyLock::new(|| {
-    let (orders, queue) = mpsc::channel::<Order>();
+static SPAWNER: LazyLock<mpsc::Sender<SpawnRequest>> = LazyLock::new(|| {
+    let (requests, queue) = mpsc::channel::<SpawnRequest>();
     thread::spawn(move || queue.into_iter().for_each(|(mut command, reply)| drop(reply.send(command.spawn()))));
-    orders
+    requests
 });
 
 /// A program in the background. It is killed when dropped, and shows the end of its log if a test is failing.

@@ -1,4 +1,4 @@
-//! Where the programs under test, and those that test them, are.
+//! The paths of the binary under test, and of the tools that the tests use.
 
 use std::path::{Path, PathBuf};
 

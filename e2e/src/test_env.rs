@@ -108,8 +108,17 @@ impl TestEnv {
         let account = rbac.iter().find(|object| object["kind"] == "ServiceAccount").expect("a ServiceAccount");
         let token = cluster.token(&id, text(&account["metadata"]["name"]));
         let provisioner = rbac::provisioner_name(&id);
-        let (created, observed) = Default::default();
-        Self { id, provisioner, export, api, cluster, rbac, token, created, observed }
+        Self {
+            id,
+            provisioner,
+            export,
+            api,
+            cluster,
+            rbac,
+            token,
+            created: Mutex::default(),
+            observed: Mutex::default(),
+        }
     }
 
     /// A controller with this environment's settings, to be adjusted and started.
@@ -123,7 +132,7 @@ impl TestEnv {
         self.controller().start()
     }
 
-    /// The name of the Lease, and of the incumbent's lock.
+    /// The name of the Lease. The older provisioner's lock has the same.
     pub fn lock_name(&self) -> String {
         self.provisioner.replace('/', "-")
     }

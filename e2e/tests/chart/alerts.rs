@@ -18,7 +18,8 @@ pub fn rules(rendered: &Rendered) -> &[Value] {
 
 #[test]
 fn each_alert_fires_when_it_should_and_links_to_its_fix() {
-    let (rendered, folder) = (Rendered::with(MONITORED), scratch_dir("alerts"));
+    let rendered = Rendered::with(MONITORED);
+    let folder = scratch_dir("alerts");
     let cases = fs::read_to_string(fixture("alerts.yaml")).unwrap();
     fs::write(folder.join("rules.json"), rendered.one("PrometheusRule")["spec"].to_string()).unwrap();
     fs::write(folder.join("cases.yaml"), &cases).unwrap();

@@ -56,7 +56,8 @@ fn an_upgrade_to_a_gentler_policy_protects_existing_volumes() {
 #[test]
 fn the_default_class_serves_claims_that_name_none_and_a_rival_is_named() {
     let env = TestEnv::new();
-    let (release, rival) = (Release::new(&env), format!("{}-disks", env.id));
+    let release = Release::new(&env);
+    let rival = format!("{}-disks", env.id);
     let default = json!({"storageclass.kubernetes.io/is-default-class": "true"});
     env.class_with(json!({"metadata": {"name": rival, "annotations": default}, "provisioner": "e2e.test/disks"}));
 

@@ -17,7 +17,8 @@ impl Prometheus {
     fn scraping(target: &str) -> Self {
         let job = json!({"job_name": "nfs", "honor_labels": true, "static_configs": [{"targets": [target]}]});
         let config = json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]});
-        let (address, folder) = (format!("127.0.0.1:{}", free_port()), scratch_dir("prometheus"));
+        let address = format!("127.0.0.1:{}", free_port());
+        let folder = scratch_dir("prometheus");
         let mut command = Command::new(tool("prometheus", "prometheus"));
         command.arg("--config.file").arg(file_with(&config.to_string())).arg("--storage.tsdb.path").arg(&folder);
         command.args(["--web.listen-address", &address]);
@@ -41,7 +42,7 @@ fn number(series: &Value) -> f64 {
     text(&series["value"][1]).parse().unwrap()
 }
 
-/// What Grafana would send.
+/// The query as Grafana would send it, with its variables filled in.
 fn expanded(query: &str) -> String {
     query.replace("$job", "nfs").replace("$namespace", ".*").replace("$__rate_interval", "5m")
 }
@@ -58,7 +59,7 @@ fn every_query_has_an_answer() {
     let prometheus = Prometheus::scraping(&controller.address());
     let volume = env.bound(&env.claim("data"));
     env.export.write(&volume.file("file"), &"x".repeat(2 << 20));
-    // A rate needs work after the first scrape.
+    // A rate has a value only if a counter grows after the first scrape.
     prometheus.answer("nfs_provisioner_operations_total > 0");
     env.reclaim(&env.bound(&env.claim("archived")));
     until("the archive to be counted", || number(&prometheus.answer("nfs_provisioner_archives")) == 1.0);
@@ -78,7 +79,7 @@ fn every_query_has_an_answer() {
         assert!(prometheus.answer(&expanded(query))["metric"][label].is_string(), "{query} lacks {label}");
     }
 
-    // promtool's series are made up, so here the rules meet the real names and labels.
+    // The alerts' own tests use made-up series. This checks the rules against the real names and labels.
     for rule in rules(&rendered) {
         let words = text(&rule["expr"]).split(['(', ' ', ')']);
         words.filter(|word| word.starts_with("nfs_provisioner_")).for_each(|series| drop(prometheus.answer(series)));

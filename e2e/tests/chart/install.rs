@@ -13,7 +13,8 @@ const RESTRICTED: &str =
 
 #[test]
 fn the_packaged_chart_binds_a_claim_and_an_uninstall_keeps_its_data() {
-    let (env, packages) = (TestEnv::new(), scratch_dir("package"));
+    let env = TestEnv::new();
+    let packages = scratch_dir("package");
     let release = Release::new(&env);
     run(env.cluster.helm().arg("package").arg(chart_dir()).arg("--destination").arg(&packages)).ok();
     let package = packages.read_dir().unwrap().next().unwrap().unwrap().path();
@@ -42,8 +43,10 @@ fn the_packaged_chart_binds_a_claim_and_an_uninstall_keeps_its_data() {
 
 #[test]
 fn two_releases_share_a_namespace() {
-    let (env, other) = (TestEnv::new(), TestEnv::new());
-    let (first, mut second) = (Release::new(&env), Release::new(&env));
+    let env = TestEnv::new();
+    let other = TestEnv::new();
+    let first = Release::new(&env);
+    let mut second = Release::new(&env);
     second.name += "-b";
     let optional = "replicaCount=2,metrics.service.enabled=true,metrics.dashboard.enabled=true";
     first.install(optional).ok();
@@ -112,7 +115,7 @@ fn a_root_volume_left_by_an_earlier_install_is_named_with_its_cure() {
     let root = name_of(&release.root_volume()).to_owned();
     let claim = format!("/api/v1/namespaces/{}/persistentvolumeclaims/{root}", env.id);
 
-    // As a pod that is slow to stop would.
+    // This stands in for a pod that is slow to stop.
     env.api.patch(&claim, &json!({"metadata": {"finalizers": ["e2e.test/held"]}}));
     run(&mut release.helm("uninstall")).ok();
     let refusal = release.install("").refused();
@@ -121,7 +124,7 @@ fn a_root_volume_left_by_an_earlier_install_is_named_with_its_cure() {
     release.install("").ok();
     release.root_volume();
 
-    // What deleting the namespace does, without its wait.
+    // Deleting the namespace would do the same, but slowly.
     run(env.cluster.kubectl().args(["delete", "secrets,deployments,pvc", "--all", "--namespace", &env.id])).ok();
     until("the root to be Released", || env.pv(&root).unwrap()["status"]["phase"] == "Released");
     release.paste(&release.install("").refused(), "kubectl delete pv");

@@ -1,4 +1,4 @@
-//! A Helm release on the shared control plane. With no kubelet there, the test runs the pod's part itself.
+//! A Helm release on the shared control plane. No kubelet starts its pod, so the test runs the binary itself.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -52,7 +52,7 @@ impl<'a> Release<'a> {
         command
     }
 
-    /// The same, with a chart, and the environment's export and class as values.
+    /// Like `helm VERB RELEASE`, with a chart, and the environment's export and class as values.
     pub fn with_chart(&self, verb: &str, chart: &Path) -> Command {
         let nfs = json!({"server": "127.0.0.1", "path": self.env.export.server_path});
         let values = json!({"nfs": nfs, "storageClass": {"name": self.env.id}});

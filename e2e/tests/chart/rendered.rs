@@ -1,4 +1,4 @@
-//! `helm template`, and ways into what it prints.
+//! Runs `helm template`, and looks up objects in its output.
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -1,4 +1,4 @@
-//! What values become.
+//! The objects that each of the chart's values renders.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,8 @@ use crate::rendered::{Rendered, name_of, template};
 #[test]
 fn the_root_is_a_retained_pair_bound_in_advance() {
     let rendered = Rendered::with("nfs: {path: /srv, mountOptions: [nfsvers=4.1], reclaimPolicy: Delete}");
-    let (pv, claim) = (rendered.one("PersistentVolume"), rendered.one("PersistentVolumeClaim"));
+    let pv = rendered.one("PersistentVolume");
+    let claim = rendered.one("PersistentVolumeClaim");
     assert_eq!(pv["spec"]["persistentVolumeReclaimPolicy"], "Retain");
     assert_eq!(pv["spec"]["nfs"], json!({"server": "nas.test", "path": "/srv"}));
     assert_eq!(pv["spec"]["mountOptions"], json!(["nfsvers=4.1"]));
@@ -172,7 +173,8 @@ fn labels_and_annotations_stay_text_and_leave_the_selector_alone() {
 #[test]
 fn the_service_monitor_finds_the_pods_and_keeps_the_claims_namespace() {
     let rendered = Rendered::with("metrics: {serviceMonitor: {enabled: true, labels: {release: prometheus}}}");
-    let (service, monitor) = (rendered.one("Service"), rendered.one("ServiceMonitor"));
+    let service = rendered.one("Service");
+    let monitor = rendered.one("ServiceMonitor");
     assert_eq!(service["spec"]["selector"], rendered.one("Deployment")["spec"]["selector"]["matchLabels"]);
     assert_eq!(service["spec"]["ports"][0]["targetPort"], rendered.pod()["containers"][0]["ports"][0]["name"]);
     for (key, value) in monitor["spec"]["selector"]["matchLabels"].as_object().unwrap() {

@@ -11,7 +11,7 @@ use crate::rendered::{Rendered, assert_has, file_with, name_of, pod_of};
 const OLDER: &str = "nfs-subdir-external-provisioner";
 const TAKEOVER: &str = "nameOverride=nfs-subdir-external-provisioner,image.repository=registry.test/ours";
 
-/// Makes a test of each function for each of the two Helms.
+/// Makes two tests of each function: one with Helm 3, and one with Helm 4.
 macro_rules! with_both_helms {
     ($($test:ident),*) => {$(
         mod $test {
@@ -121,7 +121,9 @@ fn a_whole_copy_of_its_values(helm: PathBuf) {
         run(helm.args(["--set", &own, "--set", values]))
     };
     with_copy("install", fixture("older-chart"), "").ok();
-    let (older_root, older_class, objects) = (release.root_volume(), release.class(), identities(&release));
+    let older_root = release.root_volume();
+    let older_class = release.class();
+    let objects = identities(&release);
 
     assert_has(&with_copy("upgrade", chart_dir(), "").refused(), &["image.repository is", "nameOverride="]);
     assert_has(&release.upgrade(TAKEOVER, &[]).refused(), &["image.tag is \"v4.0.2\""]);
@@ -203,7 +205,8 @@ fn a_release_named_after_the_older_chart_and_installed_by_helm_3_moves_with_helm
 
 #[test]
 fn plain_manifests_keep_their_provisioner_name_and_class() {
-    let (env, provisioner) = (TestEnv::new(), "k8s-sigs.io/nfs-subdir-external-provisioner");
+    let env = TestEnv::new();
+    let provisioner = "k8s-sigs.io/nfs-subdir-external-provisioner";
     let class = env.class_with(json!({"provisioner": provisioner, "parameters": {"archiveOnDelete": "false"}}));
     let [kept, dropped] = ["kept", "dropped"].map(|name| older_volume(&env, provisioner, name));
 

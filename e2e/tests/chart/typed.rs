@@ -1,4 +1,4 @@
-//! Values as people type them render exactly what the clean ones do.
+//! Values typed loosely render the same manifests as their usual spelling.
 
 use crate::rendered::Rendered;
 

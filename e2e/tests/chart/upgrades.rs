@@ -12,7 +12,8 @@ fn every_setting_changes_and_rolls_back(helm: PathBuf) {
     let env = TestEnv::new();
     let release = Release::using(&env, helm);
     release.install("strategyType=RollingUpdate,replicaCount=2,storageClass.onDelete=delete").ok();
-    let (first_root, first_class) = (release.root_volume(), release.class());
+    let first_root = release.root_volume();
+    let first_class = release.class();
 
     let changes = "strategyType=Recreate,replicaCount=1,nfs.server=localhost,nfs.mountOptions={nfsvers=3},\
         storageClass.accessModes=ReadWriteOnce,storageClass.onDelete=retain,storageClass.uid=999,image.tag=next";
@@ -26,7 +27,7 @@ fn every_setting_changes_and_rolls_back(helm: PathBuf) {
     assert_eq!(class["metadata"]["annotations"]["nfs-provisioner/uid"], "999");
     assert_eq!(class["mountOptions"], json!(["nfsvers=3"]));
 
-    // The root is the same here, and stays bound.
+    // This upgrade does not change the PV of the export's root, so that PV stays bound.
     let root = release.root_volume();
     release.upgrade("storageClass.onDelete=", &[]).ok();
     assert_eq!(release.class()["metadata"]["annotations"]["nfs-provisioner/onDelete"], "archive");

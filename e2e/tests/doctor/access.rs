@@ -24,7 +24,8 @@ fn apply(fixture: &DoctorFixture, finding: &Value) {
 #[test]
 fn a_role_or_binding_in_another_namespace_is_named_and_the_printed_rbac_cures_it() {
     let fixture = DoctorFixture::new();
-    let (home, elsewhere) = (&fixture.env.id, fixture.env.namespace("elsewhere"));
+    let home = &fixture.env.id;
+    let elsewhere = fixture.env.namespace("elsewhere");
     let lacking = format!("create leases in namespace {home}");
     move_to(&fixture, "Role", &elsewhere);
     let role = format!("The Role leader-locking-{home}-nfs-provisioner is in namespace {elsewhere}");

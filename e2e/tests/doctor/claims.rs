@@ -1,4 +1,4 @@
-//! From a claim to its class.
+//! Faults of claims and their classes.
 
 use e2e::{Cluster, Proxy, until};
 use serde_json::{Value, json};
@@ -13,7 +13,8 @@ fn of_class(class: impl Into<Value>) -> Value {
 #[test]
 fn a_healthy_install_gives_no_finding_until_claims_miss_its_class() {
     let fixture = DoctorFixture::on(Cluster::start(), json!({}));
-    let (env, controller) = (&fixture.env, fixture.start());
+    let env = &fixture.env;
+    let controller = fixture.start();
     env.bound(&env.claim("data"));
     fixture.pod_using("data", "app", json!({"securityContext": {"runAsUser": 999, "fsGroup": 999}}));
     let bare = fixture.workstation().without("PROVISIONER_NAME");
@@ -71,7 +72,8 @@ fn a_healthy_install_gives_no_finding_until_claims_miss_its_class() {
 #[test]
 fn a_class_with_another_provisioner_name_is_found_from_both_ends() {
     let (fixture, _controller) = DoctorFixture::running();
-    let (env, typo) = (&fixture.env, format!("{}x", fixture.env.provisioner));
+    let env = &fixture.env;
+    let typo = format!("{}x", fixture.env.provisioner);
     env.api.delete(&env.class_path());
     env.class_with(json!({"provisioner": typo, "mountOptions": fixture.server.options("4.1")}));
     env.claim("data");
@@ -107,7 +109,7 @@ fn what_the_controller_refuses_is_told_in_its_words() {
         report.only(&["claim-refused"]).fault("claim-refused", &["/block", "volumeMode: Block", "Filesystem"]);
     }
 
-    // Only the controller's event knows of this one.
+    // `doctor` can learn of this fault only from the controller's event.
     let class = fixture.class("by-name", json!({"parameters": {"pathPattern": "${.PVC.name}"}}));
     env.bound(&env.claim_with("data", of_class(&*class)));
     let other = env.namespace("other");
@@ -142,7 +144,8 @@ fn it_changes_nothing() {
     let env = &fixture.env;
     env.export.write(&env.bound(&env.claim("data")).file("file"), "data");
     controller.terminate();
-    let (proxy, before) = (Proxy::start(&env.cluster), env.export.tree());
+    let proxy = Proxy::start(&env.cluster);
+    let before = env.export.tree();
     fixture.doctor(&env.controller().via(&proxy), &[&fixture.key("data")]).only(&["no-leader"]);
     assert!(!proxy.requests().is_empty() && !proxy.requests().iter().any(e2e::Request::is_write));
     assert_eq!(env.export.tree(), before);

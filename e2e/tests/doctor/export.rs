@@ -31,7 +31,8 @@ fn on_the_server_itself_a_local_folder_can_be_examined() {
 #[test]
 fn another_export_than_the_settings_name_is_a_fault() {
     let (fixture, _controller) = DoctorFixture::running();
-    let (env, other) = (&fixture.env, fixture.env.export.on_server("other"));
+    let env = &fixture.env;
+    let other = fixture.env.export.on_server("other");
     let deployment = format!("deployment/{}-nfs-provisioner", env.id);
     run(env.cluster.kubectl().args(["set", "env", "--namespace", &env.id, &deployment, &format!("NFS_PATH={other}")]))
         .ok();

@@ -1,4 +1,4 @@
-//! The chart on an environment, and the ways to run `doctor` on it.
+//! Installs the chart in a test environment, and gives the ways to run `doctor` on it.
 
 use std::sync::Arc;
 
@@ -97,7 +97,7 @@ impl DoctorFixture {
         format!("{}/{claim}", self.env.id)
     }
 
-    /// An administrator's kubeconfig, and only the name that picks this install from the cluster's others.
+    /// Runs as from a workstation: with an administrator's kubeconfig, and no setting but the provisioner's name.
     pub fn workstation(&self) -> Launch<'_> {
         let unset = ["NFS_SERVER", "NFS_PATH", "MOUNT_PATH", "LOCAL_EXPORT", "POD_NAMESPACE", "POD_NAME"];
         unset.into_iter().fold(self.env.controller().as_administrator(), Launch::without)

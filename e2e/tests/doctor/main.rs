@@ -1,5 +1,5 @@
 //! `doctor` and `preflight` against a real control plane, the real chart, and a mock of an NFS server's RPC.
-//! There is no kubelet here, so tests write what it would. `tests/node/doctor.rs` has the real one's word.
+//! There is no kubelet here, so tests write its statuses and events. `tests/node/doctor.rs` uses a real one.
 
 mod access;
 mod claims;

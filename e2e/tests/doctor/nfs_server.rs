@@ -9,32 +9,33 @@ const NFS: u32 = 100_003;
 const MOUNT: u32 = 100_005;
 const SUCCESS: u32 = 0;
 
-pub struct Offer {
+pub struct ServerConfig {
     pub versions: Vec<&'static str>,
     /// Absent on a server without the mount service.
     pub exports: Option<Vec<String>>,
-    /// It hangs up on every call.
+    /// Whether the server closes every connection without an answer.
     pub down: bool,
 }
 
 pub struct NfsServer {
     pub port: u16,
-    offer: Arc<Mutex<Offer>>,
+    config: Arc<Mutex<ServerConfig>>,
 }
 
 impl NfsServer {
     pub fn start(export: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
-        let offer = Offer { versions: vec!["3", "4.0", "4.1"], exports: Some(vec![export.into()]), down: false };
-        let offer = Arc::new(Mutex::new(offer));
-        let served = offer.clone();
+        let config =
+            ServerConfig { versions: vec!["3", "4.0", "4.1"], exports: Some(vec![export.into()]), down: false };
+        let config = Arc::new(Mutex::new(config));
+        let served = config.clone();
         thread::spawn(move || listener.incoming().flatten().for_each(|stream| drop(answer(stream, &served))));
-        Self { port, offer }
+        Self { port, config }
     }
 
-    pub fn change(&self, change: impl FnOnce(&mut Offer)) {
-        change(&mut self.offer.lock().unwrap());
+    pub fn change(&self, change: impl FnOnce(&mut ServerConfig)) {
+        change(&mut self.config.lock().unwrap());
     }
 
     /// Mount options that send every call here.
@@ -53,16 +54,16 @@ fn text(text: &str) -> Vec<u8> {
     bytes
 }
 
-fn answer(mut stream: TcpStream, offer: &Mutex<Offer>) -> io::Result<()> {
+fn answer(mut stream: TcpStream, config: &Mutex<ServerConfig>) -> io::Result<()> {
     let mut header = [0; 4];
     stream.read_exact(&mut header)?;
     let mut call = vec![0; header[3].into()];
     stream.read_exact(&mut call)?;
     let call: Vec<_> = call.as_chunks().0.iter().map(|word| u32::from_be_bytes(*word)).collect();
-    let offer = offer.lock().unwrap();
-    let serves = |start: String| offer.versions.iter().any(|version| version.starts_with(&start));
-    let result = match (call[3], call[4], call[5], &offer.exports) {
-        _ if offer.down => return Ok(()),
+    let config = config.lock().unwrap();
+    let serves = |start: String| config.versions.iter().any(|version| version.starts_with(&start));
+    let result = match (call[3], call[4], call[5], &config.exports) {
+        _ if config.down => return Ok(()),
         (NFS, major, 0, _) if serves(major.to_string()) => words(&[SUCCESS]),
         (NFS, _, 0, _) => words(&[2, 3, 4]),
         (NFS, 4, 1, _) => words(&[SUCCESS, if serves(format!("4.{}", call[11])) { 0 } else { 10_021 }, 0, 0]),

@@ -100,7 +100,8 @@ fn each_failure_to_mount_a_volume_is_named() {
 #[test]
 fn a_mode_that_shuts_out_the_pods_user_is_a_fault_and_fs_group_does_not_help() {
     let (fixture, _controller) = DoctorFixture::running();
-    let (env, key) = (&fixture.env, fixture.key("data"));
+    let env = &fixture.env;
+    let key = fixture.key("data");
     let mode = json!({"metadata": {"annotations": {"k8s-sigs.io/nfs-directory-mode": "0770"}}});
     let directory = env.export.path(&env.bound(&env.claim_with("data", mode)).path);
     let group = directory.metadata().unwrap().gid();

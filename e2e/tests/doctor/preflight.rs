@@ -79,7 +79,7 @@ fn what_it_foretells_is_what_the_controller_then_does() {
         json!({"metadata": {"name": capital}, "parameters": {"onDelete": "Retain", "archiveOnDelete": "false"}}),
     );
     let spec = |spec: Value| json!({"spec": spec});
-    // Each with its outcome today, and afterwards.
+    // Each volume has an outcome under the older provisioner, and one under ours.
     let cases = [
         (volume(&env, "default", None, json!({})), "erased", "erased"),
         (volume(&env, "named", Some("named"), json!({})), "erased", "archived"),
@@ -159,7 +159,8 @@ fn the_printed_commands_upgrade_a_release(helm: &Path) {
     older(&env, helm, "install", json!({"nameOverride": "storage", "nfs": nfs}));
     let root = format!("pv-r{}-storage", env.id);
     until("the root's PV to be Bound", || env.pv(&root).unwrap()["status"]["phase"] == "Bound");
-    let (data, before) = (volume(&env, "data", None, json!({})), deployments(&env));
+    let data = volume(&env, "data", None, json!({}));
+    let before = deployments(&env);
     let plan = plan(&env);
     assert_eq!(warned(&plan, "recycle"), [root.as_str()]);
 
@@ -191,7 +192,8 @@ fn the_printed_commands_work_with_helm_4() {
 
 #[test]
 fn the_printed_commands_replace_plain_manifests() {
-    let (env, helm) = (TestEnv::new(), kube_program("helm"));
+    let env = TestEnv::new();
+    let helm = kube_program("helm");
     let path = format!("{}/it's a,b", env.export.server_path);
     let values =
         json!({"nfs": {"path": "/placeholder", "mountOptions": ["hard"]}, "podSecurityContext": {"runAsUser": 1234}});

@@ -20,16 +20,16 @@ fn a_version_that_is_not_served_is_named_with_those_that_are() {
         }
     }
 
-    fixture.server.change(|offer| offer.versions = vec!["3"]);
+    fixture.server.change(|config| config.versions = vec!["3"]);
     fixture.outside(&[]).fault("nfs-version", &["Deployment", "version 4.1", "nfsvers=3"]);
-    fixture.server.change(|offer| offer.versions = vec!["4.1", "4.2"]);
+    fixture.server.change(|config| config.versions = vec!["4.1", "4.2"]);
     fixture.outside(&[]).only(&[]);
 }
 
 #[test]
 fn a_server_that_does_not_answer_is_a_fault() {
     let fixture = DoctorFixture::new();
-    fixture.server.change(|offer| offer.down = true);
+    fixture.server.change(|config| config.down = true);
     let report = fixture.outside(&[]);
     report.only(&["no-leader", "not-running", "server-unreachable"]);
     report.fault("server-unreachable", &["127.0.0.1", &format!("port {}", fixture.server.port)]);
@@ -39,7 +39,7 @@ fn a_server_that_does_not_answer_is_a_fault() {
 fn a_server_that_only_the_nodes_reach_is_no_fault() {
     let fixture = DoctorFixture::on(e2e::Cluster::shared(), json!({"localExport": false}));
     let _controller = fixture.start();
-    fixture.server.change(|offer| offer.down = true);
+    fixture.server.change(|config| config.down = true);
     assert!(fixture.outside(&[]).only(&[]).skipped.contains("A node has mounted it"));
 }
 
@@ -47,14 +47,17 @@ fn a_server_that_only_the_nodes_reach_is_no_fault() {
 fn a_path_that_is_not_exported_is_named_with_those_that_are() {
     let fixture = DoctorFixture::new();
     let path = &fixture.env.export.server_path;
-    fixture.server.change(|offer| offer.exports = Some(vec![format!("{path}2"), "/home".into()]));
+    fixture.server.change(|config| config.exports = Some(vec![format!("{path}2"), "/home".into()]));
     fixture.outside(&[]).warning("not-exported", &[&format!("{path} is not exported"), "/home", "fsid=0"]);
-    fixture.server.change(|offer| offer.versions = vec!["3"]);
+    fixture.server.change(|config| config.versions = vec!["3"]);
     fixture.outside(&[]).fault("not-exported", &[path, "exportfs"]);
 
-    fixture.server.change(|offer| (offer.versions, offer.exports) = (vec!["4.1"], Some(vec!["/srv/".into()])));
+    fixture.server.change(|config| {
+        config.versions = vec!["4.1"];
+        config.exports = Some(vec!["/srv/".into()]);
+    });
     fixture.outside(&[]).only(&["no-leader", "not-running"]);
-    fixture.server.change(|offer| offer.exports = None);
+    fixture.server.change(|config| config.exports = None);
     assert!(fixture.outside(&[]).only(&["no-leader", "not-running"]).skipped.contains("gave no list"));
 }
 

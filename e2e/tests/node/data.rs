@@ -39,7 +39,8 @@ fn a_clone_keeps_owners_modes_times_links_and_holes() {
         let source = tenant.volume(&install.name, &install.name);
         source.run(ODD_TREE);
         let copy = tenant.bound(&tenant.clone_of(&source, &format!("copy-{}", install.name)).name);
-        let (found, expected) = (copy.run(DESCRIBE), source.run(DESCRIBE));
+        let found = copy.run(DESCRIBE);
+        let expected = source.run(DESCRIBE);
         assert!(found == expected, "{}: the copy has\n{found}\nand the source\n{expected}", install.name);
         copy.run(&format!(
             "[ shared/hard -ef private/deep/random ]; [ ! shared/hard -ef {}/shared/hard ]",
@@ -83,7 +84,8 @@ fn a_deleted_claim_is_brought_back_by_a_rename() {
 
 #[test]
 fn a_class_gives_a_claim_its_archive_back_by_itself() {
-    let (tenant, install) = (Tenant::new("auto-restore"), &*SQUASHED_V3);
+    let tenant = Tenant::new("auto-restore");
+    let install = &*SQUASHED_V3;
     let class = tenant.class(install, json!({"autoRestore": "true"}));
     let old = tenant.volume("data", &class);
     old.run("echo precious >note");
@@ -93,7 +95,8 @@ fn a_class_gives_a_claim_its_archive_back_by_itself() {
 
 #[test]
 fn an_archive_expires_and_one_without_retention_stays() {
-    let (tenant, install) = (Tenant::new("expiry"), &*OPEN_V3);
+    let tenant = Tenant::new("expiry");
+    let install = &*OPEN_V3;
     let kept = tenant.volume("kept", &install.name);
     let brief = tenant.volume("brief", &tenant.class(install, json!({"archiveRetention": "5s"})));
     for volume in [&kept, &brief] {
@@ -107,7 +110,8 @@ fn an_archive_expires_and_one_without_retention_stays() {
 
 #[test]
 fn the_commands_work_through_kubectl_exec() {
-    let (tenant, install) = (Tenant::new("commands"), &*OPEN_V4);
+    let tenant = Tenant::new("commands");
+    let install = &*OPEN_V4;
     let [live, old] = ["live", "old"].map(|name| tenant.volume(name, &install.name));
     live.run("head -c 2M /dev/urandom >file; ln file twin; truncate -s 1G holes");
     old.run("echo old >note");

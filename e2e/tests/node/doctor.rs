@@ -37,7 +37,8 @@ fn finds(check: &str, words: &[&str], doctor: impl Fn() -> Value) {
 fn a_healthy_install_gives_no_finding_until_its_export_goes_wrong() {
     let tenant = Tenant::alone("doctor-export");
     let install = tenant.install(Export::small("doctor-export"), json!({})).ready();
-    let (volume, key) = (tenant.volume("data", &install.name), "doctor-export/data");
+    let volume = tenant.volume("data", &install.name);
+    let key = "doctor-export/data";
     tenant.pod("app", 1000, &["data"]).run("touch /data/file").ok();
     for report in [outside(&install, &[key]), inside(&install, &[key])] {
         assert_eq!(report["findings"], json!([]));

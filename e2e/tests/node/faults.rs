@@ -67,7 +67,7 @@ fn it_shuts_down_while_the_export_hangs(tenant: &Tenant, install: &Install) {
     on_node("rpc.nfsd 0");
     fault_shows(tenant, install, "again");
 
-    // Half of the time that kubelet gives.
+    // The limit is half of the grace period that kubelet gives.
     on_node(&format!("kill -TERM {process}; timeout 15 sh -c 'while [ -e /proc/{process} ]; do sleep 0.2; done'"));
     assert_eq!(text(&install.lease()["holderIdentity"]), "", "the Lease was not given up");
     drop(outage);
@@ -92,9 +92,10 @@ fn a_stale_export_is_told_and_a_new_pod_cures_it() {
 
 #[test]
 fn an_erase_waits_for_an_open_file() {
-    let (tenant, install) = (Tenant::new("open-file"), &*OPEN_V4);
+    let tenant = Tenant::new("open-file");
+    let install = &*OPEN_V4;
     let volume = tenant.volume("data", &tenant.class(install, json!({"onDelete": "delete"})));
-    // A process on the provisioner's own node, outside Kubernetes' sight, so that the claim can go.
+    // A process on the node holds the file open. It is not a pod, so it does not keep the claim from being deleted.
     let holder = on_node(&format!(
         "mkdir /mnt/open-file; mount -o nfsvers=4.2 {SERVER_NAME}:{} /mnt/open-file; cd /mnt/open-file
          echo data | tee held >other; exec 3<held; sleep 3600 </dev/null &>/dev/null & echo $!",

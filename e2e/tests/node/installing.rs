@@ -9,7 +9,8 @@ use crate::lab::*;
 
 #[test]
 fn headline_two_pods_share_a_claim_of_the_default_class_and_its_data_is_archived() {
-    let (tenant, export) = (Tenant::new("headline"), Export::open("headline"));
+    let tenant = Tenant::new("headline");
+    let export = Export::open("headline");
     let values = format!(
         "nfs.server={SERVER_NAME},nfs.path={},image.repository={IMAGE},image.tag=lab,storageClass.defaultClass=true",
         export.path
@@ -21,7 +22,8 @@ fn headline_two_pods_share_a_claim_of_the_default_class_and_its_data_is_archived
     println!("A ReadWriteMany claim that names no class, and two pods:");
     tenant.claim_with("photos", "", json!({"spec": {"storageClassName": null}}));
     let volume = tenant.bound("photos");
-    let (writer, reader) = (tenant.pod("writer", 0, &["photos"]), tenant.pod("reader", 1234, &["photos"]));
+    let writer = tenant.pod("writer", 0, &["photos"]);
+    let reader = tenant.pod("reader", 1234, &["photos"]);
     writer.run("echo hello from $(hostname) >/photos/note").ok();
     let seen = reader.run("cat /photos/note; grep /photos /proc/mounts | cut -d' ' -f1-3").ok();
     print!("{}The reader sees: {seen}", tenant.kubectl(&["get", "pvc/photos", "pods/writer", "pods/reader"]).ok());
@@ -43,7 +45,8 @@ fn headline_two_pods_share_a_claim_of_the_default_class_and_its_data_is_archived
 
 #[test]
 fn helm_test_writes_through_a_claim_and_leaves_nothing() {
-    let (_tenant, install) = (Tenant::new("helm-test"), &*SQUASHED_V4);
+    let _tenant = Tenant::new("helm-test");
+    let install = &*SQUASHED_V4;
     let report = helm(&["test", &install.name, "--namespace", &install.namespace, "--timeout=6m"]).ok();
     assert!(report.contains("Succeeded"), "{report}");
     until("the test's directory to go", || install.export.names_with("-test-data-").is_empty());
@@ -83,7 +86,8 @@ fn kubectl_installs_from_the_one_file_and_from_the_kustomization() {
         shipped(name).replace("nfs.example.com", SERVER).replace("/srv/nfs", &export.path)
     };
     let chart = &parse_yaml(&fs::read_to_string(chart_dir().join("Chart.yaml")).unwrap())[0];
-    let (example_image, version) = ("registry.example.com/nfs-provisioner", text(&chart["appVersion"]));
+    let example_image = "registry.example.com/nfs-provisioner";
+    let version = text(&chart["appVersion"]);
 
     let export = Export::open("one-file");
     let file = filled_in("nfs-provisioner.yaml", &export);
@@ -94,7 +98,8 @@ fn kubectl_installs_from_the_one_file_and_from_the_kustomization() {
     assert_eq!(export.run(&format!("cat {}/note", volume.claim.default_directory())), "one file");
     run_with_input(client("kubectl").args(["delete", "-f", "-"]), &file).ok();
 
-    let (export, folder) = (Export::squashed("kustomized"), scratch_dir("deploy"));
+    let export = Export::squashed("kustomized");
+    let folder = scratch_dir("deploy");
     for name in ["nfs-provisioner.yaml", "kustomizeconfig.yaml"] {
         fs::write(folder.join(name), shipped(name)).unwrap();
     }

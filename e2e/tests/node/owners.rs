@@ -16,7 +16,8 @@ fn a_database_gets_a_private_directory_of_its_own() {
     for name in claims {
         tenant.claim_with(name, name, json!({"metadata": {"annotations": annotations}}));
     }
-    let (database, stranger) = (tenant.pod("database", 999, &claims), tenant.pod("stranger", 1000, &claims));
+    let database = tenant.pod("database", 999, &claims);
+    let stranger = tenant.pod("stranger", 1000, &claims);
     for name in claims {
         // PostgreSQL's first start does the same.
         let seen = database.run(&format!("cd /{name}; stat -c '%u:%g %a' .; chmod 700 .; touch PG_VERSION")).ok();
@@ -37,7 +38,8 @@ fn setgid_and_large_ids_reach_the_server() {
 
 #[test]
 fn a_chown_that_squashing_refuses_keeps_the_claim_pending() {
-    let (tenant, install) = (Tenant::new("refused-chown"), &*SQUASHED_V4);
+    let tenant = Tenant::new("refused-chown");
+    let install = &*SQUASHED_V4;
     let claim = tenant.claim("data", &tenant.class(install, json!({"uid": "999"})));
     event(&claim.uid, "ProvisioningFailed", &["squash", "999"]);
     assert!(tenant.volume_of("data").is_none());
@@ -48,13 +50,14 @@ fn a_chown_that_squashing_refuses_keeps_the_claim_pending() {
 
 #[test]
 fn each_volume_has_a_group_that_only_its_pods_get() {
-    let (tenant, install) = (Tenant::new("groups"), &*OPEN_V4);
+    let tenant = Tenant::new("groups");
+    let install = &*OPEN_V4;
     let class = tenant.class(install, json!({"gidMin": "4000", "gidMax": "4001"}));
     let [mine, theirs] = ["mine", "theirs"].map(|name| tenant.volume(name, &class));
     let gid = |volume: &Volume| text(&volume.pv["metadata"]["annotations"]["pv.beta.kubernetes.io/gid"]).to_owned();
     assert_ne!(gid(&mine), gid(&theirs));
 
-    // Through its claim the pod would be given the other group too.
+    // If the pod mounted that volume through its claim, kubelet would give it that volume's group too.
     let volumes = json!([
         {"name": "mine", "persistentVolumeClaim": {"claimName": "mine"}},
         {"name": "theirs", "nfs": {"server": SERVER, "path": theirs.path}},

@@ -34,7 +34,7 @@ fn a_pod_keeps_its_mount_through_a_takeover_and_a_rollback() {
     let release = |verb: &str, arguments: &[&str]| {
         helm(&[&[verb, name, "--namespace", name, "--wait", "--timeout=6m"], arguments].concat()).ok()
     };
-    // Its pod only holds the export's root, through the claim that mount options bring.
+    // The older chart's pod does nothing but mount the export. With mount options, it does so through a claim.
     let older_chart = repository().join("e2e/tests/chart/fixtures/older-chart").display().to_string();
     let values = format!(
         "fullnameOverride={name},storageClass.name={name},nfs.server={SERVER},nfs.path={},\

@@ -1,4 +1,4 @@
-//! Many claims at once. Each measurement has a new control plane, and the contestants take turns.
+//! Many claims at once. Each measurement has a new control plane, and the floor and the controller take turns.
 
 use e2e::{Cluster, Controller, PATIENCE, TestEnv, within};
 
@@ -7,7 +7,7 @@ use crate::footprint::{await_idle, mebibytes};
 use crate::load::{Claims, Server, env_on, start};
 use crate::profile::Profile;
 use crate::report::{Runs, Target, alone, beside};
-use crate::slow::Slow;
+use crate::slow::SlowExport;
 
 #[derive(Default)]
 struct Figures {
@@ -30,7 +30,7 @@ fn await_events(env: &TestEnv, controller: &Controller, count: usize) {
 impl Figures {
     fn add_run(&mut self, server: Server, count: usize, delay: Option<usize>) {
         let env = env_on(Cluster::start());
-        let slow = delay.map(|delay| Slow::new(&env.export, delay));
+        let slow = delay.map(|delay| SlowExport::new(&env.export, delay));
         let launch = slow.as_ref().map_or_else(|| env.controller(), |slow| slow.controller(&env));
         let controller = (server == Server::Controller).then(|| start(launch));
         // The binder starts a little later than the rest of the controller manager.

@@ -9,7 +9,7 @@ use crate::load::{Claims, Server, env_on, one_claim, single_claims, start};
 use crate::report::{Runs, Target, beside};
 use crate::trees::{clone_of, erasing_env, plant};
 
-/// Enough for the medians, and too few to slow the binder.
+/// This many claims give steady medians, and do not slow the binder.
 const MOST_SAMPLES: usize = 150;
 
 pub fn measure(&Options { erased_files, runs, .. }: &Options) {

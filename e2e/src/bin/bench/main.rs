@@ -1,4 +1,5 @@
-//! Measures the binary on a real control plane, beside a floor. `docs/performance.md` gives the method.
+//! Measures the binary on a real control plane, beside a floor: the least that any provisioner must do.
+//! `docs/performance.md` gives the method.
 
 mod archives;
 mod bursts;

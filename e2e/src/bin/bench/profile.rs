@@ -13,7 +13,7 @@ const MILLISECONDS_PER_TICK: f64 = 10.0;
 #[derive(Default)]
 pub struct Profile(BTreeMap<String, Runs>);
 
-/// From the API server's own metrics.
+/// The count of each kind of request, from the API server's own metrics.
 fn requests(api: &Api) -> Vec<(String, f64)> {
     let request = |line: &str| {
         let (series, count) = line.strip_prefix("apiserver_request_total{")?.rsplit_once(' ')?;
@@ -24,14 +24,16 @@ fn requests(api: &Api) -> Vec<(String, f64)> {
     text(&api.request("GET", "/metrics", None).ok()).lines().filter_map(request).collect()
 }
 
-/// Of the benchmark, which plays the clients and the floor, and of the programs that it started.
+/// The processor time of the programs that the benchmark started, and its own as the clients and the floor.
 fn processor_times() -> Vec<(String, f64)> {
     let own = process::id().to_string();
     let time = |entry: fs::DirEntry| {
         let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
         let (name, fields) = stat.split_once('(')?.1.rsplit_once(") ")?;
         let fields: Vec<_> = fields.split(' ').collect();
-        let (parent, user, system) = (fields[1], fields[11].parse::<f64>().ok()?, fields[12].parse::<f64>().ok()?);
+        let parent = fields[1];
+        let user = fields[11].parse::<f64>().ok()?;
+        let system = fields[12].parse::<f64>().ok()?;
         (parent == own || entry.file_name() == *own)
             .then(|| (format!("ms of {name}"), (user + system) * MILLISECONDS_PER_TICK))
     };
@@ -48,7 +50,8 @@ fn counters(api: &Api) -> BTreeMap<String, f64> {
 
 impl Profile {
     pub fn add_run<T>(&mut self, api: &Api, claims: usize, work: impl FnOnce() -> T) -> T {
-        let (before, result) = (counters(api), work());
+        let before = counters(api);
+        let result = work();
         for (name, count) in counters(api) {
             let each = (count - before.get(&name).unwrap_or(&0.0)) / claims as f64;
             self.0.entry(name).or_default().0.push(each);
@@ -56,7 +59,7 @@ impl Profile {
         result
     }
 
-    /// To standard error, which keeps it out of the table.
+    /// Prints to standard error, to stay out of the table.
     pub fn show(&self, title: &str) {
         let medians = self.0.iter().map(|(name, runs)| (name, runs.median())).filter(|(_, each)| *each >= 0.05);
         let parts: Vec<_> = medians.map(|(name, each)| format!("{name} {each:.2}")).collect();

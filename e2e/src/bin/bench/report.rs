@@ -37,7 +37,7 @@ impl Runs {
 #[derive(Clone, Copy)]
 pub enum Target {
     AtMost(f64),
-    /// Of the figure beside ours.
+    /// At most this many times the figure that ours is compared with.
     AtMostTimes(f64),
     TimesAsFast(f64),
     None,
@@ -81,7 +81,9 @@ pub fn beside(work: &str, unit: &str, ours: &Runs, (name, theirs): (&str, &Runs)
     let ratio = ours.median() / theirs.median();
     let ratio = if matches!(target, Target::TimesAsFast(_)) { ratio.recip() } else { ratio };
     let verdict = target.verdict(ours.median(), theirs.median());
-    let (runs, ours, theirs) = (ours.0.len(), ours.shown(unit), theirs.shown(unit));
+    let runs = ours.0.len();
+    let ours = ours.shown(unit);
+    let theirs = theirs.shown(unit);
     println!("| {work} | {runs} | {ours} | {name}: {theirs} | {ratio:.2} | {target} | {verdict} |");
 }
 

@@ -9,18 +9,19 @@ use std::sync::LazyLock;
 use e2e::{Export, Launch, TestEnv, repository, run, scratch_dir};
 
 static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
-    let (source, library) = (repository().join("e2e/src/bin/bench/slow.c"), scratch_dir("slow").join("slow.so"));
+    let source = repository().join("e2e/src/bin/bench/slow.c");
+    let library = scratch_dir("slow").join("slow.so");
     run(Command::new("cc").args(["-O2", "-shared", "-fPIC", "-o"]).arg(&library).arg(source).arg("-ldl")).ok();
     library
 });
 
-pub struct Slow {
+pub struct SlowExport {
     pub variables: [(&'static str, OsString); 4],
     /// Grows by a byte for each delayed call.
     tally: PathBuf,
 }
 
-impl Slow {
+impl SlowExport {
     pub fn new(export: &Export, milliseconds: usize) -> Self {
         let tally = scratch_dir("slow").join("tally");
         fs::write(&tally, "").expect("a scratch file");

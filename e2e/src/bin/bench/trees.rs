@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::Options;
 use crate::load::{in_parallel, seconds};
 use crate::report::{Runs, Target, beside};
-use crate::slow::Slow;
+use crate::slow::SlowExport;
 
 const FILES_IN_A_FOLDER: usize = 100;
 
@@ -42,7 +42,7 @@ pub fn clone_of(env: &TestEnv, source: &Volume) -> Claim {
 
 pub fn measure(&Options { files, runs, delay, .. }: &Options) {
     let env = erasing_env();
-    let slow = Slow::new(&env.export, delay);
+    let slow = SlowExport::new(&env.export, delay);
     let _controller = slow.controller(&env).start();
     let source = env.bound(&env.claim("source"));
     plant(&env.export.path(&source.path), files, &[b'x'; 1024]);
@@ -50,7 +50,8 @@ pub fn measure(&Options { files, runs, delay, .. }: &Options) {
     let our_runs: Vec<_> = (0..runs).map(|_| ours(&env, &slow, &source, files)).collect();
     // The tools only sleep, so their runs can share the time.
     let their_runs: Vec<_> = thread::scope(|scope| {
-        let (env, source) = (&env, &source);
+        let env = &env;
+        let source = &source;
         let runs: Vec<_> = (0..runs).map(|run| scope.spawn(move || theirs(env, source, run, files, delay))).collect();
         runs.into_iter().map(|run| run.join().expect("the tools work")).collect()
     });
@@ -65,7 +66,7 @@ pub fn measure(&Options { files, runs, delay, .. }: &Options) {
 }
 
 /// The seconds to measure, clone and erase.
-fn ours(env: &TestEnv, slow: &Slow, source: &Volume, files: usize) -> [f64; 3] {
+fn ours(env: &TestEnv, slow: &SlowExport, source: &Volume, files: usize) -> [f64; 3] {
     let measure = seconds(|| {
         let listed = slow.controller(env).run(&["volumes", "--measure", "-o", "json"]).json();
         assert!(listed[0]["usedInodes"].as_u64() > Some(files as u64), "files were missed: {listed}");
@@ -85,9 +86,10 @@ fn ours(env: &TestEnv, slow: &Slow, source: &Volume, files: usize) -> [f64; 3] {
 }
 
 fn theirs(env: &TestEnv, source: &Volume, number: usize, files: usize, delay: usize) -> [f64; 3] {
-    let slow = Slow::new(&env.export, delay);
+    let slow = SlowExport::new(&env.export, delay);
     let export = env.export.dir.canonicalize().expect("the export's folder");
-    let (source, copy) = (export.join(&source.path), export.join(format!("copy-{number}")));
+    let source = export.join(&source.path);
+    let copy = export.join(format!("copy-{number}"));
     let time = |program, flag, paths: &[&Path]| {
         let time = seconds(|| run(Command::new(program).arg(flag).args(paths).envs(slow.variables.clone())).ok());
         slow.assert_delayed(files);

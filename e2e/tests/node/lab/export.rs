@@ -28,7 +28,8 @@ impl Export {
     /// `prepare` runs in the new folder before it is exported.
     pub fn new(name: &str, prepare: &str, options: &str) -> Self {
         static FSID: AtomicU32 = AtomicU32::new(1);
-        let (path, fsid) = (format!("/export/{name}"), FSID.fetch_add(1, Ordering::Relaxed));
+        let path = format!("/export/{name}");
+        let fsid = FSID.fetch_add(1, Ordering::Relaxed);
         on_node(&format!(
             "mkdir {path}; cd {path}; {prepare}
              flock /run/exports.lock exportfs -o rw,sync,no_subtree_check,fsid={fsid},{options} '*:{path}'"

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{API, BUSYBOX, Export, IMAGE, SERVER, SERVER_NAME, client, create_namespace, eventually, kubectl, until};
 
-// Starting a pod is the dearest step, so tests that break nothing share these.
+// Starting a pod is the slowest step, so tests that break nothing share these installs.
 pub static OPEN_V4: LazyLock<Install> = LazyLock::new(|| shared("open-v4", Export::open, "4.2"));
 pub static OPEN_V3: LazyLock<Install> = LazyLock::new(|| shared("open-v3", Export::open, "3"));
 pub static SQUASHED_V4: LazyLock<Install> = LazyLock::new(|| shared("squashed-v4", Export::squashed, "4.2"));
@@ -69,7 +69,8 @@ impl Install {
 
     /// The value of a series that has no labels.
     pub fn metric(&self, name: &str) -> Option<f64> {
-        let (metrics, start) = (self.http("/metrics").ok(), format!("nfs_provisioner_{name} "));
+        let metrics = self.http("/metrics").ok();
+        let start = format!("nfs_provisioner_{name} ");
         text(&metrics).lines().find_map(|line| line.strip_prefix(&start)?.parse().ok())
     }
 
@@ -84,7 +85,7 @@ impl Install {
         kubectl(&[&["exec", "-n", &self.namespace, &deployment, "--", "nfs-provisioner"], arguments].concat())
     }
 
-    /// The class that came with it.
+    /// The StorageClass that the chart made.
     pub fn class(&self) -> Value {
         API.get(&format!("/apis/storage.k8s.io/v1/storageclasses/{}", self.name)).expect("the install made a class")
     }

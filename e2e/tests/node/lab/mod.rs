@@ -30,7 +30,8 @@ const PATIENCE: Duration = Duration::from_secs(360);
 pub static API: LazyLock<Api> = LazyLock::new(|| {
     let read = |name| fs::read_to_string(lab_file(name)).expect("the lab wrote it");
     let config = &parse_yaml(&read("admin.conf"))[0];
-    let (cluster, user) = (&config["clusters"][0]["cluster"], &config["users"][0]["user"]);
+    let cluster = &config["clusters"][0]["cluster"];
+    let user = &config["users"][0]["user"];
     Api::new(text(&cluster["server"]), read("api.crt").as_bytes(), text(&user["token"]))
 });
 

@@ -9,14 +9,14 @@ use super::{API, Export, Install, create_namespace, eventually, kubectl, on_node
 
 static NODE: RwLock<()> = RwLock::new(());
 
-enum Turn {
+enum NodeGuard {
     Shared { _guard: RwLockReadGuard<'static, ()> },
     Alone { _guard: RwLockWriteGuard<'static, ()> },
 }
 
 pub struct Tenant {
     pub name: String,
-    _turn: Turn,
+    _node: NodeGuard,
 }
 
 pub struct Volume {
@@ -59,17 +59,17 @@ impl Volume {
 
 impl Tenant {
     pub fn new(name: &str) -> Self {
-        Self::with(name, Turn::Shared { _guard: NODE.read().unwrap_or_else(PoisonError::into_inner) })
+        Self::with(name, NodeGuard::Shared { _guard: NODE.read().unwrap_or_else(PoisonError::into_inner) })
     }
 
     /// For a test that disturbs or times the whole node: no other runs meanwhile.
     pub fn alone(name: &str) -> Self {
-        Self::with(name, Turn::Alone { _guard: NODE.write().unwrap_or_else(PoisonError::into_inner) })
+        Self::with(name, NodeGuard::Alone { _guard: NODE.write().unwrap_or_else(PoisonError::into_inner) })
     }
 
-    fn with(name: &str, turn: Turn) -> Self {
+    fn with(name: &str, node: NodeGuard) -> Self {
         create_namespace(name);
-        Self { name: name.into(), _turn: turn }
+        Self { name: name.into(), _node: node }
     }
 
     /// A provisioner of its own, with the tenant's name, which may not be ready yet.
@@ -80,7 +80,8 @@ impl Tenant {
 
     /// Makes a class like the install's own but for its parameters, and gives its name.
     pub fn class(&self, install: &Install, parameters: Value) -> String {
-        let (model, name) = (install.class(), format!("{}-{}", self.name, fastrand::u32(..)));
+        let model = install.class();
+        let name = format!("{}-{}", self.name, fastrand::u32(..));
         API.create(&json!({
             "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": name},
             "provisioner": model["provisioner"], "mountOptions": model["mountOptions"], "parameters": parameters,
@@ -126,7 +127,8 @@ impl Tenant {
         let object = API.get(&claim.api_path()).filter(|object| object["status"]["phase"] == "Bound")?;
         claim.uid = text(&object["metadata"]["uid"]).into();
         let pv = API.get(&format!("/api/v1/persistentvolumes/{}", text(&object["spec"]["volumeName"])))?;
-        let (uid, path) = (text(&pv["metadata"]["uid"]).into(), text(&pv["spec"]["nfs"]["path"]).into());
+        let uid = text(&pv["metadata"]["uid"]).into();
+        let path = text(&pv["spec"]["nfs"]["path"]).into();
         Some(Volume { claim, uid, path, pv })
     }
 

@@ -28,7 +28,7 @@ const POLL_PAUSE: Duration = Duration::from_millis(150);
 /// Whether a write is made at all can depend on timing, so a replay that misses its point is run again.
 const ATTEMPTS: usize = 3;
 
-/// Sets the stage, calls `Run::begin`, sets the work off, and gives a test of whether the work is done.
+/// A scenario prepares, calls `Run::begin`, starts the work, and returns a test of whether the work is done.
 type Scenario = for<'a> fn(&'a Run<'a>) -> Goal<'a>;
 /// Gives the controller the capabilities that a scenario needs, if any.
 type Rights = fn(Launch) -> Launch;
@@ -75,38 +75,45 @@ impl Run<'_> {
 
     /// From here on, writes are recorded, and the chosen one goes wrong.
     fn begin(&self) {
-        let (id, target, passed) = (self.env.id.clone(), self.target.clone(), self.passed.clone());
+        let id = self.env.id.clone();
+        let target = self.target.clone();
+        let passed = self.passed.clone();
         trap::set(&self.replica, move |write, phase: Phase| {
             let write = anonymous(write, &id);
             let mut passed = passed.lock().unwrap();
-            let mut sprung = None;
+            let mut injected = None;
             for fault in Fault::ALL.into_iter().filter(|fault| fault.phase() == phase && fault.can_befall(&write)) {
                 let earlier = passed.iter().filter(|point| point.fault == fault && point.write == write).count();
                 let point = Point { fault, write: write.clone(), occurrence: earlier + 1 };
-                sprung = sprung.or((target.as_ref() == Some(&point)).then_some(fault));
+                injected = injected.or((target.as_ref() == Some(&point)).then_some(fault));
                 passed.push(point);
             }
-            sprung
+            injected
         });
     }
 
-    fn has_sprung(&self) -> bool {
+    fn has_hit_fault(&self) -> bool {
         self.target.as_ref().is_some_and(|target| self.passed.lock().unwrap().contains(target))
     }
 
     /// Restarts the controller after its crash, and waits until the goal is met and nothing more is written.
     fn settle(&self, goal: &Goal, expected: Option<&State>) -> State {
         let mut owes_restart = self.target.as_ref().is_some_and(|target| target.fault.is_crash());
-        let (start, mut lull) = (Instant::now(), Lull::default());
+        let start = Instant::now();
+        let mut lull = Lull::default();
         within(2 * PATIENCE, "the controller to stop writing", || {
             thread::sleep(POLL_PAUSE);
-            if owes_restart && self.has_sprung() {
+            if owes_restart && self.has_hit_fault() {
                 self.replica.process().exited();
                 self.replica.start();
-                (owes_restart, lull) = (false, Lull::default());
+                owes_restart = false;
+                lull = Lull::default();
             }
-            assert!(!self.replica.has_ended() || owes_restart && self.has_sprung(), "the controller ended by itself");
-            if !lull.has_lasted(self.replica.writes().len()) || owes_restart && self.has_sprung() {
+            assert!(
+                !self.replica.has_ended() || owes_restart && self.has_hit_fault(),
+                "the controller ended by itself"
+            );
+            if !lull.has_lasted(self.replica.writes().len()) || owes_restart && self.has_hit_fault() {
                 return None;
             }
             let is_met = goal();
@@ -115,12 +122,12 @@ impl Run<'_> {
             if is_met && differences.is_empty() {
                 return Some(state);
             }
-            assert!(start.elapsed() < PATIENCE, "{}\ngoal met: {is_met}\n{differences}", self.story());
+            assert!(start.elapsed() < PATIENCE, "{}\ngoal met: {is_met}\n{differences}", self.failure_report());
             None
         })
     }
 
-    fn story(&self) -> String {
+    fn failure_report(&self) -> String {
         let passed = self.passed.lock().unwrap();
         let writes = passed.iter().filter(|point| point.fault == Fault::CrashBefore).map(|point| &*point.write);
         let title = self.target.as_ref().map_or("the clean run".into(), Point::to_string);
@@ -168,7 +175,8 @@ fn sweep(name: &str, scenario: Scenario, rights: Rights) {
         }
     });
 
-    let (failed, missed) = (failed.into_inner().unwrap(), missed.into_inner().unwrap());
+    let failed = failed.into_inner().unwrap();
+    let missed = missed.into_inner().unwrap();
     assert!(failed.is_empty(), "these did not end as the clean run did; replay one with FAULT_POINT: {failed:#?}");
     assert!(missed.is_empty(), "no replay came to these points of the clean run: {missed:#?}");
     let writes = points.iter().filter(|point| point.fault == Fault::CrashBefore).count();

@@ -43,7 +43,7 @@ impl State {
     }
 }
 
-/// Without the environment's id, any UID, or the inode that names a clone's hard-linked file.
+/// Replaces what differs between runs: the environment's id, UIDs, and the inode that names a clone's hard link.
 pub fn anonymous(text: &str, env: &str) -> String {
     let fits = |(byte, shape): (&u8, &u8)| if *shape == b'-' { *byte == b'-' } else { byte.is_ascii_hexdigit() };
     let mut text = text.replace(env, "<env>");
