@@ -1,6 +1,7 @@
-//! The claims, PVs and classes of the cluster, trimmed, and kept current by watches.
+//! The claims, PVs and classes of the cluster, reduced to what decisions need, and kept current by watches.
 
 use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
@@ -14,9 +15,11 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::{
+    abridge::without_pattern_values,
     convert,
     error::ApiError,
     freshness::Freshness,
+    intern::Interner,
     table::{Table, Version},
     watch::{Change, Watch, list},
 };
@@ -24,7 +27,7 @@ use crate::{
     model::{
         kubernetes::{
             identity::Identity,
-            objects::{Claim, ClaimRef, Class, Volume},
+            objects::{Claim, ClaimRef, Class, Volume, VolumeSpec},
         },
         paths::{export_path::ExportPath, index::PathIndex},
     },
@@ -46,6 +49,8 @@ pub struct Cache {
     claims: Mutex<Table<Claim>>,
     volumes: Mutex<Table<Volume>>,
     paths: Mutex<PathIndex<Arc<str>>>,
+    names: Mutex<Interner<str>>,
+    specs: Mutex<Interner<VolumeSpec>>,
     classes: Mutex<Table<Class>>,
     deleted_classes: Mutex<Vec<(Instant, Arc<Class>)>>,
     classes_first_listed: OnceLock<Instant>,
@@ -53,8 +58,8 @@ pub struct Cache {
     volume_watch: Freshness,
 }
 
-fn uid_number(uid: &str) -> u128 {
-    uuid::Uuid::try_parse(uid).unwrap_or_default().as_u128()
+fn uid_number(uid: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(uid)
 }
 
 fn version(object: &impl ResourceExt) -> Version {
@@ -70,6 +75,8 @@ impl Cache {
             claims: Mutex::default(),
             volumes: Mutex::default(),
             paths: Mutex::default(),
+            names: Mutex::default(),
+            specs: Mutex::default(),
             classes: Mutex::default(),
             deleted_classes: Mutex::default(),
             classes_first_listed: OnceLock::new(),
@@ -82,7 +89,7 @@ impl Cache {
         self.claims.lock().get(key)
     }
 
-    /// That very claim, unless it is gone or going.
+    /// The claim with this name and UID, unless it is being deleted.
     pub fn living_claim(&self, id: &ClaimRef) -> Option<Arc<Claim>> {
         self.claim(&id.key()).filter(|claim| claim.id.uid == id.uid && !claim.terminating)
     }
@@ -148,12 +155,36 @@ impl Cache {
         self.volume_watch.current().await;
     }
 
-    /// Also for the replies to our own writes, which count before the watch shows them.
+    fn convert_volume(&self, pv: &PersistentVolume) -> Volume {
+        let mut volume = convert::volume(pv, &self.identity.address);
+        if !self.identity.owns_volume(&volume) {
+            volume.version = Box::default();
+        }
+        self.specs.lock().share(&mut volume.spec);
+        let server = volume.nfs.as_mut().map(|(server, _)| server);
+        let repeated = [volume.provisioner.as_mut(), volume.cluster.as_mut(), volume.label.as_mut(), server];
+        repeated.into_iter().flatten().for_each(|name| self.names.lock().share(name));
+        volume
+    }
+
+    /// Takes a PV from the watch, or from the reply to our own write, which counts before the watch shows it.
     pub fn put_volume(&self, pv: &PersistentVolume) -> Arc<Volume> {
-        let volume = Arc::new(convert::volume(pv, &self.identity.address));
-        let (name, old) = (&volume.name, self.volume(&volume.name));
+        let mut volume = self.convert_volume(pv);
+        let old = self.volume(&volume.name);
+        if let Some(old) = &old {
+            // The table and the index hold on to the first copies of these.
+            volume.name = old.name.clone();
+            if old.holds == volume.holds {
+                volume.holds = old.holds.clone();
+            }
+        }
+        let volume = Arc::new(volume);
+        let name = &volume.name;
         let matters = old.is_some() || volume.holds.is_some() || self.identity.owns_volume(&volume);
-        if matters && self.volumes.lock().put(name.clone(), version(pv), volume.clone()) {
+        if matters
+            && self.volumes.lock().put(name.clone(), version(pv), volume.clone())
+            && old.as_ref() != Some(&volume)
+        {
             self.paths.lock().relocate(name, old.and_then(|old| old.holds.clone()), volume.holds.clone());
             self.announce([Changed::Volume(volume.clone())]);
         }
@@ -188,7 +219,7 @@ impl Cache {
         &self,
         table: &Mutex<Table<T>>,
         change: Change<K>,
-        trim: fn(&K) -> T,
+        convert: impl Fn(&K) -> T,
         wrap: fn(Arc<T>) -> Changed,
     ) {
         let key = |object: &K| object.namespace().map_or(object.name_any(), |at| format!("{at}/{}", object.name_any()));
@@ -196,7 +227,8 @@ impl Cache {
         match change {
             Change::Listing => table.begin_list(),
             Change::Seen(object) => {
-                let (key, new) = (key(&object), Arc::new(trim(&object)));
+                let key = key(&object);
+                let new = Arc::new(convert(&object));
                 let old = table.get(&key);
                 if table.put(key.into(), version(&object), new.clone()) && old.as_ref() != Some(&new) {
                     // The old one too, since it may be another object of the same name.
@@ -208,8 +240,16 @@ impl Cache {
         }
     }
 
+    fn convert_claim(&self, claim: &PersistentVolumeClaim) -> Claim {
+        let mut claim = convert::claim(claim);
+        if let Some(request) = claim.request.take_if(|request| !self.identity.answers_to(&request.provisioner)) {
+            claim.request = Some(Box::new(without_pattern_values(*request)));
+        }
+        claim
+    }
+
     fn take_claim(&self, change: Change<PersistentVolumeClaim>) {
-        self.take(&self.claims, change, convert::claim, Changed::Claim);
+        self.take(&self.claims, change, |claim| self.convert_claim(claim), Changed::Claim);
     }
 
     fn take_class(&self, change: Change<StorageClass>) {

@@ -11,6 +11,7 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 
+use super::abridge::{abridge, shortened};
 use crate::model::{
     kubernetes::objects::{Claim, ClaimRef, Class, DataSourceRef, Phase, ReclaimPolicy, Request, Volume, VolumeSpec},
     paths::{address::Address, names},
@@ -75,6 +76,7 @@ pub fn request(claim: &PersistentVolumeClaim) -> Request {
         access_modes: spec.access_modes.clone().unwrap_or_default(),
         labels: claim.labels().clone(),
         annotations: annotations(claim),
+        abridged_at: None,
         node_selected: claim.annotations().get(SELECTED_NODE).is_some_and(|node| !node.is_empty()),
         block: spec.volume_mode.as_deref() == Some("Block"),
         has_selector: spec.selector.is_some(),
@@ -101,8 +103,8 @@ pub fn claim(claim: &PersistentVolumeClaim) -> Claim {
         terminating: meta.deletion_timestamp.is_some(),
         lost: phase == Some("Lost"),
         volume: volume.map(Box::from),
-        restore_from: restore_from.map(|name| clean(name).to_ascii_lowercase().into()),
-        request: is_of_interest.then(|| Box::new(request(claim))),
+        restore_from: restore_from.map(|name| shortened(clean(name)).to_ascii_lowercase().into()),
+        request: is_of_interest.then(|| Box::new(abridge(request(claim), meta.resource_version.as_deref()))),
         growth: sizes.filter(|(asked, has)| bytes(asked) > bytes(has)).map(|(asked, _)| asked.as_str().into()),
     }
 }
@@ -132,7 +134,8 @@ fn volume_spec(pv: &PersistentVolume, spec: &PersistentVolumeSpec) -> VolumeSpec
 
 pub fn volume(pv: &PersistentVolume, address: &Address) -> Volume {
     let blank = PersistentVolumeSpec::default();
-    let (meta, spec) = (&pv.metadata, pv.spec.as_ref().unwrap_or(&blank));
+    let meta = &pv.metadata;
+    let spec = pv.spec.as_ref().unwrap_or(&blank);
     let annotation = |key: &str| pv.annotations().get(key).map(String::as_str);
     let claim = spec.claim_ref.as_ref().map(|claim| ClaimRef {
         namespace: boxed(claim.namespace.as_ref()),
@@ -144,8 +147,8 @@ pub fn volume(pv: &PersistentVolume, address: &Address) -> Volume {
         uid: boxed(meta.uid.as_ref()).into(),
         version: boxed(meta.resource_version.as_ref()),
         created_at: meta.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
-        provisioner: annotation(names::PROVISIONED_BY).map(Box::from),
-        cluster: annotation(names::CLUSTER).map(Box::from),
+        provisioner: annotation(names::PROVISIONED_BY).map(Arc::from),
+        cluster: annotation(names::CLUSTER).map(Arc::from),
         proof: annotation(names::PROOF).map(Proof::read),
         phase: match pv.status.as_ref().and_then(|status| status.phase.as_deref()) {
             Some("Bound") => Phase::Bound,

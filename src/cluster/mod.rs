@@ -1,5 +1,6 @@
 //! Kubernetes I/O.
 
+mod abridge;
 pub mod access;
 pub mod cache;
 mod client;
@@ -10,6 +11,7 @@ mod error;
 pub mod events;
 mod freshness;
 pub mod incumbent;
+mod intern;
 mod list;
 pub mod manifests;
 mod request;

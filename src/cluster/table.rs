@@ -1,36 +1,38 @@
 //! The newest known state of each object of one kind, whether a watch or a reply to our own write told it.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
 };
 
-/// Enough to outlast the lag between a watch and a reply.
+/// How many deleted objects are remembered: enough to outlast the lag between a watch and a reply.
 const TOMBSTONES: usize = 1024;
 
 /// Which state of which object.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Version {
-    pub uid: u128,
+    /// A hash of the UID.
+    pub uid: u64,
     pub number: u64,
 }
 
 struct Entry<T> {
     value: Arc<T>,
     version: Version,
-    /// The list during or after which it was last heard of.
+    /// The number of the latest list that had begun when the object was last seen.
     listing: u32,
 }
 
 pub struct Table<T> {
-    entries: HashMap<Arc<str>, Entry<T>>,
+    /// A tree, since a hash table holds two copies of itself while it grows.
+    entries: BTreeMap<Arc<str>, Entry<T>>,
     listing: u32,
-    tombstones: VecDeque<u128>,
+    tombstones: VecDeque<u64>,
 }
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self { entries: HashMap::new(), listing: 0, tombstones: VecDeque::new() }
+        Self { entries: BTreeMap::new(), listing: 0, tombstones: VecDeque::new() }
     }
 }
 
@@ -43,7 +45,7 @@ impl<T> Table<T> {
         self.entries.values().filter(|entry| wanted(&entry.value)).map(|entry| entry.value.clone()).collect()
     }
 
-    /// Returns false for old news.
+    /// Returns false, and changes nothing, if a later state or the deletion of the object is known.
     pub fn put(&mut self, key: Arc<str>, version: Version, value: Arc<T>) -> bool {
         // A new list is believed even if its numbers are lower, as after a restore of etcd.
         let is_newer = |known: &Entry<T>| known.listing == self.listing && known.version.number > version.number;
@@ -54,7 +56,7 @@ impl<T> Table<T> {
         true
     }
 
-    pub fn remove(&mut self, key: &str, uid: u128) -> Option<Arc<T>> {
+    pub fn remove(&mut self, key: &str, uid: u64) -> Option<Arc<T>> {
         self.tombstones.truncate(TOMBSTONES);
         self.tombstones.push_front(uid);
         self.entries.get(key).filter(|entry| entry.version.uid == uid)?;
@@ -68,7 +70,7 @@ impl<T> Table<T> {
 
     /// Removes and returns what the list lacked.
     pub fn end_list(&mut self) -> Vec<Arc<T>> {
-        self.entries.extract_if(|_, entry| entry.listing != self.listing).map(|(_, entry)| entry.value).collect()
+        self.entries.extract_if(.., |_, entry| entry.listing != self.listing).map(|(_, entry)| entry.value).collect()
     }
 }
 
@@ -76,7 +78,7 @@ impl<T> Table<T> {
 mod tests {
     use super::*;
 
-    fn put(table: &mut Table<u64>, uid: u128, number: u64) -> bool {
+    fn put(table: &mut Table<u64>, uid: u64, number: u64) -> bool {
         table.put("pv".into(), Version { uid, number }, Arc::new(number))
     }
 

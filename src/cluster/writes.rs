@@ -1,6 +1,6 @@
 //! The leader's requests: its writes, and the reads past the cache that come before a step that cannot be undone.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use k8s_openapi::api::{
     core::v1::{PersistentVolume, PersistentVolumeClaim},
@@ -13,6 +13,7 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::{
+    abridge,
     cache::Cache,
     convert,
     election::LeaseGuard,
@@ -23,7 +24,7 @@ use crate::model::{
     error::{Explain, ReconcileError, Retry},
     kubernetes::{
         metadata::MetadataPatch,
-        objects::{Claim, ClaimRef, Class, Volume},
+        objects::{Claim, ClaimRef, Class, Request, Volume},
     },
     paths::names::{FINALIZER, PROVISIONER_LABEL},
 };
@@ -110,6 +111,20 @@ impl Writer {
     /// That very claim, if it exists.
     pub async fn read_claim(&self, id: &ClaimRef) -> Result<Option<Claim>, ReconcileError> {
         Ok(self.read_whole_claim(id).await?.as_ref().map(convert::claim))
+    }
+
+    /// A request with every label and annotation that the class's `pathPattern` uses, which the cache may lack.
+    pub async fn complete_request<'a>(
+        &self,
+        id: &ClaimRef,
+        request: &'a Request,
+        class: &Class,
+    ) -> Result<Cow<'a, Request>, ReconcileError> {
+        if !abridge::lacks_values_for(request, class) {
+            return Ok(Cow::Borrowed(request));
+        }
+        let claim = self.read_whole_claim(id).await?.ok_or(ReconcileError::Outdated)?;
+        Ok(Cow::Owned(abridge::completed(request, &convert::request(&claim), class)))
     }
 
     pub async fn create(&self, pv: &PersistentVolume) -> Result<(), ReconcileError> {

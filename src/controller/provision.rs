@@ -57,6 +57,7 @@ impl Provisioner<'_> {
         }
         let no_class = || PlanError::NoClass { class: request.class.clone(), provisioner: request.provisioner.clone() };
         let class = view.own_class(&request.class).ok_or_else(no_class)?;
+        let request = &*self.api.complete_request(claim, request, &class).await?;
         let Some(plan) = ProvisionPlan::new(claim, request, &class, &view.identity.address)? else {
             return Ok(Requeue::Never);
         };

@@ -6,6 +6,7 @@ mod history;
 mod hung;
 mod interrupted;
 mod leadership;
+mod memory;
 mod outage;
 mod replica;
 mod stale;

@@ -56,6 +56,8 @@ pub struct Request {
     pub access_modes: Vec<String>,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
+    /// The claim's resourceVersion, if it has so many labels and annotations that only ours are kept here.
+    pub abridged_at: Option<Box<str>>,
     pub node_selected: bool,
     pub block: bool,
     pub has_selector: bool,
@@ -80,7 +82,7 @@ pub enum Phase {
     Failed,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ReclaimPolicy {
     Delete,
     #[default]
@@ -89,7 +91,7 @@ pub enum ReclaimPolicy {
 }
 
 /// What a PV offers. Its record repeats this, so that the PV can be made again.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct VolumeSpec {
     pub class: Box<str>,
@@ -106,19 +108,20 @@ pub struct VolumeSpec {
 pub struct Volume {
     pub name: Arc<str>,
     pub uid: Arc<str>,
+    /// Its resourceVersion. The cache keeps it only for our own PVs.
     pub version: Box<str>,
     pub created_at: Timestamp,
-    pub provisioner: Option<Box<str>>,
-    pub cluster: Option<Box<str>>,
+    pub provisioner: Option<Arc<str>>,
+    pub cluster: Option<Arc<str>>,
     pub proof: Option<Proof>,
     pub phase: Phase,
     pub terminating: bool,
     pub has_finalizer: bool,
-    pub label: Option<Box<str>>,
+    pub label: Option<Arc<str>>,
     pub claim: Option<Arc<ClaimRef>>,
     pub spec: Arc<VolumeSpec>,
     /// Server and path of an in-tree `nfs` volume.
-    pub nfs: Option<(Box<str>, Box<str>)>,
+    pub nfs: Option<(Arc<str>, Box<str>)>,
     /// The directory of our export that it may be using, whoever made it.
     pub holds: Option<ExportPath>,
 }
@@ -146,11 +149,12 @@ impl Volume {
             && (self.has_finalizer || !self.terminating)
     }
 
-    /// It is going, and nothing of ours holds it back.
+    /// Whether it is being deleted, and our finalizer no longer holds it.
     pub fn is_finished(&self) -> bool {
         self.terminating && !self.has_finalizer && self.phase == Phase::Released
     }
 
+    /// Whether its claim is gone, so that it must be reclaimed now.
     pub fn is_due(&self) -> bool {
         self.is_reclaimable() && self.phase == Phase::Released
     }

@@ -23,7 +23,7 @@ pub fn live_record(volume: &Volume, path: &ExportPath, earlier: Option<&Record>,
     };
     Record {
         version: VERSION,
-        provisioner: volume.provisioner.clone().unwrap_or_default(),
+        provisioner: volume.provisioner.as_deref().unwrap_or_default().into(),
         cluster: identity.cluster.clone(),
         pv: volume.name.clone(),
         pv_uid: volume.uid.clone(),
