@@ -25,7 +25,7 @@ use crate::telemetry::health::{Area, Health};
 
 const PAUSE: Duration = Duration::from_millis(500);
 
-/// One spell of leadership. Once it has ended, it stays so.
+/// Says whether this replica may still act as the leader. Once it says no, it always does.
 #[derive(Clone)]
 pub struct LeaseGuard(Arc<Mutex<Instant>>);
 
@@ -62,10 +62,11 @@ pub struct Election {
     duration: Duration,
     /// As last seen. Absent if there is no Lease.
     lease: Option<Lease>,
-    /// The last content seen, which outlives a deleted Lease as its holder does, and when it came.
+    /// The last content seen. It is kept when the Lease is deleted, since the holder may still be at work.
     spec: LeaseSpec,
+    /// When we saw `spec` change.
     changed_at: Instant,
-    /// Tells our lease_guard from that of another process with our name. Absent until we have led.
+    /// Tells our leadership from that of another process with our name. Absent until we have led.
     acquired_at: Option<MicroTime>,
 }
 
@@ -84,13 +85,22 @@ fn watch_error(error: watcher::Error) -> ApiError {
 
 impl Election {
     pub fn new(api: Api<Lease>, name: String, holder: String, duration: Duration) -> Self {
-        let (lease, spec, acquired_at) = Default::default();
-        Self { api, name, holder, duration, lease, spec, changed_at: Instant::now(), acquired_at }
+        Self {
+            api,
+            name,
+            holder,
+            duration,
+            lease: None,
+            spec: LeaseSpec::default(),
+            changed_at: Instant::now(),
+            acquired_at: None,
+        }
     }
 
     fn observe(&mut self, lease: Option<Lease>) {
         if let Some(spec) = lease.as_ref().and_then(|lease| lease.spec.clone()).filter(|spec| *spec != self.spec) {
-            (self.spec, self.changed_at) = (spec, Instant::now());
+            self.spec = spec;
+            self.changed_at = Instant::now();
         }
         self.lease = lease;
     }
@@ -131,7 +141,8 @@ impl Election {
     }
 
     async fn take(&mut self) -> Result<LeaseGuard, ApiError> {
-        let (sent, time) = (Instant::now(), now());
+        let sent = Instant::now();
+        let time = now();
         let transitions = self.spec.lease_transitions.map_or(0, |count| count.saturating_add((!self.is_ours()).into()));
         self.write(LeaseSpec {
             holder_identity: Some(self.holder.clone()),
@@ -196,7 +207,7 @@ impl Election {
         Ok(false)
     }
 
-    /// Renews the Lease, and ends when the lease_guard has.
+    /// Renews the Lease, and ends when the leadership has.
     pub async fn keep(&mut self, lease_guard: &LeaseGuard) {
         let period = self.duration * 2 / 15;
         while lease_guard.holds() {
@@ -205,7 +216,8 @@ impl Election {
                 return;
             }
             // A hung request must leave time for another.
-            let (sent, renew) = (Instant::now(), self.update(|spec| LeaseSpec { renew_time: now(), ..spec }));
+            let sent = Instant::now();
+            let renew = self.update(|spec| LeaseSpec { renew_time: now(), ..spec });
             match timeout_at((sent + period * 2).min(lease_guard.deadline()).into(), renew).await {
                 Ok(Ok(true)) => lease_guard.extend(self.deadline_from(sent)),
                 Ok(Ok(false)) => lease_guard.end(),

@@ -18,9 +18,9 @@ use crate::{
 };
 
 const ANNOTATION: &str = "control-plane.alpha.kubernetes.io/leader";
-/// In this time a standby of its own would have taken over.
+/// A lock that stays unchanged for this long is abandoned: a standby of the older provisioner would have taken it.
 const STILLNESS: Duration = Duration::from_secs(30);
-/// The lock is never removed, so an old one is common. This leaves room for clocks that differ.
+/// A lock that was last renewed this long ago needs no wait. The margin allows for clocks that differ.
 const ANCIENT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]

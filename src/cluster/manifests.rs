@@ -44,7 +44,8 @@ fn affinity(topologies: &Topologies) -> Option<VolumeNodeAffinity> {
 
 /// A record that names no provisioner gives a static PV.
 fn metadata(record: &Record) -> ObjectMeta {
-    let (spec, name) = (&record.spec, Some(record.pv.to_string()));
+    let spec = &record.spec;
+    let name = Some(record.pv.to_string());
     let mut annotations = BTreeMap::from_iter(spec.gid.map(|gid| (names::GID.to_owned(), gid.to_string())));
     if record.provisioner.is_empty() {
         return ObjectMeta { name, annotations: spec.gid.and(Some(annotations)), ..ObjectMeta::default() };
@@ -103,7 +104,8 @@ pub fn claim(record: &Record, id: &ClaimRef) -> PersistentVolumeClaim {
         volume_name: Some(record.pv.to_string()),
         ..PersistentVolumeClaimSpec::default()
     };
-    let (name, namespace) = (Some(id.name.to_string()), Some(id.namespace.to_string()));
+    let name = Some(id.name.to_string());
+    let namespace = Some(id.namespace.to_string());
     PersistentVolumeClaim {
         metadata: ObjectMeta { name, namespace, ..ObjectMeta::default() },
         spec: Some(spec),

@@ -169,7 +169,8 @@ impl Writer {
     pub async fn delete(&self, volume: &Volume) -> Result<(), ReconcileError> {
         self.leading()?;
         if !volume.terminating {
-            let (uid, resource_version) = (Some(volume.uid.to_string()), Some(volume.version.to_string()));
+            let uid = Some(volume.uid.to_string());
+            let resource_version = Some(volume.version.to_string());
             let parameters = DeleteParams::default().preconditions(Preconditions { uid, resource_version });
             match admitted(self.volumes().delete(&volume.name, &parameters)).await {
                 Err(error) if error.is_not_found() => {}

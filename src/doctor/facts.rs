@@ -1,4 +1,4 @@
-//! Everything that `doctor` has seen. What it could not see is absent, and no check speaks of it.
+//! Everything that `doctor` has seen. What it could not see is absent, and the checks of it are skipped.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -50,7 +50,7 @@ pub struct ClaimFacts {
     pub id: ClaimRef,
     pub created_at: Timestamp,
     pub terminating: bool,
-    /// An empty name is a class of its own, which asks for no provisioner.
+    /// Whether it has a `storageClassName`. An empty one counts, and asks for no provisioner.
     pub names_class: bool,
     pub volume: Option<String>,
     pub request: Request,
@@ -70,7 +70,7 @@ pub struct InstallFacts {
 pub struct Denial {
     pub missing: Missing,
     pub account: Option<Account>,
-    /// Those of any namespace, and the cluster's, that name a ServiceAccount of its name.
+    /// The RoleBindings and ClusterRoleBindings that name a ServiceAccount of this name, in any namespace.
     pub bindings: Vec<RoleBinding>,
     /// The namespace and name of each Role.
     pub roles: Vec<(String, String)>,
@@ -90,7 +90,7 @@ pub struct ExportFacts {
     /// `server:/path`, if it is an NFS mount that answers.
     pub source: Option<String>,
     pub free_bytes: Option<u64>,
-    /// Whom the server takes root for, if not for root.
+    /// The user to which the server squashes root, if it does.
     pub anonymous: Option<User>,
     /// The owner and mode of each PV's directory, or nothing if it is gone.
     pub directories: BTreeMap<Arc<str>, Option<Permissions>>,
@@ -102,7 +102,7 @@ impl Facts {
     }
 
     pub fn serving(&self, provisioner: &str) -> Option<&InstallFacts> {
-        self.installs.iter().find(|facts| facts.install.identity.answers_to(provisioner))
+        self.installs.iter().find(|examined| examined.install.identity.answers_to(provisioner))
     }
 
     /// Whether a claim is followed, and its PV or else its class is this install's.
@@ -127,7 +127,7 @@ impl Facts {
         bound.map(|(volume, path)| (volume.name.clone(), path)).collect()
     }
 
-    /// Those of an install's classes and volumes.
+    /// The mount options of an install's classes and volumes.
     pub fn mount_options<'a>(&'a self, install: &'a Install) -> impl Iterator<Item = &'a [String]> {
         let classes =
             self.storage.iter().flat_map(|storage| &storage.classes).filter(|class| install.identity.owns_class(class));

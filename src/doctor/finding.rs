@@ -27,7 +27,9 @@ pub struct Finding {
 }
 
 pub fn fault(check: &'static str, object: &str, cause: impl Into<String>, fix: impl Into<String>) -> Finding {
-    let (object, cause, fix) = (object.to_owned(), cause.into(), fix.into());
+    let object = object.to_owned();
+    let cause = cause.into();
+    let fix = fix.into();
     Finding { severity: Severity::Fault, check, object, cause, fix, manifest: None }
 }
 

@@ -1,6 +1,6 @@
 //! Reads the cluster and asks the server. What cannot be read is noted as skipped.
 
-use std::{collections::BTreeMap, fmt::Debug, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
 use futures::future::join_all;
@@ -38,7 +38,7 @@ pub struct Inquiry {
     pub user: Option<User>,
     /// Picks one of several installs.
     pub provisioner: Option<String>,
-    /// The mount path here may be local, whatever the pod's is.
+    /// Accepts a mount path here that is not NFS, whatever the install's own setting is.
     pub local_export: bool,
     /// The controller's variables, as far as they are set here.
     pub variables: Variables,
@@ -51,7 +51,7 @@ pub async fn list<K, T>(
     keep: impl FnMut(&K) -> Option<T>,
 ) -> Result<Vec<T>, ApiError>
 where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned,
 {
     let parameters = ListParams { field_selector: fields.map(Into::into), ..ListParams::default() };
     cluster::list_converted(&Api::all(client.clone()), parameters, keep).await
@@ -68,6 +68,7 @@ pub async fn volumes(client: &Client, address: &Address) -> Result<Vec<Volume>, 
     Ok(volumes)
 }
 
+/// Notes the checks as skipped if what they need could not be read.
 fn seen<T>(report: &mut Report, checks: &'static str, result: Result<T, ApiError>) -> Option<T> {
     let reason = |error: ApiError| {
         if error.is_forbidden() { "they need an administrator's kubeconfig".into() } else { error.to_string() }
@@ -87,7 +88,7 @@ pub async fn gather(client: &Client, inquiry: Inquiry, report: &mut Report) -> a
     let Some(first) = installs.first() else { return Ok(facts) };
     let is_mounted_here = variables.contains_key("MOUNT_PATH") || first.workload.is_none();
     facts.storage = seen(report, "classes, claims and volumes", storage(client, first.address()).await);
-    // The faults of other installs are nothing to the claim that is followed.
+    // When one claim is followed, only the install that serves it is examined.
     if let Some(at) = installs.iter().position(|install| facts.serves_focus(install)) {
         installs = vec![installs.swap_remove(at)];
     }
@@ -177,13 +178,13 @@ async fn storage(client: &Client, address: &Address) -> Result<Storage, ApiError
 }
 
 fn claim_facts(claim: &PersistentVolumeClaim) -> ClaimFacts {
-    let trimmed = convert::claim(claim);
+    let converted = convert::claim(claim);
     ClaimFacts {
-        id: trimmed.id,
+        id: converted.id,
         created_at: claim.creation_timestamp().map(|time| time.0).unwrap_or_default(),
-        terminating: trimmed.terminating,
+        terminating: converted.terminating,
         names_class: claim.spec.as_ref().is_some_and(|spec| spec.storage_class_name.is_some()),
-        volume: trimmed.volume.map(Into::into),
+        volume: converted.volume.map(Into::into),
         request: convert::request(claim),
     }
 }

@@ -29,7 +29,7 @@ use crate::{
 
 const NAME: &str = "PROVISIONER_NAME";
 
-/// A variable that is not literal has no value here.
+/// Environment variables by name. One that comes from a ConfigMap or a Secret has no value.
 pub type Variables = BTreeMap<String, Option<String>>;
 
 #[derive(Clone, Debug)]
@@ -205,7 +205,7 @@ impl Workload {
             && self.selector().iter().all(|(key, value)| pod.labels().get(key) == Some(value))
     }
 
-    /// Neither image names a user.
+    /// The user that it runs as. By default that is root, in our image and in the older one.
     pub fn uid(&self) -> i64 {
         let own = self.container.security_context.as_ref().and_then(|context| context.run_as_user);
         own.or_else(|| self.pod.security_context.as_ref()?.run_as_user).unwrap_or(0)

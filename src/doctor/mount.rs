@@ -48,58 +48,60 @@ pub async fn examine_export(
     directories: Vec<(Arc<str>, ExportPath)>,
     report: &mut Report,
 ) -> ExportFacts {
-    let (mount, mut facts) = (Mount { export, threads: Threads::new(1) }, ExportFacts::default());
-    if let Err(fault) = look(&mount, install, directories, &mut facts, report).await {
+    let mount = Mount { export, threads: Threads::new(1) };
+    let mut found = ExportFacts::default();
+    if let Err(error) = look(&mount, install, directories, &mut found, report).await {
         report.skip("the volumes' directories", "the export cannot be read");
-        facts.trouble = Some(trouble(fault));
+        found.trouble = Some(trouble(error));
     }
-    facts
+    found
 }
 
-/// Ends at a fault that leaves nothing more to see.
+/// Returns early with an error after which nothing more can be read.
 async fn look(
     mount: &Mount,
     install: &Install,
     directories: Vec<(Arc<str>, ExportPath)>,
-    facts: &mut ExportFacts,
+    found: &mut ExportFacts,
     report: &mut Report,
 ) -> Result<(), FsError> {
-    let ends_it = |fault: &FsError| fault.errno == Errno::ETIMEDOUT;
-    let health = mount.ask(Export::inspect).await?;
+    let is_timeout = |error: &FsError| error.errno == Errno::ETIMEDOUT;
+    let status = mount.ask(Export::inspect).await?;
     // Some servers report no size at all.
-    (facts.free_bytes, facts.source) = ((health.size > 0).then_some(health.free), health.source);
+    found.free_bytes = (status.size > 0).then_some(status.free);
+    found.source = status.source;
 
     let us = geteuid().as_raw();
     match mount.ask(Export::probe_write).await {
         Ok(Stat { uid, gid, .. }) => {
-            facts.anonymous = (us == 0 && uid != 0).then(|| User { uid, groups: vec![gid] });
+            found.anonymous = (us == 0 && uid != 0).then(|| User { uid, groups: vec![gid] });
         }
-        Err(fault) if ends_it(&fault) => return Err(fault),
+        Err(error) if is_timeout(&error) => return Err(error),
         Err(FsError { errno: Errno::EACCES, .. })
             if install.workload.as_ref().is_some_and(|it| it.uid() != i64::from(us)) =>
         {
             report.skip("whether the provisioner may write", format!("uid {us} may not, but its pod has another"));
         }
-        Err(fault) => facts.trouble = Some(trouble(fault)),
+        Err(error) => found.trouble = Some(trouble(error)),
     }
 
     for (volume, path) in directories {
         let seen = match mount.ask(move |export| export.stat(&path)).await {
             Ok(Stat { mode, uid, gid, .. }) => Some(Permissions { mode: Some(mode), uid: Some(uid), gid: Some(gid) }),
             Err(FsError { errno: Errno::ENOENT, .. }) => None,
-            Err(fault) if ends_it(&fault) => return Err(fault),
-            Err(fault) => {
-                report.skip("a volume's directory", fault.explain().to_string());
+            Err(error) if is_timeout(&error) => return Err(error),
+            Err(error) => {
+                report.skip("a volume's directory", error.explain().to_string());
                 continue;
             }
         };
-        facts.directories.insert(volume, seen);
+        found.directories.insert(volume, seen);
     }
     Ok(())
 }
 
-fn trouble(fault: FsError) -> (&'static str, Explanation) {
-    let check = match fault.errno {
+fn trouble(error: FsError) -> (&'static str, Explanation) {
+    let check = match error.errno {
         Errno::EMEDIUMTYPE | Errno::ENOENT | Errno::ENOTDIR => NOT_NFS,
         Errno::EACCES | Errno::EPERM => PERMISSIONS,
         Errno::EROFS => READ_ONLY,
@@ -108,5 +110,5 @@ fn trouble(fault: FsError) -> (&'static str, Explanation) {
         Errno::ETIMEDOUT => "export-hangs",
         _ => "export-error",
     };
-    (check, fault.explain())
+    (check, error.explain())
 }

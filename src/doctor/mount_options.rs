@@ -17,7 +17,7 @@ fn version(text: &str) -> Option<Version> {
 }
 
 impl MountOptions {
-    /// As kubelet passes them on: their order and their division into items mean nothing.
+    /// Sorts and splits the options, since kubelet ignores their order and their division into items.
     pub fn new(items: &[String]) -> Self {
         let options = items.iter().flat_map(|item| item.split(',')).map(str::trim).filter(|option| !option.is_empty());
         let mut options: Vec<_> = options.map(str::to_owned).collect();
@@ -55,7 +55,8 @@ impl MountOptions {
             return None;
         }
         let (option, version) = self.named_versions().next()?;
-        let (option, served) = (quoted(option), versions.served());
+        let option = quoted(option);
+        let served = versions.served();
         let Some(version) = version else {
             return Some((
                 format!("the mount option {option} names no NFS version"),
@@ -76,7 +77,7 @@ impl MountOptions {
     }
 }
 
-/// Says why, if no pod could mount from `host` with these options. Silence from the server proves nothing.
+/// Says why, if no pod could mount from `host` with these options. A server that does not answer gives no warning.
 pub async fn mount_options_warning(host: &str, options: &[String]) -> Option<String> {
     let options = MountOptions::new(options);
     let versions = match options.server(host) {

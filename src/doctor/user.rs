@@ -22,7 +22,7 @@ impl User {
         Ok(Self { uid: *uid, groups: groups.to_vec() })
     }
 
-    /// Absent if only the image knows.
+    /// The user that a container runs as. Absent if only its image says.
     pub fn of(pod: &Pod, container: &Container) -> Option<Self> {
         let statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
         let running =
@@ -37,7 +37,7 @@ impl User {
         Some(Self { uid: uid.try_into().ok()?, groups })
     }
 
-    /// `anonymous` is whom the server takes root for, if it squashes.
+    /// `anonymous` is the user to which the server squashes root, if it does.
     pub fn may_write(&self, directory: Permissions, anonymous: Option<&Self>) -> bool {
         const WRITE_AND_SEARCH: u32 = 0o3;
         let user = match anonymous {

@@ -55,7 +55,8 @@ async fn read_record(stream: &mut TcpStream) -> Result<Vec<u8>, RpcError> {
     let mut body = Vec::new();
     loop {
         let header = stream.read_u32().await?;
-        let (start, length) = (body.len(), (header & !LAST_FRAGMENT) as usize);
+        let start = body.len();
+        let length = (header & !LAST_FRAGMENT) as usize;
         if start + length > MAX_REPLY_BYTES {
             return Err(RpcError::Garbled);
         }

@@ -12,7 +12,7 @@ pub enum Area {
     Export,
     Lease,
     Watch(String),
-    /// The lock of this name is held. A replica that waits for it is well, so it stays ready.
+    /// The older provisioner holds the lock of this name. A replica that waits for it stays ready.
     Incumbent(String),
 }
 
@@ -28,7 +28,7 @@ impl Health {
         self.0.send_modify(|troubles| drop(troubles.insert(area, None)));
     }
 
-    /// Logs and returns whether this is news.
+    /// Sets or clears the cause of an area's trouble. If that is a change, logs it and returns true.
     pub fn report(&self, area: Area, cause: Option<String>) -> bool {
         let cause = cause.as_deref().map(printable);
         self.0.send_if_modified(|troubles| match cause {

@@ -154,10 +154,12 @@ mod tests {
     fn a_family_in_several_pieces_is_described_once_and_has_each_volume_once() {
         let count = 2 * VOLUMES_PER_PIECE + 1;
         let volume = |number| {
-            let (pv, claim) = (format!("pv-{number}").into(), Some(Arc::default()));
+            let pv = format!("pv-{number}").into();
+            let claim = Some(Arc::default());
             Arc::new(Record { pv, claim, usage: Some(Usage::default()), ..record("a") })
         };
-        let (metrics, volumes) = (Metrics::new().unwrap(), (0..count).chain(0..count).map(volume).collect::<Records>());
+        let metrics = Metrics::new().unwrap();
+        let volumes = (0..count).chain(0..count).map(volume).collect::<Records>();
         let census = move || Census { records: Some((volumes.clone(), Vec::new())), ..Census::default() };
         assert!(metrics.census.set(Box::new(census)).is_ok());
 

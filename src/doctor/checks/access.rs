@@ -3,7 +3,7 @@
 use k8s_openapi::api::rbac::v1::RoleBinding;
 use kube::ResourceExt;
 
-use super::is_ready;
+use super::pods::is_ready;
 use crate::{
     cluster::access::Account,
     doctor::{
@@ -44,7 +44,9 @@ fn denied(object: &str, denial: &Denial) -> Finding {
 
 /// How a binding that seems meant for the account misses it.
 fn misplacement(binding: &RoleBinding, account: &Account, denial: &Denial) -> Option<String> {
-    let (name, home, place) = (binding.name_any(), &account.namespace, binding.metadata.namespace.as_ref());
+    let name = binding.name_any();
+    let home = &account.namespace;
+    let place = binding.metadata.namespace.as_ref();
     if !denial.missing.lacks_in(place.is_some()) {
         return None;
     }

@@ -1,6 +1,6 @@
 //! The StorageClasses of an install, and the cluster's default.
 
-use super::{export::PERMISSIONS, nearest, server};
+use super::{export::PERMISSIONS, server, spelling::nearest};
 use crate::{
     doctor::{
         facts::{Facts, InstallFacts, Storage},
@@ -59,7 +59,7 @@ pub fn of_class(class: &Class) -> Vec<Finding> {
     unreadable.into_iter().chain(unknown).collect()
 }
 
-/// A server that squashes root lets us give a directory to nobody else.
+/// A server that squashes root refuses to change a directory's owner (`chown`).
 fn squashed(examined: &InstallFacts, class: &Class) -> Option<Finding> {
     let anonymous = examined.export.as_ref()?.anonymous.as_ref()?;
     let parameters = Parameters::parse(class).ok()?;
@@ -74,7 +74,7 @@ fn squashed(examined: &InstallFacts, class: &Class) -> Option<Finding> {
     is_other.then(|| fault(PERMISSIONS, &object(class), cause, fix))
 }
 
-/// The two ways to bring a class and an install together.
+/// How to make a class's provisioner and an install's name agree.
 pub fn rename_fix(class: &Class, provisioner: &str) -> String {
     format!(
         "If the class is meant for this install, delete it and make it again with `provisioner: {provisioner}`, or add \

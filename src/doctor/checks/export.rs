@@ -1,4 +1,4 @@
-//! What is at the mount path: by the Deployment's word, and as it was found.
+//! What is at the mount path: as the Deployment declares it, and as we found it.
 
 use crate::doctor::{
     facts::InstallFacts,
@@ -33,7 +33,8 @@ pub fn check(examined: &InstallFacts, report: &mut Report) {
 }
 
 fn declared(install: &Install, mounted: &Mounted) -> Option<Finding> {
-    let (object, path) = (install.object(), &install.mount_path);
+    let object = install.object();
+    let path = &install.mount_path;
     match mounted {
         Mounted::Local(what) if !install.local_export => {
             let cause = format!("its mount path {path} is {what}, not NFS, so it makes no volume");

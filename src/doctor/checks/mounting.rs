@@ -1,9 +1,9 @@
-//! Reads kubelet's word on a pod that cannot mount.
+//! Explains kubelet's events on a pod that cannot mount.
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use super::pod_object;
+use super::pods::pod_object;
 use crate::{
     doctor::{
         facts::Facts,

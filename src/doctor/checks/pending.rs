@@ -5,7 +5,8 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::{
     classes::{rename_fix, set_default},
-    condition, nearest, pod_object,
+    pods::{condition, pod_object},
+    spelling::nearest,
 };
 use crate::{
     doctor::{
@@ -27,13 +28,13 @@ const FAILED: &str = "ProvisioningFailed";
 pub fn explain(facts: &Facts, storage: &Storage, claim: &ClaimFacts, pods: &[&Pod]) -> Option<Finding> {
     let class = storage.class(&claim.request.class);
     if let Some((class, examined)) = class.and_then(|class| Some((class, facts.serving(&class.provisioner)?))) {
-        return ours(facts, examined, class, claim, pods);
+        return of_our_class(facts, examined, class, claim, pods);
     }
     let finding = match class {
-        Some(class) => anothers(facts, storage, class, claim, pods)?,
+        Some(class) => of_other_provisioner(facts, storage, class, claim, pods)?,
         None => classless(facts, storage, claim),
     };
-    // A claim that never reached the install is no fault of the install's.
+    // The claim never reached the install, so it is only a warning unless the caller named it.
     Some(if facts.focus.is_some() { finding } else { finding.softened() })
 }
 
@@ -43,7 +44,9 @@ fn our_class<'a>(facts: &Facts, storage: &'a Storage) -> &'a str {
 }
 
 fn classless(facts: &Facts, storage: &Storage, claim: &ClaimFacts) -> Finding {
-    let (object, name, ours) = (claim.object(), &claim.request.class, our_class(facts, storage));
+    let object = claim.object();
+    let name = &claim.request.class;
+    let ours = our_class(facts, storage);
     let again = |class: &str| format!("Make the claim again with `storageClassName: {class}`");
     if !name.is_empty() {
         let near = nearest(name, storage.classes.iter().map(|class| &*class.name));
@@ -51,7 +54,7 @@ fn classless(facts: &Facts, storage: &Storage, claim: &ClaimFacts) -> Finding {
             .map_or("Make that class".into(), |near| format!("{}, the nearest name, or make that class", again(near)));
         fault("class-missing", &object, format!("its class {} does not exist", quoted(name)), fix)
     } else if claim.names_class {
-        fault("class-missing", &object, "its storageClassName is \"\", which asks for a PV made by permit", again(ours))
+        fault("class-missing", &object, "its storageClassName is \"\", which asks for a PV made by hand", again(ours))
     } else if storage.default_classes.is_empty() {
         let fix = format!("{}, or make that the default: {}", again(ours), set_default(ours, true));
         fault("no-default-class", &object, "it names no class, and the cluster has no default class", fix)
@@ -65,8 +68,15 @@ fn classless(facts: &Facts, storage: &Storage, claim: &ClaimFacts) -> Finding {
     }
 }
 
-fn anothers(facts: &Facts, storage: &Storage, class: &Class, claim: &ClaimFacts, pods: &[&Pod]) -> Option<Finding> {
-    let (object, Class { name, provisioner, .. }) = (claim.object(), class);
+fn of_other_provisioner(
+    facts: &Facts,
+    storage: &Storage,
+    class: &Class,
+    claim: &ClaimFacts,
+    pods: &[&Pod],
+) -> Option<Finding> {
+    let object = claim.object();
+    let Class { name, provisioner, .. } = class;
     let is_nfs = provisioner.to_lowercase().contains("nfs")
         || facts.workloads.iter().any(|other| other.provisioner().as_ref() == Some(provisioner));
     let is_shared = claim.request.access_modes.iter().any(|mode| mode == "ReadWriteMany");
@@ -84,10 +94,10 @@ fn anothers(facts: &Facts, storage: &Storage, class: &Class, claim: &ClaimFacts,
         );
         return Some(fault("block-default-class", &object, cause, fix));
     }
-    // Other provisioners' claims are their own affair, unless somebody asks.
+    // Another provisioner's claim is reported only if the caller named it.
     facts.focus.as_ref()?;
     if is_idle && !is_nfs {
-        return Some(consumer(facts, class, claim, pods));
+        return Some(waiting_for_pod(facts, class, claim, pods));
     }
     let ours = nearest(provisioner, facts.installs.iter().map(|examined| &*examined.install.identity.provisioner))?;
     let cause =
@@ -95,12 +105,19 @@ fn anothers(facts: &Facts, storage: &Storage, class: &Class, claim: &ClaimFacts,
     Some(fault("class-provisioner", &object, cause, rename_fix(class, ours)))
 }
 
-fn ours(facts: &Facts, examined: &InstallFacts, class: &Class, claim: &ClaimFacts, pods: &[&Pod]) -> Option<Finding> {
-    let (object, id) = (claim.object(), &claim.id);
+fn of_our_class(
+    facts: &Facts,
+    examined: &InstallFacts,
+    class: &Class,
+    claim: &ClaimFacts,
+    pods: &[&Pod],
+) -> Option<Finding> {
+    let object = claim.object();
+    let id = &claim.id;
     let describe = format!("kubectl describe --namespace {} pvc/{}", id.namespace, id.name);
     let waiting = |cause: &str| warning("claim-waiting", &object, cause, format!("Its events tell more: {describe}"));
     match ProvisionPlan::new(id, &claim.request, class, examined.install.address()) {
-        Ok(None) => facts.focus.as_ref().map(|_| consumer(facts, class, claim, pods)),
+        Ok(None) => facts.focus.as_ref().map(|_| waiting_for_pod(facts, class, claim, pods)),
         Err(cause) if cause.retry() == Retry::Wait => Some(waiting(&cause.explain().to_string())),
         // The class has a finding of its own.
         Err(PlanError::Class(_)) => None,
@@ -113,7 +130,7 @@ fn ours(facts: &Facts, examined: &InstallFacts, class: &Class, claim: &ClaimFact
     }
 }
 
-fn consumer(facts: &Facts, class: &Class, claim: &ClaimFacts, pods: &[&Pod]) -> Finding {
+fn waiting_for_pod(facts: &Facts, class: &Class, claim: &ClaimFacts, pods: &[&Pod]) -> Finding {
     let mode = format!("its class {} has volumeBindingMode WaitForFirstConsumer", class.name);
     let start = "Start a pod that uses the claim, or use a class with volumeBindingMode Immediate";
     let (cause, fix) = match pods.first() {

@@ -1,6 +1,6 @@
 //! What the NFS server says of itself.
 
-use super::is_ready;
+use super::pods::is_ready;
 use crate::{
     doctor::{
         facts::{Facts, InstallFacts},
@@ -16,7 +16,8 @@ use crate::{
 };
 
 pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
-    let (install, address) = (&examined.install, examined.install.address());
+    let install = &examined.install;
+    let address = examined.install.address();
     let object = format!("server {}", address.server);
     // The node does the mounting, and may reach what a workstation or a pod cannot.
     let node_has_mounted = match (&examined.export, &install.workload) {
@@ -52,7 +53,9 @@ pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
 
 /// A finding if no mount with these options can work.
 pub fn conflict(examined: &InstallFacts, object: &str, options: &[String]) -> Option<Finding> {
-    let (options, host, unknown) = (MountOptions::new(options), examined.install.address().host(), Versions::default());
+    let options = MountOptions::new(options);
+    let host = examined.install.address().host();
+    let unknown = Versions::default();
     let versions = options.server(host).and_then(|server| examined.versions.get(&server.port())?.as_ref().ok());
     let (cause, fix) = options.conflict(host, versions.unwrap_or(&unknown))?;
     Some(fault("nfs-version", object, cause, fix))

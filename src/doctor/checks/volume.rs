@@ -4,9 +4,9 @@ use k8s_openapi::api::core::v1::{Container, Pod};
 use serde_json::json;
 
 use super::{
-    claim_name,
     mounting::{self, DIRECTORY_MISSING},
-    pod_object, server,
+    pods::{claim_name, pod_object},
+    server,
 };
 use crate::{
     doctor::{
@@ -25,7 +25,7 @@ use crate::{
     },
 };
 
-const SHUT_OUT: &str = "pod-permissions";
+const POD_PERMISSIONS: &str = "pod-permissions";
 
 /// A volume's directory, as it is or as it was made.
 struct Directory {
@@ -47,7 +47,8 @@ pub fn check(facts: &Facts, storage: &Storage, claim: &ClaimFacts, pods: &[&Pod]
     let (Some(volume), Some(examined)) = (volume, examined) else {
         return not_ours(facts, claim, volume, pods, report);
     };
-    let (object, address) = (format!("PersistentVolume {}", volume.name), examined.install.address());
+    let object = format!("PersistentVolume {}", volume.name);
+    let address = examined.install.address();
     report.findings.extend(pods.iter().filter_map(|pod| mounting::failure(facts, pod, address, Some(volume))));
     let path = match volume.locate(address) {
         Ok(path) => address.server_path(&path),
@@ -57,7 +58,7 @@ pub fn check(facts: &Facts, storage: &Storage, claim: &ClaimFacts, pods: &[&Pod]
     };
     let class = storage.class(&volume.spec.class).filter(|class| examined.install.identity.owns_class(class));
     report.findings.extend(server::conflict(examined, &object, &volume.spec.mount_options));
-    report.findings.extend(class.and_then(|class| drift(&object, volume, class)));
+    report.findings.extend(class.and_then(|class| changed_mount_options(&object, volume, class)));
 
     let seen = examined.export.as_ref().and_then(|export| export.directories.get(&volume.name));
     let permissions = match seen {
@@ -76,10 +77,11 @@ pub fn check(facts: &Facts, storage: &Storage, claim: &ClaimFacts, pods: &[&Pod]
     check_writers(facts, examined, claim, volume, pods, directory.as_ref(), report);
 }
 
-/// The claim names a PV that remembers another claim, so Kubernetes will not bind the two.
+/// The claim names a PV whose claimRef is another claim, so Kubernetes will not bind the two.
 fn taken(claim: &ClaimFacts, volume: &Volume) -> Option<Finding> {
     let is_other = |it: &&ClaimRef| it.key() != claim.id.key() || !it.uid.is_empty() && it.uid != claim.id.uid;
-    let (other, pv) = (volume.claim.as_deref().filter(is_other)?.key(), &volume.name);
+    let other = volume.claim.as_deref().filter(is_other)?.key();
+    let pv = &volume.name;
     let (state, fix) = if volume.phase == Phase::Released {
         let id = &claim.id;
         let patch = json!({"spec": {"claimRef": {"namespace": id.namespace, "name": id.name, "uid": id.uid}}});
@@ -111,8 +113,9 @@ fn not_ours(facts: &Facts, claim: &ClaimFacts, volume: Option<&Volume>, pods: &[
     report.findings.extend(failures.filter(|_| volume.nfs.is_some()));
 }
 
-fn drift(object: &str, volume: &Volume, class: &Class) -> Option<Finding> {
-    let (theirs, now) = (&volume.spec.mount_options, &class.mount_options);
+fn changed_mount_options(object: &str, volume: &Volume, class: &Class) -> Option<Finding> {
+    let theirs = &volume.spec.mount_options;
+    let now = &class.mount_options;
     (MountOptions::new(theirs) != MountOptions::new(now)).then(|| {
         let cause = format!(
             "it has the mount options [{}], but class {} now has [{}]",
@@ -130,7 +133,7 @@ fn drift(object: &str, volume: &Volume, class: &Class) -> Option<Finding> {
     })
 }
 
-/// What the settings give a directory that we created.
+/// The owner and mode that the settings gave the directory, if we created it.
 fn as_made(examined: &InstallFacts, class: &Class, claim: &ClaimFacts, volume: &Volume) -> Option<Permissions> {
     let parameters = Parameters::parse(class).ok().filter(|_| volume.proof == Some(Proof::Sole))?;
     let asked = asked_permissions(&claim.request, &parameters).ok()?;
@@ -166,7 +169,7 @@ fn check_writers(
     let judge = |object: &str, user: &User, pod: Option<&Pod>| {
         // kubelet gives every pod the group that the PV names.
         let user = User { groups: user.groups.iter().copied().chain(volume.spec.gid).collect(), ..*user };
-        shut_out(object, &user, pod, directory?, anonymous)
+        write_denied(object, &user, pod, directory?, anonymous)
     };
     report.findings.extend(facts.user.as_ref().and_then(|user| judge(&claim.object(), user, None)));
     for (pod, container) in pods.iter().flat_map(|pod| writers(pod, claim).into_iter().map(move |found| (*pod, found)))
@@ -174,7 +177,8 @@ fn check_writers(
         let user = User::of(pod, container);
         report.findings.extend(user.as_ref().and_then(|user| judge(&pod_object(pod), user, Some(pod))));
         let Some(key) = &facts.focus else { continue };
-        let (checks, flag) = ("whether a pod may write", user.as_ref().map_or("UID:GID".into(), User::to_string));
+        let checks = "whether a pod may write";
+        let flag = user.as_ref().map_or("UID:GID".into(), User::to_string);
         match &examined.install.workload {
             Some(workload) if examined.export.is_none() => {
                 let command = format!("{} -- nfs-provisioner doctor {key} --user {flag}", workload.kubectl("exec"));
@@ -189,7 +193,7 @@ fn check_writers(
     }
 }
 
-fn shut_out(
+fn write_denied(
     object: &str,
     user: &User,
     pod: Option<&Pod>,
@@ -200,7 +204,8 @@ fn shut_out(
     let fs_group = pod.and_then(|pod| pod.spec.as_ref()?.security_context.as_ref()?.fs_group);
     let ignored = fs_group.map(|gid| format!(". The pod counts on fsGroup {gid}, which changes no owner on NFS"));
     let id = |noun, id: Option<u32>| id.map_or(format!("the provisioner's {noun}"), |id| format!("{noun} {id}"));
-    let (verb, mode) = (if *was_seen { "has" } else { "was made with" }, permissions.mode.unwrap_or(0o777));
+    let verb = if *was_seen { "has" } else { "was made with" };
+    let mode = permissions.mode.unwrap_or(0o777);
     let state =
         format!("{path} {verb} {}, {} and mode {mode:04o}", id("uid", permissions.uid), id("gid", permissions.gid));
     let squashed = anonymous.filter(|_| user.uid == 0);
@@ -211,7 +216,7 @@ fn shut_out(
          mountPermissions. For this one, run on the server: chown {owner} {0} && chmod u+rwx {0}",
         shell_word(path)
     );
-    let check = if fs_group.is_some() { "fs-group" } else { SHUT_OUT };
+    let check = if fs_group.is_some() { "fs-group" } else { POD_PERMISSIONS };
     if !user.may_write(*permissions, anonymous) {
         let who = squashed.map_or(format!("uid {}", user.uid), |anonymous| {
             format!("root, which the server squashes to {anonymous},")

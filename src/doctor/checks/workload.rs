@@ -1,9 +1,12 @@
-//! The provisioner's Deployment, its pods, and its rivals for the same name.
+//! The provisioner's Deployment, its pods, and other Deployments with the same provisioner name.
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use super::{condition, is_ready, mounting, pod_object};
+use super::{
+    mounting,
+    pods::{condition, is_ready, pod_object},
+};
 use crate::doctor::{
     facts::{Facts, InstallFacts},
     finding::{Finding, Report, fault},
@@ -14,7 +17,7 @@ const NOT_RUNNING: &str = "not-running";
 
 pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
     let install = &examined.install;
-    report.findings.extend(facts.workloads.iter().filter_map(|other| rivalry(install, other)));
+    report.findings.extend(facts.workloads.iter().filter_map(|other| name_conflict(install, other)));
     let (Some(workload), Some(_)) = (&install.workload, &facts.pods) else { return };
     let pods: Vec<_> = facts.pods_of(workload).collect();
     if pods.is_empty() {
@@ -26,7 +29,7 @@ pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
     }
 }
 
-fn rivalry(install: &Install, other: &Workload) -> Option<Finding> {
+fn name_conflict(install: &Install, other: &Workload) -> Option<Finding> {
     let name = other.provisioner().filter(|name| install.identity.answers_to(name) && other.replicas() > 0)?;
     let (check, cause, fix) = if !other.is_ours() {
         let outcome = if other.namespace() == install.namespace { "this one waits for it" } else { "both act" };
@@ -63,7 +66,8 @@ fn unready(workload: &Workload, pod: &Pod) -> Finding {
     let kubectl = |verb: &str| format!("kubectl {verb} --namespace {} pod/{}", workload.namespace(), pod.name_any());
     let mut statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
     let status = statuses.find(|status| status.name == workload.container.name).cloned().unwrap_or_default();
-    let (state, last) = (status.state.unwrap_or_default(), status.last_state.unwrap_or_default());
+    let state = status.state.unwrap_or_default();
+    let last = status.last_state.unwrap_or_default();
     if state.running.is_some() {
         let fix = format!("Its log says why: {}", kubectl("logs"));
         return fault(
@@ -74,7 +78,8 @@ fn unready(workload: &Workload, pod: &Pod) -> Finding {
         );
     }
     let waiting = state.waiting.unwrap_or_default();
-    let (reason, message) = (waiting.reason.unwrap_or_default(), waiting.message.unwrap_or_default());
+    let reason = waiting.reason.unwrap_or_default();
+    let message = waiting.message.unwrap_or_default();
     let (cause, fix) = if let Some((false, message)) = condition(pod, "PodScheduled") {
         (format!("no node takes it: {message}"), "Check nodeSelector, tolerations, affinity and resources".into())
     } else if reason.contains("Image") {

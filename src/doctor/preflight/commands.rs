@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::plan::Incumbent;
+use super::incumbent::Incumbent;
 use crate::{
     doctor::install::Workload,
     model::{
@@ -87,7 +87,9 @@ pub fn upgrade(incumbent: &Incumbent, mount_options: &[String], target: &Target)
         );
         return (Vec::new(), vec![note]);
     };
-    let (release, chart, namespace) = (shell_word(release), shell_word(&target.chart), workload.namespace());
+    let release = shell_word(release);
+    let chart = shell_word(&target.chart);
+    let namespace = workload.namespace();
     let notes = [
         format!(
             "First see that `helm list --namespace {namespace}` shows the chart {OLDER_CHART} for {release}. If that is \

@@ -1,85 +1,14 @@
-//! Finds the installs of nfs-subdir-external-provisioner, and plans the replacement of each.
+//! What replacing nfs-subdir-external-provisioner would change.
 
 mod commands;
+mod incumbent;
 mod outlook;
 mod plan;
-
-use anyhow::anyhow;
-use kube::Client;
-use serde::Serialize;
-
-use self::plan::{Incumbent, plan};
-use super::{
-    finding::{Finding, fault},
-    gather,
-    install::Variables,
-};
-use crate::{
-    cluster::{self, ApiError, convert},
-    model::{kubernetes::identity, paths::names},
-};
+mod survey;
 
 pub use self::{
     commands::{Image, Target},
     outlook::Outlook,
     plan::Plan,
+    survey::{Survey, survey},
 };
-#[derive(Default, Serialize)]
-pub struct Survey {
-    pub installs: Vec<Plan>,
-    /// The installs whose settings cannot be read.
-    pub unreadable: Vec<Finding>,
-    pub replaced: Vec<Replaced>,
-}
-
-/// An install of this provisioner.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Replaced {
-    pub namespace: String,
-    pub deployment: String,
-    pub way_back: String,
-}
-
-fn explained(error: ApiError) -> anyhow::Error {
-    let context =
-        if error.is_forbidden() { "preflight needs an administrator's kubeconfig" } else { "cannot read the cluster" };
-    anyhow!(error).context(context)
-}
-
-pub async fn survey(
-    client: &Client,
-    namespace: Option<&str>,
-    given: &Variables,
-    target: &Target,
-) -> anyhow::Result<Survey> {
-    let workloads = gather::workloads(client).await.map_err(explained)?;
-    let cluster = cluster::cluster_id(client).await.map_err(explained)?;
-    let classes = gather::list(client, None, |class| Some(convert::class(class))).await.map_err(explained)?;
-    let mut survey = Survey::default();
-    for workload in workloads.iter().filter(|workload| namespace.is_none_or(|only| workload.namespace() == only)) {
-        if workload.is_ours() {
-            survey.replaced.extend(workload.provisioner().map(|name| Replaced {
-                namespace: workload.namespace(),
-                deployment: workload.name(),
-                way_back: names::way_back(&identity::label(&name)),
-            }));
-            continue;
-        }
-        match workload.install(given, &cluster) {
-            Ok(install) => {
-                let volumes = gather::volumes(client, install.address()).await.map_err(explained)?;
-                let incumbent = Incumbent {
-                    install: &install,
-                    workload,
-                    workloads: &workloads,
-                    classes: &classes,
-                    volumes: &volumes,
-                };
-                survey.installs.push(plan(&incumbent, target));
-            }
-            Err(error) => survey.unreadable.push(fault("setting", &workload.object(), error.to_string(), error.fix())),
-        }
-    }
-    Ok(survey)
-}

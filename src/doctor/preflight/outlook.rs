@@ -41,7 +41,7 @@ impl Outcome {
 pub struct Outlook {
     pub claim: String,
     pub volume: String,
-    /// Its claim is gone, so the outcome comes with the upgrade.
+    /// Its claim is gone already, so the outcome happens as soon as the new provisioner starts.
     pub released: bool,
     pub path: String,
     pub today: Outcome,

@@ -1,36 +1,27 @@
-//! What replacing nfs-subdir-external-provisioner would change, and the commands that do it. Pure.
+//! What replacing nfs-subdir-external-provisioner would change, and the commands that do it.
 
 use serde::Serialize;
 
 use super::{
     commands::{self, Target},
+    incumbent::Incumbent,
     outlook::Outlook,
 };
 use crate::{
     doctor::{
         checks::classes,
         finding::{Finding, explained, warning},
-        install::{Install, Mounted, Workload},
+        install::{Install, Mounted},
     },
     model::{
         error::Explain,
-        kubernetes::objects::{Class, Phase, ReclaimPolicy, Volume},
+        kubernetes::objects::{Phase, ReclaimPolicy, Volume},
         paths::{index::PathIndex, names},
         records::holder::Holder,
     },
 };
 
 const RECYCLE: &str = "recycle";
-
-pub struct Incumbent<'a> {
-    pub install: &'a Install,
-    pub workload: &'a Workload,
-    /// Every NFS provisioner in the cluster.
-    pub workloads: &'a [Workload],
-    pub classes: &'a [Class],
-    /// Every PV, trimmed for this install's address.
-    pub volumes: &'a [Volume],
-}
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -112,7 +103,8 @@ fn orphan(incumbent: &Incumbent, volume: &Volume) -> Option<Finding> {
 }
 
 fn of_volume(install: &Install, volume: &Volume, others: &[Holder]) -> Vec<Finding> {
-    let (object, mut warnings) = (object(volume), Vec::new());
+    let object = object(volume);
+    let mut warnings = Vec::new();
     if volume.spec.reclaim_policy == ReclaimPolicy::Recycle {
         let cause =
             "its policy is Recycle: when its claim goes, Kubernetes itself empties its directory, whoever else uses it";
