@@ -8,8 +8,10 @@ use std::{
 
 use jiff::Timestamp;
 use prometheus::{
-    GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Result, TextEncoder, core::Collector,
+    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Registry, Result, TextEncoder,
+    core::{Collector, Desc},
     exponential_buckets,
+    proto::{Gauge, LabelPair, Metric, MetricFamily, MetricType},
 };
 
 use crate::model::{
@@ -26,14 +28,15 @@ pub enum Operation {
     Measure,
 }
 
+const PREFIX: &str = "nfs_provisioner";
 const OPERATIONS: [&str; 5] = ["provision", "reclaim", "expand", "expire", "measure"];
 const RESULTS: [&str; 2] = ["success", "failure"];
 
 type Records = Vec<Arc<Record>>;
-/// A metric's name, its help, and its figure.
-type Family = (&'static str, &'static str, fn(&Record, &Usage) -> f64);
+/// A metric's name, its help, and its value for a volume.
+type VolumeFamily = (&'static str, &'static str, fn(&Record, &Usage) -> f64);
 const VOLUMES_PER_PIECE: usize = 256;
-const VOLUME_FIGURES: [Family; 5] = [
+const VOLUME_FAMILIES: [VolumeFamily; 5] = [
     ("volume_used_bytes", "Bytes that the volume took at its last scan", |_, usage| usage.bytes as f64),
     ("volume_used_inodes", "Inodes that the volume took at its last scan", |_, usage| usage.inodes as f64),
     ("volume_requested_bytes", "Bytes that the volume's claim asked for", |record, _| bytes(&record.spec.size) as f64),
@@ -56,6 +59,7 @@ pub struct Census {
 }
 
 pub struct Metrics {
+    registry: Registry,
     operations: IntCounterVec,
     durations: HistogramVec,
     pub leader: IntGauge,
@@ -63,25 +67,69 @@ pub struct Metrics {
 }
 
 fn opts(name: &str, help: &str) -> Opts {
-    Opts::new(name, help).namespace("nfs_provisioner")
+    Opts::new(name, help).namespace(PREFIX)
 }
 
-fn encode(collector: &impl Collector, text: &mut String) -> Result<()> {
-    let mut families = collector.collect();
-    families.retain(|family| !family.get_metric().is_empty());
-    TextEncoder.encode_utf8(&families, text)
+fn sample(labels: &[(&str, &str)], value: f64) -> Metric {
+    let pair = |&(name, value): &(&str, &str)| {
+        let mut pair = LabelPair::default();
+        pair.set_name(name.into());
+        pair.set_value(value.into());
+        pair
+    };
+    let mut gauge = Gauge::default();
+    gauge.set_value(value);
+    let mut metric = Metric::from_label(labels.iter().map(pair).collect());
+    metric.set_gauge(gauge);
+    metric
 }
 
-/// One piece of a family. Only its first has the lines that describe it.
-fn volume_series((name, help, figure): Family, volumes: &[Arc<Record>], start: usize) -> Result<String> {
-    let gauge = GaugeVec::new(opts(name, help), &["namespace", "persistentvolumeclaim", "persistentvolume"])?;
-    for record in volumes.iter().skip(start).take(VOLUMES_PER_PIECE) {
-        if let (Some(claim), Some(usage)) = (&record.claim, &record.usage) {
-            gauge.with_label_values(&[&*claim.namespace, &claim.name, &record.pv]).set(figure(record, usage));
-        }
+fn gauge_family(name: &str, help: &str, samples: Vec<Metric>) -> MetricFamily {
+    let mut family = MetricFamily::default();
+    family.set_name(format!("{PREFIX}_{name}"));
+    family.set_help(help.into());
+    family.set_field_type(MetricType::GAUGE);
+    family.set_metric(samples);
+    family
+}
+
+impl Collector for Census {
+    /// None is declared, since which series exist differs from one scrape to the next.
+    fn desc(&self) -> Vec<&Desc> {
+        Vec::new()
     }
-    let mut text = String::new();
-    encode(&gauge, &mut text)?;
+
+    /// The totals. The series of each volume are too many to collect at once.
+    fn collect(&self) -> Vec<MetricFamily> {
+        let archives = self.records.as_ref().map(|(_, archives)| archives);
+        let used = |records: &Records| records.iter().filter_map(|it| it.usage).map(|it| it.bytes as f64).sum();
+        let totals = [
+            ("claims_waiting", "Claims without their volume", Some(self.claims_waiting as f64)),
+            ("reclaims_waiting", "Released volumes not yet reclaimed", Some(self.reclaims_waiting as f64)),
+            ("export_healthy", "1 while the export answers", Some(self.export_healthy.into())),
+            ("export_size_bytes", "Size of the export", self.space.map(|(size, _)| size as f64)),
+            ("export_free_bytes", "Free space on the export", self.space.map(|(_, free)| free as f64)),
+            ("archives", "Recorded archives", archives.map(|archives| archives.len() as f64)),
+            ("archives_used_bytes", "Bytes that recorded archives take", archives.map(used)),
+        ];
+        let family =
+            |(name, help, value): (_, _, Option<f64>)| Some(gauge_family(name, help, vec![sample(&[], value?)]));
+        totals.into_iter().filter_map(family).collect()
+    }
+}
+
+/// One piece of a family. Only its first piece has the lines that describe it.
+fn volume_series((name, help, value): VolumeFamily, volumes: &[Arc<Record>], start: usize) -> Result<String> {
+    let samples = volumes.iter().skip(start).take(VOLUMES_PER_PIECE).filter_map(|record| {
+        let claim = record.claim.as_ref()?;
+        let labels = [
+            ("namespace", &*claim.namespace),
+            ("persistentvolume", &record.pv),
+            ("persistentvolumeclaim", &claim.name),
+        ];
+        Some(sample(&labels, value(record, record.usage.as_ref()?)))
+    });
+    let text = TextEncoder.encode_to_string(&[gauge_family(name, help, samples.collect())])?;
     Ok(text.split_inclusive('\n').filter(|line| start == 0 || !line.starts_with('#')).collect())
 }
 
@@ -97,7 +145,11 @@ impl Metrics {
             RESULTS.iter().for_each(|result| drop(operations.with_label_values(&[operation, result])));
         }
         let leader = IntGauge::with_opts(opts("leader", "1 on the replica that works"))?;
-        Ok(Self { operations, durations, leader, census: OnceLock::new() })
+        let registry = Registry::new();
+        registry.register(Box::new(operations.clone()))?;
+        registry.register(Box::new(durations.clone()))?;
+        registry.register(Box::new(leader.clone()))?;
+        Ok(Self { registry, operations, durations, leader, census: OnceLock::new() })
     }
 
     pub fn count(&self, operation: Operation, succeeded: bool, took: Duration) {
@@ -109,7 +161,7 @@ impl Metrics {
     /// The text in pieces, each made when it is asked for, so that a scrape of many volumes takes little memory.
     pub fn render(&self) -> impl Iterator<Item = Result<String>> + use<> {
         let census = self.census.get().map(|take| take()).unwrap_or_default();
-        let totals = self.totals(&census);
+        let totals = TextEncoder.encode_to_string(&[self.registry.gather(), census.collect()].concat());
         let mut volumes = census.records.map(|(live, _)| live).unwrap_or_default();
         volumes.retain(|record| record.claim.is_some() && record.usage.is_some());
         // A former cluster's record of the same PV would repeat a series.
@@ -117,31 +169,8 @@ impl Metrics {
         volumes.dedup_by(|one, other| one.pv == other.pv);
         let starts = (0..volumes.len()).step_by(VOLUMES_PER_PIECE);
         let pieces =
-            VOLUME_FIGURES.into_iter().flat_map(move |family| starts.clone().map(move |start| (family, start)));
+            VOLUME_FAMILIES.into_iter().flat_map(move |family| starts.clone().map(move |start| (family, start)));
         iter::once(totals).chain(pieces.map(move |(family, start)| volume_series(family, &volumes, start)))
-    }
-
-    fn totals(&self, census: &Census) -> Result<String> {
-        let mut text = String::new();
-        encode(&self.operations, &mut text)?;
-        encode(&self.durations, &mut text)?;
-        encode(&self.leader, &mut text)?;
-        let archives = census.records.as_ref().map(|(_, archives)| archives);
-        let used = |records: &Records| records.iter().filter_map(|it| it.usage).map(|it| it.bytes as f64).sum();
-        for (name, help, value) in [
-            ("claims_waiting", "Claims without their volume", Some(census.claims_waiting as f64)),
-            ("reclaims_waiting", "Released volumes not yet reclaimed", Some(census.reclaims_waiting as f64)),
-            ("export_healthy", "1 while the export answers", Some(census.export_healthy.into())),
-            ("export_size_bytes", "Size of the export", census.space.map(|(size, _)| size as f64)),
-            ("export_free_bytes", "Free space on the export", census.space.map(|(_, free)| free as f64)),
-            ("archives", "Recorded archives", archives.map(|archives| archives.len() as f64)),
-            ("archives_used_bytes", "Bytes that recorded archives take", archives.map(used)),
-        ] {
-            let gauge = GaugeVec::new(opts(name, help), &[])?;
-            value.inspect(|value| gauge.with_label_values::<&str>(&[]).set(*value));
-            encode(&gauge, &mut text)?;
-        }
-        Ok(text)
     }
 }
 
@@ -164,7 +193,7 @@ mod tests {
         assert!(metrics.census.set(Box::new(census)).is_ok());
 
         let text = metrics.render().collect::<Result<String>>().unwrap();
-        for (name, ..) in VOLUME_FIGURES {
+        for (name, ..) in VOLUME_FAMILIES {
             let lines: Vec<_> = text.lines().filter(|line| line.contains(name)).collect();
             assert!(lines[0].starts_with("# HELP") && lines[1].starts_with("# TYPE"), "{name}");
             assert_eq!(lines.len(), 2 + count, "{name}");
