@@ -8,7 +8,8 @@ use serde::Serialize;
 
 use super::{
     output::{self, Format},
-    settings::{ExportSettings, optional},
+    parser::{Optional, UNSET, optional},
+    settings::ExportSettings,
 };
 use crate::model::{
     paths::{
@@ -25,8 +26,8 @@ use crate::model::{
 #[derive(clap::Args)]
 pub struct Args {
     /// List only the archives of this namespace
-    #[arg(short, long)]
-    namespace: Option<String>,
+    #[arg(short, long, default_value = UNSET, value_parser = optional(values::namespace))]
+    namespace: Optional<String>,
     #[arg(short, long, value_enum, default_value_t, ignore_case = true)]
     output: Format,
     #[command(flatten)]
@@ -73,7 +74,7 @@ impl Row {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let (export, namespace) = (args.export.export()?, optional("--namespace", &args.namespace, values::namespace)?);
+    let (export, namespace) = (args.export.export()?, args.namespace.clone());
     let (records, mut rows) = (export.all_records()?, Vec::new());
     for record in records.iter().filter(|record| record.state == State::Archived) {
         if export.find(&record.directory())? != Found::Nothing {

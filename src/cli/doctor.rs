@@ -3,15 +3,16 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::{ArgAction, ArgMatches, Command, parser::ValueSource};
 
 use super::{
     output::{self, Format},
-    settings::{ClusterSettings, ExportSettings, NameSettings, optional},
+    parser::{Optional, UNSET, defaulted, optional},
+    settings::{ClusterSettings, ExportSettings, NameSettings},
 };
 use crate::{
     doctor::{self, Finding, Inquiry, Report, Severity, Skipped, User, Variables},
     model::{
-        kubernetes::identity,
         settings::values::{self, clean},
         text::printable,
     },
@@ -25,11 +26,12 @@ const SHOWN_OF_EACH_CHECK: usize = 10;
                         --provisioner-name picks one of several installs, and --mount-path adds the checks of the export.")]
 pub struct Args {
     /// Follow this claim from its class to its pods
-    #[arg(value_name = "NAMESPACE/CLAIM")]
-    claim: Option<String>,
+    #[arg(value_name = "NAMESPACE/CLAIM", default_value = UNSET, value_parser = optional(values::claim_key))]
+    claim: Optional<String>,
     /// Check that this user may write in the claim's directory
     #[arg(long, value_name = "UID[:GID]", requires = "claim")]
-    user: Option<String>,
+    #[arg(default_value = UNSET, value_parser = optional(User::parse))]
+    user: Optional<User>,
     /// The report's format
     #[arg(short, long, value_enum, ignore_case = true, default_value_t)]
     output: Format,
@@ -39,40 +41,32 @@ pub struct Args {
     names: NameSettings,
     #[command(flatten)]
     export: ExportSettings,
-    /// Whether the install has a Lease [default: true]
-    #[arg(long, env, num_args = 0..=1, default_missing_value = "true")]
-    enable_leader_election: Option<String>,
+    /// Whether the install has a Lease
+    #[arg(long, env, num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
+    #[arg(default_value = "true", value_parser = defaulted(values::boolean))]
+    enable_leader_election: bool,
     /// The Lease's namespace [default: the client's]
-    #[arg(long, env)]
-    pod_namespace: Option<String>,
+    #[arg(long, env, default_value = UNSET, value_parser = optional(values::namespace))]
+    pod_namespace: Optional<String>,
     /// The owner of new directories
-    #[arg(long, env)]
-    nfs_default_uid: Option<String>,
+    #[arg(long, env, default_value = UNSET, value_parser = optional(values::id))]
+    nfs_default_uid: Optional<u32>,
     /// The group of new directories
-    #[arg(long, env)]
-    nfs_default_gid: Option<String>,
+    #[arg(long, env, default_value = UNSET, value_parser = optional(values::id))]
+    nfs_default_gid: Optional<u32>,
 }
 
-impl Args {
-    fn variables(&self) -> Variables {
-        let Self { names, export, .. } = self;
-        let given = [
-            ("PROVISIONER_NAME", &names.provisioner_name),
-            ("PROVISIONER_ALIASES", &names.provisioner_aliases),
-            ("FORMER_CLUSTERS", &names.former_clusters),
-            ("NFS_SERVER", &export.nfs_server),
-            ("NFS_PATH", &export.nfs_path),
-            ("NFS_SERVER_ALIASES", &export.nfs_server_aliases),
-            ("MOUNT_PATH", &export.mount_path),
-            ("LOCAL_EXPORT", &export.local_export),
-            ("ENABLE_LEADER_ELECTION", &self.enable_leader_election),
-            ("POD_NAMESPACE", &self.pod_namespace),
-            ("NFS_DEFAULT_UID", &self.nfs_default_uid),
-            ("NFS_DEFAULT_GID", &self.nfs_default_gid),
-        ];
-        let set = given.into_iter().filter(|(_, value)| value.as_deref().is_some_and(|value| !clean(value).is_empty()));
-        set.map(|(name, value)| (name.to_owned(), value.clone())).collect()
-    }
+/// The install's settings that the caller gave, as typed, to be read like the variables of a Deployment.
+fn given_variables(matches: &ArgMatches) -> Variables {
+    let command = <Args as clap::Args>::augment_args(Command::default());
+    let given = command.get_arguments().filter_map(|argument| {
+        let name = argument.get_env()?.to_str().filter(|name| *name != "KUBECONFIG")?;
+        let id = argument.get_id().as_str();
+        let text = matches.get_raw(id)?.next()?.to_str()?;
+        let is_given = matches.value_source(id) != Some(ValueSource::DefaultValue) && !clean(text).is_empty();
+        is_given.then(|| (name.to_owned(), Some(text.to_owned())))
+    });
+    given.collect()
 }
 
 /// A paragraph for each. Findings of one check must be adjacent.
@@ -107,7 +101,8 @@ fn text(report: &Report) -> String {
         1 => format!("1 {noun}"),
         _ => format!("{count} {noun}s"),
     };
-    let (faults, warnings) = (report.faults(), report.findings.len() - report.faults());
+    let faults = report.faults();
+    let warnings = report.findings.len() - faults;
     let who = if report.skipped.is_empty() { "Found" } else { "The checks that ran found" };
     let verdict = format!("{who} {} and {}.", counted(faults, "fault"), counted(warnings, "warning"));
     let mut parts = Vec::from_iter(section("Checked", report.installs.clone()));
@@ -117,13 +112,13 @@ fn text(report: &Report) -> String {
     parts.join("\n\n")
 }
 
-pub async fn run(args: Args) -> Result<ExitCode> {
+pub async fn run(args: Args, matches: &ArgMatches) -> Result<ExitCode> {
     let inquiry = Inquiry {
-        focus: optional("the claim", &args.claim, values::claim_key)?,
-        user: optional("--user", &args.user, User::parse)?,
-        provisioner: optional("PROVISIONER_NAME", &args.names.provisioner_name, identity::provisioner_name)?,
-        local_export: optional("LOCAL_EXPORT", &args.export.local_export, values::boolean)?.unwrap_or(false),
-        variables: args.variables(),
+        focus: args.claim,
+        user: args.user,
+        provisioner: args.names.provisioner_name,
+        local_export: args.export.local_export,
+        variables: given_variables(matches),
     };
     let report = doctor::examine(&args.cluster.connect().await?, inquiry).await?;
     output::print(&if args.output == Format::Json { output::json(&report)? } else { text(&report) })?;

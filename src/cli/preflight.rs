@@ -7,14 +7,12 @@ use anyhow::Result;
 use super::{
     doctor::{paragraphs, section},
     output::{self, Format},
-    settings::{ClusterSettings, optional},
+    parser::{Optional, UNSET, defaulted, optional},
+    settings::ClusterSettings,
 };
 use crate::{
     doctor::preflight::{self, Image, Outlook, Plan, Survey, Target},
-    model::{
-        settings::values::{self, clean},
-        text::printable,
-    },
+    model::{settings::values, text::printable},
 };
 
 const WAY_BACK: &str = "To go back, roll back or uninstall, wait until the pods have stopped, and run";
@@ -22,13 +20,13 @@ const WAY_BACK: &str = "To go back, roll back or uninstall, wait until the pods 
 #[derive(clap::Args)]
 pub struct Args {
     /// Only the installs in this namespace [default: all]
-    #[arg(short, long)]
-    namespace: Option<String>,
+    #[arg(short, long, default_value = UNSET, value_parser = optional(values::namespace))]
+    namespace: Optional<String>,
     /// Your image of this provisioner, for the upgrade command
-    #[arg(long, value_name = "REPOSITORY[:TAG]")]
-    image: Option<String>,
+    #[arg(long, value_name = "REPOSITORY[:TAG]", default_value = UNSET, value_parser = optional(Image::parse))]
+    image: Optional<Image>,
     /// Where this provisioner's chart is, for the upgrade command
-    #[arg(long, default_value = "charts/nfs-provisioner")]
+    #[arg(long, default_value = "charts/nfs-provisioner", value_parser = defaulted(values::text))]
     chart: String,
     /// The report's format
     #[arg(short, long, value_enum, ignore_case = true, default_value_t)]
@@ -79,13 +77,12 @@ fn text(survey: &Survey) -> String {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let namespace = optional("--namespace", &args.namespace, values::namespace)?;
-    let target = Target { chart: clean(&args.chart).into(), image: optional("--image", &args.image, Image::parse)? };
+    let target = Target { chart: args.chart, image: args.image };
     // These stand in for the variables that a Deployment takes from a ConfigMap or a Secret.
     let given =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok())));
     let survey =
-        preflight::survey(&args.cluster.connect().await?, namespace.as_deref(), &given.collect(), &target).await?;
+        preflight::survey(&args.cluster.connect().await?, args.namespace.as_deref(), &given.collect(), &target).await?;
     output::print(&if args.output == Format::Json { output::json(&survey)? } else { text(&survey) })?;
     Ok(if survey.unreadable.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -7,7 +7,8 @@ use serde_json::to_value;
 
 use super::{
     output,
-    settings::{ExportSettings, optional, required},
+    parser::{Optional, UNSET, optional},
+    settings::ExportSettings,
 };
 use crate::{
     cluster::manifests,
@@ -24,26 +25,29 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     /// Recover only the claims of this namespace
-    #[arg(short, long, conflicts_with = "archive")]
-    namespace: Option<String>,
+    #[arg(short, long, conflicts_with = "archive", default_value = UNSET, value_parser = optional(values::namespace))]
+    namespace: Optional<String>,
     /// Recover only the volumes of the cluster with this id
-    #[arg(long, conflicts_with = "archive")]
-    cluster: Option<String>,
+    #[arg(long, conflicts_with = "archive", default_value = UNSET, value_parser = optional(identity::cluster_id))]
+    cluster: Optional<String>,
     /// Also recover data that was retained after its claim was deleted
     #[arg(long, conflicts_with = "archive")]
     include_retained: bool,
     /// Print only the PV of this claim, which still exists and is Lost
     #[arg(long, conflicts_with_all = ["archive", "namespace"], value_name = "NAMESPACE/CLAIM")]
-    lost: Option<String>,
+    #[arg(default_value = UNSET, value_parser = optional(values::claim_key))]
+    lost: Optional<String>,
     /// Print a Retain PV and a claim for this one archive, by its path on the server or in the export
     #[arg(long, requires = "into", value_name = "PATH")]
     archive: Option<String>,
     /// The namespace of the archive's claim
     #[arg(long, requires = "archive", value_name = "NAMESPACE")]
-    into: Option<String>,
+    #[arg(default_value = UNSET, value_parser = optional(values::namespace))]
+    into: Optional<String>,
     /// The name of the archive's claim [default: its old name, or "recovered"]
     #[arg(long, requires = "archive", value_name = "NAME")]
-    claim: Option<String>,
+    #[arg(default_value = UNSET, value_parser = optional(values::object_name))]
+    claim: Optional<String>,
     #[command(flatten)]
     export: ExportSettings,
 }
@@ -64,8 +68,8 @@ fn of_archive(args: &Args, typed: &str, export: &Export, address: &Address) -> R
     let recorded = export.all_records()?.into_iter().find(|record| record.directory() == path);
     let old_name = recorded.as_ref().and_then(|record| Some(record.claim.as_ref()?.name.to_string()));
     let claim = ClaimRef {
-        namespace: required("--into", &args.into, values::namespace)?.into(),
-        name: optional("--claim", &args.claim, values::object_name)?.or(old_name).unwrap_or("recovered".into()).into(),
+        namespace: args.into.clone().context("--into must name a namespace")?.into(),
+        name: args.claim.clone().or(old_name).unwrap_or("recovered".into()).into(),
         ..ClaimRef::default()
     };
     Ok(recovery::of_archive(path, recorded.as_ref(), claim))
@@ -73,7 +77,7 @@ fn of_archive(args: &Args, typed: &str, export: &Export, address: &Address) -> R
 
 /// Its PV keeps the claim's UID, without which Kubernetes leaves the claim Lost.
 fn of_lost_claim(args: &Args, key: &str, export: &Export, address: &Address) -> Result<Record> {
-    let cluster = optional("--cluster", &args.cluster, identity::cluster_id)?;
+    let cluster = &args.cluster;
     let mut records = export.all_records()?;
     records.retain(|record| {
         record.claim.as_ref().is_some_and(|claim| *claim.key() == *key)
@@ -96,8 +100,8 @@ fn the_one_cluster(records: &[Record]) -> Result<Option<&str>> {
 }
 
 fn of_cluster(args: &Args, export: &Export, address: &Address) -> Result<Vec<Record>> {
-    let namespace = optional("--namespace", &args.namespace, values::namespace)?;
-    let cluster = optional("--cluster", &args.cluster, identity::cluster_id)?;
+    let namespace = &args.namespace;
+    let cluster = &args.cluster;
     let mut found = Vec::new();
     for record in export.all_records()? {
         let is_asked_for = namespace.as_deref().is_none_or(|namespace| record.namespace() == Some(namespace))
@@ -111,7 +115,8 @@ fn of_cluster(args: &Args, export: &Export, address: &Address) -> Result<Vec<Rec
     }
     let Some(former) = the_one_cluster(&found)?.map(str::to_owned) else {
         let narrowed = [("namespace", namespace), ("cluster", cluster)];
-        let narrowed = narrowed.map(|(kind, name)| name.map(|name| format!(" of {kind} {name}")).unwrap_or_default());
+        let narrowed =
+            narrowed.map(|(kind, name)| name.as_ref().map(|name| format!(" of {kind} {name}")).unwrap_or_default());
         bail!("{address} has no record of a live volume{}. Try --include-retained, or `archives`", narrowed.concat())
     };
     let (chosen, passed_over) = recovery::choose(found);
@@ -126,9 +131,10 @@ fn of_cluster(args: &Args, export: &Export, address: &Address) -> Result<Vec<Rec
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let (export, address) = (args.export.export()?, args.export.address()?);
-    let lost = optional("--lost", &args.lost, values::claim_key)?;
-    let records = match (&args.archive, &lost) {
+    let export = args.export.export()?;
+    let address = args.export.address()?;
+    let lost = &args.lost;
+    let records = match (&args.archive, lost) {
         (Some(typed), _) => vec![of_archive(args, typed, &export, &address)?],
         (_, Some(key)) => vec![of_lost_claim(args, key, &export, &address)?],
         _ => of_cluster(args, &export, &address)?,

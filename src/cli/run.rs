@@ -7,10 +7,14 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use clap::ArgAction;
 use nix::sys::stat::{Mode, umask};
 use tracing::Level;
 
-use super::settings::{ClusterSettings, ExportSettings, NameSettings, optional};
+use super::{
+    parser::{Optional, UNSET, defaulted, optional},
+    settings::{ClusterSettings, ExportSettings, NameSettings},
+};
 use crate::{
     controller::{self, Settings},
     model::settings::{
@@ -26,39 +30,40 @@ pub struct Args {
     names: NameSettings,
     #[command(flatten)]
     export: ExportSettings,
-    /// Let one of several replicas work at a time [default: true]
-    #[arg(long, env, num_args = 0..=1, default_missing_value = "true")]
-    enable_leader_election: Option<String>,
-    /// How long a standby waits for a leader that has died [default: 15s]
-    #[arg(long, env)]
-    lease_duration: Option<String>,
+    /// Let one of several replicas work at a time
+    #[arg(long, env, num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
+    #[arg(default_value = "true", value_parser = defaulted(values::boolean))]
+    enable_leader_election: bool,
+    /// How long a standby waits for a leader that has died
+    #[arg(long, env, default_value = "15s", value_parser = defaulted(lease_duration))]
+    lease_duration: Duration,
     /// The Lease's namespace [default: the client's]
-    #[arg(long, env)]
-    pod_namespace: Option<String>,
+    #[arg(long, env, default_value = UNSET, value_parser = optional(values::namespace))]
+    pod_namespace: Optional<String>,
     /// The name under which this replica holds the Lease [default: a unique id]
-    #[arg(long, env)]
-    pod_name: Option<String>,
-    /// The mode of new directories [default: 0777]
-    #[arg(long, env)]
-    nfs_default_mode: Option<String>,
+    #[arg(long, env, default_value = UNSET, value_parser = optional(values::text))]
+    pod_name: Optional<String>,
+    /// The mode of new directories
+    #[arg(long, env, default_value = "0777", value_parser = defaulted(values::mode))]
+    nfs_default_mode: u32,
     /// The owner of new directories [default: as the server gives it]
-    #[arg(long, env)]
-    nfs_default_uid: Option<String>,
+    #[arg(long, env, default_value = UNSET, value_parser = optional(values::id))]
+    nfs_default_uid: Optional<u32>,
     /// The group of new directories [default: as the server gives it]
-    #[arg(long, env)]
-    nfs_default_gid: Option<String>,
-    /// Where to serve /healthz, /readyz and /metrics [default: port 8080, both IP families]
-    #[arg(long, env)]
-    http_addr: Option<String>,
-    /// The pause between scans of a volume's usage; 0 turns them off [default: 6h]
-    #[arg(long, env)]
-    usage_interval: Option<String>,
-    /// text or json [default: text]
-    #[arg(long, env)]
-    log_format: Option<String>,
-    /// error, warn, info, debug or trace [default: info]
-    #[arg(long, env)]
-    log_level: Option<String>,
+    #[arg(long, env, default_value = UNSET, value_parser = optional(values::id))]
+    nfs_default_gid: Optional<u32>,
+    /// Where to serve /healthz, /readyz and /metrics. A port alone is for both IP families
+    #[arg(long, env, default_value = "8080", value_parser = defaulted(socket_address))]
+    http_addr: SocketAddr,
+    /// The pause between scans of a volume's usage; 0 turns them off
+    #[arg(long, env, default_value = "6h", value_parser = defaulted(values::duration))]
+    usage_interval: Duration,
+    /// text or json
+    #[arg(long, env, default_value = "text", value_parser = defaulted(log_format))]
+    log_format: log::Format,
+    /// error, warn, info, debug or trace
+    #[arg(long, env, default_value = "info", value_parser = defaulted(level))]
+    log_level: Level,
     #[command(flatten)]
     cluster: ClusterSettings,
 }
@@ -75,10 +80,10 @@ fn socket_address(text: &str) -> Result<SocketAddr, Expected> {
     address.ok_or("an address and a port, such as 0.0.0.0:8080, or a port alone")
 }
 
-fn is_json(text: &str) -> Result<bool, Expected> {
+fn log_format(text: &str) -> Result<log::Format, Expected> {
     match clean(text).to_ascii_lowercase().as_str() {
-        "text" => Ok(false),
-        "json" => Ok(true),
+        "text" => Ok(log::Format::Text),
+        "json" => Ok(log::Format::Json),
         _ => Err("text or json"),
     }
 }
@@ -90,24 +95,15 @@ fn level(text: &str) -> Result<Level, Expected> {
 impl Args {
     async fn settings(&self) -> Result<Settings> {
         let identity = self.names.identity(self.export.address()?)?;
-        let elects = optional("ENABLE_LEADER_ELECTION", &self.enable_leader_election, values::boolean)?;
-        let lease =
-            optional("LEASE_DURATION", &self.lease_duration, lease_duration)?.unwrap_or(Duration::from_secs(15));
-        let usage =
-            optional("USAGE_INTERVAL", &self.usage_interval, values::duration)?.unwrap_or(Duration::from_hours(6));
-        let namespace = optional("POD_NAMESPACE", &self.pod_namespace, values::namespace)?;
-        let name = optional("POD_NAME", &self.pod_name, |text| Ok(clean(text).to_owned()))?;
-        let defaults = Permissions {
-            mode: optional("NFS_DEFAULT_MODE", &self.nfs_default_mode, values::mode)?.or(Some(0o777)),
-            uid: optional("NFS_DEFAULT_UID", &self.nfs_default_uid, values::id)?,
-            gid: optional("NFS_DEFAULT_GID", &self.nfs_default_gid, values::id)?,
-        };
-        let (export, client) = (self.export.export()?, self.cluster.connect().await?);
+        let defaults =
+            Permissions { mode: Some(self.nfs_default_mode), uid: self.nfs_default_uid, gid: self.nfs_default_gid };
+        let export = self.export.export()?;
+        let client = self.cluster.connect().await?;
         Ok(Settings {
-            namespace: namespace.unwrap_or_else(|| client.default_namespace().to_owned()),
-            replica: name.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
-            lease_duration: elects.unwrap_or(true).then_some(lease),
-            usage_interval: (!usage.is_zero()).then_some(usage),
+            namespace: self.pod_namespace.clone().unwrap_or_else(|| client.default_namespace().to_owned()),
+            replica: self.pod_name.clone().unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
+            lease_duration: self.enable_leader_election.then_some(self.lease_duration),
+            usage_interval: (!self.usage_interval.is_zero()).then_some(self.usage_interval),
             identity,
             defaults,
             export,
@@ -117,14 +113,11 @@ impl Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let as_json = optional("LOG_FORMAT", &args.log_format, is_json)?.unwrap_or(false);
-    let level = optional("LOG_LEVEL", &args.log_level, level)?.unwrap_or(Level::INFO);
-    let address =
-        optional("HTTP_ADDR", &args.http_addr, socket_address)?.unwrap_or((Ipv6Addr::UNSPECIFIED, 8080).into());
+    let address = args.http_addr;
     let settings = args.settings().await?;
     let listener = http::listen(address).with_context(|| format!("cannot listen on HTTP_ADDR {address}"))?;
-    log::start(as_json, level);
-    // Each mode that we give is meant in full.
+    log::start(args.log_format, args.log_level);
+    // The umask must not take bits from the modes that classes and claims ask for.
     umask(Mode::empty());
     controller::run(settings, listener).await.map(|()| ExitCode::SUCCESS)
 }

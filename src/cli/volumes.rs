@@ -15,7 +15,8 @@ use serde::Serialize;
 
 use super::{
     output::{self, Format},
-    settings::{ClusterSettings, ExportSettings, NameSettings, optional},
+    parser::{Optional, UNSET, optional},
+    settings::{ClusterSettings, ExportSettings, NameSettings},
 };
 use crate::{
     cluster::{self, cache::Cache},
@@ -51,8 +52,8 @@ enum Sort {
 #[derive(clap::Args)]
 pub struct Args {
     /// List only the volumes of this namespace
-    #[arg(short, long)]
-    namespace: Option<String>,
+    #[arg(short, long, default_value = UNSET, value_parser = optional(values::namespace))]
+    namespace: Optional<String>,
     /// Sizes sort from the largest
     #[arg(long, value_enum, default_value = "claim", ignore_case = true)]
     sort: Sort,
@@ -216,8 +217,7 @@ async fn measure(view: &View, rows: &mut [Row]) -> Result<()> {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let (export, identity) = (args.export.export()?, args.names.identity(args.export.address()?)?);
-    let (namespace, client) =
-        (optional("--namespace", &args.namespace, values::namespace)?, args.cluster.connect().await?);
+    let (namespace, client) = (args.namespace.clone(), args.cluster.connect().await?);
     let identity =
         Identity { cluster: cluster::cluster_id(&client).await.context("cannot read the cluster's id")?, ..identity };
     let cache = Arc::new(Cache::new(identity.clone()));

@@ -22,7 +22,7 @@ use crate::{
         },
         settings::{
             permissions::Permissions,
-            values::{self, Expected, clean},
+            values::{self, DEFAULT_MOUNT_PATH, Parse},
         },
     },
 };
@@ -73,7 +73,7 @@ pub enum SettingError {
     #[error("{0} comes from a ConfigMap or a Secret, which is not read")]
     Indirect(&'static str),
     #[error(transparent)]
-    InvalidSetting(InvalidSetting),
+    InvalidSetting(#[from] InvalidSetting),
 }
 
 impl SettingError {
@@ -85,8 +85,6 @@ impl SettingError {
     }
 }
 
-type Parser<T> = fn(&str) -> Result<T, Expected>;
-
 struct Reader<'a>(&'a Variables);
 
 impl Reader<'_> {
@@ -94,29 +92,23 @@ impl Reader<'_> {
         self.0.get(name).map_or(Ok(""), |value| value.as_deref().ok_or(SettingError::Indirect(name)))
     }
 
-    fn parse<T>(name: &str, text: &str, parse: Parser<T>) -> Result<Option<T>, SettingError> {
-        let unreadable = |expected| InvalidSetting { setting: name.into(), value: text.into(), expected };
-        let parsed = (!clean(text).is_empty()).then(|| parse(text));
-        parsed.transpose().map_err(unreadable).map_err(SettingError::InvalidSetting)
+    fn optional<T>(&self, name: &'static str, parse: Parse<T>) -> Result<Option<T>, SettingError> {
+        Ok(values::optional(name, self.text(name)?, parse)?)
     }
 
-    fn optional<T>(&self, name: &'static str, parse: Parser<T>) -> Result<Option<T>, SettingError> {
-        Self::parse(name, self.text(name)?, parse)
-    }
-
-    fn required<T>(&self, name: &'static str, parse: Parser<T>) -> Result<T, SettingError> {
+    fn required<T>(&self, name: &'static str, parse: Parse<T>) -> Result<T, SettingError> {
         self.optional(name, parse)?.ok_or(SettingError::Unset(name))
     }
 
-    fn list<T>(&self, name: &'static str, parse: Parser<T>) -> Result<Vec<T>, SettingError> {
-        clean(self.text(name)?).split(',').filter_map(|item| Self::parse(name, item, parse).transpose()).collect()
+    fn list<T>(&self, name: &'static str, parse: Parse<T>) -> Result<Vec<T>, SettingError> {
+        Ok(values::list(name, self.text(name)?, parse)?)
     }
 }
 
 impl Install {
     pub fn read(variables: &Variables, namespace: &str, cluster: &Arc<str>) -> Result<Self, SettingError> {
         let read = Reader(variables);
-        let mount_path = read.optional("MOUNT_PATH", |text| Ok(clean(text).to_owned()))?;
+        let mount_path = read.optional("MOUNT_PATH", values::text)?;
         Ok(Self {
             identity: Identity {
                 provisioner: read.required(NAME, identity::provisioner_name)?,
@@ -130,7 +122,7 @@ impl Install {
                 },
             },
             namespace: namespace.to_owned(),
-            mount_path: mount_path.unwrap_or_else(|| "/persistentvolumes".into()),
+            mount_path: mount_path.unwrap_or_else(|| DEFAULT_MOUNT_PATH.into()),
             local_export: read.optional("LOCAL_EXPORT", values::boolean)?.unwrap_or(false),
             elects: read.optional("ENABLE_LEADER_ELECTION", values::boolean)?.unwrap_or(true),
             defaults: Permissions {

@@ -1,13 +1,29 @@
 //! The log, as text or JSON, on standard error.
 
-use tracing::Level;
-use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing::{Level, Metadata};
+use tracing_subscriber::{Layer, filter::filter_fn, layer::SubscriberExt, util::SubscriberInitExt};
 
-pub fn start(as_json: bool, level: Level) {
-    // The libraries log each failure that we report with its fix, and at their lowest levels whole objects.
-    let others = (level == Level::TRACE).then_some(Level::DEBUG);
-    let filter = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level).with_default(others);
+#[derive(Clone, Copy)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+fn is_logged(metadata: &Metadata, level: Level) -> bool {
+    if metadata.target().starts_with(env!("CARGO_CRATE_NAME")) {
+        // A span says which object a line is about, so a warning needs it too.
+        metadata.is_span() || *metadata.level() <= level
+    } else {
+        // The libraries log each failure that we report with its fix, and at their lowest level whole objects.
+        level == Level::TRACE && *metadata.level() <= Level::DEBUG
+    }
+}
+
+pub fn start(format: Format, level: Level) {
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    let lines = if as_json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
-    tracing_subscriber::registry().with(lines).with(filter).init();
+    let lines = match format {
+        Format::Text => lines.boxed(),
+        Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+    };
+    tracing_subscriber::registry().with(lines).with(filter_fn(move |metadata| is_logged(metadata, level))).init();
 }

@@ -82,6 +82,25 @@ fn a_wrong_or_missing_variable_gives_one_line_that_names_it() {
 }
 
 #[test]
+fn a_wrong_value_ends_with_status_1_and_a_wrong_flag_with_2() {
+    let status =
+        |arguments: &[&str]| Command::new(provisioner_program()).args(arguments).env_clear().output().unwrap().status;
+    assert_eq!(status(&["--lease-duration", "15"]).code(), Some(1));
+    assert_eq!(status(&["archives", "--namespace", "a/b"]).code(), Some(1));
+    assert_eq!(status(&["--no-such-flag"]).code(), Some(2));
+}
+
+#[test]
+fn a_blank_value_is_the_default_and_a_command_ignores_the_controllers_variables() {
+    let env = with_class(json!({}));
+    env.controller().env("LOG_LEVEL", "loud").run(&["archives", "--namespace", ""]).ok();
+    let blank = ["ENABLE_LEADER_ELECTION", "LEASE_DURATION", "NFS_DEFAULT_MODE", "LOG_FORMAT", "LOG_LEVEL"];
+    let _controller = blank.iter().fold(env.controller(), |launch, name| launch.env(name, "''")).start();
+    assert_eq!(env.mode(&env.volume("data").path), 0o777);
+    assert_eq!(env.api.get(&env.lease_path()).unwrap()["spec"]["leaseDurationSeconds"], 15);
+}
+
+#[test]
 fn variables_as_people_type_them_work_like_clean_ones() {
     let env = with_class(json!({}));
     let typed = [

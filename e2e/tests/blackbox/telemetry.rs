@@ -80,3 +80,19 @@ fn a_tenants_text_cannot_forge_a_line_of_the_log() {
     controller.logged(&["forged"]);
     assert!(!controller.log().contains('\u{1b}') && !controller.log().contains("\nforged"));
 }
+
+#[test]
+fn a_warning_names_the_reconcile_that_it_comes_from_in_both_formats() {
+    let env = with_class(json!({"onDelete": "unreadable"}));
+    env.claim("data");
+    let key = format!("{}/data", env.id);
+    let warning = |format| {
+        let controller = env.controller().env("LOG_FORMAT", format).env("LOG_LEVEL", "warn").spawn();
+        controller.logged(&["ProvisioningFailed"])
+    };
+    assert_says(&warning("text"), &["reconcile{", &key]);
+    let entry: Value = serde_json::from_str(&warning("json")).unwrap();
+    assert_says(text(&entry["span"]["key"]), &[&key]);
+    let fields = ["message", "kind", "name"].map(|field| text(&entry[field]));
+    assert_eq!(fields, ["ProvisioningFailed", "PersistentVolumeClaim", "data"]);
+}

@@ -23,6 +23,7 @@ pub struct Target {
     pub image: Option<Image>,
 }
 
+#[derive(Clone)]
 pub struct Image {
     repository: String,
     /// Empty beside a digest.

@@ -2,7 +2,27 @@
 
 use std::time::Duration;
 
+use crate::model::error::InvalidSetting;
+
+pub const DEFAULT_MOUNT_PATH: &str = "/persistentvolumes";
+
 pub type Expected = &'static str;
+pub type Parse<T> = fn(&str) -> Result<T, Expected>;
+
+/// Reads the setting of this name. A blank one is unset.
+pub fn optional<T>(setting: &str, text: &str, parse: Parse<T>) -> Result<Option<T>, InvalidSetting> {
+    let invalid = |expected| InvalidSetting { setting: setting.into(), value: text.into(), expected };
+    (!clean(text).is_empty()).then(|| parse(text).map_err(invalid)).transpose()
+}
+
+/// Reads a setting whose items are separated by commas.
+pub fn list<T>(setting: &str, text: &str, parse: Parse<T>) -> Result<Vec<T>, InvalidSetting> {
+    clean(text).split(',').filter_map(|item| optional(setting, item, parse).transpose()).collect()
+}
+
+pub fn text(text: &str) -> Result<String, Expected> {
+    Ok(clean(text).to_owned())
+}
 
 /// Drops surrounding space, line ends and one pair of quotes.
 pub fn clean(text: &str) -> &str {
@@ -76,7 +96,8 @@ pub fn duration(text: &str) -> Result<Duration, Expected> {
     parsed.filter(|time| *time <= YEAR).ok_or("a time of at most a year, with its unit, such as 15s or 6h")
 }
 
-/// The bytes in a Kubernetes quantity. The API server has validated it already.
+/// The bytes in a Kubernetes quantity, rounded up. The API server has validated it already.
+/// The crate `kube_quantity` would overflow on a tenant's "100E", and has no answer for "1500m".
 pub fn bytes(quantity: &str) -> u64 {
     let (number, divisor) = [("m", 1e3), ("u", 1e6), ("n", 1e9)]
         .into_iter()
