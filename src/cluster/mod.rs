@@ -15,6 +15,7 @@ mod intern;
 mod list;
 pub mod manifests;
 mod request;
+mod shared_read;
 mod table;
 mod watch;
 pub mod writes;

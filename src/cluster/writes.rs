@@ -2,13 +2,17 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use k8s_openapi::api::{
-    core::v1::{PersistentVolume, PersistentVolumeClaim},
-    storage::v1::StorageClass,
+use k8s_openapi::{
+    api::{
+        core::v1::{PersistentVolume, PersistentVolumeClaim},
+        storage::v1::StorageClass,
+    },
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use kube::{
     Api, Client,
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
+    core,
 };
 use serde_json::{Value, json};
 
@@ -19,6 +23,7 @@ use super::{
     election::LeaseGuard,
     error::ApiError,
     request::{admitted, timely},
+    shared_read::SharedReads,
 };
 use crate::model::{
     error::{Explain, ReconcileError, Retry},
@@ -33,9 +38,10 @@ const RESIZE_CONDITIONS: [&str; 4] =
     ["Resizing", "FileSystemResizePending", "ControllerResizeError", "NodeResizeError"];
 
 pub struct Writer {
-    pub client: Client,
-    pub cache: Arc<Cache>,
-    pub lease_guard: LeaseGuard,
+    client: Client,
+    cache: Arc<Cache>,
+    lease_guard: LeaseGuard,
+    class_reads: SharedReads<Result<Option<Class>, ReconcileError>>,
 }
 
 /// A request of the leader's that failed.
@@ -61,6 +67,10 @@ fn cannot(action: &'static str) -> impl Fn(ApiError) -> ReconcileError {
 }
 
 impl Writer {
+    pub fn new(client: Client, cache: Arc<Cache>, lease_guard: LeaseGuard) -> Self {
+        Self { client, cache, lease_guard, class_reads: SharedReads::default() }
+    }
+
     fn leading(&self) -> Result<(), ReconcileError> {
         if self.lease_guard.holds() { Ok(()) } else { Err(ReconcileError::Outdated) }
     }
@@ -73,18 +83,19 @@ impl Writer {
         Api::namespaced(self.client.clone(), &id.namespace)
     }
 
-    async fn read_volume(&self, name: &str) -> Result<Option<PersistentVolume>, ReconcileError> {
-        timely(self.volumes().get_opt(name)).await.map_err(cannot("read the PV"))
+    async fn read_volume(&self, name: &str) -> Result<Option<ObjectMeta>, ReconcileError> {
+        let found = timely(self.volumes().get_metadata_opt(name)).await.map_err(cannot("read the PV"))?;
+        Ok(found.map(|pv| pv.metadata))
     }
 
     pub async fn volume_exists(&self, name: &str) -> Result<bool, ReconcileError> {
         Ok(self.read_volume(name).await?.is_some())
     }
 
-    /// Fails unless the PV is still as the cache has it. A newer state is left for the watch to bring, which brings
-    /// the changes to other PVs before it too.
+    /// Fails unless the PV is still as the cache has it. A newer state is not put in the cache: when the watch
+    /// delivers it, all earlier changes to other PVs have been delivered too.
     pub async fn confirm(&self, volume: &Volume) -> Result<(), ReconcileError> {
-        let metadata = self.read_volume(&volume.name).await?.unwrap_or_default().metadata;
+        let metadata = self.read_volume(&volume.name).await?.unwrap_or_default();
         if metadata.uid.as_deref() != Some(&volume.uid) {
             self.cache.forget_volume(&volume.name, &volume.uid);
         }
@@ -95,12 +106,16 @@ impl Writer {
         }
     }
 
+    /// The class as it was at some moment after this call.
     pub async fn read_class(&self, name: &str) -> Result<Option<Class>, ReconcileError> {
         if name.is_empty() {
             return Ok(None);
         }
-        let class = timely(Api::<StorageClass>::all(self.client.clone()).get_opt(name)).await;
-        Ok(class.map_err(cannot("read the class"))?.as_ref().map(convert::class))
+        let read = async {
+            let class = timely(Api::<StorageClass>::all(self.client.clone()).get_opt(name)).await;
+            Ok(class.map_err(cannot("read the class"))?.as_ref().map(convert::class))
+        };
+        self.class_reads.read(name, read).await
     }
 
     async fn read_whole_claim(&self, id: &ClaimRef) -> Result<Option<PersistentVolumeClaim>, ReconcileError> {
@@ -108,7 +123,7 @@ impl Writer {
         Ok(claim.filter(|claim| claim.metadata.uid.as_deref() == Some(&id.uid)))
     }
 
-    /// That very claim, if it exists.
+    /// The claim with this name and UID, if it exists.
     pub async fn read_claim(&self, id: &ClaimRef) -> Result<Option<Claim>, ReconcileError> {
         Ok(self.read_whole_claim(id).await?.as_ref().map(convert::claim))
     }
@@ -165,24 +180,42 @@ impl Writer {
         self.patch(volume, patch).await.map(drop)
     }
 
-    /// Deletes a PV that is still as we saw it, and then takes our finalizer off.
+    /// Takes our finalizer off a PV whose data has been dealt with, and deletes it if it is still as we saw it.
+    ///
+    /// The finalizer goes first, because after the deletion Kubernetes removes its own, and the two writes would
+    /// collide. If we stop in between, the PV is still Released, and is reclaimed again.
     pub async fn delete(&self, volume: &Volume) -> Result<(), ReconcileError> {
-        self.leading()?;
-        if !volume.terminating {
-            let uid = Some(volume.uid.to_string());
-            let resource_version = Some(volume.version.to_string());
-            let parameters = DeleteParams::default().preconditions(Preconditions { uid, resource_version });
-            match admitted(self.volumes().delete(&volume.name, &parameters)).await {
+        let version =
+            if volume.has_finalizer { self.remove_finalizer(volume).await? } else { Some(volume.version.to_string()) };
+        if !volume.terminating && version.is_some() {
+            self.leading()?;
+            let preconditions = Preconditions { uid: Some(volume.uid.to_string()), resource_version: version };
+            let parameters = DeleteParams::default().preconditions(preconditions);
+            let request = core::Request::new(self.volumes().resource_url()).delete(&volume.name, &parameters);
+            // As text, since nothing in the reply is worth decoding.
+            let deletion = async { self.client.request_text(request.map_err(kube::Error::BuildRequest)?).await };
+            match admitted(deletion).await {
                 Err(error) if error.is_not_found() => {}
                 deleted => drop(deleted.map_err(cannot("delete the PV"))?),
             }
         }
-        if volume.has_finalizer {
-            let metadata = json!({"uid": volume.uid, "$deleteFromPrimitiveList/finalizers": [FINALIZER]});
-            self.patch(volume, json!({"metadata": metadata})).await?;
-        }
         self.cache.forget_volume(&volume.name, &volume.uid);
         Ok(())
+    }
+
+    /// Returns the PV's new resourceVersion, or `None` if it is gone.
+    async fn remove_finalizer(&self, volume: &Volume) -> Result<Option<String>, ReconcileError> {
+        self.leading()?;
+        let mut metadata = json!({"uid": volume.uid, "$deleteFromPrimitiveList/finalizers": [FINALIZER]});
+        // An administrator's late change can still save a PV, unless it is being deleted already.
+        if !volume.terminating {
+            metadata["resourceVersion"] = json!(volume.version);
+        }
+        let patch = Patch::Strategic(json!({"metadata": metadata}));
+        match admitted(self.volumes().patch_metadata(&volume.name, &PatchParams::default(), &patch)).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            patched => Ok(patched.map_err(cannot("update the PV"))?.metadata.resource_version),
+        }
     }
 
     /// Gives a claim this capacity, if it still asks for it. Returns whether it did.

@@ -32,7 +32,7 @@ pub async fn lead(replica: &Replica, view: &ClusterView, standby: &Store, lease_
     let guarded = lease_guard.clone();
     let (notifier, notices) = Notifier::channel();
     let store = &standby.for_leader(WriteGate::new(move || guarded.holds()), notifier);
-    let api = &Writer { client: settings.client.clone(), cache: view.cache.clone(), lease_guard: lease_guard.clone() };
+    let api = &Writer::new(settings.client.clone(), view.cache.clone(), lease_guard.clone());
     let mount_checks = &MountChecks::new(view.identity.address.host());
 
     let (claims, claim_worker) = queue();

@@ -190,16 +190,19 @@ fn a_deleted_claim_that_the_cache_still_holds_leaves_nothing() {
 }
 
 #[test]
-fn a_pv_that_changes_just_before_its_deletion_stays() {
-    let env = TestEnv::new();
-    env.class(json!({"onDelete": "retain"}));
-    let replica = Replica::leading(&env);
-    let volume = filled(&env, "data");
-    let gate = replica.proxy.hold(|request, phase| phase == Phase::Before && request.method == "DELETE");
-    env.delete_claim(&volume.claim);
-    gate.reached();
-    env.api.patch(&volume.api_path(), &json!({"spec": {"claimRef": null}}));
-    gate.open();
-    replica.lull();
-    assert!(env.pv(&volume.name).is_some_and(|pv| pv["metadata"]["deletionTimestamp"].is_null()));
+fn a_pv_that_changes_just_before_its_finalizer_goes_or_its_deletion_stays() {
+    for method in ["PATCH", "DELETE"] {
+        let env = TestEnv::new();
+        env.class(json!({"onDelete": "retain"}));
+        let replica = Replica::leading(&env);
+        let volume = filled(&env, "data");
+        replica.lull();
+        let gate = replica.proxy.hold(move |request, phase| phase == Phase::Before && request.method == method);
+        env.delete_claim(&volume.claim);
+        gate.reached();
+        env.api.patch(&volume.api_path(), &json!({"spec": {"claimRef": null}}));
+        gate.open();
+        replica.lull();
+        assert!(env.pv(&volume.name).is_some_and(|pv| pv["metadata"]["deletionTimestamp"].is_null()), "{method}");
+    }
 }
