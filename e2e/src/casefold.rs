@@ -14,7 +14,7 @@ pub(crate) struct CasefoldMount {
     /// The ordinary folder that holds the files.
     pub storage: PathBuf,
     unmounter: Child,
-    _server: Process,
+    pub server: Process,
 }
 
 impl CasefoldMount {
@@ -35,7 +35,7 @@ impl CasefoldMount {
         let log = scratch_dir("casefold").join("casefold.log");
         let server = Process::spawn(Command::new(program).arg(&storage).arg(mount_point), &log);
         server.logged(&["is mounted"]);
-        Self { storage, unmounter, _server: server }
+        Self { storage, unmounter, server }
     }
 }
 

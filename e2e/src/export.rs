@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::casefold::CasefoldMount;
-use crate::scratch_dir;
+use crate::{Process, scratch_dir};
 
 const RECORDS: &str = ".nfs-provisioner";
 
@@ -37,6 +37,12 @@ impl Export {
     /// The folder as its server sees it. That is `dir`, unless the export ignores case.
     pub fn storage(&self) -> &Path {
         self.casefold.as_ref().map_or(&self.dir, |mount| &mount.storage)
+    }
+
+    /// The FUSE server of an export that ignores case. Pausing it hangs every call through `dir`.
+    #[track_caller]
+    pub fn server(&self) -> &Process {
+        &self.casefold.as_ref().expect("the export is a FUSE mount").server
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {

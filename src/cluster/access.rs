@@ -205,10 +205,3 @@ pub async fn own_account(client: &Client) -> Option<Account> {
     let (namespace, name) = user.strip_prefix(SERVICE_ACCOUNT)?.split_once(':')?;
     Some(Account { namespace: namespace.into(), name: name.into() })
 }
-
-/// If the client lacks something: a line that names it, and then the YAML to apply.
-pub async fn review_self(client: &Client, needs: &Needs) -> Result<Option<String>, ApiError> {
-    let Some(missing) = review(client, needs, None).await? else { return Ok(None) };
-    let account = own_account(client).await;
-    Ok(Some(format!("{}\n{}", missing.describe(), missing.remedy(account.as_ref()))))
-}

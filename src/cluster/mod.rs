@@ -10,6 +10,7 @@ pub mod election;
 mod error;
 pub mod events;
 mod freshness;
+mod handover;
 pub mod incumbent;
 mod intern;
 mod list;

@@ -13,7 +13,7 @@ use super::{leader::lead, replica::Replica, settings::Settings, view::ClusterVie
 use crate::{
     cluster::{
         self,
-        election::{Election, LeaseGuard},
+        election::{Election, Ending, LeaseGuard},
     },
     export::WriteGate,
     model::kubernetes::identity::{Identity, lock_name},
@@ -21,8 +21,8 @@ use crate::{
     telemetry::{health::Area, http},
 };
 
-pub const STANDBY_REFRESH: Duration = Duration::from_secs(30);
-/// For each step of a shutdown.
+const STANDBY_REFRESH: Duration = Duration::from_secs(30);
+/// How long each step of a shutdown or a handover may take.
 const PATIENCE: Duration = Duration::from_millis(500);
 
 struct Candidate {
@@ -31,13 +31,24 @@ struct Candidate {
     lease_guard: Option<LeaseGuard>,
 }
 
+/// Releases the Lease once our work has stopped. A write that hangs may yet be carried out, so then the Lease is left
+/// to expire.
+async fn give_up(election: &mut Election) {
+    if timeout(PATIENCE, WriteGate::settled()).await.is_ok()
+        && !matches!(timeout(PATIENCE * 4, election.release()).await, Ok(Ok(())))
+    {
+        tracing::warn!("cannot release the Lease");
+    }
+    election.disown();
+}
+
 impl Candidate {
     fn new(replica: Arc<Replica>) -> Self {
         let Settings { identity, client, namespace, replica: holder, lease_duration, .. } = &replica.settings;
         let election = lease_duration.map(|duration| {
             replica.health.begin(Area::Lease);
             let api = Api::namespaced(client.clone(), namespace);
-            Election::new(api, lock_name(&identity.provisioner), holder.clone(), duration)
+            Election::new(api, lock_name(&identity.provisioner), holder.clone(), duration, replica.health.clone())
         });
         Self { replica, election, lease_guard: None }
     }
@@ -69,7 +80,7 @@ impl Candidate {
         loop {
             let lease_guard = match &mut self.election {
                 Some(election) => tokio::select! {
-                    lease_guard = election.campaign(&replica.health) => lease_guard,
+                    lease_guard = election.campaign() => lease_guard,
                     never = keep_warm() => never,
                 },
                 None => LeaseGuard::unlimited(),
@@ -83,26 +94,29 @@ impl Candidate {
                     None => std::future::pending().await,
                 }
             };
-            tokio::select! {
+            let ending = tokio::select! {
                 biased;
-                () = keep => {}
-                () = lead(replica, &view, &store, &lease_guard) => {}
-            }
+                ending = keep => ending,
+                () = lead(replica, &view, &store, &lease_guard) => Ending::Lost,
+            };
             lease_guard.end();
             store.records.cache.distrust();
             replica.set_leading(None);
-            tracing::warn!("lost the Lease");
+            match (ending, &mut self.election) {
+                (Ending::HandOver, Some(election)) => {
+                    tracing::warn!("stepping down for a replica whose export works");
+                    give_up(election).await;
+                }
+                _ => tracing::warn!("lost the Lease"),
+            }
         }
     }
 
     async fn retire(self) {
         if let Some(lease_guard) = self.lease_guard {
             lease_guard.end();
-            // A write that hangs may yet be carried out, so then the next leader must wait the Lease out.
-            if let (Ok(()), Some(mut election)) = (timeout(PATIENCE, WriteGate::settled()).await, self.election)
-                && !matches!(timeout(PATIENCE * 4, election.release()).await, Ok(Ok(())))
-            {
-                tracing::warn!("cannot release the Lease");
+            if let Some(mut election) = self.election {
+                give_up(&mut election).await;
             }
         }
         drop(timeout(PATIENCE, self.replica.events.flush()).await);
@@ -111,7 +125,8 @@ impl Candidate {
 
 /// Ends at SIGTERM or SIGINT.
 pub async fn run(settings: Settings, listener: TcpListener) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let replica = Replica::start(settings)?;
     let mut candidate = Candidate::new(replica.clone());
     tokio::select! {

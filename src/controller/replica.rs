@@ -48,7 +48,8 @@ pub struct Replica {
 impl Replica {
     pub fn start(settings: Settings) -> anyhow::Result<Arc<Self>> {
         let Settings { identity, client, namespace, .. } = &settings;
-        let (health, cache) = (Health::default(), Arc::new(Cache::new(identity.clone())));
+        let health = Health::default();
+        let cache = Arc::new(Cache::new(identity.clone()));
         health.begin(Area::Access);
         health.begin(Area::Export);
         tokio::spawn(cache.clone().follow(client, &health));
@@ -56,10 +57,19 @@ impl Replica {
             tokio::spawn(incumbent::watch_lock(Api::namespaced(client.clone(), namespace), lock, health.clone()));
         }
         let events = Events::start(client.clone(), &identity.provisioner, &settings.replica);
-        let (metrics, leading, space) = (Arc::new(Metrics::new()?), Mutex::default(), Mutex::default());
-        let replica = Arc::new(Self { settings, health, metrics, events, cache, leading, space });
-        let (counted, checked) = (replica.clone(), replica.clone());
+        let metrics = Arc::new(Metrics::new()?);
+        let replica = Arc::new(Self {
+            settings,
+            health,
+            metrics,
+            events,
+            cache,
+            leading: Mutex::default(),
+            space: Mutex::default(),
+        });
+        let counted = replica.clone();
         replica.metrics.census.get_or_init(|| Box::new(move || counted.census()));
+        let checked = replica.clone();
         tokio::spawn(
             async move { tokio::join!(checked.review_access(), checked.probe_export(), checked.report_blocked()) },
         );
@@ -79,15 +89,15 @@ impl Replica {
             locks: incumbent_locks(&identity.provisioner, &identity.aliases),
         };
         loop {
-            match access::review_self(client, &needs).await {
+            match access::review(client, &needs, None).await {
                 Ok(None) => {
                     self.health.report(Area::Access, None);
                     tokio::join!(sleep(REVIEW_PAUSE), FORBIDDEN.notified());
                     continue;
                 }
-                Ok(Some(lacking)) => {
-                    let (missing, remedy) = lacking.split_once('\n').unwrap_or((&lacking, ""));
-                    let cause = format!("the provisioner is {missing}. Its log has the role to apply");
+                Ok(Some(missing)) => {
+                    let remedy = missing.remedy(access::own_account(client).await.as_ref());
+                    let cause = format!("the provisioner is {}. Its log has the role to apply", missing.describe());
                     if self.health.report(Area::Access, Some(cause)) {
                         tracing::error!("to grant the missing access, apply this:\n{remedy}");
                     }
@@ -116,7 +126,8 @@ impl Replica {
         self.cache.volumes(|volume| volume.is_due() && self.settings.identity.owns_volume(volume))
     }
 
-    /// Tells what waits why no work is done. Without access there may be no leader, so then any replica does.
+    /// Tells the waiting claims and volumes why no work is done. The leader does that, unless access is missing:
+    /// then there may be no leader, so every replica does.
     async fn report_blocked(&self) {
         loop {
             sleep(REPORT_PAUSE).await;

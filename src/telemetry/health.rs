@@ -66,6 +66,11 @@ impl Health {
         causes.concat()
     }
 
+    /// Ends at the next change in any area.
+    pub async fn changed(&self) {
+        drop(self.0.subscribe().changed().await);
+    }
+
     /// Ends when nothing is wrong.
     pub async fn well(&self) {
         drop(self.0.subscribe().wait_for(Troubles::is_empty).await);

@@ -2,6 +2,7 @@
 
 mod api_server;
 mod full;
+mod handover;
 mod history;
 mod hung;
 mod interrupted;
