@@ -2,6 +2,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
 # Set the namespace, which must exist, the image and the export here. Keep at least one mount option.
+# The provisioner's own mount gets those too, so give none that prolongs caching, such as nocto or actimeo=600.
 namespace: default
 images:
   - name: registry.example.com/nfs-provisioner

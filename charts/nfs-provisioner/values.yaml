@@ -13,6 +13,7 @@ nfs:
   server: ""
   path: /nfs-storage
   # -- For the provisioner's own mount, and for each class that has none of its own. Such as [nfsvers=4.1, hard].
+  # Options that prolong caching, such as nocto or actimeo=600, go only to the classes.
   mountOptions: []
   # -- Other names of the same server, as older PVs spell it.
   serverAliases: []

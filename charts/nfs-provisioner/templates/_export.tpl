@@ -1,4 +1,4 @@
-{{/* The export as JSON: server, path, mountOptions, accessMode, and the name of its root's PV and claim. */}}
+{{/* The export as JSON: server, path, mountOptions, accessMode, and its root's rootMountOptions and rootName. */}}
 {{- define "nfs-provisioner.export" -}}
 {{- $server := include "nfs-provisioner.text" (.Values.nfs).server -}}
 {{- $path := include "nfs-provisioner.text" (.Values.nfs).path -}}
@@ -33,11 +33,45 @@
   {{- fail (printf "nfs.path is %q: write the export's absolute path on one line and without \"..\", such as /srv/nfs" $path) -}}
 {{- end -}}
 
-{{- $export := dict "server" $server "path" (clean $path)
-  "mountOptions" (include "nfs-provisioner.mountOptions" (list "nfs.mountOptions" (.Values.nfs).mountOptions) | fromJsonArray)
+{{- $options := include "nfs-provisioner.mountOptions" (list "nfs.mountOptions" (.Values.nfs).mountOptions) | fromJsonArray -}}
+{{- $root := dict "server" $server "path" (clean $path)
+  "mountOptions" (include "nfs-provisioner.rootMountOptions" (list . $options) | fromJsonArray)
   "accessMode" (include "nfs-provisioner.choice" (list "storageClass.accessModes" (.Values.storageClass).accessModes
     "ReadWriteMany" "ReadWriteOnce" "ReadOnlyMany")) -}}
 {{- /* A bound pair cannot change, and a mount keeps its options. So any change makes a new pair, and new pods. */ -}}
-{{- $hash := list .Release.Namespace $export | toJson | sha256sum | trunc 8 -}}
-{{- set $export "rootName" (printf "%s-root-%s" (include "nfs-provisioner.fullname" .) $hash) | toJson -}}
+{{- $hash := list .Release.Namespace $root | toJson | sha256sum | trunc 8 -}}
+{{- dict "server" $root.server "path" $root.path "accessMode" $root.accessMode "mountOptions" $options
+  "rootMountOptions" $root.mountOptions "rootName" (printf "%s-root-%s" (include "nfs-provisioner.fullname" .) $hash) | toJson -}}
+{{- end -}}
+
+{{/*
+(list ROOT OPTIONS): the options of the provisioner's own mount, as a JSON list. It must see other nodes' changes
+promptly, so it gets none that prolong caching. If a class has one, it also gets nosharecache, since a node's mounts of
+one export may otherwise share a cache, and the options of the first.
+*/}}
+{{- define "nfs-provisioner.rootMountOptions" -}}
+{{- $values := (first .).Values -}}
+{{- $all := last . -}}
+{{- range prepend ($values.extraStorageClasses | default list) ($values.storageClass | default dict) -}}
+  {{- $all = concat $all (include "nfs-provisioner.items" .mountOptions | fromJsonArray) -}}
+{{- end -}}
+{{- $kept := last . -}}
+{{- range $all -}}
+  {{- if include "nfs-provisioner.prolongsCaching" (lower (nospace .)) -}}
+    {{- $kept = append (without $kept . "sharecache" "nosharecache") "nosharecache" -}}
+  {{- end -}}
+{{- end -}}
+{{- toJson $kept -}}
+{{- end -}}
+
+{{/* Something if a mount option may make a node trust its cache for longer than Linux does by default. */}}
+{{- define "nfs-provisioner.prolongsCaching" -}}
+{{- $name := splitList "=" . | first -}}
+{{- $value := splitList "=" . | last -}}
+{{- $defaults := dict "actimeo" 3 "acregmin" 3 "acregmax" 60 "acdirmin" 30 "acdirmax" 60 -}}
+{{- if hasKey $defaults $name -}}
+  {{- if or (not (regexMatch "^[0-9]+$" $value)) (gt (atoi $value) (get $defaults $name)) }}true{{ end -}}
+{{- else if or (has $name (list "nocto" "fsc" "softreval")) (eq . "lookupcache=all") -}}
+  true
+{{- end -}}
 {{- end -}}

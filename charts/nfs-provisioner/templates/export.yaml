@@ -17,7 +17,7 @@ spec:
   claimRef:
     namespace: {{ .Release.Namespace | quote }}
     name: {{ quote $export.rootName }}
-  {{- with $export.mountOptions }}
+  {{- with $export.rootMountOptions }}
   mountOptions: {{- toYaml . | nindent 4 }}
   {{- end }}
   nfs:

@@ -22,6 +22,32 @@ fn the_root_is_a_retained_pair_bound_in_advance() {
 }
 
 #[test]
+fn the_root_has_no_option_that_caches_for_longer_and_the_classes_keep_them() {
+    let options = ["nocto", "actimeo=4", "acregmin=4", "acregmax=61", "acdirmin=31", "acdirmax=0x258"];
+    for option in options.into_iter().chain(["lookupcache=all", "fsc", "fsc=tag", "softreval"]) {
+        let rendered = Rendered::with(&format!("nfs: {{mountOptions: 'hard,{option},sharecache'}}"));
+        assert_eq!(rendered.one("PersistentVolume")["spec"]["mountOptions"], json!(["hard", "nosharecache"]));
+        assert_eq!(rendered.one("StorageClass")["mountOptions"], json!(["hard", option, "sharecache"]));
+    }
+}
+
+#[test]
+fn the_root_shares_no_cache_with_a_class_that_caches_for_longer() {
+    for values in ["storageClass: {mountOptions: [NoCto]}", "extraStorageClasses: [{name: b, mountOptions: [fsc]}]"] {
+        assert_eq!(Rendered::with(values).one("PersistentVolume")["spec"]["mountOptions"], json!(["nosharecache"]));
+    }
+}
+
+#[test]
+fn a_root_with_other_options_keeps_them_and_its_name() {
+    let options = json!(["hard", "noac", "actimeo=3", "acdirmin=30", "acregmax=60", "lookupcache=positive", "nofsc"]);
+    let rendered = Rendered::with(&json!({"nfs": {"mountOptions": options}}).to_string());
+    assert_eq!(rendered.one("PersistentVolume")["spec"]["mountOptions"], options);
+    // As version 0.1.0 of the chart names it. Another name would replace the PV and the pod at an upgrade.
+    assert_eq!(name_of(rendered.one("PersistentVolume")), "r-nfs-provisioner-root-9b91c5b0");
+}
+
+#[test]
 fn the_pod_has_no_privilege_and_no_user() {
     let rendered = Rendered::with("");
     let container = &rendered.pod()["containers"][0];
