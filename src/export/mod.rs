@@ -9,6 +9,7 @@ mod error;
 mod failpoints;
 mod listing;
 mod measure;
+mod mount_table;
 mod probe;
 mod progress;
 mod records;
