@@ -21,7 +21,7 @@ use nix::{
     unistd::{self, AccessFlags, Gid, Uid, UnlinkatFlags},
 };
 
-use super::write_gate::WriteGate;
+use super::{entry_path::EntryPath, write_gate::WriteGate};
 use crate::model::{paths::export_path::SNAPSHOTS, settings::permissions::Permissions};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,11 +75,38 @@ pub struct Entry {
 pub struct Handle {
     file: File,
     /// For messages only.
-    pub path: PathBuf,
+    pub path: EntryPath,
     pub gate: WriteGate,
 }
 
 pub type Dir = Handle;
+
+/// The calls that a server refuses for reasons of their own, which need their own fix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Call {
+    Chown,
+    Chmod,
+    Link,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CallError {
+    pub call: Call,
+    pub errno: Errno,
+}
+
+impl Call {
+    pub fn failed(self, errno: Errno) -> CallError {
+        CallError { call: self, errno }
+    }
+}
+
+impl From<Errno> for CallError {
+    fn from(errno: Errno) -> Self {
+        Call::Other.failed(errno)
+    }
+}
 
 pub fn errno(error: io::Error) -> Errno {
     error.raw_os_error().map_or(Errno::EIO, Errno::from_raw)
@@ -97,7 +124,7 @@ fn bits(mode: u32) -> Mode {
 impl Handle {
     pub fn root(mount: &Path, gate: WriteGate) -> nix::Result<Self> {
         let fd = fcntl::open(mount, OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())?;
-        Ok(Self { file: fd.into(), path: PathBuf::new(), gate })
+        Ok(Self { file: fd.into(), path: EntryPath::default(), gate })
     }
 
     fn open_fd(&self, name: &OsStr, flags: OFlag, mode: u32) -> nix::Result<OwnedFd> {
@@ -117,12 +144,26 @@ impl Handle {
         self.open(name, OFlag::O_RDONLY | OFlag::O_DIRECTORY, 0)
     }
 
-    /// Does not wait, should the name turn out to be a pipe.
+    /// Opens a directory at any depth below this one, with as few calls as the kernel's limit on a path allows.
+    pub fn open_below<'a>(&self, names: impl IntoIterator<Item = &'a OsStr>) -> nix::Result<Dir> {
+        let mut reached = None;
+        let mut rest = PathBuf::from(".");
+        for name in names {
+            if rest.as_os_str().len() + 1 + name.len() >= nix::libc::PATH_MAX as usize {
+                reached = Some(reached.as_ref().unwrap_or(self).open_dir(rest.as_os_str())?);
+                rest.clear();
+            }
+            rest.push(name);
+        }
+        reached.as_ref().unwrap_or(self).open_dir(rest.as_os_str())
+    }
+
+    /// Does not block if the name turns out to be a pipe.
     pub fn open_file(&self, name: &OsStr) -> nix::Result<Self> {
         self.open(name, OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY, 0)
     }
 
-    /// For reading.
+    /// For reading only. Writes go through `write`.
     pub fn file(&self) -> &File {
         &self.file
     }
@@ -140,6 +181,11 @@ impl Handle {
         stat::fstat(self.open_fd(name, OFlag::O_PATH | OFlag::O_DIRECTORY, 0)?).map(Stat::from)
     }
 
+    /// Whether something is mounted on the entry, as this node sees it.
+    pub fn is_mount_point(&self, name: &OsStr) -> bool {
+        self.open_fd(name, OFlag::O_PATH | OFlag::O_NOFOLLOW, 0).err() == Some(Errno::EXDEV)
+    }
+
     pub fn filesystem(&self) -> nix::Result<Statfs> {
         statfs::fstatfs(&self.file)
     }
@@ -148,7 +194,7 @@ impl Handle {
         entry.kind.map_or_else(|| self.stat_dir(&entry.name).is_ok(), |kind| kind == Type::Directory)
     }
 
-    /// A server's folder of snapshots is read-only, unlike a tenant's of the same name.
+    /// Whether the entry is the server's `.snapshot`. That one is read-only, unlike a tenant's folder of the same name.
     pub fn holds_snapshots(&self, name: &OsStr) -> bool {
         let is_writable = || {
             self.stat_dir(name).is_ok_and(|stat| stat.mode & 0o222 != 0)
@@ -173,7 +219,7 @@ impl Handle {
     }
 
     fn change<T>(&self, operation: &str, name: &OsStr, call: impl FnOnce() -> nix::Result<T>) -> nix::Result<T> {
-        self.gate.write(|| format!("{operation} {}", self.path.join(name).components().as_path().display()), call)
+        self.gate.write(|| format!("{operation} {}", self.path.join(name).to_path_buf().display()), call)
     }
 
     pub fn mkdir(&self, name: &OsStr, mode: u32) -> nix::Result<()> {
@@ -200,7 +246,8 @@ impl Handle {
 
     /// Replaces a file or an empty directory: NFS has no `RENAME_NOREPLACE`.
     pub fn rename(&self, name: &OsStr, to: &Dir, new_name: &OsStr) -> nix::Result<()> {
-        let describe = || format!("rename {} -> {}", self.path.join(name).display(), to.path.join(new_name).display());
+        let path = |dir: &Dir, name| dir.path.join(name).to_path_buf();
+        let describe = || format!("rename {} -> {}", path(self, name).display(), path(to, new_name).display());
         self.gate.write(describe, || fcntl::renameat(&self.file, name, &to.file, new_name))
     }
 
@@ -225,16 +272,17 @@ impl Handle {
     }
 
     pub fn chown_entry(&self, name: &OsStr, uid: u32, gid: u32) -> nix::Result<()> {
-        let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
+        let uid = Some(Uid::from_raw(uid));
+        let gid = Some(Gid::from_raw(gid));
         self.change("chown", name, || unistd::fchownat(&self.file, name, uid, gid, AtFlags::AT_SYMLINK_NOFOLLOW))
     }
 
-    pub fn date_entry(&self, name: &OsStr, like: &Stat) -> nix::Result<()> {
+    pub fn set_entry_times(&self, name: &OsStr, like: &Stat) -> nix::Result<()> {
         let flags = UtimensatFlags::NoFollowSymlink;
         self.change("utimes", name, || stat::utimensat(&self.file, name, &like.accessed, &like.modified, flags))
     }
 
-    pub fn date(&self, like: &Stat) -> nix::Result<()> {
+    pub fn set_times(&self, like: &Stat) -> nix::Result<()> {
         self.change("utimes", "".as_ref(), || stat::futimens(&self.file, &like.accessed, &like.modified))
     }
 
@@ -243,24 +291,28 @@ impl Handle {
     }
 
     /// Asks only for what differs, since a squashing server refuses even a chown that changes nothing.
-    pub fn set_permissions(&self, wanted: Permissions) -> nix::Result<()> {
+    pub fn set_permissions(&self, wanted: Permissions) -> Result<(), CallError> {
+        if wanted == Permissions::default() {
+            return Ok(());
+        }
         let now = self.stat()?;
         let uid = wanted.uid.filter(|uid| *uid != now.uid).map(Uid::from_raw);
         let gid = wanted.gid.filter(|gid| *gid != now.gid).map(Gid::from_raw);
         let reowned = uid.is_some() || gid.is_some();
         if reowned {
-            self.change("chown", "".as_ref(), || unistd::fchown(&self.file, uid, gid))?;
+            self.change("chown", "".as_ref(), || unistd::fchown(&self.file, uid, gid))
+                .map_err(|errno| Call::Chown.failed(errno))?;
         }
         // A chown clears the setuid and setgid bits.
         let differs = |mode: &u32| *mode != now.mode || (reowned && mode & 0o6000 != 0);
-        wanted.mode.filter(differs).map_or(Ok(()), |mode| self.chmod(mode))
+        wanted.mode.filter(differs).map_or(Ok(()), |mode| self.chmod(mode)).map_err(|errno| Call::Chmod.failed(errno))
     }
 
     pub fn write<T>(&self, call: impl FnOnce(&File) -> io::Result<T>) -> nix::Result<T> {
         self.change("write", "".as_ref(), || call(&self.file).map_err(errno))
     }
 
-    /// NFS reports a failed write only here.
+    /// NFS may report a failed write only when the file is closed.
     pub fn close(self) -> nix::Result<()> {
         unistd::close(self.file)
     }

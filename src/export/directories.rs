@@ -28,12 +28,17 @@ impl Export {
             made => made.map_err(self.cannot("create", path))?,
         }
         let dir = parent.open_dir(path.name().as_ref()).map_err(self.cannot("open", path))?;
-        dir.set_permissions(permissions).map_err(self.cannot(&format!("set {permissions} on"), path))?;
+        self.set_permissions_of(&dir, path, permissions)?;
         Ok(true)
     }
 
     pub fn set_permissions(&self, path: &ExportPath, permissions: Permissions) -> Result<(), FsError> {
-        self.open(path)?.set_permissions(permissions).map_err(self.cannot(&format!("set {permissions} on"), path))
+        self.set_permissions_of(&self.open(path)?, path, permissions)
+    }
+
+    fn set_permissions_of(&self, dir: &Dir, path: &ExportPath, permissions: Permissions) -> Result<(), FsError> {
+        dir.set_permissions(permissions)
+            .map_err(|error| self.call_failed(&format!("set {permissions} on"), path, error))
     }
 
     /// A directory that we may not read counts as holding data.
@@ -60,7 +65,8 @@ impl Export {
             let message = format!("cannot rename {} to {}: {why}", self.server_path(from), self.server_path(to));
             FsError::new(errno, message)
         };
-        let (source, target) = (self.open(&from.parent())?, self.make_parent(to)?);
+        let source = self.open(&from.parent())?;
+        let target = self.make_parent(to)?;
         if source.stat_dir(from.name().as_ref()).map_err(self.cannot("rename", from))?.inode != inode {
             return Err(refused(Errno::ESTALE, "another directory has taken its place"));
         }
@@ -70,7 +76,7 @@ impl Export {
             Err(errno) => return Err(self.cannot("look at", to)(errno)),
         }
         match source.rename(from.name().as_ref(), &target, to.name().as_ref()) {
-            // A repeated request fails although the first one succeeded.
+            // If the reply was lost, the client sent the request again, and only the first one succeeded.
             Err(_) if self.find(to) == Ok(Found::Directory { inode }) => Ok(()),
             renamed => renamed.map_err(self.cannot("rename", from)),
         }

@@ -2,7 +2,6 @@
 
 use std::{
     ffi::OsStr,
-    os::unix::ffi::OsStrExt,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
@@ -31,6 +30,7 @@ pub enum Erased {
     Partly(String),
 }
 
+/// One walk over what is left of the tree.
 struct Pass<'a> {
     export: &'a Export,
     top: &'a Dir,
@@ -40,8 +40,9 @@ struct Pass<'a> {
     refused: Mutex<Option<String>>,
 }
 
-/// A tenant may have closed a directory, or made it sticky. If the server lets us, we open it and try again.
-fn insisting<T>(call: impl Fn() -> nix::Result<T>, unlock: impl Fn() -> nix::Result<()>) -> nix::Result<T> {
+/// A tenant may have closed a directory, or made it sticky. If `call` is refused, `unlock` changes that mode, and `call`
+/// is tried once more.
+fn with_unlock<T>(call: impl Fn() -> nix::Result<T>, unlock: impl Fn() -> nix::Result<()>) -> nix::Result<T> {
     match call() {
         Err(Errno::EACCES | Errno::EPERM) if unlock().is_ok() => call(),
         result => result,
@@ -50,22 +51,27 @@ fn insisting<T>(call: impl Fn() -> nix::Result<T>, unlock: impl Fn() -> nix::Res
 
 impl Pass<'_> {
     fn empty(&self, dir: &Dir, depth: usize) -> nix::Result<Result<(), FsError>> {
-        insisting(|| WALK_POOL.visit(dir, |entry| self.remove(dir, entry, depth)), || dir.chmod(0o700))
+        with_unlock(|| WALK_POOL.visit(dir, |entry| self.remove(dir, entry, depth)), || dir.chmod(0o700))
     }
 
     fn remove(&self, dir: &Dir, entry: &Entry, depth: usize) -> Result<(), FsError> {
         let name = entry.name.as_os_str();
         let unlock = || dir.chmod(0o700);
         if entry.kind != Some(Type::Directory) {
-            match insisting(|| dir.unlink(name), unlock) {
+            match with_unlock(|| dir.unlink(name), unlock) {
                 Err(Errno::EISDIR) => {}
+                // A server may refuse to remove a file that one of its clients has open.
+                Err(Errno::EBUSY | Errno::ETXTBSY) if !dir.is_mount_point(name) => {
+                    self.busy.lock().get_or_insert_with(|| self.export.entry_on_server(&dir.path.join(name)));
+                    return Ok(());
+                }
                 result => return self.note(dir, name, result),
             }
         }
         if dir.holds_snapshots(name) {
             return self.note(dir, name, Err(Errno::EROFS));
         }
-        let child = match insisting(|| dir.open_dir(name), || dir.chmod_entry(name, 0o700)) {
+        let child = match with_unlock(|| dir.open_dir(name), || dir.chmod_entry(name, 0o700)) {
             Ok(child) => child,
             // An empty directory can be removed unread.
             Err(Errno::EACCES) => return self.note(dir, name, dir.rmdir(name).or(Err(Errno::EACCES))),
@@ -76,7 +82,7 @@ impl Pass<'_> {
             self.hoist(dir, name, &child)
         } else {
             match self.empty(&child, depth + 1) {
-                Ok(visited) => visited.map(|()| insisting(|| dir.rmdir(name), unlock))?,
+                Ok(visited) => visited.map(|()| with_unlock(|| dir.rmdir(name), unlock))?,
                 Err(Errno::EMFILE) if depth > 0 => self.hoist(dir, name, &child),
                 Err(errno) => Err(errno),
             }
@@ -88,20 +94,21 @@ impl Pass<'_> {
         let new_name = format!("{RESERVED}-deep-{}", child.stat()?.inode);
         let unlock =
             || [child, dir, self.top].map(|dir| dir.chmod(0o700)).into_iter().fold(Err(Errno::EPERM), Result::or);
-        insisting(|| dir.rename(name, self.top, new_name.as_ref()), unlock)
+        with_unlock(|| dir.rename(name, self.top, new_name.as_ref()), unlock)
     }
 
+    /// Counts a removal, or remembers why it failed. An error that may pass ends the erase.
     fn note(&self, dir: &Dir, name: &OsStr, result: nix::Result<()>) -> Result<(), FsError> {
-        let shown = || self.export.shown(&dir.path.join(name));
-        let refuse = |why: &str| _ = self.refused.lock().get_or_insert_with(|| format!("{} ({why})", shown()));
+        let server_path = || self.export.entry_on_server(&dir.path.join(name));
+        let refuse = |why: &str| _ = self.refused.lock().get_or_insert_with(|| format!("{} ({why})", server_path()));
         match result {
             Ok(()) => {
                 self.advanced.store(true, Relaxed);
                 self.progress.files.fetch_add(1, Relaxed);
             }
-            // It changed under us, or what is inside it has been noted.
+            // Somebody else changed the entry, or it holds something that has been noted already.
             Err(Errno::ENOENT | Errno::ENOTEMPTY | Errno::EEXIST | Errno::ENOTDIR | Errno::ELOOP) => {}
-            Err(Errno::EBUSY) if name.as_bytes().starts_with(b".nfs") => _ = self.busy.lock().get_or_insert_with(shown),
+            // A mount point on the server looks like any directory from here, until its removal fails.
             Err(Errno::EBUSY | Errno::EXDEV) => refuse("another mount"),
             Err(errno @ (Errno::EACCES | Errno::EPERM | Errno::EROFS)) => refuse(errno.desc()),
             Err(errno) => return Err(self.export.cannot_reach("remove", &dir.path.join(name), errno)),
@@ -113,7 +120,8 @@ impl Pass<'_> {
 impl Export {
     /// Only a directory with a reserved name is ever erased: nothing gets such a name but by our decision.
     pub fn erase(&self, path: &ExportPath, progress: &Progress) -> Result<Erased, FsError> {
-        let (cannot, name) = (self.cannot("erase", path), OsStr::new(path.name()));
+        let cannot = self.cannot("erase", path);
+        let name = OsStr::new(path.name());
         if !path.name().starts_with(&format!("{RESERVED}-")) {
             return Err(cannot(Errno::EINVAL));
         }
@@ -122,7 +130,7 @@ impl Export {
             Err(Errno::ENOENT) => return Ok(Erased::Wholly),
             parent => parent.map_err(&cannot)?,
         };
-        let top = match insisting(|| parent.open_dir(name), || parent.chmod_entry(name, 0o700)) {
+        let top = match with_unlock(|| parent.open_dir(name), || parent.chmod_entry(name, 0o700)) {
             Ok(top) => top,
             Err(Errno::ENOENT) => return Ok(Erased::Wholly),
             Err(Errno::EACCES) if parent.rmdir(name).is_ok() => return Ok(Erased::Wholly),
@@ -130,8 +138,14 @@ impl Export {
             Err(errno) => return Err(cannot(errno)),
         };
         loop {
-            let (advanced, busy, refused) = Default::default();
-            let pass = Pass { export: self, top: &top, progress, advanced, busy, refused };
+            let pass = Pass {
+                export: self,
+                top: &top,
+                progress,
+                advanced: AtomicBool::new(false),
+                busy: Mutex::new(None),
+                refused: Mutex::new(None),
+            };
             match pass.empty(&top, 0) {
                 Err(Errno::EACCES) => return partly(Errno::EACCES),
                 listed => listed.map_err(&cannot)??,

@@ -1,8 +1,8 @@
-//! Turns an error number into a cause and a fix, in the server's paths.
+//! The error of every filesystem call, and when its work is worth another attempt.
 
 use std::path::PathBuf;
 
-use nix::{errno::Errno, unistd};
+use nix::errno::Errno;
 
 use super::dir::Stat;
 use crate::model::error::{Explain, Retry};
@@ -83,34 +83,5 @@ impl Explain for FsError {
         } else {
             Retry::Backoff
         }
-    }
-}
-
-pub(super) fn our_identity() -> String {
-    format!("The provisioner runs as uid {} and gid {}", unistd::geteuid(), unistd::getegid())
-}
-
-pub(super) fn advice(errno: Errno) -> String {
-    match errno {
-        Errno::EPERM => format!(
-            "{}, and the server lets only root change owners. It probably squashes root (root_squash or all_squash): \
-             export with no_root_squash, or ask for no uid or gid",
-            our_identity()
-        ),
-        Errno::EACCES => format!(
-            "{}, which root_squash maps to 65534 if it is root. Give it access, or export with no_root_squash",
-            our_identity()
-        ),
-        Errno::EROFS => "The export is read-only: export it with rw, and check the mount options".into(),
-        Errno::ENOSPC | Errno::EDQUOT => "The export is full: free some space, or raise its quota".into(),
-        Errno::ESTALE => "The handle is stale. If this lasts, the export was replaced on the server, and the \
-                          provisioner's pod must be replaced: delete it"
-            .into(),
-        Errno::ENOTDIR | Errno::ELOOP | Errno::EXDEV => {
-            "A file, a symlink or another mount is at that path or on the way to it: move it, or choose another path"
-                .into()
-        }
-        Errno::ENOSYS => "The provisioner needs Linux 5.6 or later, and a seccomp profile that allows openat2".into(),
-        _ => "If this lasts, check the server".into(),
     }
 }

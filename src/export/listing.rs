@@ -31,10 +31,11 @@ impl Export {
         Ok(false)
     }
 
-    /// The directories that lie beside the explained ones, or beside their parents.
+    /// The directories that are not in `explained`, but lie beside one that is, or beside one of its ancestors.
     pub fn strays(&self, explained: &BTreeSet<ExportPath>) -> Result<Vec<ExportPath>, FsError> {
         let parents: BTreeSet<_> = explained.iter().flat_map(ExportPath::ancestors).collect();
-        let (mut strays, mut unread) = (Vec::new(), vec![ExportPath::default()]);
+        let mut strays = Vec::new();
+        let mut unread = vec![ExportPath::default()];
         while let Some(parent) = unread.pop() {
             for path in self.subdirectories(&parent)? {
                 if !explained.contains(&path) && ![RESERVED, SNAPSHOTS, "lost+found"].contains(&path.name()) {
@@ -45,7 +46,7 @@ impl Export {
         Ok(strays)
     }
 
-    /// One whose name is not UTF-8 is named approximately.
+    /// Bytes of a name that are not UTF-8 are replaced.
     fn subdirectories(&self, path: &ExportPath) -> Result<Vec<ExportPath>, FsError> {
         let dir = self.open(path)?;
         let entries = dir.entries().and_then(Iterator::collect::<nix::Result<Vec<_>>>);

@@ -14,25 +14,25 @@ use super::{
     error::FsError,
     progress::Progress,
     root::Export,
-    walk_pool::{MAX_DEPTH, WalkPool},
+    walk::{Folder, MAX_DEPTH, Walker},
 };
 use crate::model::{
     paths::export_path::{ExportPath, SNAPSHOTS, is_reserved},
     records::record::Usage,
 };
 
-/// The parts into which an inode is split between its links: every count up to 16 divides it.
+/// Each link to a file counts for a share of its inode. This many shares make one, and any count up to 16 divides it.
 const SHARES: u64 = 720_720;
+const DESCRIPTOR_PERCENT: usize = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pace {
-    /// One call at a time, and at most 2,000 files a second. Stops when the gate shuts.
+    /// One call at a time, and at most 2,000 files a second. The scan stops when the gate closes.
     Gentle,
     Full,
 }
 
 struct Scan<'a> {
-    pool: WalkPool,
     pace: Pace,
     progress: &'a Progress,
     bytes: AtomicU64,
@@ -50,26 +50,32 @@ impl Scan<'_> {
         }
     }
 
-    fn walk(&self, dir: &Dir, depth: usize) -> nix::Result<()> {
-        self.pool.visit(dir, |entry| self.tolerate(self.add(dir, entry, depth)))?
+    fn walk(&self, folder: &Folder) -> nix::Result<()> {
+        folder.visit(|entry| {
+            let added = self.add(folder, entry);
+            self.tolerate(added.and_then(|below| below.map_or(Ok(()), |below| self.walk(&folder.enter(below)?))))
+        })?
     }
 
-    fn add(&self, dir: &Dir, entry: &Entry, depth: usize) -> nix::Result<()> {
+    /// Counts an entry, and opens it if it is a directory.
+    fn add(&self, folder: &Folder, entry: &Entry) -> nix::Result<Option<Dir>> {
+        let dir = folder.dir()?;
         if self.pace == Pace::Gentle {
             dir.gate.check()?;
         }
         if entry.name == SNAPSHOTS || is_reserved(entry.name.as_bytes()) {
-            return Ok(());
+            return Ok(None);
         }
         let stat = dir.stat_entry(&entry.name)?;
         self.count(&stat);
         match stat.kind {
-            SFlag::S_IFDIR if depth >= MAX_DEPTH => Err(Errno::ENAMETOOLONG),
-            SFlag::S_IFDIR => self.walk(&dir.open_dir(&entry.name)?, depth + 1),
-            _ => Ok(()),
+            SFlag::S_IFDIR if folder.depth >= MAX_DEPTH => Err(Errno::ENAMETOOLONG),
+            SFlag::S_IFDIR => dir.open_dir(&entry.name).map(Some),
+            _ => Ok(None),
         }
     }
 
+    /// Only a closed gate ends a scan. What cannot be read makes its figure partial.
     fn tolerate(&self, result: nix::Result<()>) -> nix::Result<()> {
         match result {
             Err(Errno::ENOENT | Errno::EXDEV) => {}
@@ -83,11 +89,17 @@ impl Scan<'_> {
 
 impl Export {
     pub fn measure(&self, path: &ExportPath, pace: Pace, progress: &Progress) -> Result<Usage, FsError> {
-        let pool = WalkPool::new(if pace == Pace::Full { 16 } else { 0 });
-        let (bytes, shares, partial) = Default::default();
-        let scan = Scan { pool, pace, progress, bytes, shares, partial };
+        let walker = Walker::new(if pace == Pace::Full { 16 } else { 0 }, DESCRIPTOR_PERCENT);
+        let scan = Scan {
+            pace,
+            progress,
+            bytes: AtomicU64::new(0),
+            shares: AtomicU64::new(0),
+            partial: AtomicBool::new(false),
+        };
         scan.count(&self.stat(path)?);
-        scan.tolerate(self.descend(path)?.and_then(|top| scan.walk(&top, 0))).map_err(self.cannot("measure", path))?;
+        scan.tolerate(self.descend(path)?.and_then(|top| scan.walk(&walker.top(top))))
+            .map_err(self.cannot("measure", path))?;
         Ok(Usage {
             bytes: scan.bytes.into_inner(),
             inodes: scan.shares.into_inner().div_ceil(SHARES),

@@ -1,8 +1,11 @@
 //! All filesystem I/O. Every call blocks, is relative to the export's open root, and follows no symlink.
 
+mod advice;
+mod budget;
 mod copy;
 mod dir;
 mod directories;
+mod entry_path;
 mod erase;
 mod error;
 #[cfg(feature = "failpoints")]
@@ -17,6 +20,7 @@ mod root;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod walk;
 mod walk_pool;
 mod write_gate;
 

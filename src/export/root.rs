@@ -8,17 +8,21 @@ use std::{
     },
 };
 
-use nix::{errno::Errno, sys::statfs::NFS_SUPER_MAGIC, unistd};
+use nix::{errno::Errno, sys::statfs::NFS_SUPER_MAGIC};
 
 use super::{
-    dir::{Dir, Stat, is_obstructed},
-    error::{FsError, advice, our_identity},
+    advice,
+    dir::{Call, CallError, Dir, Stat, is_obstructed},
+    entry_path::EntryPath,
+    error::FsError,
     write_gate::WriteGate,
 };
 use crate::model::{
     paths::{address::Address, export_path::ExportPath, found::Found},
-    text::shell_word,
+    text::abridged,
 };
+
+const MAX_SHOWN_BYTES: usize = 400;
 
 #[derive(Clone)]
 pub struct Export {
@@ -35,7 +39,7 @@ struct Mount {
 }
 
 impl Export {
-    /// It cannot write until it is given a gate.
+    /// The export is read-only until `behind` gives it a gate.
     pub fn new(path: PathBuf, address: Address, accept_local: bool) -> Self {
         let mount = Mount { path, address, accept_local, nfs_device: AtomicU64::new(u64::MAX) };
         Self { mount: Arc::new(mount), gate: WriteGate::new(|| false) }
@@ -80,17 +84,7 @@ impl Export {
         }
     }
 
-    /// Whether the entry that stopped a copy is still as it was. False if it cannot be reached, and for other errors.
-    pub fn is_unchanged(&self, error: &FsError) -> bool {
-        let Some(blocker) = &error.blocker else { return false };
-        let Ok(root) = self.root() else { return false };
-        let mut names = blocker.path.iter();
-        let name = names.next_back().unwrap_or(".".as_ref());
-        let now = names.try_fold(root, |dir, name| dir.open_dir(name)).and_then(|parent| parent.stat_entry(name));
-        now.is_ok_and(|now| blocker.is_same(&now))
-    }
-
-    /// Opened anew for each job, so that an export that was unmounted or replaced is noticed.
+    /// Rule 2. The root is opened anew for each job, so that an export that was unmounted or replaced is noticed.
     pub(super) fn root(&self) -> Result<Dir, FsError> {
         let mount = &self.mount;
         let root = Dir::root(&mount.path, self.gate.clone()).map_err(|errno| self.unusable(errno))?;
@@ -115,43 +109,52 @@ impl Export {
 
     pub(super) fn unusable(&self, errno: Errno) -> FsError {
         if !matches!(errno, Errno::ENOENT | Errno::ENOTDIR) {
-            return self.cannot_reach("open", Path::new(""), errno);
+            return self.cannot_reach("open", &EntryPath::default(), errno);
         }
-        let (path, address) = (self.mount.path.display(), &self.mount.address);
+        let path = self.mount.path.display();
+        let address = &self.mount.address;
         FsError::new(errno, format!("MOUNT_PATH {path} is not a directory")).with_fix(format!("Mount {address} there"))
     }
 
+    /// Makes the error of a call on `path`, with the best fix that a look at its parents gives.
     pub(super) fn cannot<'a>(&'a self, action: &'a str, path: &'a ExportPath) -> impl Fn(Errno) -> FsError + 'a {
-        move |errno| {
-            let advice =
-                (errno == Errno::EACCES).then(|| self.closed_door(path)).flatten().unwrap_or_else(|| advice(errno));
-            FsError::new(errno, format!("cannot {action} {}: {}", self.server_path(path), errno.desc()))
-                .with_fix(advice)
-        }
+        move |errno| self.call_failed(action, path, errno.into())
     }
 
-    /// For a path inside a volume, which may be any bytes.
-    pub(super) fn cannot_reach(&self, action: &str, path: &Path, errno: Errno) -> FsError {
-        FsError::new(errno, format!("cannot {action} {}: {}", self.shown(path), errno.desc())).with_fix(advice(errno))
+    pub(super) fn call_failed(&self, action: &str, path: &ExportPath, error: CallError) -> FsError {
+        let diagnosis = match (error.errno, error.call) {
+            (Errno::EACCES, Call::Other) => self.closed_ancestor(path),
+            (Errno::EPERM, Call::Other) => self.sticky_parent(path),
+            _ => None,
+        };
+        let cause = format!("cannot {action} {}: {}", self.server_path(path), error.errno.desc());
+        FsError::new(error.errno, cause).with_fix(diagnosis.unwrap_or_else(|| advice::general(error)))
     }
 
-    pub(super) fn shown(&self, path: &Path) -> String {
-        Path::new(&self.mount.address.path).join(path).components().as_path().display().to_string()
+    /// Makes the error of a call on an entry inside a volume.
+    pub(super) fn cannot_reach(&self, action: &str, path: &EntryPath, error: impl Into<CallError>) -> FsError {
+        let error = error.into();
+        let cause = format!("cannot {action} {}: {}", self.entry_on_server(path), error.errno.desc());
+        FsError::new(error.errno, cause).with_fix(advice::general(error))
     }
 
-    /// Describes the deepest directory above `path` that we can see, which is the one that shut us out.
-    fn closed_door(&self, path: &ExportPath) -> Option<String> {
-        let mut above = path.ancestors().chain([ExportPath::default()]);
-        let (door, stat) = above.find_map(|door| Some((self.server_path(&door), self.look_up(&door).ok()?.ok()?)))?;
-        let us = if unistd::geteuid().is_root() { 65534 } else { unistd::geteuid().as_raw() };
-        Some(format!(
-            "{door} has owner {}:{} and mode {:04o}. {}, and root_squash maps root to 65534. On the server, run \
-             `chown {us} {}` and give that owner full access, or run as root and export with no_root_squash",
-            stat.uid,
-            stat.gid,
-            stat.mode,
-            our_identity(),
-            shell_word(&door)
-        ))
+    /// A long path loses its middle, so that an event has room for the fix.
+    pub(super) fn entry_on_server(&self, path: &EntryPath) -> String {
+        let whole = Path::new(&self.mount.address.path).join(path.to_path_buf());
+        abridged(&whole.components().as_path().to_string_lossy(), MAX_SHOWN_BYTES)
+    }
+
+    /// The deepest directory above `path` that we can see is the one that shut us out.
+    fn closed_ancestor(&self, path: &ExportPath) -> Option<String> {
+        path.ancestors().chain([ExportPath::default()]).find_map(|ancestor| {
+            let stat = self.look_up(&ancestor).ok()?.ok()?;
+            Some(advice::closed_directory(&self.server_path(&ancestor), &stat))
+        })
+    }
+
+    fn sticky_parent(&self, path: &ExportPath) -> Option<String> {
+        let parent = self.descend(&path.parent()).ok()?.ok()?;
+        let entry = parent.stat_entry(path.name().as_ref()).ok()?;
+        advice::sticky_parent(&self.server_path(&path.parent()), &parent.stat().ok()?, &entry)
     }
 }

@@ -18,7 +18,7 @@ impl Threads {
         Self { free: Arc::new(Semaphore::new(limit)), background: false }
     }
 
-    /// For long jobs, which yield the processor to other work, but are not starved by it.
+    /// For long jobs. They run at low priority, so other work goes first but cannot starve them.
     pub fn background(limit: usize) -> Self {
         Self { background: true, ..Self::new(limit) }
     }
@@ -35,7 +35,7 @@ impl Threads {
             drop(permit);
         };
         if self.background {
-            // A thread of its own, since a lowered priority cannot be raised again.
+            // The job gets a thread of its own, since a lowered priority cannot be raised again.
             drop(thread::Builder::new().stack_size(STACK_BYTES).spawn(|| {
                 _ = rustix::process::nice(15);
                 work();

@@ -8,37 +8,26 @@ use std::{
 use nix::dir::Type;
 use parking_lot::Mutex;
 
-use super::dir::{Dir, Entry};
+use super::{
+    budget::Budget,
+    dir::{Dir, Entry},
+};
 
 /// The names held at once for each directory.
 const PAGE: usize = 256;
-/// The files that are worth a thread, as one directory is.
+/// A thread is worth starting for this many files, or for one directory.
 const BATCH: usize = 8;
 pub const STACK_BYTES: usize = 4 << 20;
-/// Bounds the stack and the descriptors of a walk that cannot flatten its tree.
-pub const MAX_DEPTH: usize = 256;
 
 /// Spare threads, shared by all walks of one kind.
-pub struct WalkPool(AtomicUsize);
-
-struct Permit<'a>(&'a WalkPool);
-
-impl Drop for Permit<'_> {
-    fn drop(&mut self) {
-        self.0.0.fetch_add(1, Relaxed);
-    }
-}
+pub struct WalkPool(Budget);
 
 impl WalkPool {
     pub const fn new(threads: usize) -> Self {
-        Self(AtomicUsize::new(threads))
+        Self(Budget::new(threads))
     }
 
-    fn acquire(&self) -> Option<Permit<'_>> {
-        self.0.fetch_update(Relaxed, Relaxed, |spare| spare.checked_sub(1)).ok().map(|_| Permit(self))
-    }
-
-    /// Stops at the first error, of the listing (outer) or of a visit (inner).
+    /// Stops at the first error. The outer result is the listing's, and the inner one a visit's.
     pub fn visit<E: Send>(
         &self,
         dir: &Dir,
@@ -56,7 +45,7 @@ impl WalkPool {
         while let Some(entries) = &mut listing {
             let page = entries.take(PAGE).collect::<nix::Result<Vec<_>>>()?;
             if page.len() < PAGE {
-                // Frees its descriptor before going deeper.
+                // The listing has ended, so its descriptor is freed before the visits go deeper.
                 listing = None;
             }
             if let Err(error) = self.share(page, &visit) {
@@ -69,7 +58,8 @@ impl WalkPool {
     fn share<E: Send>(&self, page: Vec<Entry>, visit: &(impl Fn(&Entry) -> Result<(), E> + Sync)) -> Result<(), E> {
         let weight = |entry: &Entry| if matches!(entry.kind, Some(Type::File | Type::Symlink)) { 1 } else { BATCH };
         let wanted = (page.iter().map(weight).sum::<usize>() / BATCH).saturating_sub(1);
-        let (next, failure) = (AtomicUsize::new(0), Mutex::new(None));
+        let next = AtomicUsize::new(0);
+        let failure = Mutex::new(None);
         let step = || {
             let Some(entry) = page.get(next.fetch_add(1, Relaxed)) else { return false };
             if let Err(error) = visit(entry) {
@@ -82,7 +72,7 @@ impl WalkPool {
             let mut acquired = 0;
             loop {
                 while let Some(permit) =
-                    (acquired < wanted && next.load(Relaxed) + 1 < page.len()).then(|| self.acquire()).flatten()
+                    (acquired < wanted && next.load(Relaxed) + 1 < page.len()).then(|| self.0.try_acquire()).flatten()
                 {
                     acquired += 1;
                     // If no thread can be had, this one does the work.

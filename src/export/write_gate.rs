@@ -31,7 +31,7 @@ impl WriteGate {
         (self.0)()
     }
 
-    /// Ends once no write is in the kernel's hands. After the fences are shut, none can follow.
+    /// Waits until no write is in flight. If every gate is closed by then, no write can follow.
     pub async fn settled() {
         while WRITES_IN_FLIGHT.load(SeqCst) > 0 {
             tokio::time::sleep(Duration::from_millis(5)).await;

@@ -109,6 +109,45 @@ fn an_open_file_is_retried_and_its_path_is_free_meanwhile() {
 }
 
 #[test]
+fn a_file_that_the_server_holds_open_is_retried() {
+    let (env, faults, _controller) = serving_with_faults(deleting());
+    for (name, errno) in [("busy", Errno::EBUSY), ("running", Errno::ETXTBSY)] {
+        let volume = env.volume(name);
+        env.export.write(&volume.file("inner/held"), "open");
+        let is_open = |write: &FsWrite| is_erasing(write) && write.path.ends_with("/held");
+        faults.intercept(move |write| if is_open(write) { Answer::Fail(errno) } else { Answer::Go });
+        env.delete_claim(&volume.claim);
+        env.event(&volume.uid, "VolumeFailedDelete", &["inner/held", "still open"]);
+        faults.intercept(|_| Answer::Go);
+        assert_leaves_nothing(&env, &volume);
+    }
+}
+
+#[test]
+fn a_file_that_is_a_mount_point_is_given_up() {
+    let (env, controller) = serving(deleting());
+    let volume = env.volume("data");
+    let outside = env.outside();
+    controller.terminate();
+    let mount = format!("touch data/mounted && mount --bind {}/precious data/mounted", outside.display());
+    let Some(launch) = after_mounting(&env, &mount) else { return };
+    let _controller = launch.start();
+    assert_eq!(env.release(&volume), Erased);
+    env.event(&volume.uid, "VolumeNotFullyErased", &["mounted (another mount)"]);
+    assert_untouched(&outside);
+}
+
+#[test]
+fn a_directory_that_is_a_mount_point_on_the_server_is_given_up() {
+    let (env, faults, _controller) = serving_with_faults(deleting());
+    let volume = env.volume("data");
+    fs::create_dir(env.export.path("data/covered")).unwrap();
+    faults.intercept(|write| if write.path.ends_with("/covered") { Answer::Fail(Errno::EBUSY) } else { Answer::Go });
+    assert_eq!(env.release(&volume), Erased);
+    env.event(&volume.uid, "VolumeNotFullyErased", &["covered (another mount)"]);
+}
+
+#[test]
 fn a_read_only_snapshot_folder_is_skipped() {
     let (env, faults, _controller) = serving_with_faults(deleting());
     let volume = env.volume("data");

@@ -4,6 +4,7 @@ mod access;
 mod archives;
 mod clones;
 mod confinement;
+mod copying;
 mod demo;
 mod election;
 mod erasing;

@@ -1,0 +1,47 @@
+//! What the node's own kernel refuses a pod without capabilities, whatever the server allows.
+
+use serde_json::json;
+
+use crate::lab::*;
+
+/// Type, owner, mode, links and time of everything but devices.
+const DESCRIBE: &str = r"find . -mindepth 1 ! -type c ! -type b -printf '%p %y %U:%G %m %n %T@\n' | sort";
+
+#[test]
+fn a_clone_keeps_a_hard_linked_setuid_file_and_leaves_out_a_device() {
+    let tenant = Tenant::alone("protected-links");
+    // Distributions turn this on, and a bare kernel does not.
+    on_node("echo 1 >/proc/sys/fs/protected_hardlinks");
+    for install in [&*OPEN_V4, &*OPEN_V3] {
+        let source = tenant.volume(&install.name, &install.name);
+        source.run(
+            "mkdir bin; echo run >tool; ln tool bin/tool; ln tool twin; chown 1000:4000 tool; chmod 6755 tool
+             mknod device c 60 0; mkfifo pipe",
+        );
+        let claim = tenant.clone_of(&source, &format!("copy-{}", install.name));
+        let copy = tenant.bound(&claim.name);
+        assert_eq!(copy.run(DESCRIBE), source.run(DESCRIBE), "{}", install.name);
+        copy.run("[ tool -ef bin/tool ]; [ ! -e device ]");
+    }
+    // Under root_squash the copy belongs to the anonymous user, so to the node it is another user's from the start.
+    let source = tenant.volume("squashed", &SQUASHED_V4.name);
+    source.run("echo run >tool; ln tool twin; ln tool triplet; chown 65534:65534 tool; chmod 4555 tool");
+    let copy = tenant.bound(&tenant.clone_of(&source, "copy-squashed").name);
+    assert_eq!(copy.run(DESCRIBE), source.run(DESCRIBE));
+}
+
+#[test]
+fn a_sticky_root_that_stops_an_archive_is_named_and_the_fix_works() {
+    let tenant = Tenant::new("sticky-root");
+    let export = Export::new("sticky-root", "chown 65534:65534 .; chmod 1777 .", "no_root_squash");
+    let install = tenant.install(export, json!({"storageClass": {"uid": 1000}}));
+    let volume = tenant.volume("data", &install.name);
+    volume.run("echo precious >note");
+
+    API.delete(&volume.claim.api_path());
+    let fix = format!("chmod -t {}", install.export.path);
+    event(&volume.uid, "VolumeFailedDelete", &["sticky", "kernel", &fix]);
+    on_node(&fix);
+    volume.gone();
+    assert_eq!(on_node(&format!("cat {}/note", volume.archive())), "precious");
+}

@@ -1,0 +1,93 @@
+//! Copies the bytes of a file, on the server where it can do that, and keeps the holes.
+
+use std::{
+    io::{self, Read, Seek, SeekFrom},
+    os::unix::fs::FileExt,
+    sync::{OnceLock, atomic::Ordering::Relaxed},
+};
+
+use nix::{
+    errno::Errno,
+    unistd::{Whence, lseek},
+};
+
+use crate::export::{
+    dir::{Handle, Stat, errno},
+    progress::Progress,
+};
+
+/// The bytes that are copied between two checks of the gate.
+const CHUNK: u64 = 32 << 20;
+/// A file that lacks fewer bytes than this has no hole worth keeping.
+const SMALLEST_HOLE: u64 = 4096;
+const BUFFER_BYTES: usize = 64 << 10;
+
+pub struct DataCopier<'a> {
+    progress: &'a Progress,
+    /// Whether the filesystem says where holes are. NFS does not before version 4.2, nor does every server after it.
+    reports_holes: OnceLock<bool>,
+}
+
+impl<'a> DataCopier<'a> {
+    pub fn new(progress: &'a Progress) -> Self {
+        Self { progress, reports_holes: OnceLock::new() }
+    }
+
+    /// `source` has just been opened, and `copy` is a new file on the same filesystem.
+    pub fn copy(&self, source: &Handle, stat: &Stat, copy: &Handle) -> nix::Result<()> {
+        if stat.size.saturating_sub(stat.allocated) < SMALLEST_HOLE {
+            return self.copy_range(source, copy, stat.size);
+        }
+        // The source has holes, or the server compresses it. The copy starts as one hole, which tests the filesystem.
+        copy.write(|copy| copy.set_len(stat.size))?;
+        if *self.reports_holes.get_or_init(|| lseek(copy.file(), 0, Whence::SeekHole) == Ok(0)) {
+            self.copy_between_holes(source, copy, stat.size)
+        } else {
+            self.copy_all_but_zeros(source, copy, stat.size)
+        }
+    }
+
+    /// Starts at each file's offset. `io::copy` calls `copy_file_range`, which is the server's own copy if it has one.
+    fn copy_range(&self, source: &Handle, copy: &Handle, mut left: u64) -> nix::Result<()> {
+        while left > 0 {
+            let copied = copy.write(|mut copy| io::copy(&mut source.file().take(left.min(CHUNK)), &mut copy))?;
+            self.progress.bytes.fetch_add(copied, Relaxed);
+            left = if copied == 0 { 0 } else { left - copied };
+        }
+        Ok(())
+    }
+
+    fn copy_between_holes(&self, source: &Handle, copy: &Handle, size: u64) -> nix::Result<()> {
+        let next = |from: u64, what| match lseek(source.file(), from.cast_signed(), what) {
+            Err(Errno::ENXIO) => Ok(size),
+            found => found.map(|offset| offset.unsigned_abs().min(size)),
+        };
+        let mut start = 0;
+        while start < size {
+            let end = next(start, Whence::SeekHole)?;
+            for mut file in [source.file(), copy.file()] {
+                file.seek(SeekFrom::Start(start)).map_err(errno)?;
+            }
+            self.copy_range(source, copy, end.saturating_sub(start))?;
+            start = if end < size { next(end, Whence::SeekData)?.max(start + 1) } else { size };
+        }
+        Ok(())
+    }
+
+    /// Reads the whole file through this process, since only its content shows where holes may be.
+    fn copy_all_but_zeros(&self, source: &Handle, copy: &Handle, size: u64) -> nix::Result<()> {
+        let mut buffer = vec![0; BUFFER_BYTES];
+        let mut offset = 0;
+        while offset < size {
+            source.gate.check()?;
+            let wanted = usize::try_from(size - offset).map_or(BUFFER_BYTES, |left| left.min(BUFFER_BYTES));
+            let read = source.file().read_at(&mut buffer[..wanted], offset).map_err(errno)?;
+            if buffer[..read].iter().any(|byte| *byte != 0) {
+                copy.write(|copy| copy.write_all_at(&buffer[..read], offset))?;
+                self.progress.bytes.fetch_add(read as u64, Relaxed);
+            }
+            offset = if read == 0 { size } else { offset + read as u64 };
+        }
+        Ok(())
+    }
+}
