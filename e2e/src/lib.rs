@@ -36,7 +36,7 @@ pub use objects::{FINALIZER, merged, parse_yaml, text};
 pub use process::{Outcome, Process, run, run_with_input};
 pub use programs::{chart_dir, kube_program, provisioner_program, released_program, repository, tool};
 pub use proxy::{Phase, Proxy, Request, Verdict};
-pub use requirements::{can_run, has_root, has_user_namespaces};
+pub use requirements::{can_run, has_fuse, has_root, has_user_namespaces};
 pub use scratch::{free_port, scratch_dir};
 pub use test_env::{Claim, TestEnv, Volume};
 pub use wait::{PATIENCE, eventually, stays, until, within};

@@ -1,5 +1,6 @@
 //! What some tests need of the machine. Where it is missing they end early, but under `CI` they fail.
 
+use std::fs::File;
 use std::process::Command;
 
 use nix::unistd::geteuid;
@@ -26,6 +27,14 @@ pub fn has_root() -> bool {
 #[track_caller]
 pub fn has_user_namespaces() -> bool {
     can_run("user namespaces", run(Command::new("unshare").args(["--map-root-user", "--mount", "true"])).success)
+}
+
+/// `can_run`, for a test whose export ignores case.
+#[must_use]
+#[track_caller]
+pub fn has_fuse() -> bool {
+    let may_mount = geteuid().is_root() || Command::new("fusermount3").arg("--version").output().is_ok();
+    can_run("/dev/fuse, and root or fusermount3", may_mount && File::open("/dev/fuse").is_ok())
 }
 
 #[track_caller]

@@ -81,7 +81,7 @@ impl TestEnv {
         Self::on(Cluster::shared(), &[])
     }
 
-    /// One whose export ignores letter case and Unicode form. It panics where FUSE cannot be mounted.
+    /// One whose export ignores letter case and Unicode form. Needs `has_fuse`.
     #[track_caller]
     pub fn ignoring_case() -> Self {
         let mut env = Self::new();

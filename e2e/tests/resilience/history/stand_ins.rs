@@ -11,7 +11,7 @@ use crate::tenant::{LONG_AGO, clone_of, fill, filled, holds, is_erased, record};
 
 #[test]
 fn a_backup_brings_back_files_with_their_modes_and_times() {
-    for env in [TestEnv::new(), TestEnv::ignoring_case()] {
+    for env in [TestEnv::new()].into_iter().chain(e2e::has_fuse().then(TestEnv::ignoring_case)) {
         fill(&env, "old", "mark");
         let backup = env.export.backup();
         env.export.write("old/top", "changed");
@@ -27,6 +27,9 @@ fn a_backup_brings_back_files_with_their_modes_and_times() {
 
 #[test]
 fn an_export_can_ignore_case_and_unicode_form() {
+    if !e2e::has_fuse() {
+        return;
+    }
     let env = TestEnv::ignoring_case();
     env.export.write("Caf\u{e9}/file", "content");
     assert_eq!(env.export.read("cafe\u{301}/FILE").as_deref(), Some("content"));
