@@ -170,7 +170,7 @@ fn of_record(view: &View, record: &Record) -> Row {
 
 async fn rows(view: &View) -> Result<Vec<Row>> {
     let (volumes, records, mut rows) =
-        (view.cluster.cache.volumes(|_| true), view.store.records.cache.select(|_| true), Vec::new());
+        (view.cluster.cache.volumes(|_| true), view.store.records.select(|_| true), Vec::new());
     let mut listed = BTreeSet::new();
     for volume in volumes.iter().filter(|volume| view.cluster.identity.owns_volume(volume)) {
         if !view.store.records.of_volume(&volume.name).is_some_and(|record| record.has_reclaimed(volume)) {

@@ -100,7 +100,7 @@ impl Candidate {
                 () = lead(replica, &view, &store, &lease_guard) => Ending::Lost,
             };
             lease_guard.end();
-            store.records.cache.distrust();
+            store.records.distrust();
             replica.set_leading(None);
             match (ending, &mut self.election) {
                 (Ending::HandOver, Some(election)) => {

@@ -67,7 +67,7 @@ pub fn archive_to_restore(
         return Err(RestoreError::AwaitsArchive(going.name.clone()));
     }
     let is_archive = |record: &Record| record.state == State::Archived && view.identity.owns_record(record);
-    let archives = store.records.cache.select(|record| record.namespace() == namespace && is_archive(record));
+    let archives = store.records.select(|record| record.namespace() == namespace && is_archive(record));
     let archives: Vec<_> = archives.iter().map(|archive| &**archive).collect();
     match newest_named(&archives, name) {
         None if plan.content != Content::RestoreIfArchived => Err(nothing_to_restore(&archives, name)),

@@ -5,6 +5,7 @@ use crate::{
     cluster::events::Events,
     export::Erased,
     model::{
+        error::ReconcileError,
         kubernetes::objects::Volume,
         reclaim::{error::ReclaimError, fate::Fate},
         records::record::{Record, State},
@@ -30,7 +31,7 @@ pub async fn go_on_erasing(
         Some(Erased::Wholly) => events.succeeded(volume, "VolumeErased", &format!("{path} was {}", Fate::Erase)).await,
         Some(Erased::Busy(what)) => return Err(ReclaimError::StillOpen(what).into()),
         Some(Erased::Partly(what)) => {
-            record_leftover(store, events, volume, record, &format!("the server keeps {what}")).await
+            record_leftover(store, events, guard, volume, record, &format!("the server keeps {what}")).await?
         }
         None => {
             let Some(running) = store.erases.running(&volume.name) else { return Ok(Requeue::After(FIRST_REPORT)) };
@@ -44,17 +45,30 @@ pub async fn go_on_erasing(
 }
 
 /// Saves what can still be saved. It does nothing unless the volume is being erased.
-pub async fn stop_erasing(store: &Store, events: &Events, volume: &Volume) {
+pub async fn stop_erasing(
+    store: &Store,
+    events: &Events,
+    guard: &PathGuard<'_>,
+    volume: &Volume,
+) -> Result<(), ReconcileError> {
     let record = store.records.of_volume(&volume.name);
     if let Some(record) = record.filter(|record| record.state == State::Erasing && record.pv_uid == volume.uid) {
         store.erases.cancel(&volume.name);
-        record_leftover(store, events, volume, &record, "its policy or its binding changed meanwhile").await;
+        record_leftover(store, events, guard, volume, &record, "its policy or its binding changed meanwhile").await?;
     }
+    Ok(())
 }
 
-async fn record_leftover(store: &Store, events: &Events, volume: &Volume, record: &Record, cause: &str) {
+async fn record_leftover(
+    store: &Store,
+    events: &Events,
+    guard: &PathGuard<'_>,
+    volume: &Volume,
+    record: &Record,
+    cause: &str,
+) -> Result<(), ReconcileError> {
     let path = store.server_path(&record.path);
     let note = format!("{path} was not fully erased: {cause}. {}", how_to_remove(store, record));
     events.warn(volume, "VolumeNotFullyErased", &note).await;
-    store.records.save_eventually(record.in_state(State::Leftover)).await;
+    store.records.save_eventually(guard, record.in_state(State::Leftover)).await
 }

@@ -9,7 +9,7 @@ use super::{
     queues::{BlockedClaims, Queues},
     reclaim::Reclaimer,
     record_gc::RecordGc,
-    record_sweep::sweep_records,
+    record_sweep::RecordSweeper,
     replica::Replica,
     sync_volume::VolumeSyncer,
     triggers::Triggers,
@@ -59,6 +59,7 @@ pub async fn lead(replica: &Replica, view: &ClusterView, standby: &Store, lease_
     let records = RecordGc { view, store, api, metrics };
     let classes = ClassReconciler { view, events, mount_checks };
     let triggers = Triggers { view, store, events, queues };
+    let sweeper = RecordSweeper { view, store, queues, health };
     let scanner = UsageScanner { view, store, events, metrics, health };
 
     tokio::join!(
@@ -68,7 +69,7 @@ pub async fn lead(replica: &Replica, view: &ClusterView, standby: &Store, lease_
         volume_worker.work("volume", 16, async |name| when_well(health, volumes.reconcile(name)).await),
         record_worker.work("record", 4, async |key| when_well(health, records.reconcile(key)).await),
         class_worker.work("class", 2, async |name| classes.reconcile(name).await),
-        sweep_records(view, store, queues, health),
+        sweeper.run(),
         scanner.run(settings.usage_interval),
     );
 }

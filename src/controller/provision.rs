@@ -70,7 +70,7 @@ impl Provisioner<'_> {
 
         let loaded = store.records.load().await;
         let key = store.records.key_of(&pv);
-        let known = store.records.cache.get(&key);
+        let known = store.records.get(&key);
         // A first attempt at an empty volume of the default name can meet nobody's data, so it needs no reads.
         let is_routine = known.is_none() && plan.is_plain();
         if !is_routine {
@@ -82,8 +82,8 @@ impl Provisioner<'_> {
         }
         let earlier = known.clone().filter(|record| record.state == State::Creating);
         let archive = archive_to_restore(view, store, &plan, earlier.as_deref())?;
-        let guard = store.locks.lock(paths_to_lock(&plan, earlier.as_deref(), archive.as_deref())).await;
-        if store.records.cache.get(&key) != known {
+        let guard = store.lock(paths_to_lock(&plan, earlier.as_deref(), archive.as_deref())).await;
+        if store.records.get(&key) != known {
             return Err(ReconcileError::Outdated);
         }
         if let Some(earlier) = earlier.as_ref().filter(|earlier| !plan.continues(earlier, archive.as_deref())) {
@@ -103,12 +103,12 @@ impl Provisioner<'_> {
             holders,
         };
 
-        let step = self.choose_step(&guard, &mut attempt, archive.as_deref()).await?;
+        let step = self.choose_step(&guard, &attempt, archive.as_deref()).await?;
         let record = match step {
             ProvisionStep::MakeDirectory { warning } => {
                 attempt.plan.warnings.extend(warning);
                 let new = attempt.new_directory(|| self.taken_gids(&pv), self.defaults)?;
-                self.prepare(&attempt, is_routine).await?;
+                self.prepare(&guard, &attempt, is_routine).await?;
                 attempt.plan.warnings.extend(create::make_directory(store, &guard, &new).await?);
                 new.record
             }
@@ -118,7 +118,7 @@ impl Provisioner<'_> {
                     let has = create::permissions_of(store, &from).await?;
                     attempt.plan.warnings.extend(attempt.kept_permissions(has, record.spec.gid));
                 }
-                self.prepare(&attempt, false).await?;
+                self.prepare(&guard, &attempt, false).await?;
                 create::move_in(store, &guard, &record, &from, inode).await?;
                 record
             }
@@ -130,7 +130,7 @@ impl Provisioner<'_> {
             }
         };
         if let Some(DataSource::Restoring { archive, .. }) = &record.source {
-            store.records.delete(&archive.key()).await?;
+            store.records.delete(&guard, &archive.key()).await?;
         }
         self.publish(&attempt.plan, &record, &class).await.map(|()| Requeue::Never)
     }
@@ -138,16 +138,16 @@ impl Provisioner<'_> {
     async fn choose_step(
         &self,
         guard: &PathGuard<'_>,
-        attempt: &mut Attempt,
+        attempt: &Attempt,
         archive: Option<&Record>,
     ) -> Result<ProvisionStep, ReconcileError> {
         let store = self.store;
         if let Some(record) = archive {
-            store.records.take_edit(record).await?;
+            store.records.verify(&record.key()).await?;
             let directory = record.directory();
             return attempt.restore_step(&ArchiveFacts {
                 record,
-                is_current: store.records.cache.get(&record.key()).as_deref() == Some(record),
+                is_current: store.records.get(&record.key()).as_deref() == Some(record),
                 found: store.mount.find(&directory).await?,
                 holders: &self.view.holders(store, &directory, &record.pv).await?,
             });
@@ -185,7 +185,7 @@ impl Provisioner<'_> {
             regroup: volume.spec.gid.zip(gid),
             check_room: attempt.earlier.is_some(),
         };
-        self.prepare(attempt, false).await?;
+        self.prepare(guard, attempt, false).await?;
         clone::start(self.store, guard, record.with_gid(gid.or(volume.spec.gid)), request).await?;
         Ok(Requeue::After(FIRST_REPORT))
     }
@@ -197,16 +197,16 @@ impl Provisioner<'_> {
     }
 
     /// Comes before an attempt's first write. A record whose directory is gone would hold the new one, so it goes.
-    async fn prepare(&self, attempt: &Attempt, is_routine: bool) -> Result<(), ReconcileError> {
+    async fn prepare(&self, guard: &PathGuard<'_>, attempt: &Attempt, is_routine: bool) -> Result<(), ReconcileError> {
         if !is_routine {
             self.confirm_claim(&attempt.plan.claim).await?;
         }
         let holding: HashSet<_> = attempt.holders.iter().map(|holder| &holder.pv).collect();
-        for record in self.store.records.cache.near(&attempt.plan.path) {
+        for record in self.store.records.near(&attempt.plan.path) {
             let is_settled = matches!(record.state, State::Live | State::Retained | State::Left);
             let is_unused = !holding.contains(&record.pv) && self.view.cache.volume(&record.pv).is_none();
             if is_settled && is_unused && record.pv != attempt.draft.pv && self.view.identity.owns_record(&record) {
-                self.store.records.delete(&record.key()).await?;
+                lifecycle::drop_if_vanished(self.store, guard, &record).await?;
             }
         }
         Ok(())
@@ -215,7 +215,7 @@ impl Provisioner<'_> {
     /// The groups that volumes other than `pv` have, archives and retained data included.
     fn taken_gids(&self, pv: &Arc<str>) -> HashSet<u32> {
         let volumes = self.view.cache.volumes(|volume| volume.spec.gid.is_some());
-        let records = self.store.records.cache.select(|record| record.spec.gid.is_some() && record.pv != *pv);
+        let records = self.store.records.select(|record| record.spec.gid.is_some() && record.pv != *pv);
         let specs = volumes.iter().map(|volume| &volume.spec).chain(records.iter().map(|record| &record.spec));
         specs.filter_map(|spec| spec.gid).collect()
     }

@@ -54,13 +54,13 @@ impl Reclaimer<'_> {
         let path = match fate::plan(&view.identity, volume, cached_class.as_deref()) {
             Ok((path, _)) => path,
             Err(cause) => {
-                stop_erasing(store, events, volume).await;
+                stop_erasing(store, events, &store.lock(volume.holds.clone()).await, volume).await?;
                 sync_metadata(view, api, volume, false).await?;
                 return Err(ReclaimError::Stays(cause).into());
             }
         };
         store.records.load().await?;
-        let guard = store.locks.lock([path.clone()]).await;
+        let guard = store.lock([path.clone()]).await;
         let outcome = || store.records.of_volume(&volume.name).filter(|record| record.has_reclaimed(volume));
         let class = match outcome() {
             None => self.move_directory(&guard, volume, &path).await?,
@@ -72,7 +72,7 @@ impl Reclaimer<'_> {
         let record = outcome();
         if let Some(record) = record.as_ref().filter(|record| record.state == State::Erasing) {
             if !may_go_on_erasing(&view.identity, volume, class.as_ref()) {
-                stop_erasing(store, events, volume).await;
+                stop_erasing(store, events, &guard, volume).await?;
             } else if let Requeue::After(pause) = go_on_erasing(store, events, &guard, volume, record).await? {
                 return Ok(Requeue::After(pause));
             }
@@ -81,7 +81,7 @@ impl Reclaimer<'_> {
         let since = record.and_then(|record| record.released_at).unwrap_or(started).min(started);
         count_success(self.metrics, Operation::Reclaim, since);
         if let Some(erased) = outcome().filter(|record| record.state == State::Erasing) {
-            store.records.delete(&erased.key()).await?;
+            store.records.delete(&guard, &erased.key()).await?;
         }
         Ok(Requeue::Never)
     }
@@ -95,14 +95,19 @@ impl Reclaimer<'_> {
 
     /// An administrator may have renamed an archive back to its path. Its old record, with its date and retention,
     /// must not pass for that of the next archive of that name.
-    async fn revive_if_moved_back(&self, volume: &Volume, path: &ExportPath) -> Result<(), ReconcileError> {
+    async fn revive_if_moved_back(
+        &self,
+        guard: &PathGuard<'_>,
+        volume: &Volume,
+        path: &ExportPath,
+    ) -> Result<(), ReconcileError> {
         let store = self.store;
         if let Some(record) = store.records.of_volume(&volume.name).filter(|record| record.is_moved())
             && store.mount.find(&record.directory()).await? == Found::Nothing
             && store.mount.find(path).await? != Found::Nothing
         {
             let live = live_record(volume, path, None, &self.view.identity);
-            store.records.save(Record { proof: live.proof.max(Proof::None), ..live }).await?;
+            store.records.save(guard, Record { proof: live.proof.max(Proof::None), ..live }).await?;
         }
         Ok(())
     }
@@ -116,18 +121,21 @@ impl Reclaimer<'_> {
     ) -> Result<Option<Class>, ReconcileError> {
         let Self { view, store, .. } = *self;
         store.records.refresh().await?;
-        self.revive_if_moved_back(volume, path).await?;
+        self.revive_if_moved_back(guard, volume, path).await?;
         let known = store.records.of_volume(&volume.name);
         let key = known.as_ref().map_or_else(|| store.records.key_of(&volume.name), |record| record.key());
-        let stored = store.mount.run(move |export| export.read_record(&key)).await?;
         let (found, moved) = survey(store, path, &volume.name).await?;
         view.await_all_volumes().await?;
         let class = self.reread(volume).await?;
+        // The record is read after the directory was looked at, so that a rollback before that look shows here. One
+        // after it gives the directory another inode, which the rename refuses.
+        store.records.verify(&key).await?;
+        let stored = store.records.cache().stored(&key);
         let facts = ReclaimFacts {
             identity: &view.identity,
             volume,
             class: class.as_ref(),
-            record: fate::witness(volume, stored.as_ref(), known.as_deref()),
+            record: fate::witness(volume, stored.as_deref(), known.as_deref()),
             holders: &view.holders(store, path, &volume.name).await?,
             found,
         };
@@ -135,7 +143,7 @@ impl Reclaimer<'_> {
         let location = carry_out(store, guard, path, &volume.name, action).await?;
         self.announce(volume, path, &fate, location.as_ref()).await;
         if let Some(outcome) = outcome_record(&facts, path, &fate, location, known.as_deref(), Timestamp::now()) {
-            store.records.save_eventually(outcome).await;
+            store.records.save_eventually(guard, outcome).await?;
             self.blocked.wake();
         }
         Ok(class)

@@ -58,14 +58,14 @@ impl RecordGc<'_> {
 
     async fn advance(&self, key: &RecordKey) -> ReconcileResult {
         let Self { view, store, .. } = *self;
-        let Some(record) = store.records.cache.get(key).filter(|record| view.identity.owns_record(record)) else {
+        let Some(record) = store.records.get(key).filter(|record| view.identity.owns_record(record)) else {
             return Ok(Requeue::Never);
         };
         let is_of_former_cluster = key.cluster != view.identity.cluster;
         if view.cache.volume(&record.pv).is_some() {
-            let is_replaced = || store.records.cache.saved(&store.records.key_of(&record.pv)).is_some();
+            let is_replaced = || store.records.saved(&store.records.key_of(&record.pv)).is_some();
             if is_of_former_cluster && !record.is_moved() && is_replaced() {
-                store.records.delete(key).await?;
+                store.records.delete(&store.lock([record.path.clone()]).await, key).await?;
             }
             return Ok(Requeue::Never);
         }
@@ -75,8 +75,8 @@ impl RecordGc<'_> {
         }
         // An archive does not lock its old path, which is free for others.
         let old_path = (!record.is_moved()).then(|| record.path.clone());
-        let guard = store.locks.lock([record.directory()].into_iter().chain(old_path)).await;
-        if store.records.cache.get(key).as_ref() != Some(&record) || view.cache.volume(&record.pv).is_some() {
+        let guard = store.lock([record.directory()].into_iter().chain(old_path)).await;
+        if store.records.get(key).as_ref() != Some(&record) || view.cache.volume(&record.pv).is_some() {
             return Err(ReconcileError::Outdated);
         }
         if !is_of_former_cluster && self.is_still_in_use(&record).await? {
@@ -109,10 +109,13 @@ impl RecordGc<'_> {
     async fn choose(&self, record: &Arc<Record>, class: Option<&Class>) -> Result<RecordAction, ReconcileError> {
         let Self { view, store, .. } = *self;
         let now = Timestamp::now();
-        let can_lose_proof = matches!(record.state, State::Retained | State::Archived) && record.proof != Proof::Shared;
+        let holders_matter = match record.state {
+            State::Retained | State::Archived => record.proof != Proof::Shared,
+            state => state == State::Live,
+        };
         let facts = RecordFacts {
             survey: lifecycle::survey(store, record).await?,
-            is_shared: can_lose_proof && view.is_shared(store, &record.directory(), &record.pv).await?,
+            is_shared: holders_matter && view.is_shared(store, &record.directory(), &record.pv).await?,
             is_of_former_cluster: record.cluster != view.identity.cluster,
             expiry: archive::expiry(record, class, now, || {
                 !view.cache.claims(|claim| is_wanted_by(record, claim)).is_empty()
@@ -125,11 +128,9 @@ impl RecordGc<'_> {
     /// An archive cannot be brought back, so its expiry is decided again from facts that are read afresh.
     async fn choose_afresh(&self, record: &Arc<Record>) -> Result<RecordAction, ReconcileError> {
         self.store.records.refresh().await?;
-        if self.store.records.take_edit(record).await? {
-            return Err(ReconcileError::Outdated);
-        }
         self.view.await_all_volumes().await?;
         let class = self.api.read_class(&record.spec.class).await?;
+        self.store.records.verify(&record.key()).await?;
         self.choose(record, class.as_ref().filter(|class| self.view.identity.owns_class(class))).await
     }
 

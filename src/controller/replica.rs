@@ -154,7 +154,7 @@ impl Replica {
     fn census(&self) -> Census {
         let records = self.leading.lock().as_ref().map(|store| {
             let in_state =
-                |state| store.records.cache.select(|it| it.state == state && store.records.identity().owns_record(it));
+                |state| store.records.select(|it| it.state == state && store.records.identity().owns_record(it));
             let mut live = in_state(State::Live);
             // A released volume's claim name may be another's by now.
             live.retain(|record| record.released_at.is_none() && self.cache.volume(&record.pv).is_some());

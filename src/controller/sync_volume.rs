@@ -24,7 +24,7 @@ use crate::{
             record::{Record, RecordKey},
         },
     },
-    store::handle::Store,
+    store::{handle::Store, locks::PathGuard},
 };
 
 pub struct VolumeSyncer<'a> {
@@ -61,18 +61,23 @@ impl VolumeSyncer<'_> {
         };
         // The policy and the finalizer protect the data, so they are set even if the records cannot be read.
         let loaded = store.records.load().await;
-        let _guard = store.locks.lock([path.clone()]).await;
+        let guard = store.lock([path.clone()]).await;
         if view.cache.volume(&volume.name).is_none_or(|newest| newest.version != volume.version) {
             return Err(ReconcileError::Outdated);
         }
-        stop_erasing(store, events, volume).await;
+        stop_erasing(store, events, &guard, volume).await?;
         let is_shared = volume.proof == Some(Proof::Shared) || view.is_shared(store, &path, &volume.name).await?;
         let volume = sync_metadata(view, api, volume, is_shared).await?;
         loaded?;
-        self.sync_record(&volume, &path).await.map(|()| Requeue::Never)
+        self.sync_record(&guard, &volume, &path).await.map(|()| Requeue::Never)
     }
 
-    async fn sync_record(&self, volume: &Volume, path: &ExportPath) -> Result<(), ReconcileError> {
+    async fn sync_record(
+        &self,
+        guard: &PathGuard<'_>,
+        volume: &Volume,
+        path: &ExportPath,
+    ) -> Result<(), ReconcileError> {
         let store = self.store;
         let earlier = store.records.of_volume(&volume.name);
         if let Some(record) = &earlier {
@@ -89,7 +94,7 @@ impl VolumeSyncer<'_> {
             released_at: (volume.phase == Phase::Released).then_some(released_at),
             ..live_record(volume, path, earlier.as_deref(), &self.view.identity)
         };
-        store.records.save(record).await?;
+        store.records.save(guard, record).await?;
         store.records.of_former_clusters(&volume.name).for_each(|former| self.records.add(former.key()));
         Ok(())
     }

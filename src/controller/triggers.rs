@@ -38,7 +38,8 @@ impl Triggers<'_> {
                     self.queues.records.add(record.key());
                 }
                 Notice::RecordDue(key) => self.queues.records.add_after(key, RECORD_PAUSE),
-                Notice::RecordDeleted => self.queues.blocked.wake(),
+                Notice::RecordsReread => self.queue_all_volumes(),
+                Notice::RecordDeleted(_) => self.queues.blocked.wake(),
             }
         }
     }
@@ -46,11 +47,7 @@ impl Triggers<'_> {
     pub async fn follow_cluster(&self) {
         let mut changes = self.view.cache.listen();
         self.view.cache.claims(|_| true).iter().for_each(|claim| self.on_claim(claim));
-        self.view
-            .cache
-            .volumes(|volume| self.view.identity.owns_volume(volume))
-            .iter()
-            .for_each(|it| self.queues.volumes.add(it.name.clone()));
+        self.queue_all_volumes();
         self.view.cache.classes().iter().for_each(|class| self.queues.classes.add(class.name.clone()));
         while let Some(changed) = changes.recv().await {
             match changed {
@@ -61,13 +58,19 @@ impl Triggers<'_> {
         }
     }
 
+    fn queue_all_volumes(&self) {
+        for volume in self.view.cache.volumes(|volume| self.view.identity.owns_volume(volume)) {
+            self.queues.volumes.add(volume.name.clone());
+        }
+    }
+
     fn on_claim(&self, claim: &Claim) {
         let is_ours = claim.request.as_ref().is_some_and(|request| self.view.identity.answers_to(&request.provisioner));
         if is_ours || claim.growth.is_some() {
             self.queues.claims.add(claim.id.key());
         }
         let key = self.store.records.key_of(&volume_name(&claim.id.uid).into());
-        if is_ours && self.store.records.cache.get(&key).is_some_and(|record| record.state == State::Creating) {
+        if is_ours && self.store.records.get(&key).is_some_and(|record| record.state == State::Creating) {
             self.queues.records.add(key);
         }
     }
@@ -86,6 +89,10 @@ impl Triggers<'_> {
                 .filter(|claim| is_gone || claim.growth.is_some())
                 .inspect(|claim| self.queues.claims.add(claim.id.key()));
         }
+        if is_gone && !self.view.identity.owns_volume(volume) && volume.cluster.is_some() {
+            // Another install in this cluster keeps its records in the same folder as ours.
+            self.store.records.list_own_folder_next();
+        }
         if is_gone || volume.phase == Phase::Released {
             self.queues.blocked.wake();
         }
@@ -97,7 +104,7 @@ impl Triggers<'_> {
                 self.queues.volumes.add(other.name.clone());
             }
         }
-        for record in self.store.records.cache.near(path) {
+        for record in self.store.records.near(path) {
             if record.pv != volume.name && record.proof != Proof::Shared && record.directory().contains(path) {
                 self.queues.records.add(record.key());
             }
@@ -110,8 +117,7 @@ impl Triggers<'_> {
         claims.iter().for_each(|claim| self.on_claim(claim));
         let depends = |it: &Volume| *it.spec.class == class.name && (it.is_due() || it.spec.on_delete.is_none());
         self.view.cache.volumes(depends).iter().for_each(|volume| self.queues.volumes.add(volume.name.clone()));
-        let expiring =
-            self.store.records.cache.select(|it| *it.spec.class == class.name && it.retention_seconds.is_some());
+        let expiring = self.store.records.select(|it| *it.spec.class == class.name && it.retention_seconds.is_some());
         expiring.iter().for_each(|record| self.queues.records.add(record.key()));
     }
 }

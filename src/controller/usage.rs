@@ -57,11 +57,10 @@ impl UsageScanner<'_> {
             for record in self
                 .store
                 .records
-                .cache
                 .select(|it| is_due(it, interval) && self.view.identity.owns_record(it) && !it.path.is_root())
             {
                 self.health.well().await;
-                if self.store.records.cache.is_trusted() && is_wanted(&record) && is_served(&record) {
+                if self.store.records.cache().is_trusted() && is_wanted(&record) && is_served(&record) {
                     let started = Instant::now();
                     let measured = self.measure(&record, &threads).await;
                     self.metrics.count(Operation::Measure, measured.is_ok(), started.elapsed());
@@ -77,11 +76,8 @@ impl UsageScanner<'_> {
         let export = self.store.mount.export.clone();
         let directory = record.directory();
         let usage = threads.run(move || export.measure(&directory, Pace::Gentle, &Progress::default())).await?;
-        let _guard = self.store.locks.lock([record.directory()]).await;
-        if record.state == State::Archived {
-            self.store.records.take_edit(record).await?;
-        }
-        let Some(record) = self.store.records.cache.get(&record.key()).filter(|now| now.state == record.state) else {
+        let guard = self.store.lock([record.directory()]).await;
+        let Some(record) = self.store.records.get(&record.key()).filter(|now| now.state == record.state) else {
             return Ok(());
         };
         let usage = Usage { over_request: usage.bytes > bytes(&record.spec.size), ..usage };
@@ -97,6 +93,6 @@ impl UsageScanner<'_> {
             );
             self.events.warn(claim, "VolumeOverRequest", &note).await;
         }
-        self.store.records.save(Record { usage: Some(usage), ..Record::clone(&record) }).await
+        self.store.records.save(&guard, Record { usage: Some(usage), ..Record::clone(&record) }).await
     }
 }

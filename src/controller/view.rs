@@ -55,7 +55,7 @@ impl ClusterView {
 
     /// Until the export has the record, a crash could make us reclaim the path again, so it is not free.
     fn has_reclaimed(&self, store: &Store, volume: &Volume) -> bool {
-        let saved = || store.records.cache.saved(&store.records.key_of(&volume.name));
+        let saved = || store.records.saved(&store.records.key_of(&volume.name));
         self.identity.owns_volume(volume)
             && (volume.is_finished() || saved().is_some_and(|record| record.has_reclaimed(volume)))
     }

@@ -31,7 +31,7 @@ pub use self::{
     error::FsError,
     measure::Pace,
     progress::Progress,
-    records::ChangeStamp,
+    records::{ChangeStamp, RawRecord, RecordFolder},
     root::Export,
     threads::Threads,
     write_gate::WriteGate,

@@ -10,26 +10,46 @@ use nix::{errno::Errno, sys::stat::SFlag};
 use parking_lot::Mutex;
 
 use super::{
-    dir::{Dir, Stat, errno, is_obstructed},
+    dir::{Dir, Entry, Stat, errno, is_obstructed},
     error::FsError,
     root::Export,
     walk_pool::WalkPool,
 };
 use crate::model::{
     paths::export_path::{ExportPath, RESERVED},
-    records::record::{MAX_RECORD_BYTES, Record, RecordKey},
+    records::{
+        file::{MAX_FILE_BYTES, RecordFile, encode},
+        record::{MAX_RECORD_BYTES, Record, RecordKey},
+    },
 };
 
 static WALK_POOL: WalkPool = WalkPool::new(8);
 
 /// Differs when a file or folder has changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ChangeStamp(u64);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ChangeStamp {
+    /// A listing shows this without a call for each file. A record that is rewritten usually gets a new one.
+    pub inode: u64,
+    digest: u64,
+}
 
 impl From<&Stat> for ChangeStamp {
     fn from(stat: &Stat) -> Self {
-        Self(BuildHasherDefault::<DefaultHasher>::new().hash_one((stat.inode, stat.size, stat.modified)))
+        let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one((stat.size, stat.modified, stat.changed));
+        Self { inode: stat.inode, digest }
     }
+}
+
+pub struct RawRecord {
+    pub bytes: Vec<u8>,
+    pub stamp: ChangeStamp,
+}
+
+/// One cluster's folder of records, opened anew for each use so that NFS asks the server about it.
+pub struct RecordFolder<'a> {
+    export: &'a Export,
+    cluster: Arc<str>,
+    dir: Dir,
 }
 
 fn top() -> ExportPath {
@@ -45,121 +65,150 @@ fn is_absent(errno: Errno) -> bool {
 }
 
 impl Export {
-    /// A damaged record counts as none. One that cannot be read is an error, since it may hold a directory.
-    fn read_in(&self, folder: &Dir, key: &RecordKey) -> Result<Option<Record>, FsError> {
-        let path = file(key);
-        let mut bytes = Vec::with_capacity(1024);
-        let read = |file: Dir| file.file().take(MAX_RECORD_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(errno);
-        match folder.open_file(path.name().as_ref()).and_then(read) {
-            Err(errno) if is_absent(errno) || matches!(errno, Errno::EISDIR | Errno::ENXIO | Errno::EAGAIN) => {
-                return Ok(None);
-            }
-            read => read.map_err(self.cannot("read", &path))?,
-        };
-        let damaged =
-            |cause: &String| tracing::warn!(file = ?self.server_path(&path), ?cause, "ignoring a damaged record");
-        Ok(Record::decode(key, &bytes).inspect_err(damaged).ok())
-    }
-
-    fn folder(&self, path: &ExportPath) -> Result<Option<Dir>, FsError> {
+    fn open_if_present(&self, path: &ExportPath) -> Result<Option<Dir>, FsError> {
         match self.descend(path)? {
             Err(errno) if is_absent(errno) => Ok(None),
             opened => opened.map(Some).map_err(self.cannot("read", path)),
         }
     }
 
-    pub fn read_record(&self, key: &RecordKey) -> Result<Option<Record>, FsError> {
-        self.folder(&file(key).parent())?.map_or(Ok(None), |folder| self.read_in(&folder, key))
+    pub fn record_folder(&self, cluster: &Arc<str>) -> Result<Option<RecordFolder<'_>>, FsError> {
+        let dir = self.open_if_present(&top().child(cluster))?;
+        Ok(dir.map(|dir| RecordFolder { export: self, cluster: cluster.clone(), dir }))
     }
 
-    /// The clusters that have a folder of records.
-    pub fn record_folders(&self) -> Result<Vec<(Arc<str>, ChangeStamp)>, FsError> {
-        let Some(dir) = self.folder(&top())? else { return Ok(Vec::new()) };
-        let entries =
-            dir.entries().and_then(Iterator::collect::<nix::Result<Vec<_>>>).map_err(self.cannot("list", &top()))?;
-        let mut folders = Vec::new();
-        for name in entries.iter().filter_map(|entry| entry.name.to_str()) {
-            match dir.open_dir(name.as_ref()).and_then(|folder| folder.stat()) {
-                Err(errno) if is_absent(errno) => {}
-                stat => folders
-                    .push((name.into(), ChangeStamp::from(&stat.map_err(self.cannot("read", &top().child(name)))?))),
+    /// The folder for this record, which is made if it is missing.
+    pub fn make_record_folder(&self, key: &RecordKey) -> Result<RecordFolder<'_>, FsError> {
+        // The top is sticky and open to all, since other clusters may come as other users.
+        let dir = self.root()?.open_or_make(RESERVED, 0o1777).and_then(|top| top.open_or_make(&key.cluster, 0o755));
+        let dir = dir.map_err(self.cannot("write the record", &file(key)))?;
+        Ok(RecordFolder { export: self, cluster: key.cluster.clone(), dir })
+    }
+
+    /// The folder of each cluster that has one.
+    pub fn record_folders(&self) -> Result<impl Iterator<Item = Result<RecordFolder<'_>, FsError>>, FsError> {
+        let parent = self.open_if_present(&top())?;
+        let listed = parent.as_ref().map(|dir| dir.entries().and_then(Iterator::collect::<nix::Result<Vec<_>>>));
+        let entries = listed.transpose().map_err(self.cannot("list", &top()))?.unwrap_or_default();
+        Ok(entries.into_iter().filter_map(move |entry| {
+            let cluster = entry.name.to_str()?;
+            match parent.as_ref()?.open_dir(&entry.name) {
+                Ok(dir) => Some(Ok(RecordFolder { export: self, cluster: cluster.into(), dir })),
+                Err(errno) if is_absent(errno) => None,
+                Err(errno) => Some(Err(self.cannot("read", &top().child(cluster))(errno))),
             }
-        }
-        Ok(folders)
+        }))
     }
 
-    /// Offers each file of a cluster to `is_known`, first by name alone and then with its stamp. Those that it does
-    /// not know are read and given to `take`.
-    pub fn scan_records(
-        &self,
-        cluster: &Arc<str>,
-        is_known: impl Fn(&RecordKey, Option<ChangeStamp>) -> bool + Sync,
-        take: impl Fn(RecordKey, ChangeStamp, Option<Record>) + Sync,
-    ) -> Result<(), FsError> {
-        let path = top().child(cluster);
-        let Some(folder) = self.folder(&path)? else { return Ok(()) };
-        let key_of = |name: &std::ffi::OsStr| {
-            Some(RecordKey { cluster: cluster.clone(), tag: name.to_str()?.strip_suffix(".json")?.into() })
-        };
-        let unknown = folder.entries().map_err(self.cannot("list", &path))?.filter(|entry| {
-            !entry.as_ref().is_ok_and(|entry| key_of(&entry.name).is_none_or(|key| is_known(&key, None)))
-        });
-        let visited = WALK_POOL.visit_these(unknown, |entry| {
-            let Some(key) = key_of(&entry.name) else { return Ok(()) };
-            match folder.stat_entry(&entry.name) {
-                Ok(stat) if stat.kind == SFlag::S_IFREG && !is_known(&key, Some(ChangeStamp::from(&stat))) => {
-                    self.read_in(&folder, &key).map(|record| take(key, ChangeStamp::from(&stat), record))
-                }
-                Ok(_) | Err(Errno::ENOENT) => Ok(()),
-                Err(errno) => Err(self.cannot("read", &file(&key))(errno)),
-            }
-        });
-        visited.map_err(self.cannot("list", &path))?
-    }
-
-    /// Of every cluster.
+    /// The records that we understand, of every cluster.
     pub fn all_records(&self) -> Result<Vec<Record>, FsError> {
         let records = Mutex::new(Vec::new());
-        for (cluster, _) in self.record_folders()? {
-            self.scan_records(&cluster, |_, _| false, |_, _, record| records.lock().extend(record))?;
+        for folder in self.record_folders()? {
+            let folder = folder?;
+            folder.visit(
+                |_, _| true,
+                |key| {
+                    if let Some(RecordFile::Record(record)) =
+                        folder.read(key)?.map(|raw| RecordFile::decode(key, &raw.bytes))
+                    {
+                        records.lock().push(record);
+                    }
+                    Ok(())
+                },
+            )?;
         }
         Ok(records.into_inner())
     }
 
-    /// Readers see the old record or the new one, never a part.
-    pub fn write_record(&self, record: &Record) -> Result<(), FsError> {
-        let path = file(&record.key());
-        let cannot = self.cannot("write the record", &path);
-        let bytes =
-            serde_json::to_vec(record).ok().filter(|bytes| bytes.len() <= MAX_RECORD_BYTES).ok_or_else(|| {
-                FsError::new(
-                    Errno::EFBIG,
-                    format!("the record {} would be larger than {MAX_RECORD_BYTES} bytes", self.server_path(&path)),
-                )
-            })?;
-        // Sticky and open to all, since other clusters may come as other users.
-        let top = self.root()?.open_or_make(RESERVED, 0o1777).map_err(&cannot)?;
-        let folder = top.open_or_make(&record.cluster, 0o755).map_err(&cannot)?;
-        let draft = format!("{}.new", path.name());
-        let create = || folder.create(draft.as_ref(), 0o644);
-        let file = match create() {
-            Err(Errno::EEXIST) => folder.unlink(draft.as_ref()).and_then(|()| create()),
-            created => created,
-        };
-        let written = file.and_then(|file| file.write(|mut file| file.write_all(&bytes)).and(file.close()));
-        let replaced = written.and_then(|()| folder.rename(draft.as_ref(), &folder, path.name().as_ref()));
-        replaced.inspect_err(|_| _ = folder.unlink(draft.as_ref())).map_err(&cannot)
+    pub fn record_path(&self, key: &RecordKey) -> String {
+        self.server_path(&file(key))
+    }
+}
+
+impl RecordFolder<'_> {
+    pub fn cluster(&self) -> &Arc<str> {
+        &self.cluster
     }
 
-    pub fn remove_record(&self, key: &RecordKey) -> Result<(), FsError> {
+    pub fn stamp(&self) -> Result<ChangeStamp, FsError> {
+        let stat = self.dir.stat().map_err(self.export.cannot("read", &top().child(&self.cluster)))?;
+        Ok(ChangeStamp::from(&stat))
+    }
+
+    /// Lists the folder, and offers each file to `is_wanted` with its inode. Those wanted are visited in parallel.
+    pub fn visit(
+        &self,
+        is_wanted: impl Fn(&RecordKey, u64) -> bool,
+        visit: impl Fn(&RecordKey) -> Result<(), FsError> + Sync,
+    ) -> Result<(), FsError> {
+        let path = top().child(&self.cluster);
+        let key_of = |entry: &Entry| {
+            Some(RecordKey { cluster: self.cluster.clone(), tag: entry.name.to_str()?.strip_suffix(".json")?.into() })
+        };
+        let entries = self.dir.entries().map_err(self.export.cannot("list", &path))?;
+        let wanted = entries.filter(|entry| match entry {
+            Ok(entry) => key_of(entry).is_some_and(|key| is_wanted(&key, entry.inode)),
+            Err(_) => true,
+        });
+        let visited = WALK_POOL.visit_these(wanted, |entry| key_of(entry).map_or(Ok(()), |key| visit(&key)));
+        visited.map_err(self.export.cannot("list", &path))?
+    }
+
+    pub fn stamp_of(&self, key: &RecordKey) -> Option<ChangeStamp> {
+        self.dir.stat_entry(file(key).name().as_ref()).ok().map(|stat| ChangeStamp::from(&stat))
+    }
+
+    /// Anything but a regular file counts as absent. One that cannot be read is an error, since it may hold a path.
+    pub fn read(&self, key: &RecordKey) -> Result<Option<RawRecord>, FsError> {
         let path = file(key);
-        let Some(folder) = self.folder(&path.parent())? else { return Ok(()) };
+        let read = || {
+            let file = self.dir.open_file(path.name().as_ref())?;
+            let stat = file.stat()?;
+            if stat.kind != SFlag::S_IFREG {
+                return Ok(None);
+            }
+            let mut bytes = Vec::with_capacity(1024);
+            file.file().take(MAX_FILE_BYTES as u64).read_to_end(&mut bytes).map_err(errno)?;
+            Ok(Some(RawRecord { bytes, stamp: ChangeStamp::from(&stat) }))
+        };
+        match read() {
+            Err(errno) if is_absent(errno) || matches!(errno, Errno::ENXIO | Errno::EAGAIN) => Ok(None),
+            read => read.map_err(self.export.cannot("read", &path)),
+        }
+    }
+
+    /// Replaces the file `old`. Readers see the old record or the new one, never a part.
+    pub fn write(&self, record: &Record, old: Option<&RawRecord>) -> Result<ChangeStamp, FsError> {
+        let path = file(&record.key());
+        let bytes = encode(record, old.map(|old| &*old.bytes)).ok().filter(|bytes| bytes.len() <= MAX_RECORD_BYTES);
+        let bytes = bytes.ok_or_else(|| {
+            let path = self.export.server_path(&path);
+            FsError::new(Errno::EFBIG, format!("the record {path} would be larger than {MAX_RECORD_BYTES} bytes"))
+        })?;
         let draft = format!("{}.new", path.name());
-        for name in [&*draft, path.name()]
-            .into_iter()
-            .filter(|name| folder.stat_entry(name.as_ref()).err() != Some(Errno::ENOENT))
-        {
-            folder.unlink(name.as_ref()).map_err(self.cannot("remove the record", &path))?;
+        let replace = || {
+            let create = || self.dir.create(draft.as_ref(), 0o644);
+            let file = match create() {
+                Err(Errno::EEXIST) => self.dir.unlink(draft.as_ref()).and_then(|()| create()),
+                created => created,
+            }?;
+            let inode = file.stat()?.inode;
+            file.write(|mut file| file.write_all(&bytes)).and(file.close())?;
+            self.dir.rename(draft.as_ref(), &self.dir, path.name().as_ref())?;
+            // The rename has changed the file's ctime, so only its inode is known.
+            Ok(ChangeStamp { inode, digest: 0 })
+        };
+        let replaced = replace().inspect_err(|_: &Errno| _ = self.dir.unlink(draft.as_ref()));
+        replaced.map_err(self.export.cannot("write the record", &path))
+    }
+
+    pub fn remove(&self, key: &RecordKey) -> Result<(), FsError> {
+        let path = file(key);
+        let draft = format!("{}.new", path.name());
+        for name in [&*draft, path.name()] {
+            if self.dir.stat_entry(name.as_ref()).err() != Some(Errno::ENOENT) {
+                self.dir.unlink(name.as_ref()).map_err(self.export.cannot("remove the record", &path))?;
+            }
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Types and pure decisions. Nothing here does I/O.
 
 pub mod error;
+pub mod intern;
 pub mod kubernetes;
 pub mod paths;
 pub mod provision;

@@ -19,11 +19,11 @@ use crate::{
 /// Writes the record, and starts the copy in the background.
 pub async fn start(
     store: &Store,
-    _guard: &PathGuard<'_>,
+    guard: &PathGuard<'_>,
     record: Record,
     request: CopyRequest,
 ) -> Result<(), ReconcileError> {
-    store.records.save(record.clone()).await?;
+    store.records.save(guard, record.clone()).await?;
     let pv = record.pv.clone();
     let notifier = store.notifier.clone();
     let when_ended = move || notifier.send(Notice::CopyEnded(Arc::new(record)));
@@ -34,14 +34,14 @@ pub async fn start(
 /// Takes the result of a copy that has ended. Returns the record of the finished copy, now or earlier, if there is one.
 pub async fn collect(
     store: &Store,
-    _guard: &PathGuard<'_>,
-    attempt: &mut Attempt,
+    guard: &PathGuard<'_>,
+    attempt: &Attempt,
 ) -> Result<Option<Record>, ReconcileError> {
     let ended = store.copies.collect(&attempt.draft.pv).transpose()?;
     let copied =
         attempt.earlier.as_deref().and_then(|earlier| finished_copy(earlier, ended.map(|copied| copied.inode)));
     if let Some(record) = &copied {
-        store.records.save(record.clone()).await?;
+        store.records.save(guard, record.clone()).await?;
     }
     Ok(copied)
 }

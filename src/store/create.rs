@@ -32,10 +32,10 @@ pub async fn inspect(store: &Store, path: &ExportPath) -> Result<Target, FsError
 /// Writes the record and then makes the directory. Returns a warning if the record could not be written.
 pub async fn make_directory(
     store: &Store,
-    _guard: &PathGuard<'_>,
+    guard: &PathGuard<'_>,
     new: &NewDirectory,
 ) -> Result<Option<String>, ReconcileError> {
-    let warning = match store.records.save(new.record.clone()).await {
+    let warning = match store.records.save(guard, new.record.clone()).await {
         Ok(()) => None,
         // Only the record keeps a group from being given twice.
         Err(ReconcileError::Failed(cause)) if new.record.spec.gid.is_none() => {
@@ -66,7 +66,7 @@ pub async fn move_in(
     from: &ExportPath,
     inode: u64,
 ) -> Result<(), ReconcileError> {
-    store.records.save(record.clone()).await?;
+    store.records.save(guard, record.clone()).await?;
     let path = &record.path;
     if store.mount.find(path).await? != Found::Nothing && !store.remove_if_empty(guard, path).await? {
         return Err(PlacementError::Occupied(store.server_path(path)).into());

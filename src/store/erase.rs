@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{handle::Store, locks::PathGuard, notice::Notice};
 use crate::{
-    export::{Erased, FsError},
-    model::{paths::export_path::ExportPath, records::record::Record, text::shell_word},
+    export::Erased,
+    model::{error::ReconcileError, paths::export_path::ExportPath, records::record::Record, text::shell_word},
 };
 
 /// Starts the job, or collects its result. Returns nothing while it runs.
@@ -14,10 +14,11 @@ pub async fn erase(
     guard: &PathGuard<'_>,
     record: &Record,
     directory: &ExportPath,
-) -> Result<Option<Erased>, FsError> {
+) -> Result<Option<Erased>, ReconcileError> {
     if store.erases.has(&record.pv) {
-        return store.erases.collect(&record.pv).transpose();
+        return Ok(store.erases.collect(&record.pv).transpose()?);
     }
+    store.records.check_all_read(guard)?;
     // An empty directory needs no job. If this call fails, the job finds out why.
     if store.remove_if_empty(guard, directory).await == Ok(true) {
         return Ok(Some(Erased::Wholly));

@@ -10,7 +10,7 @@ use super::{
     records::Records,
 };
 use crate::{
-    export::{Copied, Erased, Export, FsError, WriteGate},
+    export::{Copied, Erased, Export, WriteGate},
     model::{error::ReconcileError, kubernetes::identity::Identity, paths::export_path::ExportPath},
 };
 
@@ -20,7 +20,7 @@ const COPIES_AT_ONCE: usize = 4;
 pub struct Store {
     pub mount: Mount,
     pub records: Records,
-    pub locks: PathLocks,
+    locks: PathLocks,
     pub erases: Jobs<Erased>,
     pub copies: Jobs<Copied>,
     pub(super) notifier: Notifier,
@@ -52,6 +52,13 @@ impl Store {
         }
     }
 
+    /// Waits until nobody else works at, above or inside these paths.
+    pub async fn lock(&self, paths: impl IntoIterator<Item = ExportPath>) -> PathGuard<'_> {
+        let mut guard = self.locks.lock(paths).await;
+        guard.generation = self.records.cache().generation();
+        guard
+    }
+
     pub fn server_path(&self, path: &ExportPath) -> String {
         self.mount.export.server_path(path)
     }
@@ -65,14 +72,20 @@ impl Store {
         to: &ExportPath,
     ) -> Result<(), ReconcileError> {
         debug_assert!(guard.covers(from) || guard.covers(to));
+        self.records.check_all_read(guard)?;
         tracing::debug!(from = ?from.to_string(), to = ?to.to_string(), "renaming a directory");
         let (from, to) = (from.clone(), to.clone());
         Ok(self.mount.run(move |export| export.rename(&from, inode, &to)).await?)
     }
 
     /// Returns whether the path is free now.
-    pub(super) async fn remove_if_empty(&self, _guard: &PathGuard<'_>, path: &ExportPath) -> Result<bool, FsError> {
+    pub(super) async fn remove_if_empty(
+        &self,
+        guard: &PathGuard<'_>,
+        path: &ExportPath,
+    ) -> Result<bool, ReconcileError> {
+        self.records.check_all_read(guard)?;
         let path = path.clone();
-        self.mount.run(move |export| export.remove_if_empty(&path)).await
+        Ok(self.mount.run(move |export| export.remove_if_empty(&path)).await?)
     }
 }

@@ -7,7 +7,10 @@ use crate::{
     export::FsError,
     model::{
         paths::{export_path::ExportPath, found::Found},
-        records::holder::{self, Holder},
+        records::{
+            holder::{self, Holder},
+            record::RecordKey,
+        },
     },
 };
 
@@ -18,9 +21,19 @@ pub async fn with_recorded(
     volumes: Vec<Holder>,
     except: &str,
 ) -> Result<Vec<Holder>, FsError> {
-    let records = store.records.cache.near(path);
-    let recorded =
+    let records = store.records.near(path);
+    let mut recorded =
         holder::of_records(records.iter().map(|record| &**record), &volumes, store.records.identity(), except);
+    let is_near = |(_, held): &(&RecordKey, &ExportPath)| !held.is_root() && held.relation(path).is_some();
+    let identity = store.records.identity();
+    recorded.extend(
+        store
+            .records
+            .cache()
+            .unknown()
+            .filter(is_near)
+            .map(|(key, held)| Holder::of_unknown(key, held.clone(), identity)),
+    );
     // A record holds its directory only while that exists.
     let mut existing = BTreeSet::new();
     for place in recorded.iter().map(|holder| &holder.path).collect::<BTreeSet<_>>() {

@@ -10,19 +10,16 @@ use super::{
     handle::Store,
     locks::PathGuard,
     notice::Notice,
-    reclaim,
+    reclaim::{self, find_moved},
 };
 use crate::{
     export::{Erased, Export, FsError},
     model::{
         error::ReconcileError,
-        paths::{
-            found::{Found, Moved},
-            names::erase_path,
-        },
+        paths::{found::Found, names::erase_path},
         reclaim::error::ReclaimError,
         records::{
-            lifecycle::{RecordAction, Survey},
+            lifecycle::{RecordAction, Survey, after_vanishing},
             record::{Record, State},
             undo::{UndoAction, put_back, undo_action},
         },
@@ -44,12 +41,8 @@ pub async fn survey(store: &Store, record: &Arc<Record>) -> Result<Survey, FsErr
     let record = record.clone();
     let survey = move |export: &Export| {
         let found = export.find(&record.directory())?;
-        let moved = match (record.state, found) {
-            (State::Archived, Found::Nothing) => {
-                (export.find(&erase_path(&record.path, &record.pv))? != Found::Nothing).then_some(Moved::ForErasing)
-            }
-            _ => None,
-        };
+        let may_have_moved = found == Found::Nothing || record.state == State::Live;
+        let moved = if may_have_moved { find_moved(export, &record.path, &record.pv, Found::Nothing)? } else { None };
         Ok(Survey { found, moved })
     };
     store.mount.run(survey).await
@@ -65,32 +58,45 @@ pub async fn advance(
     match action {
         RecordAction::Keep => {}
         RecordAction::Wait(time) => return Ok(Advanced::LookAgain(time)),
-        RecordAction::Delete => store.records.delete(&record.key()).await?,
-        RecordAction::Save(changed) => store.records.save(*changed).await?,
+        RecordAction::Delete => store.records.delete(guard, &record.key()).await?,
+        RecordAction::Save(changed) => store.records.save(guard, *changed).await?,
         RecordAction::Expire { inode } => {
             store.rename(guard, &record.directory(), inode, &erase_path(&record.path, &record.pv)).await?;
-            return Ok(mark_erasing(store, record).await);
+            return mark_erasing(store, guard, record).await;
         }
-        RecordAction::ResumeExpiry => return Ok(mark_erasing(store, record).await),
+        RecordAction::ResumeExpiry => return mark_erasing(store, guard, record).await,
         RecordAction::Erase => return erase_expired(store, guard, record).await,
         RecordAction::StopErase => {
             store.erases.cancel(&record.pv);
-            store.records.save(record.in_state(State::Leftover)).await?;
+            store.records.save(guard, record.in_state(State::Leftover)).await?;
         }
     }
     Ok(Advanced::Done)
 }
 
-async fn mark_erasing(store: &Store, record: &Record) -> Advanced {
-    store.records.save_eventually(record.in_state(State::Erasing)).await;
-    Advanced::LookAgain(Duration::ZERO)
+async fn mark_erasing(store: &Store, guard: &PathGuard<'_>, record: &Record) -> Result<Advanced, ReconcileError> {
+    store.records.save_eventually(guard, record.in_state(State::Erasing)).await?;
+    Ok(Advanced::LookAgain(Duration::ZERO))
+}
+
+/// Drops a record whose directory is gone, unless its archive is found. Any other record is left as it is.
+pub async fn drop_if_vanished(
+    store: &Store,
+    guard: &PathGuard<'_>,
+    record: &Arc<Record>,
+) -> Result<(), ReconcileError> {
+    let Survey { found: Found::Nothing, moved } = survey(store, record).await? else { return Ok(()) };
+    match after_vanishing(record, moved.as_ref(), Timestamp::now()) {
+        Some(found) => store.records.save(guard, found).await,
+        None => store.records.delete(guard, &record.key()).await,
+    }
 }
 
 async fn erase_expired(store: &Store, guard: &PathGuard<'_>, record: &Record) -> Result<Advanced, ReconcileError> {
     let archive = record.location.as_ref().map(|location| store.server_path(location));
     match erase(store, guard, record, &record.directory()).await? {
         Some(Erased::Wholly) => {
-            store.records.delete(&record.key()).await?;
+            store.records.delete(guard, &record.key()).await?;
             tracing::info!(archive, "erased an expired archive");
             return Ok(Advanced::Expired);
         }
@@ -101,7 +107,7 @@ async fn erase_expired(store: &Store, guard: &PathGuard<'_>, record: &Record) ->
                 advice = how_to_remove(store, record),
                 "cannot erase all of an expired archive"
             );
-            store.records.save(record.in_state(State::Leftover)).await?;
+            store.records.save(guard, record.in_state(State::Leftover)).await?;
         }
         Some(Erased::Busy(what)) => return Err(ReclaimError::StillOpen(what).into()),
         None => {}
@@ -135,15 +141,17 @@ pub async fn undo(
             }
             if store.mount.find(&archive.directory()).await? == (Found::Directory { inode }) {
                 let key = archive.key();
-                let known = store.records.cache.get(&key);
-                store.records.save(put_back(record, known.as_deref().unwrap_or(&archive))).await?;
+                let known = store.records.get(&key);
+                store.records.save(guard, put_back(record, known.as_deref().unwrap_or(&archive))).await?;
                 store.notifier.send(Notice::RecordDue(key));
             }
             None
         }
     };
-    match outcome {
-        Some(ended) => store.records.save(ended).await,
-        None => store.records.delete(&record.key()).await,
+    // A PV may have come and gone, and been archived, while no record could be written.
+    let (_, moved) = reclaim::survey(store, path, &record.pv).await?;
+    match outcome.or_else(|| after_vanishing(record, moved.as_ref(), Timestamp::now())) {
+        Some(ended) => store.records.save(guard, ended).await,
+        None => store.records.delete(guard, &record.key()).await,
     }
 }

@@ -15,6 +15,8 @@ pub struct PathLocks {
 pub struct PathGuard<'a> {
     locks: &'a PathLocks,
     paths: Vec<ExportPath>,
+    /// The generation of the record cache when the lock was taken.
+    pub(super) generation: u64,
 }
 
 /// Nothing is ever done to the root, so it keeps no other path waiting.
@@ -32,7 +34,7 @@ impl PathLocks {
                 let mut held = self.held.lock();
                 if !held.iter().any(|taken| paths.iter().any(|path| clash(taken, path))) {
                     held.extend(paths.iter().cloned());
-                    return PathGuard { locks: self, paths };
+                    return PathGuard { locks: self, paths, generation: 0 };
                 }
             }
             released.await;

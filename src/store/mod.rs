@@ -5,6 +5,7 @@
 pub mod clone;
 pub mod create;
 pub mod erase;
+mod folder_changes;
 pub mod handle;
 pub mod health;
 pub mod holders;
@@ -15,4 +16,6 @@ pub mod mount;
 pub mod notice;
 pub mod reclaim;
 mod record_cache;
+mod record_files;
+mod record_index;
 pub mod records;

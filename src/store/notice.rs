@@ -11,7 +11,9 @@ pub enum Notice {
     EraseEnded(Arc<Record>),
     /// The record needs another look, for example because it could not be written.
     RecordDue(RecordKey),
-    RecordDeleted,
+    RecordDeleted(Arc<Record>),
+    /// The export had diverged, and all its records have been read again.
+    RecordsReread,
 }
 
 /// A store that only reads has no listener.

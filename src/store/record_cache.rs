@@ -1,220 +1,361 @@
-//! The records on the export, of every cluster, in memory.
+//! The records of every cluster on the export, in memory. Nothing here does I/O.
+//!
+//! The cache keeps two things apart: what each file held when it was last read or written, and the changes that we
+//! have not written yet. Readers see the change if there is one, and otherwise the file.
+//!
+//! While we lead, nobody else should write our records. If one differs from what we remember, the export has
+//! *diverged*, as after a restore. The cache then guarantees rule 13:
+//!
+//! - it takes the export's version, and drops our unsaved change;
+//! - its generation grows, so that work which began earlier starts over;
+//! - it asks for all records to be read again.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
+    ops::Bound,
     sync::Arc,
-    time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
-
+use super::record_index::RecordIndex;
 use crate::{
-    export::{ChangeStamp, Export, FsError},
+    export::ChangeStamp,
     model::{
-        kubernetes::identity::Identity,
-        paths::{export_path::ExportPath, index::PathIndex},
-        records::record::{Record, RecordKey, State},
+        intern::Interner,
+        kubernetes::{identity::Identity, objects::VolumeSpec},
+        paths::export_path::ExportPath,
+        records::{
+            file::{RecordFile, after_divergence},
+            record::{Record, RecordKey, State},
+        },
     },
 };
 
-/// A server's clock may be this coarse, so a folder can change within it and keep its time.
-const CLOCK_TICK: Duration = Duration::from_secs(2);
-
-struct Entry {
-    /// Absent for a damaged file.
+struct File {
+    /// Absent if the file is damaged or not understood.
     record: Option<Arc<Record>>,
-    /// Of the file, if we read the record and did not write it.
-    stamp: Option<ChangeStamp>,
-    saved: bool,
-    /// The last scan that listed the file.
+    stamp: ChangeStamp,
+    /// The last scan that listed it.
     listed: u32,
 }
 
-struct Folder {
-    stamp: ChangeStamp,
-    since: Instant,
-    /// It has been scanned after its time could last have stood still.
-    settled: bool,
+/// How a file that was read compares with what the cache remembered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Observed {
+    Same,
+    /// It is another cluster's or another provisioner's, or we do not lead.
+    News,
+    Diverged,
 }
 
-#[derive(Default)]
-struct Contents {
-    entries: HashMap<RecordKey, Entry>,
-    paths: PathIndex<RecordKey>,
-    folders: HashMap<Arc<str>, Folder>,
-    /// The number of the scan that may still make changes.
-    scan: u32,
-    /// The last scan that came to its end.
-    finished: u32,
-    /// What we changed since that scan began, and know better than it does.
+pub struct RecordCache {
+    identity: Arc<Identity>,
+    files: BTreeMap<RecordKey, File>,
+    unsaved: HashMap<RecordKey, Arc<Record>>,
+    /// The paths that each record holds that we cannot understand.
+    unknown: HashMap<RecordKey, Vec<ExportPath>>,
+    index: RecordIndex,
+    /// Most records have the same provisioner and spec, so each is kept once.
+    provisioners: Interner<str>,
+    specs: Interner<VolumeSpec>,
+    /// We lead, and have read the records since. Nobody else should write ours.
+    is_trusted: bool,
+    generation: u64,
+    must_reread: bool,
+    /// The files that are being read or written one by one.
+    in_use: HashSet<RecordKey>,
+    /// The files that have been in use since the present scan began. What it reads of them may be out of date.
     touched: HashSet<RecordKey>,
-    /// We lead, and have read our own records since. Nobody else writes them, so they need no second look.
-    trusted: bool,
-}
-
-#[derive(Default)]
-pub struct RecordCache(Mutex<Contents>);
-
-impl Contents {
-    fn set(&mut self, key: &RecordKey, entry: Option<Entry>) {
-        let place = |entry: Option<&Entry>| Some(entry?.record.as_ref()?.directory());
-        self.paths.relocate(key, place(self.entries.get(key)), place(entry.as_ref()));
-        match entry {
-            Some(entry) => self.entries.insert(key.clone(), entry),
-            None => self.entries.remove(key),
-        };
-    }
-
-    fn remove_where(&mut self, unwanted: impl Fn(&Self, &RecordKey, &Entry) -> bool) -> usize {
-        let keys: Vec<_> =
-            self.entries.iter().filter(|(key, it)| unwanted(self, key, it)).map(|it| it.0.clone()).collect();
-        keys.iter().for_each(|key| self.set(key, None));
-        keys.len()
-    }
-
-    /// The files of these entries are gone. That of a live volume of ours is to be written again.
-    fn lose(&mut self, identity: &Identity, is_gone: impl Fn(&RecordKey, &Entry) -> bool) {
-        self.remove_where(|contents, key, entry| is_gone(key, entry) && !contents.knows_best(key, identity));
-        for (key, entry) in &mut self.entries {
-            let is_live = entry.record.as_ref().is_some_and(|record| record.state == State::Live);
-            entry.saved &= !(is_live && is_gone(key, entry) && !self.touched.contains(key));
-        }
-    }
-
-    fn knows_best(&self, key: &RecordKey, identity: &Identity) -> bool {
-        let is_own = |record: &Arc<Record>| key.cluster == identity.cluster && identity.owns_record(record);
-        let entry = self.entries.get(key);
-        self.touched.contains(key)
-            || entry.is_some_and(|it| !it.saved || self.trusted && it.record.as_ref().is_some_and(is_own))
-    }
+    /// The number of the present scan. One that hung and was overtaken changes nothing.
+    scan: u32,
 }
 
 impl RecordCache {
+    pub fn new(identity: Arc<Identity>) -> Self {
+        Self {
+            identity,
+            files: BTreeMap::new(),
+            unsaved: HashMap::new(),
+            unknown: HashMap::new(),
+            index: RecordIndex::default(),
+            provisioners: Interner::default(),
+            specs: Interner::default(),
+            is_trusted: false,
+            generation: 0,
+            must_reread: false,
+            in_use: HashSet::new(),
+            touched: HashSet::new(),
+            scan: 0,
+        }
+    }
+
     pub fn get(&self, key: &RecordKey) -> Option<Arc<Record>> {
-        self.0.lock().entries.get(key)?.record.clone()
+        self.unsaved.get(key).cloned().or_else(|| self.stored(key))
     }
 
-    /// The record, if the export has it as memory does.
-    pub fn saved(&self, key: &RecordKey) -> Option<Arc<Record>> {
-        self.0.lock().entries.get(key).filter(|entry| entry.saved)?.record.clone()
+    /// The record as the export has it.
+    pub fn stored(&self, key: &RecordKey) -> Option<Arc<Record>> {
+        self.files.get(key)?.record.clone()
     }
 
-    pub fn unsaved(&self) -> Vec<RecordKey> {
-        self.0.lock().entries.iter().filter(|(_, entry)| !entry.saved).map(|(key, _)| key.clone()).collect()
+    pub fn stamp(&self, key: &RecordKey) -> Option<ChangeStamp> {
+        self.files.get(key).map(|file| file.stamp)
     }
 
-    pub fn select(&self, wanted: impl Fn(&Record) -> bool) -> Vec<Arc<Record>> {
-        self.0
-            .lock()
-            .entries
-            .values()
-            .filter_map(|entry| entry.record.as_ref())
-            .filter(|it| wanted(it))
-            .cloned()
-            .collect()
+    pub fn unsaved(&self) -> &HashMap<RecordKey, Arc<Record>> {
+        &self.unsaved
     }
 
-    /// The records whose data is at, above or inside a path.
-    pub fn near(&self, path: &ExportPath) -> Vec<Arc<Record>> {
-        let contents = self.0.lock();
-        contents.paths.related(path).iter().filter_map(|key| contents.entries.get(key)?.record.clone()).collect()
+    pub fn index(&self) -> &RecordIndex {
+        &self.index
     }
 
-    pub fn put(&self, record: Arc<Record>, saved: bool) {
-        let (mut contents, key) = (self.0.lock(), record.key());
-        contents.set(&key, Some(Entry { record: Some(record), stamp: None, saved, listed: 0 }));
-        contents.touched.insert(key);
+    pub fn is_unknown(&self, key: &RecordKey) -> bool {
+        self.unknown.contains_key(key)
     }
 
-    pub fn remove(&self, key: &RecordKey) {
-        let mut contents = self.0.lock();
-        contents.set(key, None);
-        contents.touched.insert(key.clone());
+    /// Each path that a record holds that we cannot understand.
+    pub fn unknown(&self) -> impl Iterator<Item = (&RecordKey, &ExportPath)> {
+        self.unknown.iter().flat_map(|(key, paths)| paths.iter().map(move |path| (key, path)))
+    }
+
+    /// The file that follows `key`, for going through all of them slowly.
+    pub fn next_key(&self, key: &RecordKey) -> Option<RecordKey> {
+        self.files.range((Bound::Excluded(key), Bound::Unbounded)).next().map(|(key, _)| key.clone())
     }
 
     pub fn is_trusted(&self) -> bool {
-        self.0.lock().trusted
+        self.is_trusted
     }
 
-    pub fn trust(&self) {
-        self.0.lock().trusted = true;
+    pub fn must_reread(&self) -> bool {
+        self.must_reread
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    pub(super) fn trust(&mut self) {
+        self.is_trusted = true;
     }
 
     /// Another leader may write from now on.
-    pub fn distrust(&self) {
-        let mut contents = self.0.lock();
-        contents.trusted = false;
-        if contents.remove_where(|_, _, entry| !entry.saved) > 0 {
-            contents.folders.clear();
+    pub(super) fn distrust(&mut self) {
+        self.is_trusted = false;
+        for key in Vec::from_iter(self.unsaved.keys().cloned()) {
+            self.change(&key, |cache| drop(cache.unsaved.remove(&key)));
         }
     }
 
-    /// The numbers of the last scan that began, and of the last that ended well.
-    pub fn scans(&self) -> (u32, u32) {
-        let contents = self.0.lock();
-        (contents.scan, contents.finished)
+    /// Makes a change to one record, and keeps the index in step.
+    fn change(&mut self, key: &RecordKey, change: impl FnOnce(&mut Self)) {
+        self.get(key).inspect(|old| self.index.remove(old));
+        change(self);
+        self.get(key).inspect(|new| self.index.insert(new));
     }
 
-    /// Reads what has changed on the export. Blocks.
-    pub fn scan(&self, export: &Export, identity: &Identity) -> Result<(), FsError> {
-        let scan = {
-            let mut contents = self.0.lock();
-            contents.touched = HashSet::new();
-            contents.scan += 1;
-            contents.scan
-        };
-        let folders = export.record_folders()?;
-        for (cluster, stamp) in &folders {
-            let known =
-                self.0.lock().folders.get(cluster).filter(|it| it.stamp == *stamp).map(|it| (it.since, it.settled));
-            let (since, settled) = known.unwrap_or((Instant::now(), false));
-            if !settled {
-                let folder = Folder { stamp: *stamp, since, settled: since.elapsed() > CLOCK_TICK };
-                self.scan_folder(export, identity, cluster, scan)?;
-                self.during(scan, |contents| _ = contents.folders.insert(cluster.clone(), folder));
+    fn shared(&mut self, mut record: Record) -> Arc<Record> {
+        self.provisioners.share(&mut record.provisioner);
+        self.specs.share(&mut record.spec);
+        Arc::new(record)
+    }
+
+    /// Notes a change that is still to be written.
+    pub(super) fn want(&mut self, record: Record) {
+        let key = record.key();
+        if self.get(&key).as_deref() != Some(&record) {
+            let record = self.shared(record);
+            self.change(&key, |cache| drop(cache.unsaved.insert(key.clone(), record)));
+        }
+    }
+
+    /// Notes that we have written this record.
+    pub(super) fn written(&mut self, record: &Arc<Record>, stamp: ChangeStamp) {
+        let key = record.key();
+        self.change(&key, |cache| {
+            cache.set_file(key.clone(), Some(record.clone()), stamp);
+            if cache.unsaved.get(&key) == Some(record) {
+                cache.unsaved.remove(&key);
             }
-        }
-        self.during(scan, |contents| {
-            let exists = |cluster: &Arc<str>| folders.iter().any(|(found, _)| found == cluster);
-            if !contents.folders.keys().chain([&identity.cluster]).all(exists) {
-                contents.folders.retain(|cluster, _| exists(cluster));
-                contents.lose(identity, |key, _| !exists(&key.cluster));
-            }
-            contents.finished = scan;
         });
-        Ok(())
     }
 
-    /// A scan that hung, and has been overtaken, changes nothing.
-    fn during(&self, scan: u32, change: impl FnOnce(&mut Contents)) {
-        let mut contents = self.0.lock();
-        if contents.scan == scan {
-            change(&mut contents);
-        }
+    /// Notes that we have removed this record.
+    pub(super) fn removed(&mut self, key: &RecordKey) {
+        self.change(key, |cache| {
+            cache.files.remove(key);
+            cache.unsaved.remove(key);
+        });
     }
 
-    fn scan_folder(&self, export: &Export, identity: &Identity, cluster: &Arc<str>, scan: u32) -> Result<(), FsError> {
-        let is_known = |key: &RecordKey, stamp: Option<ChangeStamp>| {
-            let mut contents = self.0.lock();
-            let entry = contents.entries.get_mut(key).map(|entry| {
-                entry.listed = entry.listed.max(scan);
-                entry.stamp
-            });
-            stamp.is_some() && entry == Some(stamp) || contents.knows_best(key, identity)
+    fn set_file(&mut self, key: RecordKey, record: Option<Arc<Record>>, stamp: ChangeStamp) {
+        // The old key is removed too, so that the PV's name is in memory only once.
+        self.files.remove(&key);
+        self.files.insert(key, File { record, stamp, listed: self.scan });
+    }
+
+    /// Takes in what a file holds now, or that it is missing.
+    pub(super) fn observe(&mut self, key: &RecordKey, file: Option<(RecordFile, ChangeStamp)>) -> Observed {
+        let stamp = file.as_ref().map(|(_, stamp)| *stamp);
+        let (record, unknown) = match file {
+            Some((RecordFile::Record(record), _)) => (Some(record), None),
+            Some((RecordFile::Unknown(paths), _)) => (None, Some(paths)),
+            Some((RecordFile::Damaged(_), _)) | None => (None, None),
         };
-        export.scan_records(cluster, is_known, |key, stamp, record| {
-            self.during(scan, |contents| {
-                if !contents.knows_best(&key, identity) {
-                    // Keyed by the record's own text, which then is in memory once.
-                    let key = record.as_ref().map_or(key, Record::key);
-                    let entry = Entry { record: record.map(Arc::new), stamp: Some(stamp), saved: true, listed: scan };
-                    contents.set(&key, Some(entry));
-                }
-            });
-        })?;
-        self.during(scan, |contents| {
-            contents.lose(identity, |key, entry| entry.listed != scan && key.cluster == *cluster)
-        });
-        Ok(())
+        let known = self.stored(key);
+        if known.as_deref() == record.as_ref() && self.unknown.get(key) == unknown.as_ref() {
+            match stamp {
+                Some(stamp) => self.set_file(known.as_ref().map_or(key.clone(), |known| known.key()), known, stamp),
+                None => drop(self.files.remove(key)),
+            }
+            return Observed::Same;
+        }
+
+        let is_unsaved = self.unsaved.contains_key(key);
+        let is_ours = known.as_deref().into_iter().chain(&record).any(|record| self.identity.owns_record(record));
+        let has_diverged = is_unsaved || (self.is_trusted && is_ours);
+        let remembered = self.get(key).filter(|_| has_diverged && unknown.is_none());
+        let rewritten = remembered.and_then(|remembered| after_divergence(&remembered, is_unsaved, record.as_ref()));
+        let record = record.map(|record| self.shared(record));
+        self.removed(key);
+        match unknown {
+            Some(paths) => self.unknown.insert(key.clone(), paths),
+            None => self.unknown.remove(key),
+        };
+        if let Some(stamp) = stamp {
+            let own_key = record.as_ref().map_or(key.clone(), |record| record.key());
+            self.change(key, |cache| cache.set_file(own_key, record, stamp));
+        }
+        if !has_diverged {
+            return Observed::News;
+        }
+        rewritten.into_iter().for_each(|record| self.want(record));
+        self.generation += 1;
+        self.must_reread = true;
+        Observed::Diverged
+    }
+
+    pub(super) fn set_in_use(&mut self, key: &RecordKey, is_in_use: bool) {
+        if is_in_use {
+            self.in_use.insert(key.clone());
+            self.touched.insert(key.clone());
+        } else {
+            self.in_use.remove(key);
+        }
+    }
+
+    /// Returns the scan's number.
+    pub(super) fn begin_scan(&mut self) -> u32 {
+        self.touched = self.in_use.clone();
+        self.scan = self.scan.wrapping_add(1);
+        self.scan
+    }
+
+    /// Whether what this scan has read of a file may be believed.
+    pub(super) fn accepts(&self, scan: u32, key: &RecordKey) -> bool {
+        scan == self.scan && !self.touched.contains(key)
+    }
+
+    /// Notes that a scan has listed the file. Returns its stamp and its record's state, if it is known.
+    pub(super) fn listed(&mut self, scan: u32, key: &RecordKey) -> Option<(ChangeStamp, Option<State>)> {
+        let file = self.files.get_mut(key)?;
+        file.listed = file.listed.max(scan);
+        Some((file.stamp, file.record.as_ref().map(|record| record.state)))
+    }
+
+    /// The files of a cluster that this scan has not listed.
+    pub(super) fn unlisted(&self, scan: u32, cluster: &Arc<str>) -> Vec<RecordKey> {
+        let first = RecordKey { cluster: cluster.clone(), ..RecordKey::default() };
+        let files = self.files.range(first..).take_while(|(key, _)| key.cluster == *cluster);
+        files.filter(|(_, file)| file.listed != scan).map(|(key, _)| key.clone()).collect()
+    }
+
+    pub(super) fn reread_done(&mut self) {
+        self.must_reread = false;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{
+        fixtures::{archive, identity, path, record},
+        records::proof::Proof,
+    };
+
+    fn observe(cache: &mut RecordCache, file: Option<RecordFile>) -> Observed {
+        cache.observe(&record("a").key(), file.map(|file| (file, ChangeStamp::default())))
+    }
+
+    /// A leader's cache, with this record on the export.
+    fn leading(stored: Record) -> RecordCache {
+        let mut cache = RecordCache::new(Arc::new(identity()));
+        assert_eq!(observe(&mut cache, Some(RecordFile::Record(stored))), Observed::News);
+        cache.trust();
+        cache
+    }
+
+    fn seen(cache: &RecordCache) -> Option<(State, Proof)> {
+        let record = cache.get(&record("a").key());
+        assert_eq!(Vec::from_iter(cache.index().all()), Vec::from_iter(&record));
+        record.map(|record| (record.state, record.proof))
+    }
+
+    #[test]
+    fn our_own_writes_are_no_divergence() {
+        let mut cache = leading(record("a"));
+        cache.want(archive("a"));
+        assert_eq!(observe(&mut cache, Some(RecordFile::Record(record("a")))), Observed::Same);
+        assert_eq!(seen(&cache), Some((State::Archived, Proof::Sole)));
+        assert!(cache.index().near(&path("a")).is_empty());
+        cache.written(&Arc::new(archive("a")), ChangeStamp::default());
+        assert_eq!(observe(&mut cache, Some(RecordFile::Record(archive("a")))), Observed::Same);
+        assert!(cache.unsaved().is_empty() && !cache.must_reread());
+    }
+
+    #[test]
+    fn the_export_outranks_memory() {
+        let cases = [
+            (record("a"), None, Some((State::Live, Proof::None))),
+            (record("a"), Some(RecordFile::Damaged(String::new())), Some((State::Live, Proof::None))),
+            (record("a"), Some(RecordFile::Unknown(vec![path("a")])), None),
+            (archive("a"), Some(RecordFile::Record(record("a"))), Some((State::Live, Proof::None))),
+            (archive("a"), None, None),
+        ];
+        for (remembered, file, expected) in cases {
+            let mut cache = leading(remembered);
+            assert_eq!(observe(&mut cache, file.clone()), Observed::Diverged);
+            assert_eq!((seen(&cache), cache.generation(), cache.must_reread()), (expected, 1, true));
+            assert_eq!(observe(&mut cache, file), Observed::Same);
+        }
+    }
+
+    #[test]
+    fn another_provisioners_change_is_only_news() {
+        let theirs = |record| Record { provisioner: "other".into(), ..record };
+        let mut cache = leading(theirs(record("a")));
+        assert_eq!(observe(&mut cache, Some(RecordFile::Record(theirs(archive("a"))))), Observed::News);
+        assert_eq!((seen(&cache), cache.generation()), (Some((State::Archived, Proof::Sole)), 0));
+    }
+
+    #[test]
+    fn a_former_leader_forgets_what_it_did_not_write() {
+        let mut cache = leading(record("a"));
+        cache.want(archive("a"));
+        cache.distrust();
+        assert_eq!(seen(&cache), Some((State::Live, Proof::Sole)));
+    }
+
+    #[test]
+    fn a_scan_is_not_believed_about_a_file_in_use_nor_once_it_is_overtaken() {
+        let mut cache = leading(record("a"));
+        let key = record("a").key();
+        cache.set_in_use(&key, true);
+        let first = cache.begin_scan();
+        cache.set_in_use(&key, false);
+        assert!(!cache.accepts(first, &key));
+        let second = cache.begin_scan();
+        assert_eq!([first, second].map(|scan| cache.accepts(scan, &key)), [false, true]);
+        assert_eq!(cache.unlisted(second, &key.cluster), [key]);
     }
 }

@@ -1,52 +1,87 @@
-//! Reads and writes records, and keeps the cache in step with the export.
+//! The records as reconcilers use them: questions are answered from the cache, and changes go to the export.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+};
+
+use parking_lot::MutexGuard;
 
 use super::{
     locks::{PathGuard, PathLocks},
     mount::Mount,
     notice::{Notice, Notifier},
-    record_cache::RecordCache,
+    record_cache::{Observed, RecordCache},
+    record_files::{Depth, RecordFiles},
 };
 use crate::{
-    export::FsError,
+    export::{Export, FsError},
     model::{
-        error::ReconcileError,
+        error::{Explain, ReconcileError, Retry},
         kubernetes::identity::Identity,
         paths::export_path::ExportPath,
         records::record::{Record, RecordKey},
     },
 };
 
+/// Rule 14: the record of this PV is never changed.
+#[derive(Debug, thiserror::Error)]
+#[error("the record {0} is of a newer release, or has a value that this release does not know")]
+struct UnknownRecord(String);
+
+impl Explain for UnknownRecord {
+    fn fix(&self) -> Option<String> {
+        Some("Its directory is neither archived nor erased. Upgrade the provisioner, or correct that file".into())
+    }
+
+    fn retry(&self) -> Retry {
+        Retry::AfterChange
+    }
+}
+
+/// Lets callers that wait together share one scan.
+#[derive(Default)]
+struct ScanTurns {
+    begun: AtomicU64,
+    /// The number of the last scan that ended well. The one scan that runs holds this lock.
+    finished: tokio::sync::Mutex<u64>,
+    /// Somebody else may have written to this cluster's folder while we did.
+    must_list_own: AtomicBool,
+}
+
 pub struct Records {
     identity: Arc<Identity>,
     mount: Mount,
-    pub cache: Arc<RecordCache>,
-    /// Held by the one scan that runs.
-    scanning: Arc<tokio::sync::Mutex<()>>,
+    files: Arc<RecordFiles>,
+    scans: Arc<ScanTurns>,
     /// A record's file is read or written by one task at a time.
-    files: PathLocks,
+    file_locks: PathLocks,
     notifier: Notifier,
+    leads: bool,
 }
 
 impl Records {
     pub(super) fn new(identity: Arc<Identity>, mount: Mount) -> Self {
         Self {
+            files: Arc::new(RecordFiles::new(identity.clone())),
+            scans: Arc::default(),
+            file_locks: PathLocks::default(),
+            notifier: Notifier::default(),
+            leads: false,
             identity,
             mount,
-            cache: Arc::default(),
-            scanning: Arc::default(),
-            files: PathLocks::default(),
-            notifier: Notifier::default(),
         }
     }
 
     pub(super) fn for_leader(&self, mount: Mount, notifier: Notifier) -> Self {
         Self {
-            cache: self.cache.clone(),
-            scanning: self.scanning.clone(),
+            identity: self.identity.clone(),
+            files: self.files.clone(),
+            scans: self.scans.clone(),
+            file_locks: PathLocks::default(),
+            leads: true,
+            mount,
             notifier,
-            ..Self::new(self.identity.clone(), mount)
         }
     }
 
@@ -54,40 +89,56 @@ impl Records {
         &self.identity
     }
 
+    /// The cache, locked. Do not keep it across an `await`.
+    pub fn cache(&self) -> MutexGuard<'_, RecordCache> {
+        self.files.cache.lock()
+    }
+
     /// Where this cluster keeps a PV's record.
     pub fn key_of(&self, pv: &Arc<str>) -> RecordKey {
         RecordKey::new(&self.identity.cluster, pv)
     }
 
+    pub fn get(&self, key: &RecordKey) -> Option<Arc<Record>> {
+        self.cache().get(key)
+    }
+
+    /// The record, if the export has it as memory does.
+    pub fn saved(&self, key: &RecordKey) -> Option<Arc<Record>> {
+        let cache = self.cache();
+        cache.stored(key).filter(|_| !cache.unsaved().contains_key(key))
+    }
+
+    /// Goes through all records, so it is not for the work of a single claim or reclaim.
+    pub fn select(&self, wanted: impl Fn(&Record) -> bool) -> Vec<Arc<Record>> {
+        self.cache().index().all().filter(|record| wanted(record)).cloned().collect()
+    }
+
+    /// The records whose data is at, above or inside a path.
+    pub fn near(&self, path: &ExportPath) -> Vec<Arc<Record>> {
+        self.cache().index().near(path)
+    }
+
     /// The records that former clusters of ours have of a PV.
     pub fn of_former_clusters(&self, pv: &Arc<str>) -> impl Iterator<Item = Arc<Record>> {
         let keys = self.identity.former_clusters.iter().map(|former| RecordKey::new(&former.as_str().into(), pv));
-        keys.filter_map(|key| self.cache.get(&key)).filter(|record| self.identity.owns_record(record))
+        keys.filter_map(|key| self.get(&key)).filter(|record| self.identity.owns_record(record))
     }
 
     pub fn of_volume(&self, pv: &Arc<str>) -> Option<Arc<Record>> {
-        self.cache.get(&self.key_of(pv)).or_else(|| self.of_former_clusters(pv).next())
+        self.get(&self.key_of(pv)).or_else(|| self.of_former_clusters(pv).next())
     }
 
-    /// Ends after a scan that began after the call. Callers that wait together share one.
-    pub async fn refresh(&self) -> Result<(), FsError> {
-        let (begun_before, _) = self.cache.scans();
-        let _turn = self.scanning.lock().await;
-        if self.cache.scans().1 > begun_before {
-            return Ok(());
-        }
-        let cache = self.cache.clone();
-        let identity = self.identity.clone();
-        self.mount.run(move |export| cache.scan(export, &identity)).await
-    }
-
-    /// Reads what earlier leaders wrote, once.
-    pub async fn load(&self) -> Result<(), FsError> {
-        if !self.cache.is_trusted() {
-            self.refresh().await?;
-            self.cache.trust();
-        }
-        Ok(())
+    /// Our records in a namespace whose claim or PV has this name.
+    pub fn named(&self, namespace: &str, name: &str) -> Vec<Arc<Record>> {
+        let pv = name.into();
+        let by_pv = self.get(&self.key_of(&pv)).into_iter().chain(self.of_former_clusters(&pv));
+        let mut named: Vec<_> = by_pv.filter(|record| record.namespace() == Some(namespace)).collect();
+        let cache = self.cache();
+        let by_claim = cache.index().from_claim(namespace, name);
+        named.extend(by_claim.take_while(|record| record.claim_name() == Some(name)).cloned());
+        named.retain(|record| self.identity.owns_record(record));
+        named
     }
 
     /// Has the controller reconcile a record soon.
@@ -95,60 +146,128 @@ impl Records {
         self.notifier.send(Notice::RecordDue(key));
     }
 
-    async fn lock_file(&self, key: &RecordKey) -> PathGuard<'_> {
-        self.files.lock([ExportPath::default().child(&key.tag)]).await
+    /// Makes the next `refresh` list this cluster's folder, even if we seem to be the only one who writes there.
+    pub fn list_own_folder_next(&self) {
+        self.scans.must_list_own.store(true, SeqCst);
     }
 
-    /// Updates the cache at once, then writes the file. A write that fails is tried again later.
-    pub async fn save(&self, record: Record) -> Result<(), ReconcileError> {
-        let key = record.key();
-        if self.cache.get(&key).is_none_or(|known| *known != record) {
-            self.cache.put(Arc::new(record), false);
-        }
-        self.flush(&key).await.inspect_err(|_| self.notifier.send(Notice::RecordDue(key.clone())))
+    /// Another leader may write from now on.
+    pub fn distrust(&self) {
+        self.cache().distrust();
     }
 
-    /// For work that a full export must not hold up.
-    pub async fn save_eventually(&self, record: Record) {
-        if let Err(error) = self.save(record).await {
-            tracing::warn!(cause = %error, "a record is not written yet");
-        }
+    fn is_loaded(&self) -> bool {
+        let cache = self.cache();
+        cache.is_trusted() && !cache.must_reread()
     }
 
-    /// Writes the record, unless the export has it already.
-    pub async fn flush(&self, key: &RecordKey) -> Result<(), ReconcileError> {
-        let _file = self.lock_file(key).await;
-        let Some(record) = self.cache.get(key).filter(|_| self.cache.saved(key).is_none()) else { return Ok(()) };
-        let written = record.clone();
-        self.mount.run(move |export| export.write_record(&written)).await?;
-        if self.cache.get(key).is_some_and(|newest| Arc::ptr_eq(&newest, &record)) {
-            self.cache.put(record, true);
+    /// Reads the records if a new leader has not yet, or if the export has diverged. Otherwise it costs nothing.
+    pub async fn load(&self) -> Result<(), FsError> {
+        if self.is_loaded() { Ok(()) } else { self.refresh().await }
+    }
+
+    /// Reads what others have changed. It ends after a scan that began after the call.
+    pub async fn refresh(&self) -> Result<(), FsError> {
+        let begun_before = self.scans.begun.load(SeqCst);
+        let mut finished = self.scans.finished.lock().await;
+        while *finished <= begun_before || (self.leads && !self.is_loaded()) {
+            let number = self.scans.begun.fetch_add(1, SeqCst) + 1;
+            self.scan().await?;
+            *finished = number;
         }
         Ok(())
     }
 
-    /// An administrator may edit or remove an archive's record, to keep the archive. Returns whether one has.
-    pub async fn take_edit(&self, archive: &Record) -> Result<bool, FsError> {
-        let key = archive.key();
-        let _file = self.lock_file(&key).await;
-        let read = key.clone();
-        let stored = self.mount.run(move |export| export.read_record(&read)).await?;
-        if self.cache.saved(&key).is_none() || stored.as_ref() == Some(archive) {
-            return Ok(false);
+    async fn scan(&self) -> Result<(), FsError> {
+        let must_list_own = self.scans.must_list_own.swap(false, SeqCst);
+        let depth = match self.cache() {
+            cache if cache.must_reread() => Depth::Everything,
+            cache if self.leads && !cache.is_trusted() => Depth::Stamps,
+            _ if must_list_own => Depth::OwnFolder,
+            _ => Depth::Changes,
+        };
+        let files = self.files.clone();
+        let notifier = self.notifier.clone();
+        let scan = move |export: &Export| files.scan(export, depth, |key| notifier.send(Notice::RecordDue(key)));
+        self.mount.run(scan).await.inspect_err(|_| self.list_own_folder_next())?;
+        if depth == Depth::Everything {
+            self.cache().reread_done();
+            self.notifier.send(Notice::RecordsReread);
         }
-        match stored {
-            Some(stored) => self.cache.put(stored.into(), true),
-            None => self.cache.remove(&key),
+        if self.leads {
+            self.cache().trust();
         }
-        Ok(true)
+        Ok(())
     }
 
-    pub async fn delete(&self, key: &RecordKey) -> Result<(), ReconcileError> {
-        let _file = self.lock_file(key).await;
-        let removed = key.clone();
-        self.mount.run(move |export| export.remove_record(&removed)).await?;
-        self.cache.remove(key);
-        self.notifier.send(Notice::RecordDeleted);
+    /// Fails if the export has diverged since the lock was taken, because the work rests on what we knew then.
+    pub(super) fn check(&self, guard: &PathGuard<'_>) -> Result<(), ReconcileError> {
+        if self.cache().generation() == guard.generation { Ok(()) } else { Err(ReconcileError::Outdated) }
+    }
+
+    /// Comes before a rename or an erase.
+    pub(super) fn check_all_read(&self, guard: &PathGuard<'_>) -> Result<(), ReconcileError> {
+        if self.is_loaded() { self.check(guard) } else { Err(ReconcileError::Outdated) }
+    }
+
+    /// Fails with `Outdated` if the file was not as the cache had it.
+    async fn on_file(
+        &self,
+        key: &RecordKey,
+        call: fn(&RecordFiles, &Export, &RecordKey) -> Result<Observed, FsError>,
+    ) -> Result<(), ReconcileError> {
+        let _file = self.file_locks.lock([ExportPath::default().child(&key.tag)]).await;
+        let files = self.files.clone();
+        let moved_key = key.clone();
+        match self.mount.run(move |export| call(&files, export, &moved_key)).await? {
+            Observed::Same => return Ok(()),
+            Observed::Diverged => self.ask_for_a_look(key.clone()),
+            Observed::News => {}
+        }
+        Err(ReconcileError::Outdated)
+    }
+
+    /// Reads a record from the export, and fails with `Outdated` if it is not as the cache had it.
+    pub async fn verify(&self, key: &RecordKey) -> Result<(), ReconcileError> {
+        self.on_file(key, RecordFiles::verify).await
+    }
+
+    /// Updates the cache at once, then writes the file. A write that fails is tried again later.
+    pub async fn save(&self, guard: &PathGuard<'_>, record: Record) -> Result<(), ReconcileError> {
+        let key = record.key();
+        {
+            let mut cache = self.cache();
+            if cache.generation() != guard.generation {
+                return Err(ReconcileError::Outdated);
+            }
+            if cache.is_unknown(&key) {
+                return Err(UnknownRecord(self.mount.export.record_path(&key)).into());
+            }
+            cache.want(record);
+        }
+        self.flush(&key).await.inspect_err(|_| self.ask_for_a_look(key.clone()))
+    }
+
+    /// For work that a full export must not hold up. It fails only with `Outdated`.
+    pub async fn save_eventually(&self, guard: &PathGuard<'_>, record: Record) -> Result<(), ReconcileError> {
+        match self.save(guard, record).await {
+            Err(ReconcileError::Outdated) => return Err(ReconcileError::Outdated),
+            Err(error) => tracing::warn!(cause = %error, "a record is not written yet"),
+            Ok(()) => {}
+        }
+        Ok(())
+    }
+
+    /// Writes the record, unless the export has it already.
+    pub async fn flush(&self, key: &RecordKey) -> Result<(), ReconcileError> {
+        if self.cache().unsaved().contains_key(key) { self.on_file(key, RecordFiles::write).await } else { Ok(()) }
+    }
+
+    pub async fn delete(&self, guard: &PathGuard<'_>, key: &RecordKey) -> Result<(), ReconcileError> {
+        self.check_all_read(guard)?;
+        let record = self.get(key);
+        self.on_file(key, RecordFiles::remove).await?;
+        record.into_iter().for_each(|record| self.notifier.send(Notice::RecordDeleted(record)));
         Ok(())
     }
 }

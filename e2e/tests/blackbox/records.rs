@@ -41,16 +41,14 @@ fn an_erased_volume_leaves_no_record() {
 #[test]
 fn a_missing_or_damaged_record_blocks_nothing_and_proves_nothing() {
     let (env, controller) = serving(json!({"pathPattern": BY_NAME, "onDelete": "delete"}));
-    let volumes =
-        ["missing", "empty", "cut", "nested", "oversized", "newer", "misplaced", "fifo"].map(|name| env.volume(name));
+    let volumes = ["missing", "empty", "cut", "nested", "oversized", "misplaced", "fifo"].map(|name| env.volume(name));
     volumes.iter().for_each(|volume| drop(env.record(volume, "live")));
     controller.terminate();
-    let [missing, empty, cut, nested, oversized, newer, misplaced, fifo] = &volumes;
+    let [missing, empty, cut, nested, oversized, misplaced, fifo] = &volumes;
     for (volume, content) in [(empty, ""), (cut, r#"{"version":1,"pro"#), (nested, &"[".repeat(10_000))] {
         env.export.write(&env.record_path(volume), content);
     }
     env.edit_record(oversized, "live", json!({"padding": "x".repeat(16 * 1024)}));
-    env.edit_record(newer, "live", json!({"version": 2}));
     env.edit_record(misplaced, "live", json!({"path": "../misplaced"}));
     let file = |volume| env.export.path(&env.record_path(volume));
     [missing, fifo].map(file).iter().for_each(|path| fs::remove_file(path).unwrap());
@@ -134,12 +132,12 @@ fn a_full_export_never_blocks_a_reclaim() {
 }
 
 #[test]
-fn the_record_of_a_live_volume_is_written_again_if_it_is_removed() {
+fn the_record_of_a_live_volume_is_written_again_without_proof_if_it_is_removed() {
     let (env, _controller) = serving(json!({}));
     let volume = env.volume("data");
     let record = env.record(&volume, "live");
     fs::remove_dir_all(env.export.path(".nfs-provisioner")).unwrap();
-    assert_eq!(env.record(&volume, "live"), record);
+    assert_eq!(env.record(&volume, "live"), merged(record, &json!({"proof": "none"})));
 }
 
 /// A volume whose PV and claim have come back from a backup, and its overdue archive. No controller runs.

@@ -3,7 +3,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use super::record::{Record, State};
+use super::record::{Record, RecordKey, State};
 use crate::model::{
     kubernetes::{identity::Identity, objects::Volume},
     paths::export_path::{ExportPath, Relation},
@@ -18,6 +18,8 @@ pub enum Hold {
     Retained,
     Archive,
     Erasing,
+    /// Rule 14: a record that we cannot understand.
+    Unknown,
     /// It prevents no reclaim, but a directory at or above it has no proof.
     Left,
 }
@@ -68,6 +70,11 @@ impl Holder {
         }
     }
 
+    pub fn of_unknown(key: &RecordKey, path: ExportPath, identity: &Identity) -> Self {
+        let cluster = (!identity.is_cluster(&key.cluster)).then(|| key.cluster.to_string());
+        Self { hold: Hold::Unknown, pv: key.tag.clone(), path, namespace: None, cluster, gid: None }
+    }
+
     pub fn is_at_or_inside(&self, path: &ExportPath) -> bool {
         path.contains(&self.path)
     }
@@ -79,6 +86,7 @@ impl Holder {
     pub fn describe(&self) -> String {
         let what = match self.hold {
             Hold::Live | Hold::AwaitsReclaim => "PV",
+            Hold::Unknown => "a record that this release cannot read, of PV",
             Hold::Retained => "the retained data of PV",
             Hold::Archive => "the archive of PV",
             Hold::Erasing | Hold::Left => "what is left of PV",

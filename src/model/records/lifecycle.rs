@@ -54,7 +54,16 @@ pub fn next_action(record: &Record, facts: &RecordFacts) -> RecordAction {
         (State::Archived, Found::Nothing) if facts.survey.moved == Some(Moved::ForErasing) => {
             RecordAction::ResumeExpiry
         }
-        (_, Found::Nothing) => RecordAction::Delete,
+        (_, Found::Nothing) => {
+            after_vanishing(record, facts.survey.moved.as_ref(), facts.now).map_or(RecordAction::Delete, save)
+        }
+        // The path has gone to the next volume before this record could be written.
+        (State::Live, _)
+            if facts.is_shared
+                && let Some(moved @ Moved::Archived(_)) = &facts.survey.moved =>
+        {
+            after_vanishing(record, Some(moved), facts.now).map_or(RecordAction::Keep, save)
+        }
         (State::Live, _) if !facts.is_of_former_cluster => {
             save(Record { released_at: record.released_at.or(Some(facts.now)), ..record.in_state(State::Retained) })
         }
@@ -70,5 +79,21 @@ pub fn next_action(record: &Record, facts: &RecordFacts) -> RecordAction {
             Expiry::Due => RecordAction::Expire { inode },
         },
         _ => RecordAction::Keep,
+    }
+}
+
+/// Rule 13: the record of a directory that was renamed without a record of it, as on a full export. Nobody knows
+/// what happened to the directory meanwhile, so it has no proof and never expires.
+pub fn after_vanishing(record: &Record, moved: Option<&Moved>, now: Timestamp) -> Option<Record> {
+    let ended = Record {
+        proof: record.proof.max(Proof::None),
+        released_at: Some(now),
+        retention_seconds: None,
+        source: None,
+        ..record.clone()
+    };
+    match moved? {
+        Moved::Archived(location) => Some(Record { state: State::Archived, location: Some(location.clone()), ..ended }),
+        Moved::ForErasing => Some(ended.in_state(State::Leftover)),
     }
 }

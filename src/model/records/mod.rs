@@ -1,6 +1,7 @@
 //! What is stored on the export about each volume, and what follows from it.
 
 pub mod archive;
+pub mod file;
 pub mod holder;
 pub mod lifecycle;
 pub mod live;

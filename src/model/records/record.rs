@@ -59,7 +59,7 @@ pub struct Usage {
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     pub version: u32,
-    pub provisioner: Box<str>,
+    pub provisioner: Arc<str>,
     pub cluster: Arc<str>,
     pub pv: Arc<str>,
     #[serde(default)]
@@ -108,36 +108,21 @@ impl fmt::Display for RecordKey {
 }
 
 impl Record {
-    /// Records are untrusted: one is accepted only in its own place, and only if its names are ones that we would give.
-    pub fn decode(key: &RecordKey, bytes: &[u8]) -> Result<Self, String> {
-        if bytes.len() > MAX_RECORD_BYTES {
-            return Err(format!("it is larger than {MAX_RECORD_BYTES} bytes"));
-        }
-        let record: Self = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
-        if record.key() != *key {
-            return Err("it names another cluster or PV than its file does".into());
-        }
-        record.check()?;
-        Ok(Self { cluster: key.cluster.clone(), ..record })
-    }
-
-    fn check(&self) -> Result<(), String> {
-        if self.version != VERSION {
-            return Err(format!("its version is {}, and this release reads {VERSION}", self.version));
-        }
+    /// Anyone who can write to the export can forge a record, so its names must be ones that we would give.
+    pub(super) fn check(&self) -> Result<(), &'static str> {
         if self.pv.is_empty() || self.pv.contains(['/', '\0']) {
-            return Err("its PV name is not valid".into());
+            return Err("its PV name is not valid");
         }
         if self.path.is_root() && !matches!(self.state, State::Creating | State::Live | State::Retained | State::Left) {
-            return Err("it says that the export's root was moved".into());
+            return Err("it says that the export's root was moved");
         }
         let named_as_archive = |at: &ExportPath| names::archive_paths(&self.path, &self.pv).any(|name| name == *at);
         if self.state == State::Archived && !self.location.as_ref().is_some_and(named_as_archive) {
-            return Err("its location is not named as an archive of its PV".into());
+            return Err("its location is not named as an archive of its PV");
         }
         match &self.source {
             Some(DataSource::Restoring { archive, .. }) if archive.state != State::Archived => {
-                Err("it restores something that is not an archive".into())
+                Err("it restores something that is not an archive")
             }
             Some(DataSource::Restoring { archive, .. }) => archive.check(),
             _ => Ok(()),
@@ -160,6 +145,10 @@ impl Record {
 
     pub fn namespace(&self) -> Option<&str> {
         self.claim.as_ref().map(|claim| &*claim.namespace)
+    }
+
+    pub fn claim_name(&self) -> Option<&str> {
+        self.claim.as_ref().map(|claim| &*claim.name)
     }
 
     pub fn with_gid(self, gid: Option<u32>) -> Self {
@@ -191,38 +180,5 @@ impl Record {
             && self.claim == volume.claim
             && volume.phase == Phase::Released
             && !matches!(self.state, State::Creating | State::Live)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::fixtures::{CLUSTER, PV, archive, path, record};
-
-    fn reread(record: &Record) -> Result<Record, String> {
-        Record::decode(&record.key(), &serde_json::to_vec(record).unwrap())
-    }
-
-    #[test]
-    fn format_version_1_stays_readable() {
-        let stored = format!(
-            r#"{{"version":1,"provisioner":"example.com/nfs","cluster":"{CLUSTER}","pv":"{PV}","pvUid":"u",
-            "claim":{{"namespace":"app","name":"data","uid":"c"}},"class":"nfs","size":"1Gi","accessModes":["ReadWriteMany"],
-            "mountOptions":[],"reclaimPolicy":"Delete","onDelete":"archive","gid":4000,"path":"app/data","state":"archived",
-            "proof":"sole","createdAt":"2026-01-01T00:00:00Z","releasedAt":"2026-02-01T00:00:00Z",
-            "location":"app/archived-data-{PV}","retentionSeconds":60,"usage":{{"bytes":7,"inodes":2}},"later":true}}"#
-        );
-        let read = Record::decode(&record("x").key(), stored.as_bytes()).unwrap();
-        assert_eq!(read.directory().to_string(), format!("app/archived-data-{PV}"));
-        assert_eq!((read.spec.gid, read.proof, read.retention_seconds), (Some(4000), Proof::Sole, Some(60)));
-        assert_eq!(reread(&read), Ok(read));
-    }
-
-    #[test]
-    fn a_record_cannot_call_any_directory_its_archive() {
-        assert!(reread(&archive("app/data")).is_ok());
-        assert!(reread(&Record { location: Some(path("photos")), ..archive("app/data") }).is_err());
-        assert!(reread(&Record { state: State::Erasing, ..record("") }).is_err());
-        assert!(reread(&Record { version: 2, ..record("a") }).is_err());
     }
 }
