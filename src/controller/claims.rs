@@ -50,7 +50,7 @@ impl ClaimReconciler<'_> {
                 self.events.note(&claim.id, "Provisioning", &cause.to_string()).await
             }
             Err(ReconcileError::Refused(cause) | ReconcileError::Failed(cause)) => {
-                self.events.warn(&claim.id, "ProvisioningFailed", &cause.to_string()).await;
+                self.events.report(&claim.id, "ProvisioningFailed", cause).await;
             }
             Ok(_) | Err(ReconcileError::Outdated) => {}
         }

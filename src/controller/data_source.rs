@@ -11,10 +11,8 @@ use crate::{
             error::{CloneError, RestoreError},
             plan::{Content, ProvisionPlan},
         },
-        records::{
-            archive::{newest_named, nothing_to_restore},
-            record::{DataSource, Record, State},
-        },
+        records::record::{Record, State},
+        text::cut,
     },
     store::handle::Store,
 };
@@ -39,38 +37,78 @@ pub fn source_to_clone(
     Ok((volume, path))
 }
 
-/// `earlier` is the record of an earlier attempt for the same claim.
+/// `known` is the record that the claim's own PV name has already.
 pub fn archive_to_restore(
     view: &ClusterView,
     store: &Store,
     plan: &ProvisionPlan,
-    earlier: Option<&Record>,
+    known: Option<&Arc<Record>>,
 ) -> Result<Option<Arc<Record>>, RestoreError> {
-    let name = match &plan.content {
-        Content::Restore(name) => name,
-        Content::RestoreIfArchived => &*plan.claim.name,
-        Content::Empty | Content::Clone(_) => return Ok(None),
-    };
-    if let Some(DataSource::Restoring { archive, .. }) = earlier.and_then(|earlier| earlier.source.as_ref())
-        && let Some(archive) = newest_named(&[archive], name)
-    {
+    if let Some(archive) = known.and_then(|known| plan.archive_in(known)) {
         return Ok(Some(Arc::new(archive.clone())));
     }
+    let Some(name) = plan.archive_name() else { return Ok(None) };
+    let namespace = &*plan.claim.namespace;
+    let named = store.records.named(namespace, name);
+    if let Some(pv) = archive_to_come(view, store, plan, name, &named) {
+        return Err(RestoreError::AwaitsArchive(pv));
+    }
+    match newest_archive(store, named) {
+        None if plan.content != Content::RestoreIfArchived => Err(no_archive(store, namespace, name)),
+        newest => Ok(newest),
+    }
+}
+
+pub fn newest_archive(store: &Store, records: impl IntoIterator<Item = Arc<Record>>) -> Option<Arc<Record>> {
+    let _ = store;
+    records.into_iter().filter(|record| record.state == State::Archived).max_by_key(|archive| archive.released_at)
+}
+
+/// A PV whose data may be about to become the newest archive of this name. `named` are the records of that name.
+fn archive_to_come(
+    view: &ClusterView,
+    store: &Store,
+    plan: &ProvisionPlan,
+    name: &str,
+    named: &[Arc<Record>],
+) -> Option<Arc<str>> {
     let namespace = Some(&*plan.claim.namespace);
     let is_named =
         |volume: &Volume| *volume.name == *name || volume.claim.as_ref().is_some_and(|claim| *claim.name == *name);
-    let named = view.cache.volumes(|volume| volume.namespace() == namespace && is_named(volume));
+    let volumes = view.cache.volumes(|volume| volume.namespace() == namespace && is_named(volume));
     let is_going = |volume: &&Arc<Volume>| {
         view.identity.owns_volume(volume) && volume.is_reclaimable() && !view.has_living_claim(volume)
     };
-    if let Some(going) = named.iter().find(is_going) {
-        return Err(RestoreError::AwaitsArchive(going.name.clone()));
+    if let Some(going) = volumes.iter().find(is_going) {
+        return Some(going.name.clone());
     }
-    let is_archive = |record: &Record| record.state == State::Archived && view.identity.owns_record(record);
-    let archives = store.records.select(|record| record.namespace() == namespace && is_archive(record));
-    let archives: Vec<_> = archives.iter().map(|archive| &**archive).collect();
-    match newest_named(&archives, name) {
-        None if plan.content != Content::RestoreIfArchived => Err(nothing_to_restore(&archives, name)),
-        newest => Ok(newest.cloned().map(Arc::new)),
-    }
+
+    // A record without its PV may hide an archive: one that was never recorded, or one whose restore is to be undone.
+    let is_restoring_it = |record: &&Arc<Record>| {
+        record.namespace() == namespace && record.restoring().is_some_and(|archive| archive.is_named(name))
+    };
+    let restoring: Vec<_> = store.records.cache().index().creating().filter(is_restoring_it).cloned().collect();
+    let unsettled = named.iter().chain(&restoring).find(|record| {
+        matches!(record.state, State::Creating | State::Live)
+            && record.cluster == view.identity.cluster
+            && view.identity.owns_record(record)
+            && view.cache.volume(&record.pv).is_none()
+            && !view.is_awaited(record)
+    })?;
+    store.records.ask_for_a_look(unsettled.key());
+    Some(unsettled.pv.clone())
+}
+
+/// Lists a few of the namespace's archives, starting with those whose names begin like the one that was asked for.
+fn no_archive(store: &Store, namespace: &str, name: &str) -> RestoreError {
+    const LISTED: usize = 8;
+    let cache = store.records.cache();
+    let initial = cut(name, 1);
+    let before = cache.index().from_claim(namespace, "").take_while(|record| record.claim_name() < Some(initial));
+    let records = cache.index().from_claim(namespace, initial).chain(before);
+    let mut choices = records
+        .filter(|record| record.state == State::Archived && store.records.identity().owns_record(record))
+        .map(|archive| format!("{} ({})", archive.claim_name().unwrap_or_default(), archive.pv));
+    let listed = choices.by_ref().take(LISTED).collect();
+    RestoreError::NoArchive { name: name.to_owned(), choices: listed, has_more: choices.next().is_some() }
 }

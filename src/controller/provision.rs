@@ -19,13 +19,14 @@ use crate::{
         kubernetes::objects::{ClaimRef, Class, Request},
         paths::{
             export_path::{ExportPath, RESERVED},
+            found::Found,
             names::{copy_path, volume_name},
         },
         provision::{
-            error::PlanError,
+            error::{PlacementError, PlanError},
             placement,
             plan::{Content, ProvisionPlan},
-            step::{ArchiveFacts, Attempt, ProvisionStep, Target},
+            step::{ArchiveFacts, Attempt, ProvisionStep, Target, with_own_data},
         },
         records::{
             proof::Proof,
@@ -80,8 +81,17 @@ impl Provisioner<'_> {
         if known.is_some() && self.api.volume_exists(&pv).await? {
             return Ok(Requeue::Never);
         }
+        if let Some(own) = known.as_ref().filter(|own| own.state == State::Erasing) {
+            store.records.ask_for_a_look(own.key());
+            return Err(PlacementError::AwaitsReclaim { pv, path: store.server_path(&own.directory()) }.into());
+        }
+        if let Some(own) = known.as_ref().filter(|own| matches!(own.state, State::Live | State::Retained | State::Left))
+        {
+            let draft = Record { created_at: Timestamp::now(), ..plan.record(request, &class, &view.identity) };
+            return self.take_own_data(&plan, draft, own, &class).await;
+        }
         let earlier = known.clone().filter(|record| record.state == State::Creating);
-        let archive = archive_to_restore(view, store, &plan, earlier.as_deref())?;
+        let archive = archive_to_restore(view, store, &plan, known.as_ref())?;
         let guard = store.lock(paths_to_lock(&plan, earlier.as_deref(), archive.as_deref())).await;
         if store.records.get(&key) != known {
             return Err(ReconcileError::Outdated);
@@ -129,10 +139,34 @@ impl Provisioner<'_> {
                 return self.start_over(&guard, earlier).await;
             }
         };
-        if let Some(DataSource::Restoring { archive, .. }) = &record.source {
+        if let Some(archive) = record.restoring().filter(|archive| archive.key() != key) {
             store.records.delete(&guard, &archive.key()).await?;
         }
         self.publish(&attempt.plan, &record, &class).await.map(|()| Requeue::Never)
+    }
+
+    async fn take_own_data(
+        &self,
+        plan: &ProvisionPlan,
+        draft: Record,
+        own: &Arc<Record>,
+        class: &Class,
+    ) -> ReconcileResult {
+        let store = self.store;
+        let guard = store.lock([own.path.clone()]).await;
+        store.records.verify(&own.key()).await?;
+        if store.records.get(&own.key()).as_ref() != Some(own) {
+            return Err(ReconcileError::Outdated);
+        }
+        match store.mount.find(&own.path).await? {
+            Found::Directory { .. } => self.confirm_claim(&plan.claim).await?,
+            Found::Other => return Err(PlacementError::Obstructed(store.server_path(&own.path)).into()),
+            Found::Nothing => {
+                lifecycle::drop_if_vanished(store, &guard, own).await?;
+                return Err(ReconcileError::Outdated);
+            }
+        }
+        self.publish(plan, &with_own_data(draft, own), class).await.map(|()| Requeue::Never)
     }
 
     async fn choose_step(
@@ -224,12 +258,8 @@ impl Provisioner<'_> {
         let address = &self.view.identity.address;
         self.api.create(&manifests::volume(record, address, &class.topologies)).await?;
         count_success(self.metrics, Operation::Provision, record.created_at);
-        let origin = match &record.source {
-            Some(DataSource::Restoring { archive, .. }) => {
-                format!(", from the archive {}", address.server_path(&archive.directory()))
-            }
-            _ => String::new(),
-        };
+        let origin = record.restoring().map(|archive| address.server_path(&archive.directory()));
+        let origin = origin.map(|archive| format!(", from the archive {archive}")).unwrap_or_default();
         let note = format!("made PV {} on {}:{}{origin}", record.pv, address.server, address.server_path(&record.path));
         self.events.succeeded(&plan.claim, "ProvisioningSucceeded", &note).await;
         if !plan.warnings.is_empty() || !class.mount_options.is_empty() {

@@ -21,13 +21,14 @@ use crate::{
         reclaim::{
             error::ReclaimError,
             fate::{self, Fate, ReclaimFacts},
-            step::{may_go_on_erasing, outcome_record, reclaim_step},
+            step::{may_go_on_erasing, outcome_name, outcome_record, reclaim_step},
         },
         records::{
             live::live_record,
             proof::Proof,
             record::{Record, State},
         },
+        settings::policy::Policy,
     },
     store::{
         handle::Store,
@@ -51,14 +52,17 @@ impl Reclaimer<'_> {
         let Self { view, store, api, events, .. } = *self;
         let started = Timestamp::now();
         let cached_class = view.cache.class(&volume.spec.class);
-        let path = match fate::plan(&view.identity, volume, cached_class.as_deref()) {
-            Ok((path, _)) => path,
+        let (path, policy) = match fate::plan(&view.identity, volume, cached_class.as_deref()) {
+            Ok(plan) => plan,
             Err(cause) => {
                 stop_erasing(store, events, &store.lock(volume.holds.clone()).await, volume).await?;
                 sync_metadata(view, api, volume, false).await?;
                 return Err(ReclaimError::Stays(cause).into());
             }
         };
+        if policy != Policy::Retain && view.cache.class_grace(&volume.spec.class).is_some() {
+            return Err(ReclaimError::AwaitsClass(volume.spec.class.to_string()).into());
+        }
         store.records.load().await?;
         let guard = store.lock([path.clone()]).await;
         let outcome = || store.records.of_volume(&volume.name).filter(|record| record.has_reclaimed(volume));
@@ -93,23 +97,26 @@ impl Reclaimer<'_> {
         Ok(class.or_else(|| self.view.cache.recent_class(name).as_deref().cloned()))
     }
 
-    /// An administrator may have renamed an archive back to its path. Its old record, with its date and retention,
-    /// must not pass for that of the next archive of that name.
-    async fn revive_if_moved_back(
+    /// The record of the archive or leftover that an earlier life of this PV has left, if that still exists.
+    async fn earlier_outcome(
         &self,
         guard: &PathGuard<'_>,
         volume: &Volume,
         path: &ExportPath,
-    ) -> Result<(), ReconcileError> {
+    ) -> Result<Option<Arc<Record>>, ReconcileError> {
         let store = self.store;
-        if let Some(record) = store.records.of_volume(&volume.name).filter(|record| record.is_moved())
-            && store.mount.find(&record.directory()).await? == Found::Nothing
-            && store.mount.find(path).await? != Found::Nothing
-        {
+        let Some(record) = store.records.of_volume(&volume.name).filter(|record| record.is_moved()) else {
+            return Ok(None);
+        };
+        if store.mount.find(&record.directory()).await? != Found::Nothing {
+            return Ok(Some(record));
+        }
+        // An administrator has renamed the archive back. Its date and retention must not pass to the next archive.
+        if store.mount.find(path).await? != Found::Nothing {
             let live = live_record(volume, path, None, &self.view.identity);
             store.records.save(guard, Record { proof: live.proof.max(Proof::None), ..live }).await?;
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Decides the volume's fate, makes its one rename, and records that. Returns the class as the decision saw it.
@@ -121,10 +128,11 @@ impl Reclaimer<'_> {
     ) -> Result<Option<Class>, ReconcileError> {
         let Self { view, store, .. } = *self;
         store.records.refresh().await?;
-        self.revive_if_moved_back(guard, volume, path).await?;
+        let earlier = self.earlier_outcome(guard, volume, path).await?;
+        let name = outcome_name(volume, earlier.as_deref());
         let known = store.records.of_volume(&volume.name);
         let key = known.as_ref().map_or_else(|| store.records.key_of(&volume.name), |record| record.key());
-        let (found, moved) = survey(store, path, &volume.name).await?;
+        let (found, moved) = survey(store, path, &name).await?;
         view.await_all_volumes().await?;
         let class = self.reread(volume).await?;
         // The record is read after the directory was looked at, so that a rollback before that look shows here. One
@@ -139,10 +147,11 @@ impl Reclaimer<'_> {
             holders: &view.holders(store, path, &volume.name).await?,
             found,
         };
-        let (fate, action) = reclaim_step(fate::fate(&facts), found, moved).map_err(ReclaimError::Stays)?;
-        let location = carry_out(store, guard, path, &volume.name, action).await?;
+        let (fate, action) =
+            reclaim_step(fate::fate(&facts), found, moved, earlier.as_deref()).map_err(ReclaimError::Stays)?;
+        let location = carry_out(store, guard, path, &name, action).await?;
         self.announce(volume, path, &fate, location.as_ref()).await;
-        if let Some(outcome) = outcome_record(&facts, path, &fate, location, known.as_deref(), Timestamp::now()) {
+        if let Some(outcome) = outcome_record(&facts, path, &fate, location, known.as_deref(), name, Timestamp::now()) {
             store.records.save_eventually(guard, outcome).await?;
             self.blocked.wake();
         }

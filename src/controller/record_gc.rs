@@ -113,7 +113,10 @@ impl RecordGc<'_> {
             State::Retained | State::Archived => record.proof != Proof::Shared,
             state => state == State::Live,
         };
+        let mut neighbours = if record.state == State::Left { store.records.near(&record.path) } else { Vec::new() };
+        neighbours.retain(|other| view.identity.owns_record(other) && view.cache.volume(&other.pv).is_none());
         let facts = RecordFacts {
+            neighbours,
             survey: lifecycle::survey(store, record).await?,
             is_shared: holders_matter && view.is_shared(store, &record.directory(), &record.pv).await?,
             is_of_former_cluster: record.cluster != view.identity.cluster,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{
+    data_source::newest_archive,
     erase_volume::stop_erasing,
     queue::{Queue, ReconcileResult, Requeue},
     view::ClusterView,
@@ -17,14 +18,18 @@ use crate::{
             metadata::metadata_patch,
             objects::{Phase, Volume},
         },
-        paths::{export_path::ExportPath, found::Found},
+        paths::{
+            export_path::ExportPath,
+            found::{Found, Moved},
+        },
+        reclaim::error::DirectoryMissing,
         records::{
             live::{self, live_record},
             proof::Proof,
             record::{Record, RecordKey},
         },
     },
-    store::{handle::Store, locks::PathGuard},
+    store::{handle::Store, locks::PathGuard, reclaim::survey},
 };
 
 pub struct VolumeSyncer<'a> {
@@ -69,7 +74,46 @@ impl VolumeSyncer<'_> {
         let is_shared = volume.proof == Some(Proof::Shared) || view.is_shared(store, &path, &volume.name).await?;
         let volume = sync_metadata(view, api, volume, is_shared).await?;
         loaded?;
+        self.warn_if_missing(&volume, &path).await?;
         self.sync_record(&guard, &volume, &path).await.map(|()| Requeue::Never)
+    }
+
+    /// A backup of etcd, or Velero, can bring back a claim and its PV after the directory was archived or erased.
+    async fn warn_if_missing(&self, volume: &Volume, path: &ExportPath) -> Result<(), ReconcileError> {
+        let store = self.store;
+        let claim = volume.bound_claim().filter(|_| volume.phase == Phase::Bound);
+        let Some(claim) = claim.and_then(|claim| self.view.cache.living_claim(claim)) else { return Ok(()) };
+        if store.mount.find(path).await? != Found::Nothing {
+            return Ok(());
+        }
+        let archive = match survey(store, path, &volume.name).await? {
+            (_, Some(Moved::Archived(own))) => Some(own),
+            _ => {
+                let names = [Some(&claim.id.name), claim.restore_from.as_ref()].into_iter().flatten();
+                let named = names.flat_map(|name| store.records.named(&claim.id.namespace, name));
+                newest_archive(store, named).map(|archive| archive.directory())
+            }
+        };
+        let missing = DirectoryMissing {
+            path: store.server_path(path),
+            archive: archive.map(|archive| store.server_path(&archive)),
+        };
+        self.events.warn(&claim.id, "VolumeDirectoryMissing", &missing.explain().to_string()).await;
+        Ok(())
+    }
+
+    /// After a restore of etcd the very PV that we have reclaimed is Bound again, and will need another reclaim.
+    async fn detach_archive(
+        &self,
+        guard: &PathGuard<'_>,
+        volume: &Volume,
+        record: &Record,
+    ) -> Result<(), ReconcileError> {
+        if volume.phase != Phase::Bound || record.pv_uid != volume.uid {
+            return Ok(());
+        }
+        self.api.confirm(volume).await?;
+        self.store.records.save(guard, Record { pv_uid: "".into(), ..record.clone() }).await
     }
 
     async fn sync_record(
@@ -86,7 +130,7 @@ impl VolumeSyncer<'_> {
                 false => (Found::Nothing, Found::Nothing),
             };
             if !live::replaces(volume, record, found, at_path) {
-                return Ok(());
+                return self.detach_archive(guard, volume, record).await;
             }
         }
         let released_at = earlier.as_ref().and_then(|record| record.released_at).unwrap_or_else(Timestamp::now);

@@ -9,7 +9,6 @@ use super::{
     erase::{erase, how_to_remove},
     handle::Store,
     locks::PathGuard,
-    notice::Notice,
     reclaim::{self, find_moved},
 };
 use crate::{
@@ -60,6 +59,12 @@ pub async fn advance(
         RecordAction::Wait(time) => return Ok(Advanced::LookAgain(time)),
         RecordAction::Delete => store.records.delete(guard, &record.key()).await?,
         RecordAction::Save(changed) => store.records.save(guard, *changed).await?,
+        RecordAction::Merge { merged, redundant } => {
+            store.records.save(guard, *merged).await?;
+            for key in redundant {
+                store.records.delete(guard, &key).await?;
+            }
+        }
         RecordAction::Expire { inode } => {
             store.rename(guard, &record.directory(), inode, &erase_path(&record.path, &record.pv)).await?;
             return mark_erasing(store, guard, record).await;
@@ -141,9 +146,13 @@ pub async fn undo(
             }
             if store.mount.find(&archive.directory()).await? == (Found::Directory { inode }) {
                 let key = archive.key();
-                let known = store.records.get(&key);
+                let known = store.records.get(&key).filter(|known| known.state == State::Archived);
                 store.records.save(guard, put_back(record, known.as_deref().unwrap_or(&archive))).await?;
-                store.notifier.send(Notice::RecordDue(key));
+                store.records.ask_for_a_look(key.clone());
+                // A claim that was taking its own archive has no other record.
+                if key == record.key() {
+                    return Ok(());
+                }
             }
             None
         }

@@ -176,6 +176,24 @@ impl ProvisionPlan {
         self.has_default_path && self.content == Content::Empty && self.parameters.gid_range.is_none()
     }
 
+    /// The claim or PV whose archive is asked for.
+    pub fn archive_name(&self) -> Option<&str> {
+        match &self.content {
+            Content::Restore(name) => Some(name),
+            Content::RestoreIfArchived => Some(&self.claim.name),
+            Content::Empty | Content::Clone(_) => None,
+        }
+    }
+
+    /// The archive to restore, if the record of the claim's own PV name settles that. After a restore of etcd a claim
+    /// is Pending again, and its own archive then comes before whatever it asks for.
+    pub fn archive_in<'a>(&self, known: &'a Record) -> Option<&'a Record> {
+        let is_wanted = |archive: &&Record| {
+            *archive.pv == self.pv || self.archive_name().is_some_and(|name| archive.is_named(name))
+        };
+        if known.state == State::Archived { Some(known) } else { known.restoring().filter(is_wanted) }
+    }
+
     /// Whether an earlier attempt was at the same thing. `archive` is the one to restore now.
     pub fn continues(&self, earlier: &Record, archive: Option<&Record>) -> bool {
         earlier.path == self.path

@@ -94,6 +94,12 @@ pub fn finished_copy(earlier: &Record, ended: Option<u64>) -> Option<Record> {
     }
 }
 
+/// The volume of a claim that is Pending although its data exists, as after a restore of etcd. `own` is the record of
+/// that data. Nobody knows what has happened to the directory meanwhile, so it has no proof.
+pub fn with_own_data(draft: Record, own: &Record) -> Record {
+    Record { path: own.path.clone(), proof: own.proof.max(Proof::None), ..draft }.with_gid(own.spec.gid)
+}
+
 impl Attempt {
     fn server_path(&self) -> String {
         self.address.server_path(&self.plan.path)
@@ -181,7 +187,9 @@ impl Attempt {
         if let Some(user) = users.find(|holder| holder.hold != Hold::Left) {
             return Err(RestoreError::InUse { archive: shown, holder: user.describe() }.into());
         }
-        if self.plan.content == Content::RestoreIfArchived && !self.is_vacant()? {
+        // An empty volume would take the record of the claim's own archive.
+        let is_optional = self.plan.content == Content::RestoreIfArchived && archive.record.pv != self.draft.pv;
+        if is_optional && !self.is_vacant()? {
             let path = self.server_path();
             let warning = format!("the archive {shown} was not restored, since {path} is in use or holds data");
             return Ok(ProvisionStep::MakeDirectory { warning: Some(warning) });

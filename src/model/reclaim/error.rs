@@ -1,12 +1,17 @@
 //! Why a directory is not archived or erased yet.
 
 use super::fate::Stay;
-use crate::model::error::{Explain, Retry};
+use crate::model::{
+    error::{Explain, Retry},
+    text::{quoted, shell_word},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReclaimError {
     #[error("the volume is kept, with its PV, because {0}")]
     Stays(Stay),
+    #[error("waiting to see whether the class {} is being replaced, since its policy could save the data", quoted(.0))]
+    AwaitsClass(String),
     #[error("every name for an archive of {0} is taken")]
     NoArchiveName(String),
     #[error("erasing waits for {0}, which is still open")]
@@ -20,15 +25,42 @@ impl Explain for ReclaimError {
         match self {
             Self::NoArchiveName(_) => Some("Move those directories away".into()),
             Self::StillOpen(_) => Some("Stop the pod or process that uses it".into()),
-            Self::Stays(_) | Self::VolumesUnknown => None,
+            Self::Stays(_) | Self::AwaitsClass(_) | Self::VolumesUnknown => None,
         }
     }
 
     fn retry(&self) -> Retry {
         match self {
-            Self::Stays(Stay::ErasingInside(_)) => Retry::Wait,
+            Self::Stays(Stay::ErasingInside(_)) | Self::AwaitsClass(_) => Retry::Wait,
             Self::Stays(_) | Self::NoArchiveName(_) => Retry::AfterChange,
             Self::StillOpen(_) | Self::VolumesUnknown => Retry::Backoff,
         }
+    }
+}
+
+/// A Bound claim has no directory. Paths are as the server has them.
+#[derive(Debug, thiserror::Error)]
+#[error("the volume's directory {path} is missing, so no pod can mount it")]
+pub struct DirectoryMissing {
+    pub path: String,
+    pub archive: Option<String>,
+}
+
+impl Explain for DirectoryMissing {
+    fn fix(&self) -> Option<String> {
+        let path = shell_word(&self.path);
+        Some(match &self.archive {
+            Some(archive) => {
+                format!(
+                    "Its data may be in an archive. To bring that back, run on the server: mv {} {path}",
+                    shell_word(archive)
+                )
+            }
+            None => "No archive of it was found. Restore the directory from a backup, or delete the claim".into(),
+        })
+    }
+
+    fn retry(&self) -> Retry {
+        Retry::AfterChange
     }
 }

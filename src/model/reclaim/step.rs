@@ -1,8 +1,10 @@
 //! Turns a volume's fate into the rename that carries it out, and into the record of the outcome.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
-use super::fate::{self, Fate, InUse, ReclaimFacts, Stay};
+use super::fate::{self, Doubt, Fate, InUse, ReclaimFacts, Stay};
 use crate::model::{
     kubernetes::{
         identity::Identity,
@@ -11,8 +13,10 @@ use crate::model::{
     paths::{
         export_path::ExportPath,
         found::{Found, Moved},
+        names::volume_name,
     },
     records::{
+        holder::is_shared,
         live::live_record,
         proof::Proof,
         record::{Record, State},
@@ -28,8 +32,22 @@ pub enum ReclaimAction {
     AlreadyArchived(ExportPath),
 }
 
+/// The PV name under which the outcome is recorded, and which its archive gets. `earlier` is the record of what an
+/// earlier life of this PV has left, as when a backup has brought the PV back. That keeps its record and its name.
+pub fn outcome_name(volume: &Volume, earlier: Option<&Record>) -> Arc<str> {
+    if earlier.is_some() { volume_name(&volume.uid).into() } else { volume.name.clone() }
+}
+
 /// An earlier attempt's rename stands, whatever the fate is now. `found` is what is at the volume's path.
-pub fn reclaim_step(fate: Fate, found: Found, moved: Option<Moved>) -> Result<(Fate, ReclaimAction), Stay> {
+pub fn reclaim_step(
+    fate: Fate,
+    found: Found,
+    moved: Option<Moved>,
+    earlier: Option<&Record>,
+) -> Result<(Fate, ReclaimAction), Stay> {
+    let earlier_archive = earlier.filter(|earlier| earlier.state == State::Archived && found == Found::Nothing);
+    let moved = moved.or(earlier_archive.map(|archive| Moved::Archived(archive.directory())));
+    let fate = if fate == Fate::Erase && earlier.is_some() { Fate::ArchiveInstead(Doubt::Remade) } else { fate };
     Ok(match (fate, moved, found) {
         (Fate::Stay(cause), ..) => return Err(cause),
         (fate @ Fate::Leave(InUse::OtherCluster(_)), ..) => (fate, ReclaimAction::Nothing),
@@ -55,16 +73,23 @@ pub fn outcome_record(
     fate: &Fate,
     location: Option<ExportPath>,
     known: Option<&Record>,
+    name: Arc<str>,
     now: Timestamp,
 ) -> Option<Record> {
+    let is_second_life = name != facts.volume.name;
+    let at_best = if is_second_life { Proof::None } else { Proof::Sole };
     let ended = |state| Record {
         state,
-        proof: fate::proof(facts.volume, path, facts.record, facts.holders),
+        pv: name.clone(),
+        proof: fate::proof(facts.volume, path, facts.record, facts.holders).max(at_best),
         released_at: Some(now),
         ..live_record(facts.volume, path, known, facts.identity)
     };
-    // A PV that came back from a backup must not take the record of its own archive.
-    let is_recorded = known.is_some_and(|known| known.is_moved() && (location.is_none() || location == known.location));
+    let has_own_directory = matches!(facts.found, Found::Directory { .. }) && !is_shared(path, facts.holders);
+    let is_recorded = known.filter(|known| known.is_moved()).is_some_and(|known| match fate {
+        Fate::Retain => !has_own_directory,
+        _ => location.is_none() || location == known.location,
+    });
     match fate {
         Fate::Erase => Some(ended(State::Erasing)),
         _ if is_recorded => None,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
     proof::Proof,
@@ -11,9 +11,11 @@ use super::{
 use crate::model::{
     kubernetes::objects::{Claim, Class},
     paths::names::{self, PREFIX, RESTORE_FROM},
-    provision::error::RestoreError,
     settings::{parameters, values::clean},
 };
+
+/// Clocks that differ by less than this are taken to be right.
+pub const CLOCK_SKEW: SignedDuration = SignedDuration::from_hours(1);
 
 /// By its record alone. `None` is never.
 pub fn earliest_expiry(record: &Record) -> Option<Timestamp> {
@@ -59,23 +61,7 @@ pub fn is_wanted_by(archive: &Record, claim: &Claim) -> bool {
     let asked = annotations.filter(|(key, _)| means_restore(key)).map(|(_, name)| clean(name).to_ascii_lowercase());
     claim.is_waiting()
         && archive.namespace() == Some(&claim.id.namespace)
-        && asked.chain([claim.id.name.to_string()]).any(|name| newest_named(&[archive], &name).is_some())
-}
-
-/// The newest of a namespace's archives that `name`, a claim's or a PV's, stands for.
-pub fn newest_named<'a>(archives: &[&'a Record], name: &str) -> Option<&'a Record> {
-    let named =
-        |record: &&Record| *record.pv == *name || record.claim.as_ref().is_some_and(|claim| *claim.name == *name);
-    archives.iter().copied().filter(named).max_by_key(|record| record.released_at)
-}
-
-pub fn nothing_to_restore(archives: &[&Record], name: &str) -> RestoreError {
-    const LISTED: usize = 8;
-    let mut newest_first = archives.to_vec();
-    newest_first.sort_by_key(|record| std::cmp::Reverse((record.released_at, record.pv.clone())));
-    let entry = |record: &&Record| format!("{} ({})", record.claim.as_ref().map_or("", |claim| &claim.name), record.pv);
-    let choices = newest_first.iter().take(LISTED).map(entry).collect();
-    RestoreError::NoArchive { name: name.to_owned(), choices, has_more: archives.len() > LISTED }
+        && asked.chain([claim.id.name.to_string()]).any(|name| archive.is_named(&name))
 }
 
 #[cfg(test)]
@@ -105,14 +91,5 @@ mod tests {
         assert_eq!(earliest_expiry(&Record { proof: Proof::None, ..due.clone() }), None);
         assert_eq!(earliest_expiry(&Record { pv: "pvc".into(), ..due.clone() }), None);
         assert_eq!(earliest_expiry(&Record { retention_seconds: Some(u64::MAX), ..due }), None);
-    }
-
-    #[test]
-    fn a_restore_takes_the_newest_or_the_named_pv() {
-        let old = archive("a");
-        let new = Record { pv: "newer".into(), released_at: Timestamp::from_second(5).ok(), ..archive("a") };
-        assert_eq!(newest_named(&[&new, &old], "data"), Some(&new));
-        assert_eq!(newest_named(&[&new, &old], &old.pv), Some(&old));
-        assert_eq!(newest_named(&[&new, &old], "other"), None);
     }
 }

@@ -1,13 +1,13 @@
 //! The next step for a record that has no PV. `docs/architecture.md` draws the states.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
 use super::{
     archive::Expiry,
     proof::Proof,
-    record::{Record, State},
+    record::{Record, RecordKey, State},
 };
 use crate::model::paths::found::{Found, Moved};
 
@@ -25,6 +25,8 @@ pub struct RecordFacts {
     pub is_shared: bool,
     /// The record is of a cluster that no longer exists, whose live volumes wait for `recover`.
     pub is_of_former_cluster: bool,
+    /// For a `left` record: ours that are near its path and have no PV either.
+    pub neighbours: Vec<Arc<Record>>,
     pub expiry: Expiry,
     pub now: Timestamp,
 }
@@ -35,6 +37,11 @@ pub enum RecordAction {
     Wait(Duration),
     Delete,
     Save(Box<Record>),
+    /// One `left` record says all that many do.
+    Merge {
+        merged: Box<Record>,
+        redundant: Vec<RecordKey>,
+    },
     /// Rename the archive for erasing.
     Expire {
         inode: u64,
@@ -68,6 +75,7 @@ pub fn next_action(record: &Record, facts: &RecordFacts) -> RecordAction {
             save(Record { released_at: record.released_at.or(Some(facts.now)), ..record.in_state(State::Retained) })
         }
         (State::Left, _) if record.path.is_root() => RecordAction::Delete,
+        (State::Left, _) => merge_left(record, &facts.neighbours),
         // Its PV was removed by force, and a record alone permits no erasing.
         (State::Erasing, _) => RecordAction::StopErase,
         (State::Retained | State::Archived, _) if facts.is_shared && record.proof != Proof::Shared => {
@@ -95,5 +103,24 @@ pub fn after_vanishing(record: &Record, moved: Option<&Moved>, now: Timestamp) -
     match moved? {
         Moved::Archived(location) => Some(Record { state: State::Archived, location: Some(location.clone()), ..ended }),
         Moved::ForErasing => Some(ended.in_state(State::Leftover)),
+    }
+}
+
+fn merge_left(record: &Record, neighbours: &[Arc<Record>]) -> RecordAction {
+    let is_redundant = |other: &&Arc<Record>| {
+        other.state == State::Left
+            && other.path == record.path
+            && other.spec.gid == record.spec.gid
+            && other.key() != record.key()
+    };
+    let redundant: Vec<_> = neighbours.iter().filter(is_redundant).collect();
+    if redundant.is_empty() {
+        return RecordAction::Keep;
+    }
+    // Data that several namespaces have left belongs to none of them.
+    let claim = record.claim.clone().filter(|_| redundant.iter().all(|other| other.namespace() == record.namespace()));
+    RecordAction::Merge {
+        merged: Box::new(Record { claim, ..record.clone() }),
+        redundant: redundant.iter().map(|other| other.key()).collect(),
     }
 }

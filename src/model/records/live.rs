@@ -1,6 +1,7 @@
 //! The record of a volume that has a PV.
 
 use super::{
+    archive::CLOCK_SKEW,
     proof::Proof,
     record::{Record, State, VERSION},
 };
@@ -21,6 +22,10 @@ pub fn live_record(volume: &Volume, path: &ExportPath, earlier: Option<&Record>,
         Some(record) => record.proof,
         None => fate::proof(volume, path, None, &[]),
     };
+    // Archives are put in order by their dates, so the API server's clock corrects ours if it was wrong.
+    let is_dated_well = |record: &&Record| {
+        record.state != State::Creating || record.created_at.duration_since(volume.created_at).abs() < CLOCK_SKEW
+    };
     Record {
         version: VERSION,
         provisioner: volume.provisioner.as_deref().unwrap_or_default().into(),
@@ -32,7 +37,7 @@ pub fn live_record(volume: &Volume, path: &ExportPath, earlier: Option<&Record>,
         path: volume.holds.clone().unwrap_or_else(|| path.clone()),
         state: State::Live,
         proof,
-        created_at: earlier.map_or(volume.created_at, |record| record.created_at),
+        created_at: earlier.filter(is_dated_well).map_or(volume.created_at, |record| record.created_at),
         usage: earlier.and_then(|record| record.usage),
         ..Record::default()
     }
@@ -45,8 +50,8 @@ pub fn replaces(volume: &Volume, record: &Record, found: Found, at_path: Found) 
     if record.predates(volume) && volume.phase != Phase::Bound {
         return false;
     }
-    // While its directory is elsewhere, what is at its path is not its own.
-    !record.is_moved() || (record.predates(volume) || found == Found::Nothing) && at_path != Found::Nothing
+    // While the archive exists it keeps its record, even if somebody has made a new directory at the path.
+    !record.is_moved() || (found == Found::Nothing && at_path != Found::Nothing)
 }
 
 #[cfg(test)]

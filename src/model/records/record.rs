@@ -151,6 +151,19 @@ impl Record {
         self.claim.as_ref().map(|claim| &*claim.name)
     }
 
+    /// Whether this is the name of its claim or of its PV.
+    pub fn is_named(&self, name: &str) -> bool {
+        *self.pv == *name || self.claim_name() == Some(name)
+    }
+
+    /// The archive that it is being created from.
+    pub fn restoring(&self) -> Option<&Self> {
+        match &self.source {
+            Some(DataSource::Restoring { archive, .. }) => Some(archive),
+            _ => None,
+        }
+    }
+
     pub fn with_gid(self, gid: Option<u32>) -> Self {
         Self { spec: Arc::new(VolumeSpec { gid, ..VolumeSpec::clone(&self.spec) }), ..self }
     }
