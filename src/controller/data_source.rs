@@ -5,36 +5,61 @@ use std::sync::Arc;
 use super::view::ClusterView;
 use crate::{
     model::{
-        kubernetes::objects::Volume,
-        paths::export_path::ExportPath,
+        kubernetes::objects::{Phase, Volume},
         provision::{
             error::{CloneError, RestoreError},
             plan::{Content, ProvisionPlan},
         },
-        records::record::{Record, State},
+        records::record::{CopyOf, Record, State},
         text::cut,
     },
     store::handle::Store,
 };
 
-/// The volume of the claim `name`, and its directory.
+#[derive(Clone)]
+pub struct CloneSource {
+    pub volume: CopyOf,
+    pub gid: Option<u32>,
+}
+
+/// The volume of the claim `name`. A copy that has begun keeps its source, even if that claim is gone by now.
 pub fn source_to_clone(
     view: &ClusterView,
+    store: &Store,
     plan: &ProvisionPlan,
     name: &str,
-) -> Result<(Arc<Volume>, ExportPath), CloneError> {
+    earlier: Option<&Record>,
+) -> Result<CloneSource, CloneError> {
+    let is_the_source = |record: &Arc<Record>| {
+        record.namespace() == Some(&plan.claim.namespace) && record.claim_name() == Some(name) && !record.is_moved()
+    };
+    let begun = earlier.and_then(Record::copying).and_then(|source| store.records.of_volume(&source.pv));
+    let source = match begun.filter(is_the_source) {
+        Some(record) => {
+            CloneSource { volume: CopyOf { pv: record.pv.clone(), path: record.path.clone() }, gid: record.spec.gid }
+        }
+        None => bound_source(view, &plan.claim.namespace, name)?,
+    };
+    if source.volume.path.relation(&plan.path).is_some() {
+        let [from, to] = [&source.volume.path, &plan.path].map(|path| store.server_path(path));
+        return Err(CloneError::Overlap { claim: name.into(), from, to });
+    }
+    Ok(source)
+}
+
+fn bound_source(view: &ClusterView, namespace: &str, name: &str) -> Result<CloneSource, CloneError> {
     let address = &view.identity.address;
-    let claim = view.cache.claim(&format!("{}/{name}", plan.claim.namespace));
+    let claim = view.cache.claim(&format!("{namespace}/{name}"));
     let claim = claim.filter(|claim| !claim.terminating && claim.volume.is_some());
     let claim = claim.ok_or_else(|| CloneError::SourceUnbound(name.into()))?;
     let volume = view.volume_bound_to(&claim);
     let volume = volume.ok_or_else(|| CloneError::OtherStorage { claim: name.into(), export: address.to_string() })?;
-    let path = volume.locate(address).map_err(|cause| CloneError::Unserved { claim: name.into(), cause })?;
-    if path.relation(&plan.path).is_some() {
-        let [from, to] = [&path, &plan.path].map(|path| address.server_path(path));
-        return Err(CloneError::Overlap { claim: name.into(), from, to });
+    // The cache of claims may lag behind that of PVs.
+    if volume.phase == Phase::Released {
+        return Err(CloneError::SourceUnbound(name.into()));
     }
-    Ok((volume, path))
+    let path = volume.locate(address).map_err(|cause| CloneError::Unserved { claim: name.into(), cause })?;
+    Ok(CloneSource { volume: CopyOf { pv: volume.name.clone(), path }, gid: volume.spec.gid })
 }
 
 /// `known` is the record that the claim's own PV name has already.

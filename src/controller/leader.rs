@@ -1,8 +1,11 @@
 //! One leadership: its store, its queues and its reconcilers. They begin and end together.
 
+use parking_lot::Mutex;
+
 use super::{
     claims::ClaimReconciler,
     classes::{ClassReconciler, MountChecks},
+    clone::Cloner,
     expand::Expander,
     provision::Provisioner,
     queue::{ReconcileResult, queue},
@@ -42,7 +45,16 @@ pub async fn lead(replica: &Replica, view: &ClusterView, standby: &Store, lease_
     let queues = &Queues { blocked: BlockedClaims::new(claims.clone()), claims, volumes, records, classes };
 
     let claims = ClaimReconciler {
-        provisioner: Provisioner { view, store, api, events, metrics, mount_checks, defaults: settings.defaults },
+        provisioner: Provisioner {
+            cloner: Cloner { view, store, events, failed: Mutex::default() },
+            view,
+            store,
+            api,
+            events,
+            metrics,
+            mount_checks,
+            defaults: settings.defaults,
+        },
         expander: Expander { view, api, events, metrics },
         view,
         events,

@@ -3,6 +3,7 @@
 mod campaign;
 mod claims;
 mod classes;
+mod clone;
 mod data_source;
 mod erase_volume;
 mod expand;

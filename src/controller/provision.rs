@@ -6,21 +6,21 @@ use jiff::Timestamp;
 
 use super::{
     classes::MountChecks,
-    data_source::{archive_to_restore, source_to_clone},
+    clone::Cloner,
+    data_source::archive_to_restore,
     operations::count_success,
     queue::{ReconcileResult, Requeue},
     view::ClusterView,
 };
 use crate::{
     cluster::{events::Events, manifests, writes::Writer},
-    export::CopyRequest,
     model::{
         error::ReconcileError,
         kubernetes::objects::{ClaimRef, Class, Request},
         paths::{
             export_path::{ExportPath, RESERVED},
             found::Found,
-            names::{copy_path, volume_name},
+            names::volume_name,
         },
         provision::{
             error::{PlacementError, PlanError},
@@ -28,17 +28,15 @@ use crate::{
             plan::{Content, ProvisionPlan},
             step::{ArchiveFacts, Attempt, ProvisionStep, Target, with_own_data},
         },
-        records::{
-            proof::Proof,
-            record::{DataSource, Record, State},
-        },
+        records::record::{Record, State},
         settings::permissions::Permissions,
     },
-    store::{clone, create, handle::Store, jobs::FIRST_REPORT, lifecycle, locks::PathGuard},
+    store::{create, handle::Store, lifecycle, locks::PathGuard},
     telemetry::metrics::{Metrics, Operation},
 };
 
 pub struct Provisioner<'a> {
+    pub cloner: Cloner<'a>,
     pub view: &'a ClusterView,
     pub store: &'a Store,
     pub api: &'a Writer,
@@ -62,11 +60,8 @@ impl Provisioner<'_> {
         let Some(plan) = ProvisionPlan::new(claim, request, &class, &view.identity.address)? else {
             return Ok(Requeue::Never);
         };
-        if let Some(running) = store.copies.running(&pv) {
-            if let Some(report) = running.report {
-                self.events.note(claim, "Provisioning", &format!("copying the data source: {report}")).await;
-            }
-            return Ok(Requeue::After(running.look_again));
+        if let Some(pause) = self.cloner.follow(claim, request, &class).await? {
+            return Ok(Requeue::After(pause));
         }
 
         let loaded = store.records.load().await;
@@ -92,7 +87,9 @@ impl Provisioner<'_> {
         }
         let earlier = known.clone().filter(|record| record.state == State::Creating);
         let archive = archive_to_restore(view, store, &plan, known.as_ref())?;
-        let guard = store.lock(paths_to_lock(&plan, earlier.as_deref(), archive.as_deref())).await;
+        let source = self.cloner.source(&plan, earlier.as_deref()).ok().map(|source| source.volume.path);
+        let origin = archive.as_ref().map(|archive| archive.directory()).or(source);
+        let guard = store.lock(paths_to_lock(&plan, earlier.as_deref(), origin)).await;
         if store.records.get(&key) != known {
             return Err(ReconcileError::Outdated);
         }
@@ -122,7 +119,11 @@ impl Provisioner<'_> {
                 attempt.plan.warnings.extend(create::make_directory(store, &guard, &new).await?);
                 new.record
             }
-            ProvisionStep::StartCopy => return self.start_copy(&guard, &attempt).await,
+            ProvisionStep::StartCopy => {
+                let gid = attempt.gid(|| self.taken_gids(&pv))?;
+                self.prepare(&guard, &attempt, false).await?;
+                return self.cloner.start(&guard, &attempt, gid).await;
+            }
             ProvisionStep::MoveIn { record, from, inode } => {
                 if !record.is_clone() {
                     let has = create::permissions_of(store, &from).await?;
@@ -186,16 +187,10 @@ impl Provisioner<'_> {
                 holders: &self.view.holders(store, &directory, &record.pv).await?,
             });
         }
-        let Content::Clone(name) = attempt.plan.content.clone() else {
-            return Ok(ProvisionStep::MakeDirectory { warning: None });
-        };
-        let copied = clone::collect(store, guard, attempt).await?;
-        if copied.is_none() {
-            // What is wrong with the source is told before what is wrong with the path.
-            source_to_clone(self.view, &attempt.plan, &name)?;
+        match attempt.plan.content {
+            Content::Clone(_) => self.cloner.choose_step(guard, attempt).await,
+            _ => Ok(ProvisionStep::MakeDirectory { warning: None }),
         }
-        let staged = store.mount.find(&copy_path(&attempt.plan.path, &attempt.draft.pv)).await?;
-        Ok(attempt.clone_step(copied, staged)?)
     }
 
     /// Undoes an earlier attempt that was at something else.
@@ -203,25 +198,6 @@ impl Provisioner<'_> {
         let is_shared = self.view.is_shared(self.store, &earlier.path, &earlier.pv).await?;
         lifecycle::undo(self.store, guard, earlier, is_shared).await?;
         Err(ReconcileError::Outdated)
-    }
-
-    async fn start_copy(&self, guard: &PathGuard<'_>, attempt: &Attempt) -> ReconcileResult {
-        let Attempt { plan, draft, .. } = attempt;
-        let Content::Clone(name) = &plan.content else { return Err(ReconcileError::Outdated) };
-        let (volume, source) = source_to_clone(self.view, plan, name)?;
-        // The files keep the source's group unless the class gives another, and a pod needs that group to use them.
-        let gid = attempt.gid(|| self.taken_gids(&draft.pv))?;
-        let record = Record { proof: Proof::Sole, source: Some(DataSource::Copying), ..draft.clone() };
-        let request = CopyRequest {
-            source,
-            staging: copy_path(&plan.path, &draft.pv),
-            permissions: plan.asked.or(Permissions::private_to(gid)),
-            regroup: volume.spec.gid.zip(gid),
-            check_room: attempt.earlier.is_some(),
-        };
-        self.prepare(guard, attempt, false).await?;
-        clone::start(self.store, guard, record.with_gid(gid.or(volume.spec.gid)), request).await?;
-        Ok(Requeue::After(FIRST_REPORT))
     }
 
     /// The cache may still have a claim that is gone.
@@ -281,10 +257,11 @@ impl Provisioner<'_> {
     }
 }
 
-fn paths_to_lock(plan: &ProvisionPlan, earlier: Option<&Record>, archive: Option<&Record>) -> Vec<ExportPath> {
+/// `origin` is the archive or the volume from which the data comes.
+fn paths_to_lock(plan: &ProvisionPlan, earlier: Option<&Record>, origin: Option<ExportPath>) -> Vec<ExportPath> {
     let mut paths = vec![plan.path.clone()];
     paths.extend(earlier.map(|earlier| earlier.path.clone()));
-    paths.extend(archive.map(Record::directory));
+    paths.extend(origin);
     // No volume can have this path, so it serves as the lock under which groups are given out.
     paths.extend(plan.parameters.gid_range.as_ref().map(|_| ExportPath::default().child(RESERVED)));
     paths

@@ -21,7 +21,7 @@ use crate::{
         reclaim::{
             error::ReclaimError,
             fate::{self, Fate, ReclaimFacts},
-            step::{may_go_on_erasing, outcome_name, outcome_record, reclaim_step},
+            step::{may_go_on_erasing, outcome_name, outcome_record, reclaim_step, spare_sources},
         },
         records::{
             live::live_record,
@@ -65,6 +65,8 @@ impl Reclaimer<'_> {
         }
         store.records.load().await?;
         let guard = store.lock([path.clone()]).await;
+        // The PV stays too, whatever its policy, so that people can see what the directory is waiting for.
+        spare_sources(store.records.cache().index().creating(), |source| source.pv == volume.name)?;
         let outcome = || store.records.of_volume(&volume.name).filter(|record| record.has_reclaimed(volume));
         let class = match outcome() {
             None => self.move_directory(&guard, volume, &path).await?,

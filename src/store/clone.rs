@@ -4,14 +4,11 @@ use std::sync::Arc;
 
 use super::{erase::erase, handle::Store, locks::PathGuard, notice::Notice};
 use crate::{
-    export::{CopyRequest, Erased},
+    export::{Copied, CopyRequest, Erased},
     model::{
         error::ReconcileError,
         paths::names::copy_path,
-        provision::{
-            error::CloneError,
-            step::{Attempt, finished_copy},
-        },
+        provision::{error::CloneError, step::finished_copy},
         records::record::Record,
     },
 };
@@ -31,15 +28,14 @@ pub async fn start(
     Ok(())
 }
 
-/// Takes the result of a copy that has ended. Returns the record of the finished copy, now or earlier, if there is one.
-pub async fn collect(
+/// The record of a whole copy, if there is one. `ended` is the result of a copy that has just been finished.
+pub async fn record_finished(
     store: &Store,
     guard: &PathGuard<'_>,
-    attempt: &Attempt,
+    earlier: Option<&Record>,
+    ended: Option<&Copied>,
 ) -> Result<Option<Record>, ReconcileError> {
-    let ended = store.copies.collect(&attempt.draft.pv).transpose()?;
-    let copied =
-        attempt.earlier.as_deref().and_then(|earlier| finished_copy(earlier, ended.map(|copied| copied.inode)));
+    let copied = earlier.and_then(|earlier| finished_copy(earlier, ended.map(|copied| copied.inode)));
     if let Some(record) = &copied {
         store.records.save(guard, record.clone()).await?;
     }

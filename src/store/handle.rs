@@ -11,7 +11,10 @@ use super::{
 };
 use crate::{
     export::{Copied, Erased, Export, WriteGate},
-    model::{error::ReconcileError, kubernetes::identity::Identity, paths::export_path::ExportPath},
+    model::{
+        error::ReconcileError, kubernetes::identity::Identity, paths::export_path::ExportPath,
+        reclaim::step::spare_sources,
+    },
 };
 
 const ERASES_AT_ONCE: usize = 8;
@@ -73,6 +76,7 @@ impl Store {
     ) -> Result<(), ReconcileError> {
         debug_assert!(guard.covers(from) || guard.covers(to));
         self.records.check_all_read(guard)?;
+        spare_sources(self.records.cache().index().creating(), |source| from.contains(&source.path))?;
         tracing::debug!(from = ?from.to_string(), to = ?to.to_string(), "renaming a directory");
         let (from, to) = (from.clone(), to.clone());
         Ok(self.mount.run(move |export| export.rename(&from, inode, &to)).await?)

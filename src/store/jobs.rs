@@ -108,6 +108,12 @@ impl<T: Send + 'static> Jobs<T> {
         Some(result)
     }
 
+    /// Like `collect`, but it leaves the result of a job that has succeeded.
+    pub fn collect_failure(&self, pv: &str) -> Option<FsError> {
+        let has_failed = self.jobs.lock().get(pv)?.result.lock().as_ref()?.is_err();
+        if has_failed { self.collect(pv)?.err() } else { None }
+    }
+
     /// Returns whether the job can write no more. If it still can, ask again.
     pub fn cancel(&self, pv: &str) -> bool {
         let mut jobs = self.jobs.lock();

@@ -86,9 +86,11 @@ pub struct ArchiveFacts<'a> {
 
 /// The record of a clone whose copy is whole. `ended` is the inode of a copy that has just been finished.
 pub fn finished_copy(earlier: &Record, ended: Option<u64>) -> Option<Record> {
+    // A record that has lost its proof was rolled back, and files may have gone from the copy with it.
+    let ended = ended.filter(|_| earlier.proof == Proof::Sole);
     match (&earlier.source, ended) {
         (Some(DataSource::Copying), Some(inode)) | (&Some(DataSource::Copied { inode }), _) => {
-            Some(Record { source: Some(DataSource::Copied { inode }), ..earlier.clone() })
+            Some(Record { source: Some(DataSource::Copied { inode }), copy_of: None, ..earlier.clone() })
         }
         _ => None,
     }

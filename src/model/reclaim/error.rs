@@ -1,5 +1,7 @@
 //! Why a directory is not archived or erased yet.
 
+use std::sync::Arc;
+
 use super::fate::Stay;
 use crate::model::{
     error::{Explain, Retry},
@@ -12,6 +14,8 @@ pub enum ReclaimError {
     Stays(Stay),
     #[error("waiting to see whether the class {} is being replaced, since its policy could save the data", quoted(.0))]
     AwaitsClass(String),
+    #[error("waiting until the claim {0} has its copy of this directory")]
+    BeingCopied(Arc<str>),
     #[error("every name for an archive of {0} is taken")]
     NoArchiveName(String),
     #[error("erasing waits for {0}, which is still open")]
@@ -23,6 +27,9 @@ pub enum ReclaimError {
 impl Explain for ReclaimError {
     fn fix(&self) -> Option<String> {
         match self {
+            Self::BeingCopied(_) => {
+                Some("If this lasts, that claim's events say why. Deleting it ends the wait".into())
+            }
             Self::NoArchiveName(_) => Some("Move those directories away".into()),
             Self::StillOpen(_) => Some("Stop the pod or process that uses it".into()),
             Self::Stays(_) | Self::AwaitsClass(_) | Self::VolumesUnknown => None,
@@ -31,7 +38,7 @@ impl Explain for ReclaimError {
 
     fn retry(&self) -> Retry {
         match self {
-            Self::Stays(Stay::ErasingInside(_)) | Self::AwaitsClass(_) => Retry::Wait,
+            Self::Stays(Stay::ErasingInside(_)) | Self::AwaitsClass(_) | Self::BeingCopied(_) => Retry::Wait,
             Self::Stays(_) | Self::NoArchiveName(_) => Retry::AfterChange,
             Self::StillOpen(_) | Self::VolumesUnknown => Retry::Backoff,
         }

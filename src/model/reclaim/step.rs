@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::fate::{self, Doubt, Fate, InUse, ReclaimFacts, Stay};
+use super::{
+    error::ReclaimError,
+    fate::{self, Doubt, Fate, InUse, ReclaimFacts, Stay},
+};
 use crate::model::{
     kubernetes::{
         identity::Identity,
@@ -19,7 +22,7 @@ use crate::model::{
         holder::is_shared,
         live::live_record,
         proof::Proof,
-        record::{Record, State},
+        record::{CopyOf, Record, State},
     },
     settings::{parameters, policy::Policy},
 };
@@ -102,4 +105,15 @@ pub fn outcome_record(
         Fate::Leave(_) => Some(Record { proof: Proof::Shared, ..ended(State::Left) }),
         Fate::Missing | Fate::Stay(_) => None,
     }
+}
+
+/// Rule 15: fails while one of the `creating` records is that of a copy whose source is `affected`.
+pub fn spare_sources<'a>(
+    creating: impl IntoIterator<Item = &'a Arc<Record>>,
+    affected: impl Fn(&CopyOf) -> bool,
+) -> Result<(), ReclaimError> {
+    let Some(clone) = creating.into_iter().find(|record| record.copying().is_some_and(&affected)) else {
+        return Ok(());
+    };
+    Err(ReclaimError::BeingCopied(clone.claim.as_ref().map_or_else(|| clone.pv.clone(), |claim| claim.key())))
 }

@@ -98,6 +98,7 @@ pub fn after_vanishing(record: &Record, moved: Option<&Moved>, now: Timestamp) -
         released_at: Some(now),
         retention_seconds: None,
         source: None,
+        copy_of: None,
         ..record.clone()
     };
     match moved? {

@@ -45,6 +45,12 @@ pub enum DataSource {
     },
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CopyOf {
+    pub pv: Arc<str>,
+    pub path: ExportPath,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Usage {
@@ -84,6 +90,9 @@ pub struct Record {
     pub source: Option<DataSource>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
+    /// Rule 15: the volume that is being copied, until the copy is whole.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy_of: Option<Box<CopyOf>>,
 }
 
 /// A record's place: its cluster's folder, and its PV.
@@ -154,6 +163,11 @@ impl Record {
     /// Whether this is the name of its claim or of its PV.
     pub fn is_named(&self, name: &str) -> bool {
         *self.pv == *name || self.claim_name() == Some(name)
+    }
+
+    /// The volume that it is being copied from.
+    pub fn copying(&self) -> Option<&CopyOf> {
+        self.copy_of.as_deref().filter(|_| self.state == State::Creating && self.source == Some(DataSource::Copying))
     }
 
     /// The archive that it is being created from.

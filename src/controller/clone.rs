@@ -1,0 +1,132 @@
+//! Starts the copy for a claim with a data source, and follows it until it is whole.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+
+use super::{
+    data_source::{CloneSource, source_to_clone},
+    queue::{ReconcileResult, Requeue},
+    view::ClusterView,
+};
+use crate::{
+    cluster::events::Events,
+    export::{CopyRequest, FsError},
+    model::{
+        error::{Explain, ReconcileError, Retry},
+        kubernetes::objects::{ClaimRef, Class, Request},
+        paths::names::{copy_path, volume_name},
+        provision::{
+            plan::{Content, ProvisionPlan},
+            step::{Attempt, ProvisionStep},
+        },
+        records::{
+            proof::Proof,
+            record::{DataSource, Record},
+        },
+        settings::permissions::Permissions,
+    },
+    store::{clone, handle::Store, jobs::FIRST_REPORT, locks::PathGuard},
+};
+
+/// A copy that would fail again as things stand.
+pub struct FailedCopy {
+    claim: ClaimRef,
+    request: Request,
+    class: Arc<Class>,
+    error: FsError,
+}
+
+pub struct Cloner<'a> {
+    pub view: &'a ClusterView,
+    pub store: &'a Store,
+    pub events: &'a Events,
+    /// By the name of the PV that each is for.
+    pub failed: Mutex<HashMap<String, FailedCopy>>,
+}
+
+impl Cloner<'_> {
+    /// Says when to look again while the claim's copy runs. Fails if its copy has failed, and goes on failing until
+    /// the claim, its class or the entry that stopped the copy has changed.
+    pub async fn follow(
+        &self,
+        claim: &ClaimRef,
+        request: &Request,
+        class: &Arc<Class>,
+    ) -> Result<Option<Duration>, ReconcileError> {
+        let pv = volume_name(&claim.uid);
+        if let Some(running) = self.store.copies.running(&pv) {
+            if let Some(report) = running.report {
+                self.events.note(claim, "Provisioning", &format!("copying the data source: {report}")).await;
+            }
+            return Ok(Some(running.look_again));
+        }
+        if let Some(error) = self.store.copies.collect_failure(&pv) {
+            let mut failed = self.failed.lock();
+            failed.retain(|_, copy| self.view.cache.living_claim(&copy.claim).is_some());
+            if error.retry() == Retry::AfterChange {
+                let copy = FailedCopy {
+                    claim: claim.clone(),
+                    request: request.clone(),
+                    class: class.clone(),
+                    error: error.clone(),
+                };
+                failed.insert(pv, copy);
+            }
+            return Err(error.into());
+        }
+        let is_asked_alike = |copy: &&FailedCopy| copy.request == *request && copy.class == *class;
+        let error = self.failed.lock().get(&pv).filter(is_asked_alike).map(|copy| copy.error.clone());
+        if let Some(error) = error {
+            self.store.mount.run(move |export| if export.is_unchanged(&error) { Err(error) } else { Ok(()) }).await?;
+        }
+        self.failed.lock().remove(&pv);
+        Ok(None)
+    }
+
+    pub fn source(&self, plan: &ProvisionPlan, earlier: Option<&Record>) -> Result<CloneSource, ReconcileError> {
+        let Content::Clone(name) = &plan.content else { return Err(ReconcileError::Outdated) };
+        Ok(source_to_clone(self.view, self.store, plan, name, earlier)?)
+    }
+
+    pub async fn choose_step(&self, guard: &PathGuard<'_>, attempt: &Attempt) -> Result<ProvisionStep, ReconcileError> {
+        let Attempt { plan, draft, earlier, .. } = attempt;
+        let ended = self.store.copies.collect(&draft.pv).transpose()?;
+        let copied = clone::record_finished(self.store, guard, earlier.as_deref(), ended.as_ref()).await?;
+        for warning in ended.iter().flat_map(|ended| &ended.warnings) {
+            self.events.warn(&plan.claim, "ProvisioningWarning", warning).await;
+        }
+        if copied.is_none() {
+            // What is wrong with the source is told before what is wrong with the path.
+            self.source(plan, earlier.as_deref())?;
+        }
+        let staged = self.store.mount.find(&copy_path(&plan.path, &draft.pv)).await?;
+        Ok(attempt.clone_step(copied, staged)?)
+    }
+
+    /// `gid` is the group that the class gives the new volume, if it gives one.
+    pub async fn start(&self, guard: &PathGuard<'_>, attempt: &Attempt, gid: Option<u32>) -> ReconcileResult {
+        let Attempt { plan, draft, earlier, .. } = attempt;
+        let source = self.source(plan, earlier.as_deref())?;
+        // The source's lock keeps a reclaim from passing between this look at it and the record that protects it.
+        if !guard.covers(&source.volume.path) {
+            return Err(ReconcileError::Outdated);
+        }
+        let request = CopyRequest {
+            source: source.volume.path.clone(),
+            staging: copy_path(&plan.path, &draft.pv),
+            permissions: plan.asked.or(Permissions::private_to(gid)),
+            regroup: source.gid.zip(gid),
+            check_room: earlier.is_some(),
+        };
+        let record = Record {
+            proof: Proof::Sole,
+            source: Some(DataSource::Copying),
+            copy_of: Some(Box::new(source.volume)),
+            ..draft.clone()
+        };
+        // The files keep the source's group unless the class gives another, and a pod needs that group to use them.
+        clone::start(self.store, guard, record.with_gid(gid.or(source.gid)), request).await?;
+        Ok(Requeue::After(FIRST_REPORT))
+    }
+}
