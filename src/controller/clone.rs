@@ -17,6 +17,7 @@ use crate::{
         kubernetes::objects::{ClaimRef, Class, Request},
         paths::names::{copy_path, volume_name},
         provision::{
+            error::CloneError,
             plan::{Content, ProvisionPlan},
             step::{Attempt, ProvisionStep},
         },
@@ -26,7 +27,7 @@ use crate::{
         },
         settings::permissions::Permissions,
     },
-    store::{clone, handle::Store, jobs::FIRST_REPORT, locks::PathGuard},
+    store::{clone, handle::Store, holders::overlap, jobs::FIRST_REPORT, locks::PathGuard},
 };
 
 /// A copy that would fail again as things stand.
@@ -96,9 +97,13 @@ impl Cloner<'_> {
         for warning in ended.iter().flat_map(|ended| &ended.warnings) {
             self.events.warn(&plan.claim, "ProvisioningWarning", warning).await;
         }
-        if copied.is_none() {
-            // What is wrong with the source is told before what is wrong with the path.
-            self.source(plan, earlier.as_deref())?;
+        // What is wrong with the source is told before what is wrong with the path.
+        if let (None, Content::Clone(name)) = (&copied, &plan.content) {
+            let source = self.source(plan, earlier.as_deref())?.volume.path;
+            if overlap(self.store, &plan.path, &source).await? {
+                let [from, to] = [&source, &plan.path].map(|path| self.store.server_path(path));
+                return Err(CloneError::Overlap { claim: name.clone(), from, to }.into());
+            }
         }
         let staged = self.store.mount.find(&copy_path(&plan.path, &draft.pv)).await?;
         Ok(attempt.clone_step(copied, staged)?)

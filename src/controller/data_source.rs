@@ -34,17 +34,13 @@ pub fn source_to_clone(
         record.namespace() == Some(&plan.claim.namespace) && record.claim_name() == Some(name) && !record.is_moved()
     };
     let begun = earlier.and_then(Record::copying).and_then(|source| store.records.of_volume(&source.pv));
-    let source = match begun.filter(is_the_source) {
-        Some(record) => {
-            CloneSource { volume: CopyOf { pv: record.pv.clone(), path: record.path.clone() }, gid: record.spec.gid }
-        }
-        None => bound_source(view, &plan.claim.namespace, name)?,
-    };
-    if source.volume.path.relation(&plan.path).is_some() {
-        let [from, to] = [&source.volume.path, &plan.path].map(|path| store.server_path(path));
-        return Err(CloneError::Overlap { claim: name.into(), from, to });
+    match begun.filter(is_the_source) {
+        Some(record) => Ok(CloneSource {
+            volume: CopyOf { pv: record.pv.clone(), path: record.path.clone() },
+            gid: record.spec.gid,
+        }),
+        None => bound_source(view, &plan.claim.namespace, name),
     }
-    Ok(source)
 }
 
 fn bound_source(view: &ClusterView, namespace: &str, name: &str) -> Result<CloneSource, CloneError> {

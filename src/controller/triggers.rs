@@ -99,13 +99,16 @@ impl Triggers<'_> {
         // Whatever contains it is shared from now on.
         let Some(path) = volume.holds.as_ref().filter(|_| !is_gone) else { return };
         for other in self.view.cache.volumes_near(path) {
-            let contains = other.holds.as_ref().is_some_and(|theirs| theirs.contains(path));
+            let contains = other.holds.as_ref().is_some_and(|theirs| theirs.folded().contains(&path.folded()));
             if contains && other.name != volume.name && other.proof != Some(Proof::Shared) {
                 self.queues.volumes.add(other.name.clone());
             }
         }
         for record in self.store.records.near(path) {
-            if record.pv != volume.name && record.proof != Proof::Shared && record.directory().contains(path) {
+            if record.pv != volume.name
+                && record.proof != Proof::Shared
+                && record.directory().folded().contains(&path.folded())
+            {
                 self.queues.records.add(record.key());
             }
         }

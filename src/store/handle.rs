@@ -76,7 +76,7 @@ impl Store {
     ) -> Result<(), ReconcileError> {
         debug_assert!(guard.covers(from) || guard.covers(to));
         self.records.check_all_read(guard)?;
-        spare_sources(self.records.cache().index().creating(), |source| from.contains(&source.path))?;
+        spare_sources(self.records.cache().index().creating(), |source| from.folded().contains(&source.path.folded()))?;
         tracing::debug!(from = ?from.to_string(), to = ?to.to_string(), "renaming a directory");
         let (from, to) = (from.clone(), to.clone());
         Ok(self.mount.run(move |export| export.rename(&from, inode, &to)).await?)

@@ -1,10 +1,10 @@
 //! Rule 4: finds who else is at, above or inside a path.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use super::handle::Store;
 use crate::{
-    export::FsError,
+    export::{Export, FsError},
     model::{
         paths::{export_path::ExportPath, found::Found},
         records::{
@@ -24,7 +24,7 @@ pub async fn with_recorded(
     let records = store.records.near(path);
     let mut recorded =
         holder::of_records(records.iter().map(|record| &**record), &volumes, store.records.identity(), except);
-    let is_near = |(_, held): &(&RecordKey, &ExportPath)| !held.is_root() && held.relation(path).is_some();
+    let is_near = |(_, held): &(&RecordKey, &ExportPath)| !held.is_root() && held.may_overlap(path);
     let identity = store.records.identity();
     recorded.extend(
         store
@@ -41,5 +41,48 @@ pub async fn with_recorded(
             existing.insert(place.clone());
         }
     }
-    Ok(volumes.into_iter().chain(recorded.into_iter().filter(|holder| existing.contains(&holder.path))).collect())
+    recorded.retain(|holder| existing.contains(&holder.path));
+    in_our_spelling(store, path, volumes.into_iter().chain(recorded)).await
+}
+
+/// Rule 16: drops the holders whose other spelling is provably another directory, and gives the rest our spelling.
+async fn in_our_spelling(
+    store: &Store,
+    path: &ExportPath,
+    holders: impl Iterator<Item = Holder>,
+) -> Result<Vec<Holder>, FsError> {
+    let mut apart = HashMap::new();
+    let mut kept = Vec::new();
+    for holder in holders {
+        let Some(spellings) = path.first_difference(&holder.path) else {
+            kept.push(holder);
+            continue;
+        };
+        if !apart.contains_key(&spellings) {
+            apart.insert(spellings.clone(), are_apart(store, spellings.clone()).await?);
+        }
+        if apart.get(&spellings) != Some(&true) {
+            kept.push(Holder { path: holder.path.spelled_like(path), ..holder });
+        }
+    }
+    Ok(kept)
+}
+
+/// Whether two paths that may overlap on some server do on this one.
+pub async fn overlap(store: &Store, ours: &ExportPath, theirs: &ExportPath) -> Result<bool, FsError> {
+    match ours.first_difference(theirs) {
+        _ if !ours.may_overlap(theirs) => Ok(false),
+        Some(spellings) => Ok(!are_apart(store, spellings).await?),
+        None => Ok(true),
+    }
+}
+
+/// For two names in one parent. Inode numbers prove nothing here, since some servers make one up for each spelling.
+async fn are_apart(store: &Store, (ours, theirs): (ExportPath, ExportPath)) -> Result<bool, FsError> {
+    let prove = move |export: &Export| match (export.find(&theirs)?, export.find(&ours)?) {
+        (Found::Nothing, _) => Ok(false),
+        (_, Found::Nothing) => Ok(true),
+        _ => export.lists_both(&ours.parent(), ours.name(), theirs.name()),
+    };
+    store.mount.run(prove).await
 }

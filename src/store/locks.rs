@@ -21,7 +21,7 @@ pub struct PathGuard<'a> {
 
 /// Nothing is ever done to the root, so it keeps no other path waiting.
 fn clash(a: &ExportPath, b: &ExportPath) -> bool {
-    a.is_root() == b.is_root() && a.relation(b).is_some()
+    a.is_root() == b.is_root() && a.may_overlap(b)
 }
 
 impl PathLocks {
@@ -67,7 +67,7 @@ mod tests {
         let locks = PathLocks::default();
         let is_free = |text| locks.lock([path(text)]).now_or_never().is_some();
         let held = locks.lock([path("a/b")]).now_or_never();
-        assert_eq!(["a", "a/b", "a/b/c", "a/bc", ""].map(is_free), [false, false, false, true, true]);
+        assert_eq!(["a", "A/B", "a/b/c", "a/bc", ""].map(is_free), [false, false, false, true, true]);
         drop(held);
         assert!(is_free("a"));
     }

@@ -5,7 +5,7 @@ use std::{
     net::{IpAddr, Ipv6Addr},
 };
 
-use super::export_path::{ExportPath, PathError, components};
+use super::export_path::{ExportPath, PathError, components, folded};
 use crate::model::{
     error::{Explain, Retry},
     settings::values::{Expected, clean},
@@ -96,8 +96,8 @@ impl Address {
         if path.is_root() { self.path.clone() } else { format!("{}/{path}", self.path.trim_end_matches('/')) }
     }
 
-    fn below<'a>(&self, mut names: impl Iterator<Item = &'a str>) -> Option<String> {
-        let inside = components(&self.path).all(|name| names.next() == Some(name));
+    fn below<'a>(&self, mut names: impl Iterator<Item = &'a str>, is_same: fn(&str, &str) -> bool) -> Option<String> {
+        let inside = components(&self.path).all(|name| names.next().is_some_and(|theirs| is_same(name, theirs)));
         inside.then(|| names.collect::<Vec<_>>().join("/"))
     }
 
@@ -106,7 +106,7 @@ impl Address {
         if !self.is_server(server) {
             return Err(Unserved::Server { theirs: server.to_owned(), ours: self.server.clone() });
         }
-        let rest = self.below(components(path));
+        let rest = self.below(components(path), str::eq);
         let rest = rest.ok_or_else(|| Unserved::Path { theirs: path.to_owned(), ours: self.path.clone() })?;
         ExportPath::parse(&rest).map_err(|cause| Unserved::Refused { theirs: path.to_owned(), cause })
     }
@@ -121,7 +121,7 @@ impl Address {
                 resolved.push(name);
             }
         }
-        ExportPath::parse(&self.below(resolved.into_iter())?).ok()
+        ExportPath::parse(&self.below(resolved.into_iter(), |ours, theirs| folded(ours) == folded(theirs))?).ok()
     }
 
     /// Whether a mount's source, `server:/path`, is this export.
@@ -174,6 +174,7 @@ mod tests {
     #[test]
     fn a_holder_is_found_however_its_path_is_spelt() {
         assert_eq!(address().held_by("/srv/x/../nfs/a/../b/"), Some(path("b")));
+        assert_eq!(address().held_by("/SRV/Nfs/A"), Some(path("A")));
         assert_eq!(address().held_by("/srv"), None);
     }
 }

@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
 
 /// Names that start with this are the provisioner's own.
 pub const RESERVED: &str = ".nfs-provisioner";
@@ -44,6 +45,16 @@ pub fn components(text: &str) -> impl Iterator<Item = &str> {
     text.split('/').filter(|name| !name.is_empty() && *name != ".")
 }
 
+/// Rule 16: a name as the most tolerant server would compare it, without letter case and in one Unicode form.
+pub fn folded(name: &str) -> String {
+    if name.is_ascii() {
+        return name.to_ascii_lowercase();
+    }
+    let letters = name.nfkd().flat_map(char::to_lowercase).flat_map(char::to_uppercase).flat_map(char::to_lowercase);
+    // Some characters decompose to a slash, which must not divide the name.
+    letters.nfkd().map(|letter| if letter == '/' { '\u{ff0f}' } else { letter }).collect()
+}
+
 pub fn is_reserved(name: &[u8]) -> bool {
     // Some servers ignore letter case.
     name.get(..RESERVED.len()).is_some_and(|start| start.eq_ignore_ascii_case(RESERVED.as_bytes()))
@@ -56,7 +67,7 @@ impl ExportPath {
         }
         let checked = components(text).map(|name| match name {
             ".." => Err(PathError::Parent),
-            _ if is_reserved(name.as_bytes()) => Err(PathError::Reserved),
+            _ if is_reserved(folded(name).as_bytes()) => Err(PathError::Reserved),
             _ if name.contains('\0') => Err(PathError::Control),
             _ if name.len() > MAX_NAME_BYTES => Err(PathError::LongName),
             _ => Ok(name),
@@ -113,6 +124,37 @@ impl ExportPath {
         }
     }
 
+    /// Equal for all spellings that some server takes for one path. It is for comparing, and is never opened.
+    pub fn folded(&self) -> Self {
+        if self.0.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {
+            return self.clone();
+        }
+        Self(self.names().map(folded).collect::<Vec<_>>().join("/").into())
+    }
+
+    /// Whether `other` is at, above or inside this path on some server.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        self.folded().relation(&other.folded()).is_some()
+    }
+
+    /// The first directories on the way to this path and to `other` that are spelled differently, if any are.
+    pub fn first_difference(&self, other: &Self) -> Option<(Self, Self)> {
+        let mut parent = Self::default();
+        for (ours, theirs) in self.names().zip(other.names()) {
+            if ours != theirs {
+                return Some((parent.child(ours), parent.child(theirs)));
+            }
+            parent = parent.child(ours);
+        }
+        None
+    }
+
+    /// This path in the spelling of `model`, as far as both go.
+    pub fn spelled_like(&self, model: &Self) -> Self {
+        let mut spellings = model.names();
+        self.names().fold(Self::default(), |path, name| path.child(spellings.next().unwrap_or(name)))
+    }
+
     /// The first path, in sort order, that can lie inside this one.
     pub(super) fn first_inside(&self) -> Self {
         self.child("")
@@ -160,6 +202,32 @@ mod tests {
         assert_eq!(path("app").relation(&path("app-2")), None);
         assert_eq!(path("app").relation(&path("app/db")), Some(Relation::Inside));
         assert_eq!(path("app/db").relation(&path("app")), Some(Relation::Above));
+    }
+
+    #[test]
+    fn spellings_that_a_server_may_take_for_one_overlap() {
+        let alike = [
+            ("Media", "mEDIA/x"),
+            ("caf\u{e9}", "CAFE\u{301}"),
+            ("Stra\u{df}e", "STRASSE"),
+            ("\u{3c2}", "\u{3a3}"),
+            ("\u{ff41}", "A"),
+        ];
+        for (one, other) in alike {
+            assert!(path(one).may_overlap(&path(other)) && path(other).may_overlap(&path(one)), "{one} {other}");
+        }
+        for (one, other) in [("cafe", "caf\u{e9}"), ("a", "a\u{ff0f}b"), ("Media", "media2")] {
+            assert!(!path(one).may_overlap(&path(other)), "{one} {other}");
+        }
+        assert_eq!(ExportPath::parse(".nf\u{17f}-provisioner"), Err(PathError::Reserved));
+    }
+
+    #[test]
+    fn a_path_takes_anothers_spelling_as_far_as_both_go() {
+        assert_eq!(path("a/B/C").spelled_like(&path("a/b")), path("a/b/C"));
+        assert_eq!(path("A").spelled_like(&path("a/b")), path("a"));
+        assert_eq!(path("a/B/C").first_difference(&path("a/b/c")), Some((path("a/B"), path("a/b"))));
+        assert_eq!(path("a/B").first_difference(&path("a")), None);
     }
 
     proptest! {

@@ -4,7 +4,7 @@ use std::{collections::HashSet, ops::RangeInclusive};
 
 use super::{error::PlacementError, plan::ProvisionPlan};
 use crate::model::{
-    paths::{address::Address, names},
+    paths::{address::Address, export_path::folded, names},
     records::{
         holder::{Hold, Holder},
         proof::Proof,
@@ -25,7 +25,8 @@ pub fn admit(plan: &ProvisionPlan, holders: &[Holder], address: &Address) -> Res
     let path = address.server_path(&plan.path);
     let in_archive = holders.iter().any(|holder| holder.hold == Hold::Archive && holder.path.contains(&plan.path));
     // By name too, for the incumbent's archives, which have no record.
-    let named_as_archive = plan.path.names().any(|name| names::archived_volume(name).is_some_and(|pv| pv != plan.pv));
+    let named_as_archive =
+        plan.path.names().any(|name| names::archived_volume(&folded(name)).is_some_and(|pv| pv != plan.pv));
     if in_archive || named_as_archive {
         return Err(PlacementError::InArchive(path));
     }
@@ -93,6 +94,7 @@ mod tests {
     #[test]
     fn no_pattern_reaches_into_an_archive() {
         assert_eq!(outcome("old/part", &[holder(Hold::Archive, "old")]), "refused");
+        assert_eq!(outcome("ARCHIVED-a-b-PVC-99999999-2222-3333-4444-555555555555", &[]), "refused");
         assert_eq!(outcome("archived-a-b-pvc-99999999-2222-3333-4444-555555555555/x", &[]), "refused");
     }
 }
