@@ -17,7 +17,7 @@ use crate::model::{
         names::{ARCHIVED, archived_volume},
     },
     records::{
-        archive::earliest_expiry,
+        age::earliest_expiry,
         record::{Record, State},
     },
     settings::values,
@@ -60,7 +60,7 @@ impl Row {
             recorded: true,
             used_bytes: record.usage.map(|usage| usage.bytes),
             archived_at: record.released_at,
-            expires_at: earliest_expiry(record),
+            expires_at: earliest_expiry(record, Timestamp::now()),
         }
     }
 

@@ -1,6 +1,8 @@
 //! Finds the volume that a claim is to copy, or the archive that it is to get.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
+
+use jiff::Timestamp;
 
 use super::view::ClusterView;
 use crate::{
@@ -10,7 +12,10 @@ use crate::{
             error::{CloneError, RestoreError},
             plan::{Content, ProvisionPlan},
         },
-        records::record::{CopyOf, Record, State},
+        records::{
+            age::recency,
+            record::{CopyOf, Record, State},
+        },
         text::cut,
     },
     store::handle::Store,
@@ -81,8 +86,10 @@ pub fn archive_to_restore(
 }
 
 pub fn newest_archive(store: &Store, records: impl IntoIterator<Item = Arc<Record>>) -> Option<Arc<Record>> {
-    let _ = store;
-    records.into_iter().filter(|record| record.state == State::Archived).max_by_key(|archive| archive.released_at)
+    let now = Timestamp::now();
+    let instant = Instant::now();
+    let archives = records.into_iter().filter(|record| record.state == State::Archived);
+    archives.max_by_key(|archive| recency(archive, now, store.records.cache().seen(&archive.key(), instant)))
 }
 
 /// A PV whose data may be about to become the newest archive of this name. `named` are the records of that name.

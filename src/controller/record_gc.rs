@@ -1,12 +1,16 @@
 //! Reconciles the records that have no PV: it undoes unfinished volumes, expires archives, and drops what is gone.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 
 use super::{
     operations::{count_success, counting_failure},
     queue::{ReconcileResult, Requeue},
+    record_sweep::EXPIRY_HORIZON,
     view::ClusterView,
 };
 use crate::{
@@ -14,12 +18,15 @@ use crate::{
     model::{
         error::ReconcileError,
         kubernetes::objects::Class,
+        paths::found::Found,
         records::{
-            archive::{self, is_wanted_by},
+            age,
+            archive::{self, is_wanted_by, may_belong_to},
             lifecycle::{RecordAction, RecordFacts, next_action},
             proof::Proof,
             record::{Record, RecordKey, State},
         },
+        settings::parameters,
     },
     store::{
         handle::Store,
@@ -28,9 +35,6 @@ use crate::{
     },
     telemetry::metrics::{Metrics, Operation},
 };
-
-/// The sweep of records brings an archive back before a longer wait would end.
-const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
 pub struct RecordGc<'a> {
     pub view: &'a ClusterView,
@@ -115,17 +119,32 @@ impl RecordGc<'_> {
         };
         let mut neighbours = if record.state == State::Left { store.records.near(&record.path) } else { Vec::new() };
         neighbours.retain(|other| view.identity.owns_record(other) && view.cache.volume(&other.pv).is_none());
+        let seen = store.records.cache().seen(&record.key(), Instant::now());
+        let time_left = age::time_left(record, class.and_then(|class| parameters::retention(class).ok()?), now, seen);
         let facts = RecordFacts {
             neighbours,
             survey: lifecycle::survey(store, record).await?,
             is_shared: holders_matter && view.is_shared(store, &record.directory(), &record.pv).await?,
             is_of_former_cluster: record.cluster != view.identity.cluster,
-            expiry: archive::expiry(record, class, now, || {
-                !view.cache.claims(|claim| is_wanted_by(record, claim)).is_empty()
-            }),
+            is_needed: time_left == Some(Duration::ZERO) && self.is_needed(record).await?,
+            time_left,
             now,
         };
         Ok(next_action(record, &facts))
+    }
+
+    async fn is_needed(&self, archive: &Record) -> Result<bool, ReconcileError> {
+        let view = self.view;
+        for claim in view.cache.claims(|claim| is_wanted_by(archive, claim) || may_belong_to(archive, claim)) {
+            let is_needed = match view.volume_bound_to(&claim).and_then(|volume| volume.holds.clone()) {
+                Some(path) => !matches!(self.store.mount.find(&path).await?, Found::Directory { .. }),
+                None => claim.is_waiting() || claim.lost || claim.volume.as_deref() == Some(&archive.pv),
+            };
+            if is_needed {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// An archive cannot be brought back, so its expiry is decided again from facts that are read afresh.
@@ -144,9 +163,10 @@ impl RecordGc<'_> {
             harmless => harmless,
         };
         match lifecycle::advance(self.store, guard, record, action).await? {
-            Advanced::LookAgain(time) => return Ok(Requeue::After(time.min(LONGEST_WAIT))),
+            // The sweep brings back an archive that is due later, which saves a timer for each.
+            Advanced::LookAgain(time) if time <= EXPIRY_HORIZON => return Ok(Requeue::After(time)),
             Advanced::Expired => count_success(self.metrics, Operation::Expire, started),
-            Advanced::Done => {}
+            Advanced::Done | Advanced::LookAgain(_) => {}
         }
         Ok(Requeue::Never)
     }

@@ -1,18 +1,32 @@
 //! Nothing reports a change that is made on the server, so the records are looked at now and then.
 
-use std::time::Duration;
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
+use jiff::Timestamp;
 use tokio::time::sleep;
 
-use super::{queues::Queues, view::ClusterView};
+use super::{queue::Queue, queues::Queues, view::ClusterView};
 use crate::{
-    model::records::record::{Record, RecordKey, State},
+    model::{
+        records::{
+            age::{self, Seen},
+            record::{Record, RecordKey, State},
+        },
+        settings::parameters,
+    },
     store::handle::Store,
     telemetry::health::Health,
 };
 
 /// How often the folders are listed, and the records that need work are queued.
-pub const SWEEP_PAUSE: Duration = Duration::from_secs(30);
+const SWEEP_PAUSE: Duration = Duration::from_secs(30);
+/// Archives that are due within this time are queued.
+pub const EXPIRY_HORIZON: Duration = SWEEP_PAUSE.saturating_mul(2);
+/// More archives than this are queued by later sweeps, which bounds the queue's memory.
+const EXPIRIES_AT_ONCE: usize = 10_000;
 /// Between two records that are read again, so that many put no more load on the server than a few.
 const AUDIT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -44,6 +58,7 @@ impl RecordSweeper<'_> {
                 self.queues.records.add(record.key());
             }
             records.cache().unsaved().keys().for_each(|key| self.queues.records.add(key.clone()));
+            queue_expiring(self.view, self.store, &self.queues.records);
             sleep(SWEEP_PAUSE).await;
         }
     }
@@ -72,4 +87,22 @@ impl RecordSweeper<'_> {
             sleep(SWEEP_PAUSE).await;
         }
     }
+}
+
+/// Queues the archives that are due now or soon.
+pub fn queue_expiring(view: &ClusterView, store: &Store, queue: &Queue<RecordKey>) {
+    let classes = view.cache.classes().into_iter().filter(|class| view.identity.owns_class(class));
+    let retentions: HashMap<_, _> =
+        classes.filter_map(|class| Some((class.name.clone(), parameters::retention(&class).ok()??))).collect();
+    let now = Timestamp::now();
+    let is_due_soon = |(record, seen): &(&Record, Seen)| {
+        let left = age::time_left(record, retentions.get(&*record.spec.class).copied(), now, *seen);
+        left.is_some_and(|left| left <= EXPIRY_HORIZON) && view.identity.owns_record(record)
+    };
+    let cache = store.records.cache();
+    cache
+        .all_seen(Instant::now())
+        .filter(is_due_soon)
+        .take(EXPIRIES_AT_ONCE)
+        .for_each(|(record, _)| queue.add(record.key()));
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::{queues::Queues, view::ClusterView};
+use super::{queues::Queues, record_sweep::queue_expiring, view::ClusterView};
 use crate::{
     cluster::{cache::Changed, events::Events},
     model::{
@@ -120,7 +120,6 @@ impl Triggers<'_> {
         claims.iter().for_each(|claim| self.on_claim(claim));
         let depends = |it: &Volume| *it.spec.class == class.name && (it.is_due() || it.spec.on_delete.is_none());
         self.view.cache.volumes(depends).iter().for_each(|volume| self.queues.volumes.add(volume.name.clone()));
-        let expiring = self.store.records.select(|it| *it.spec.class == class.name && it.retention_seconds.is_some());
-        expiring.iter().for_each(|record| self.queues.records.add(record.key()));
+        queue_expiring(self.view, self.store, &self.queues.records);
     }
 }

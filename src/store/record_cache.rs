@@ -14,6 +14,7 @@ use std::{
     collections::{BTreeMap, HashMap, HashSet},
     ops::Bound,
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use super::record_index::RecordIndex;
@@ -24,11 +25,15 @@ use crate::{
         kubernetes::{identity::Identity, objects::VolumeSpec},
         paths::export_path::ExportPath,
         records::{
+            age::Seen,
             file::{RecordFile, after_divergence},
             record::{Record, RecordKey, State},
         },
     },
 };
+
+/// Times are counted in this unit, since an `Instant` for each of 100,000 records would take too much memory.
+const TICK: Duration = Duration::from_millis(100);
 
 struct File {
     /// Absent if the file is damaged or not understood.
@@ -36,6 +41,8 @@ struct File {
     stamp: ChangeStamp,
     /// The last scan that listed it.
     listed: u32,
+    /// When the record came to its present state, in `TICK`s since the cache was made.
+    seen_at: u32,
 }
 
 /// How a file that was read compares with what the cache remembered.
@@ -59,6 +66,9 @@ pub struct RecordCache {
     specs: Interner<VolumeSpec>,
     /// We lead, and have read the records since. Nobody else should write ours.
     is_trusted: bool,
+    started: Instant,
+    /// When we began to lead, or the export last diverged.
+    watched_since: Instant,
     generation: u64,
     must_reread: bool,
     /// The files that are being read or written one by one.
@@ -80,6 +90,8 @@ impl RecordCache {
             provisioners: Interner::default(),
             specs: Interner::default(),
             is_trusted: false,
+            started: Instant::now(),
+            watched_since: Instant::now(),
             generation: 0,
             must_reread: false,
             in_use: HashSet::new(),
@@ -123,6 +135,26 @@ impl RecordCache {
         self.files.range((Bound::Excluded(key), Bound::Unbounded)).next().map(|(key, _)| key.clone())
     }
 
+    /// Rounded up, so that nothing seems to have been seen for longer than it has.
+    fn ticks(&self) -> u32 {
+        u32::try_from(self.started.elapsed().as_millis().div_ceil(TICK.as_millis())).unwrap_or(u32::MAX)
+    }
+
+    /// For how long, until `now`, a record has been known in its present state.
+    pub fn seen(&self, key: &RecordKey, now: Instant) -> Seen {
+        self.files.get(key).map(|file| self.seen_of(file, now)).unwrap_or_default()
+    }
+
+    fn seen_of(&self, file: &File, now: Instant) -> Seen {
+        let at_all = now.duration_since(self.started).saturating_sub(TICK * file.seen_at);
+        Seen { at_all, as_leader: at_all.min(now.duration_since(self.watched_since)) }
+    }
+
+    /// Each record as the export has it, and for how long it has been known.
+    pub fn all_seen(&self, now: Instant) -> impl Iterator<Item = (&Record, Seen)> {
+        self.files.values().filter_map(move |file| Some((file.record.as_deref()?, self.seen_of(file, now))))
+    }
+
     pub fn is_trusted(&self) -> bool {
         self.is_trusted
     }
@@ -136,6 +168,9 @@ impl RecordCache {
     }
 
     pub(super) fn trust(&mut self) {
+        if !self.is_trusted {
+            self.watched_since = Instant::now();
+        }
         self.is_trusted = true;
     }
 
@@ -163,7 +198,14 @@ impl RecordCache {
     /// Notes a change that is still to be written.
     pub(super) fn want(&mut self, record: Record) {
         let key = record.key();
-        if self.get(&key).as_deref() != Some(&record) {
+        let known = self.get(&key);
+        let now = self.ticks();
+        if let Some(file) =
+            self.files.get_mut(&key).filter(|_| known.as_ref().is_none_or(|known| known.state != record.state))
+        {
+            file.seen_at = now;
+        }
+        if known.as_deref() != Some(&record) {
             let record = self.shared(record);
             self.change(&key, |cache| drop(cache.unsaved.insert(key.clone(), record)));
         }
@@ -190,8 +232,11 @@ impl RecordCache {
 
     fn set_file(&mut self, key: RecordKey, record: Option<Arc<Record>>, stamp: ChangeStamp) {
         // The old key is removed too, so that the PV's name is in memory only once.
-        self.files.remove(&key);
-        self.files.insert(key, File { record, stamp, listed: self.scan });
+        let old = self.files.remove(&key);
+        // All that the first scan finds counts as seen at one moment.
+        let seen_at =
+            old.map_or_else(|| if self.scan <= 1 && !self.is_trusted { 0 } else { self.ticks() }, |old| old.seen_at);
+        self.files.insert(key, File { record, stamp, listed: self.scan, seen_at });
     }
 
     /// Takes in what a file holds now, or that it is missing.
@@ -231,6 +276,7 @@ impl RecordCache {
         }
         rewritten.into_iter().for_each(|record| self.want(record));
         self.generation += 1;
+        self.watched_since = Instant::now();
         self.must_reread = true;
         Observed::Diverged
     }
@@ -336,6 +382,29 @@ mod tests {
         let mut cache = leading(theirs(record("a")));
         assert_eq!(observe(&mut cache, Some(RecordFile::Record(theirs(archive("a"))))), Observed::News);
         assert_eq!((seen(&cache), cache.generation()), (Some((State::Archived, Proof::Sole)), 0));
+    }
+
+    #[test]
+    fn an_archive_is_watched_anew_by_each_leader_and_after_a_divergence() {
+        let changes: [fn(&mut RecordCache); 2] = [
+            |cache| {
+                cache.distrust();
+                cache.trust();
+            },
+            |cache| {
+                let other = Record { pv: "other".into(), ..record("b") };
+                cache.observe(&other.key(), Some((RecordFile::Record(other), ChangeStamp::default())));
+            },
+        ];
+        for change in changes {
+            let mut cache = leading(archive("a"));
+            std::thread::sleep(TICK);
+            let before = Instant::now();
+            assert!(cache.seen(&archive("a").key(), before).as_leader >= TICK);
+            change(&mut cache);
+            let seen = cache.seen(&archive("a").key(), before);
+            assert!(seen.at_all >= TICK && seen.as_leader.is_zero());
+        }
     }
 
     #[test]

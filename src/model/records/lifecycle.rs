@@ -5,7 +5,6 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use super::{
-    archive::Expiry,
     proof::Proof,
     record::{Record, RecordKey, State},
 };
@@ -27,7 +26,10 @@ pub struct RecordFacts {
     pub is_of_former_cluster: bool,
     /// For a `left` record: ours that are near its path and have no PV either.
     pub neighbours: Vec<Arc<Record>>,
-    pub expiry: Expiry,
+    /// The time until the archive is due, if it ever is.
+    pub time_left: Option<Duration>,
+    /// A claim waits for the archive, or lacks its own directory and may have no other data.
+    pub is_needed: bool,
     pub now: Timestamp,
 }
 
@@ -81,10 +83,10 @@ pub fn next_action(record: &Record, facts: &RecordFacts) -> RecordAction {
         (State::Retained | State::Archived, _) if facts.is_shared && record.proof != Proof::Shared => {
             save(Record { proof: Proof::Shared, ..record.clone() })
         }
-        (State::Archived, Found::Directory { inode }) => match facts.expiry {
-            Expiry::Never => RecordAction::Keep,
-            Expiry::After(time) => RecordAction::Wait(time),
-            Expiry::Due => RecordAction::Expire { inode },
+        (State::Archived, Found::Directory { inode }) => match facts.time_left {
+            Some(Duration::ZERO) if !facts.is_needed => RecordAction::Expire { inode },
+            Some(Duration::ZERO) | None => RecordAction::Keep,
+            Some(time) => RecordAction::Wait(time),
         },
         _ => RecordAction::Keep,
     }

@@ -1,7 +1,7 @@
 //! The record of a volume that has a PV.
 
 use super::{
-    archive::CLOCK_SKEW,
+    age::CLOCK_SKEW,
     proof::Proof,
     record::{Record, State, VERSION},
 };

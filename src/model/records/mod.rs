@@ -1,5 +1,6 @@
 //! What is stored on the export about each volume, and what follows from it.
 
+pub mod age;
 pub mod archive;
 pub mod file;
 pub mod holder;
