@@ -42,8 +42,8 @@ impl ClaimReconciler<'_> {
         let Some(request) = request else { return Ok(Requeue::Never) };
         let provision = self.provisioner.provision(&claim.id, request);
         let result = counting_failure(self.metrics, Operation::Provision, provision).await;
-        if matches!(result, Err(ReconcileError::Waiting(_) | ReconcileError::Refused(_))) {
-            self.blocked.insert(key);
+        if !matches!(result, Err(ReconcileError::Waiting(_) | ReconcileError::Refused(_))) {
+            self.blocked.remove(key);
         }
         match &result {
             Err(ReconcileError::Waiting(cause)) => {

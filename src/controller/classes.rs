@@ -19,6 +19,7 @@ use crate::{
         error::Explain,
         settings::parameters::{Parameters, unknown_names},
     },
+    store::records::Records,
 };
 
 const ANSWER_LASTS: Duration = Duration::from_secs(60);
@@ -52,6 +53,7 @@ impl MountChecks {
 
 pub struct ClassReconciler<'a> {
     pub view: &'a ClusterView,
+    pub records: &'a Records,
     pub events: &'a Events,
     pub mount_checks: &'a MountChecks,
 }
@@ -64,6 +66,7 @@ impl ClassReconciler<'_> {
             Parameters::parse(&class).err().map(|cause| format!("new claims will stay Pending: {}", cause.explain())),
         );
         warnings.extend(self.mount_checks.warning(&class.mount_options).await);
+        warnings.extend(self.records.limit_warning());
         for warning in &warnings {
             self.events.warn(&*class, "ClassWarning", warning).await;
         }

@@ -53,6 +53,7 @@ pub async fn lead(replica: &Replica, view: &ClusterView, standby: &Store, lease_
             events,
             metrics,
             mount_checks,
+            blocked: &queues.blocked,
             defaults: settings.defaults,
         },
         expander: Expander { view, api, events, metrics },
@@ -69,7 +70,7 @@ pub async fn lead(replica: &Replica, view: &ClusterView, standby: &Store, lease_
         metrics,
     };
     let records = RecordGc { view, store, api, metrics };
-    let classes = ClassReconciler { view, events, mount_checks };
+    let classes = ClassReconciler { view, records: &store.records, events, mount_checks };
     let triggers = Triggers { view, store, events, queues };
     let sweeper = RecordSweeper { view, store, queues, health };
     let scanner = UsageScanner { view, store, events, metrics, health };

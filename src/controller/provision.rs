@@ -10,6 +10,7 @@ use super::{
     data_source::archive_to_restore,
     operations::count_success,
     queue::{ReconcileResult, Requeue},
+    queues::BlockedClaims,
     view::ClusterView,
 };
 use crate::{
@@ -43,6 +44,7 @@ pub struct Provisioner<'a> {
     pub events: &'a Events,
     pub metrics: &'a Metrics,
     pub mount_checks: &'a MountChecks,
+    pub blocked: &'a BlockedClaims,
     /// For a directory whose claim and class ask for nothing.
     pub defaults: Permissions,
 }
@@ -60,6 +62,7 @@ impl Provisioner<'_> {
         let Some(plan) = ProvisionPlan::new(claim, request, &class, &view.identity.address)? else {
             return Ok(Requeue::Never);
         };
+        self.blocked.insert(&plan);
         if let Some(pause) = self.cloner.follow(claim, request, &class).await? {
             return Ok(Requeue::After(pause));
         }

@@ -81,6 +81,8 @@ impl<K: Clone + Eq + Hash + Unpin + fmt::Display> Worker<K> {
                     busy.insert(key.clone());
                     let span = tracing::info_span!("reconcile", kind, key = ?key.to_string());
                     let attempt = async move {
+                        // Many reconciles that never wait must not keep the Lease from being renewed.
+                        tokio::task::yield_now().await;
                         let result = reconcile(&key).await;
                         tracing::debug!(?result, "reconciled");
                         (result, key)

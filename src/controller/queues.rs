@@ -1,11 +1,17 @@
 //! The work queue of each reconciler.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 
 use super::queue::Queue;
-use crate::model::records::record::RecordKey;
+use crate::model::{
+    provision::{
+        dependencies::{ChangedVolume, Dependencies},
+        plan::ProvisionPlan,
+    },
+    records::record::RecordKey,
+};
 
 pub struct Queues {
     /// By `namespace/name`.
@@ -19,23 +25,27 @@ pub struct Queues {
 /// The Pending claims that a change to another volume may let through.
 pub struct BlockedClaims {
     queue: Queue<Arc<str>>,
-    keys: Mutex<HashSet<Arc<str>>>,
+    claims: Mutex<HashMap<Arc<str>, Dependencies>>,
 }
 
 impl BlockedClaims {
     pub fn new(queue: Queue<Arc<str>>) -> Self {
-        Self { queue, keys: Mutex::default() }
+        Self { queue, claims: Mutex::default() }
     }
 
-    pub fn insert(&self, key: &Arc<str>) {
-        self.keys.lock().insert(key.clone());
+    pub fn insert(&self, plan: &ProvisionPlan) {
+        if !plan.is_plain() {
+            self.claims.lock().insert(plan.claim.key(), Dependencies::of(plan));
+        }
     }
 
     pub fn remove(&self, key: &str) {
-        self.keys.lock().remove(key);
+        self.claims.lock().remove(key);
     }
 
-    pub fn wake(&self) {
-        self.keys.lock().drain().for_each(|key| self.queue.add(key));
+    /// Queues the claims that may depend on this volume. The others are spared, since there may be hundreds.
+    pub fn wake(&self, volume: &ChangedVolume) {
+        let mut claims = self.claims.lock();
+        claims.extract_if(|_, dependencies| dependencies.include(volume)).for_each(|(key, _)| self.queue.add(key));
     }
 }

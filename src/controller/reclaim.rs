@@ -155,7 +155,7 @@ impl Reclaimer<'_> {
         self.announce(volume, path, &fate, location.as_ref()).await;
         if let Some(outcome) = outcome_record(&facts, path, &fate, location, known.as_deref(), name, Timestamp::now()) {
             store.records.save_eventually(guard, outcome).await?;
-            self.blocked.wake();
+            self.blocked.wake(&volume.into());
         }
         Ok(class)
     }

@@ -58,6 +58,9 @@ impl RecordSweeper<'_> {
                 self.queues.records.add(record.key());
             }
             records.cache().unsaved().keys().for_each(|key| self.queues.records.add(key.clone()));
+            if records.limit_warning().is_some() {
+                self.view.cache.classes().iter().for_each(|class| self.queues.classes.add(class.name.clone()));
+            }
             queue_expiring(self.view, self.store, &self.queues.records);
             sleep(SWEEP_PAUSE).await;
         }

@@ -39,7 +39,7 @@ impl Triggers<'_> {
                 }
                 Notice::RecordDue(key) => self.queues.records.add_after(key, RECORD_PAUSE),
                 Notice::RecordsReread => self.queue_all_volumes(),
-                Notice::RecordDeleted(_) => self.queues.blocked.wake(),
+                Notice::RecordDeleted(record) => self.queues.blocked.wake(&(&*record).into()),
             }
         }
     }
@@ -94,7 +94,7 @@ impl Triggers<'_> {
             self.store.records.list_own_folder_next();
         }
         if is_gone || volume.phase == Phase::Released {
-            self.queues.blocked.wake();
+            self.queues.blocked.wake(&volume.into());
         }
         // Whatever contains it is shared from now on.
         let Some(path) = volume.holds.as_ref().filter(|_| !is_gone) else { return };

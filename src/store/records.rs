@@ -24,6 +24,8 @@ use crate::{
     },
 };
 
+const MAX_RECORDS: usize = 100_000;
+
 /// Rule 14: the record of this PV is never changed.
 #[derive(Debug, thiserror::Error)]
 #[error("the record {0} is of a newer release, or has a value that this release does not know")]
@@ -139,6 +141,16 @@ impl Records {
         named.extend(by_claim.take_while(|record| record.claim_name() == Some(name)).cloned());
         named.retain(|record| self.identity.owns_record(record));
         named
+    }
+
+    /// Past the limit everything still works, for as long as memory lasts.
+    pub fn limit_warning(&self) -> Option<String> {
+        (self.cache().index().len() > MAX_RECORDS).then(|| {
+            format!(
+                "the export has more than {MAX_RECORDS} records of volumes and archives, which is all that the chart's memory limit \
+                 is sized for. Raise resources.limits.memory by 1 MiB for each 1,000 more, or remove archives"
+            )
+        })
     }
 
     /// Has the controller reconcile a record soon.

@@ -1,5 +1,6 @@
 //! How a claim gets its directory.
 
+pub mod dependencies;
 pub mod error;
 pub mod placement;
 pub mod plan;
