@@ -19,12 +19,12 @@ use super::{
     convert,
     error::ApiError,
     freshness::Freshness,
-    intern::Interner,
     table::{Table, Version},
     watch::{Change, Watch, list},
 };
 use crate::{
     model::{
+        intern::Interner,
         kubernetes::{
             identity::Identity,
             objects::{Claim, ClaimRef, Class, Volume, VolumeSpec},

@@ -12,7 +12,6 @@ pub mod events;
 mod freshness;
 mod handover;
 pub mod incumbent;
-mod intern;
 mod list;
 pub mod manifests;
 mod request;

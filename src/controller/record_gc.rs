@@ -21,7 +21,7 @@ use crate::{
         paths::found::Found,
         records::{
             age,
-            archive::{self, is_wanted_by, may_belong_to},
+            archive::{is_wanted_by, may_belong_to},
             lifecycle::{RecordAction, RecordFacts, next_action},
             proof::Proof,
             record::{Record, RecordKey, State},

@@ -17,6 +17,7 @@ const DEADLINE: Duration = Duration::from_secs(10);
 pub async fn probe(export: &Export, address: &Address, health: &Health, on_space: impl Fn(Option<(u64, u64)>)) {
     let threads = Threads::new(1);
     let mut known_source = None;
+    let mut has_warned_of_caching = false;
     loop {
         let export = export.clone();
         let mut probe = pin!(threads.run(move || export.inspect()));
@@ -30,6 +31,13 @@ pub async fn probe(export: &Export, address: &Address, health: &Health, on_space
         };
         health.report(Area::Export, status.as_ref().err().map(ToString::to_string));
         on_space(status.as_ref().ok().map(|status| (status.size, status.free)));
+        if let Some(status) =
+            status.as_ref().ok().filter(|status| !status.caching_options.is_empty() && !has_warned_of_caching)
+        {
+            let advice = "other clusters' records are seen late. Remove them from the provisioner's own mount";
+            tracing::warn!(options = status.caching_options.join(","), advice, "the mount caches for too long");
+            has_warned_of_caching = true;
+        }
         let source = status.ok().and_then(|status| status.source).filter(|source| !address.is_source(source));
         if source.is_some() && source != known_source {
             let advice = "volumes will be made on the one and mounted from the other, unless both are one export";

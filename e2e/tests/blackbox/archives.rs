@@ -53,7 +53,7 @@ fn an_archive_expires_only_with_proof_and_when_nothing_uses_it() {
     env.pv_with(&format!("{}-reader", env.id), &used_at, json!({}));
     controller.terminate();
     for volume in [&due, &unproven, &used] {
-        env.edit_record(volume, "archived", json!({"releasedAt": "2020-01-01T00:00:00Z"}));
+        env.make_overdue(volume);
     }
 
     let controller = env.start();
@@ -85,7 +85,7 @@ fn the_longer_of_the_recorded_and_the_live_retention_applies() {
 fn overdue<const N: usize>(env: &TestEnv, controller: Controller, names: [&str; N]) -> [Volume; N] {
     let volumes = names.map(|name| env.archived(&env.claim(name)).0);
     controller.terminate();
-    volumes.iter().for_each(|it| env.edit_record(it, "archived", json!({"releasedAt": "2020-01-01T00:00:00Z"})));
+    volumes.iter().for_each(|volume| env.make_overdue(volume));
     volumes
 }
 
@@ -96,7 +96,7 @@ fn nothing_expires_while_the_class_is_being_replaced() {
     env.api.delete(&env.class_path());
     let _controller = env.start();
     stays(A_WHILE, "the archive is there", || env.data_of(&volume) == Archived);
-    env.class(json!({"archiveRetention": "1h"}));
+    env.class(json!({"archiveRetention": "1s"}));
     until("the archive to expire", || env.data_of(&volume) == Erased);
 }
 
@@ -120,4 +120,35 @@ fn measuring_an_archive_brings_back_no_retention_that_was_removed() {
     env.annotate_class("measureUsage", "true");
     until("the archive to be measured", || env.record(&volume, "archived")["usage"].is_object());
     assert_eq!(env.record(&volume, "archived")["retentionSeconds"], Value::Null);
+}
+
+#[test]
+fn a_pv_that_is_made_on_an_archive_at_the_last_moment_keeps_it() {
+    let (env, controller) = serving(json!({"archiveRetention": "1h"}));
+    let [volume] = overdue(&env, controller, ["data"]);
+    let proxy = Proxy::start(&env.cluster);
+    let class = env.class_path();
+    // The class is read afresh once the archive has been found due and unused.
+    let gate = proxy.hold(move |request, phase| phase == Phase::Before && request.path.starts_with(&class));
+    let _controller = env.controller().via(&proxy).start();
+    gate.reached();
+    env.pv_with(&env.id, &env.place_of(&volume).unwrap(), json!({}));
+    stays(A_WHILE, "the controller waits at the gate", || env.data_of(&volume) == Archived);
+    gate.open();
+    until("the archive to lose its proof, or go", || {
+        env.export.record(&env.cluster.id(), &volume.name).is_none_or(|record| record["proof"] == "shared")
+    });
+    assert_eq!(env.data_of(&volume), Archived);
+}
+
+#[test]
+fn a_due_archive_that_a_claim_keeps_costs_no_request() {
+    let (env, controller) = serving(json!({"archiveRetention": "1h"}));
+    let [volume] = overdue(&env, controller, ["data"]);
+    env.claim_with("data", of_class("not-there-yet"));
+    let proxy = Proxy::start(&env.cluster);
+    let controller = env.controller().via(&proxy).env("LOG_LEVEL", "debug").start();
+    controller.logged(&["advancing a record", "Keep", &volume.name]);
+    assert!(!proxy.requests().iter().any(|request| request.path.starts_with(&env.class_path())));
+    assert_eq!(env.data_of(&volume), Archived);
 }

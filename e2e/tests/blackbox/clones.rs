@@ -10,10 +10,6 @@ use nix::errno::Errno;
 
 use crate::steps::*;
 
-fn from(source: &str) -> Value {
-    json!({"spec": {"dataSource": {"kind": "PersistentVolumeClaim", "name": source}}})
-}
-
 fn by_name() -> Value {
     json!({"pathPattern": BY_NAME, "onDelete": "delete"})
 }
@@ -56,7 +52,7 @@ fn a_clone_keeps_modes_times_links_and_holes() {
         env.chmod(&format!("source/{name}"), mode);
     }
 
-    assert_whole(&env, &env.claim_with("clone", from("source")));
+    assert_whole(&env, &env.claim_with("clone", clone_of("source")));
     for name in ["a", "b", "b/c", "d", "d/e", "out", "sparse"] {
         let [copy, original] = ["clone", "source"].map(|volume| env.stat(&format!("{volume}/{name}")));
         assert_eq!((copy.mode(), copy.modified().unwrap()), (original.mode(), original.modified().unwrap()), "{name}");
@@ -80,7 +76,7 @@ fn a_clone_keeps_owners() {
     let names = ["a", "b", "link"];
     names.iter().for_each(|name| lchown(env.export.path("source").join(name), Some(999), Some(70)).unwrap());
     env.chmod("source/a", 0o6755);
-    assert_whole(&env, &env.claim_with("clone", from("source")));
+    assert_whole(&env, &env.claim_with("clone", clone_of("source")));
     assert_eq!(names.map(|name| env.owner(&format!("clone/{name}"))), [(999, 70); 3]);
     assert_eq!(env.mode("clone/a"), 0o6755);
 }
@@ -95,7 +91,7 @@ fn a_source_that_cannot_be_read_whole_gives_no_volume() {
     source(&env);
     chown(env.export.path("source/b"), Some(999), None).unwrap();
     env.chmod("source/b", 0o700);
-    env.refused(&env.claim_with("clone", from("source")), &[&env.export.on_server("source/b"), "squash"]);
+    env.refused(&env.claim_with("clone", clone_of("source")), &[&env.export.on_server("source/b"), "squash"]);
 }
 
 #[test]
@@ -103,7 +99,8 @@ fn a_clone_is_a_volume_of_its_own_in_any_class() {
     let (env, _controller) = serving(by_name());
     source(&env);
     let class = env.other_class("plain", json!({"onDelete": "delete"}));
-    let claims = [env.claim_with("same", from("source")), env.claim_with("other", merged(class, &from("source")))];
+    let claims =
+        [env.claim_with("same", clone_of("source")), env.claim_with("other", merged(class, &clone_of("source")))];
     let volumes = claims.each_ref().map(|claim| env.bound(claim));
     claims.iter().for_each(|claim| assert_whole(&env, claim));
     volumes.iter().for_each(|volume| env.reclaim(volume));
@@ -114,7 +111,7 @@ fn a_clone_is_a_volume_of_its_own_in_any_class() {
 fn a_clone_waits_for_its_source() {
     let (env, _controller) = serving(by_name());
     env.export.write("source/file", "data");
-    let clone = env.claim_with("clone", from("source"));
+    let clone = env.claim_with("clone", clone_of("source"));
     until("an event that names the source", || {
         env.events(&clone.uid).iter().any(|e| text(&e["note"]).contains("source"))
     });
@@ -130,7 +127,7 @@ fn a_clone_never_lands_on_data_or_inside_its_source() {
     env.export.write("used/file", "older than the claim");
     let before = env.export.tree();
     for (name, path) in [("used", "used"), ("same", "source"), ("inside", "source/copy")] {
-        let claim = env.claim_with(name, merged(from("source"), &annotations(json!({"dir": path}))));
+        let claim = env.claim_with(name, merged(clone_of("source"), &annotations(json!({"dir": path}))));
         env.refused(&claim, &[&env.export.on_server(path)]);
     }
     assert_eq!(env.export.tree(), before);
@@ -141,7 +138,7 @@ fn a_slow_copy_reports_progress_delays_no_claim_and_survives_a_crash() {
     let (env, faults, controller) = serving_with_faults(by_name());
     source(&env);
     let gate = faults.hold(is_midway);
-    let clone = env.claim_with("clone", from("source"));
+    let clone = env.claim_with("clone", clone_of("source"));
     gate.reached();
     env.volume("meanwhile");
     env.event(&clone.uid, "Provisioning", &["cop"]);
@@ -158,7 +155,7 @@ fn a_copy_is_cleaned_up_when_its_claim_is_deleted() {
     let (env, faults, _controller) = serving_with_faults(by_name());
     source(&env);
     let gate = faults.hold(is_midway);
-    let clone = env.claim_with("clone", from("source"));
+    let clone = env.claim_with("clone", clone_of("source"));
     gate.reached();
     env.delete_claim(&clone);
     gate.open();
@@ -175,7 +172,7 @@ fn a_source_that_vanishes_midway_never_gives_a_partial_volume() {
     // More than is copied at once, so that some are still to be read.
     (0..300).for_each(|number| env.export.write(&format!("source/many/{number}/file"), "data"));
     let gate = faults.hold(|write| write.path.contains("-copy-") && write.path.ends_with("/file"));
-    let clone = env.claim_with("clone", from("source"));
+    let clone = env.claim_with("clone", clone_of("source"));
     gate.reached();
     fs::remove_dir_all(env.export.path("source")).unwrap();
     gate.open();
@@ -189,7 +186,7 @@ fn a_full_export_is_an_event_and_the_copy_ends_when_there_is_room() {
     source(&env);
     let is_refused = |write: &FsWrite| is_midway(write) && write.operation != "unlink";
     faults.intercept(move |write| if is_refused(write) { Answer::Fail(Errno::ENOSPC) } else { Answer::Go });
-    let clone = env.claim_with("clone", from("source"));
+    let clone = env.claim_with("clone", clone_of("source"));
     env.refused(&clone, &["full"]);
     faults.intercept(|_| Answer::Go);
     assert_whole(&env, &clone);
@@ -203,7 +200,31 @@ fn a_clone_leaves_out_the_servers_snapshots_and_keeps_a_tenants_files_of_that_na
         env.export.write(&format!("source/{file}"), file);
     }
     env.chmod("source/.snapshot", 0o555);
-    env.bound(&env.claim_with("clone", from("source")));
+    env.bound(&env.claim_with("clone", clone_of("source")));
     let copied = [".snapshot", "b/.snapshot", "d/.snapshot/own"].map(|file| env.export.has(&format!("clone/{file}")));
     assert_eq!(copied, [false, true, true]);
+}
+
+#[test]
+fn a_copy_that_cannot_succeed_is_made_again_only_after_a_change() {
+    let (env, faults, _controller) = serving_with_faults(by_name());
+    source(&env);
+    env.chmod("source/d/e", 0o000);
+    let clone = env.claim_with("clone", clone_of("source"));
+    env.refused(&clone, &[&env.export.on_server("source/d/e"), "starts again"]);
+    let copies = || {
+        faults
+            .writes()
+            .iter()
+            .filter(|write| write.operation == "mkdir" && write.path.ends_with(&clone.pv_name()))
+            .count()
+    };
+    // Longer than the pause after which a refused claim is looked at again.
+    stays(Duration::from_secs(12), "one copy and one warning", || {
+        copies() == 1 && env.reasons(&clone.uid).iter().filter(|reason| *reason == "ProvisioningFailed").count() == 1
+    });
+    env.api.patch(&clone.api_path(), &annotations(json!({"try": "again"})));
+    until("a second copy", || copies() == 2 && env.export.names("") == ["source"]);
+    env.chmod("source/d/e", 0o755);
+    assert_whole(&env, &clone);
 }

@@ -7,6 +7,8 @@ use nix::sys::stat::Mode;
 
 use crate::steps::*;
 
+const OTHER_CLUSTER: &str = "00000000-0000-4000-8000-000000000000";
+
 #[test]
 fn a_record_describes_its_volume_and_lasts_as_long_as_the_data() {
     let (env, controller) = serving(json!({"pathPattern": BY_NAME}));
@@ -78,7 +80,8 @@ fn a_forged_record_erases_nothing() {
         json!({}),
     ];
     for ((volume, _), forgery) in archives.iter().zip(forgeries) {
-        env.edit_record(volume, "archived", merged(forgery, &json!({"releasedAt": "2020-01-01T00:00:00Z"})));
+        env.make_overdue(volume);
+        env.edit_record(volume, "archived", forgery);
     }
 
     let _controller = env.start();
@@ -92,11 +95,10 @@ fn records_of_other_clusters_and_provisioners_are_never_cleaned_up() {
     let [(ours, ours_at), (theirs, _), (remote, _)] =
         ["ours", "theirs", "remote"].map(|name| env.archived(&env.claim(name)));
     controller.terminate();
-    let overdue = json!({"releasedAt": "2020-01-01T00:00:00Z"});
-    env.edit_record(&ours, "archived", overdue.clone());
-    env.edit_record(&theirs, "archived", merged(json!({"provisioner": "example.com/other"}), &overdue));
-    let cluster = "00000000-0000-4000-8000-000000000000";
-    env.edit_record(&remote, "archived", merged(json!({"cluster": cluster}), &overdue));
+    [&ours, &theirs, &remote].iter().for_each(|volume| env.make_overdue(volume));
+    env.edit_record(&theirs, "archived", json!({"provisioner": "example.com/other"}));
+    let cluster = OTHER_CLUSTER;
+    env.edit_record(&remote, "archived", json!({"cluster": cluster}));
     let moved = env.export.record_path(cluster, &remote.name);
     env.export.write(&moved, &env.export.read(&env.record_path(&remote)).unwrap());
     fs::remove_file(env.export.path(&env.record_path(&remote))).unwrap();
@@ -148,7 +150,7 @@ fn back_from_a_backup(env: &TestEnv) -> (Volume, String) {
     env.reclaim(&volume);
     let archive = env.place_of(&volume).unwrap();
     controller.terminate();
-    env.edit_record(&volume, "archived", json!({"releasedAt": "2020-01-01T00:00:00Z"}));
+    env.make_overdue(&volume);
     let backup = json!({
         "metadata": {"annotations": pv["metadata"]["annotations"]},
         "spec": merged(pv["spec"].clone(), &json!({"claimRef": null})),
@@ -185,8 +187,70 @@ fn a_volume_that_was_moved_back_by_hand_gets_its_whole_retention_again() {
 fn a_record_that_another_cluster_has_only_just_written_holds_the_directory() {
     let (env, _controller) = serving(json!({"onDelete": "delete"}));
     let volume = env.volume("data");
-    let cluster = "00000000-0000-4000-8000-000000000000";
+    let cluster = OTHER_CLUSTER;
     let theirs = merged(env.record(&volume, "live"), &json!({"cluster": cluster, "pv": "theirs"}));
     env.export.write(&env.export.record_path(cluster, "theirs"), &theirs.to_string());
     assert_eq!(env.release(&volume), InPlace);
+}
+
+#[test]
+fn a_record_that_is_not_understood_holds_its_paths_and_is_never_changed() {
+    let (env, _controller) = serving(json!({"pathPattern": BY_NAME, "onDelete": "delete"}));
+    let cases = [
+        ("newer", json!({"version": 99})),
+        ("state", json!({"state": "moving"})),
+        ("located", json!({"version": 2, "path": "elsewhere", "location": "located/inside"})),
+    ];
+    env.export.write("elsewhere/file", "theirs");
+    for (name, patch) in cases {
+        let volume = env.volume(name);
+        env.export.write(&volume.file("inside/file"), "theirs");
+        let theirs =
+            merged(merged(env.record(&volume, "live"), &json!({"cluster": OTHER_CLUSTER, "pv": name})), &patch);
+        env.export.write(&env.export.record_path(OTHER_CLUSTER, name), &theirs.to_string());
+        assert_eq!(env.release(&volume), InPlace, "{name}");
+        env.event(&volume.uid, "VolumeLeft", &["cannot read", OTHER_CLUSTER]);
+        assert_eq!(env.export.record(OTHER_CLUSTER, name), Some(theirs));
+    }
+    env.refused(&env.claim("elsewhere"), &["cannot read"]);
+}
+
+#[test]
+fn our_own_record_of_a_newer_version_is_never_changed() {
+    let (env, controller) = serving(json!({"onDelete": "delete"}));
+    let volume = env.volume("data");
+    env.record(&volume, "live");
+    controller.terminate();
+    env.edit_record(&volume, "live", json!({"version": 2}));
+    let newer = env.export.read(&env.record_path(&volume));
+    let _controller = env.start();
+    env.event(&volume.uid, "VolumeWarning", &["newer release", "Upgrade"]);
+    assert_eq!(env.release(&volume), InPlace);
+    stays(A_WHILE, "the record is as it was", || env.export.read(&env.record_path(&volume)) == newer);
+}
+
+#[test]
+fn unknown_fields_survive_a_rewrite() {
+    let (env, _controller) = serving(json!({}));
+    let volume = env.volume("data");
+    env.edit_record(&volume, "live", json!({"quota": {"id": 7}, "claim": {"labels": {"app": "db"}}}));
+    env.reclaim(&volume);
+    let record = env.record(&volume, "archived");
+    assert_eq!(
+        [&record["quota"]["id"], &record["claim"]["labels"]["app"], &record["proof"]],
+        [&json!(7), &json!("db"), &json!("sole")]
+    );
+}
+
+#[test]
+fn a_fixed_shared_path_keeps_one_left_record() {
+    let (env, _controller) = serving(json!({"pathPattern": "shared", "onDelete": "delete"}));
+    let last = env.volume("last");
+    let other = env.namespace("other");
+    let volumes = [(&env.id, "a"), (&other, "b"), (&env.id, "c"), (&env.id, "d")]
+        .map(|(namespace, name)| env.filled(&env.claim_in(namespace, name, json!({}))));
+    volumes.iter().for_each(|volume| env.api.delete(&volume.claim.api_path()));
+    volumes.iter().for_each(|volume| env.gone(volume));
+    until("one live and one left record", || env.export.record_files(&env.cluster.id()).len() == 2);
+    assert_eq!(env.release(&last), Archived);
 }

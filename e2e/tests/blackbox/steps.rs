@@ -76,6 +76,14 @@ pub fn of_class(class: &str) -> Value {
     json!({"spec": {"storageClassName": class}})
 }
 
+pub fn restoring(name: &str) -> Value {
+    annotations(json!({"nfs-provisioner/restore-from": name}))
+}
+
+pub fn clone_of(source: &str) -> Value {
+    json!({"spec": {"dataSource": {"kind": "PersistentVolumeClaim", "name": source}}})
+}
+
 pub fn requesting(size: &str) -> Value {
     json!({"spec": {"resources": {"requests": {"storage": size}}}})
 }
@@ -243,6 +251,14 @@ pub trait Steps {
     fn edit_record(&self, volume: &Volume, state: &str, patch: Value) {
         let record = merged(self.record(volume, state), &patch);
         self.env().export.write(&self.record_path(volume), &record.to_string());
+    }
+
+    /// Makes an archive as old as can be. It is due once a leader has watched it for a second.
+    fn make_overdue(&self, volume: &Volume) {
+        let old =
+            json!({"createdAt": "2020-01-01T00:00:00Z", "releasedAt": "2020-02-01T00:00:00Z", "retentionSeconds": 1});
+        self.edit_record(volume, "archived", old);
+        self.annotate_class("archiveRetention", "1s");
     }
 
     #[track_caller]

@@ -4,10 +4,6 @@ use std::os::unix::fs::MetadataExt;
 
 use crate::steps::*;
 
-fn restoring(name: &str) -> Value {
-    annotations(json!({"nfs-provisioner/restore-from": name}))
-}
-
 #[track_caller]
 fn assert_restores(env: &TestEnv, claim: &Claim, old: &Volume) -> Volume {
     let new = env.bound(claim);
@@ -178,4 +174,14 @@ fn a_restore_says_what_it_took_and_which_permissions_it_kept() {
     let claim = env.claim_with("new", merged(restoring("data"), &private));
     env.event(&claim.uid, "ProvisioningSucceeded", &[&env.export.on_server(&archive)]);
     env.event(&claim.uid, "ProvisioningWarning", &["keeps", "0777"]);
+}
+
+#[test]
+fn a_refused_claim_is_not_warned_anew_for_each_archive_that_is_made() {
+    let (env, _controller) = serving(json!({}));
+    let claim = env.claim_with("new", restoring("typo"));
+    env.refused(&claim, &["no archive"]);
+    env.archived(&env.claim("data"));
+    env.api.patch(&claim.api_path(), &annotations(json!({"look": "again"})));
+    stays(A_WHILE, "one warning", || env.reasons(&claim.uid) == ["ProvisioningFailed"]);
 }

@@ -51,18 +51,73 @@ fn a_clone_whose_claim_is_deleted_midway_is_cleaned_up() {
 }
 
 #[test]
-fn a_source_that_is_reclaimed_midway_gives_no_partial_clone() {
-    for policy in ["delete", "archive"] {
+fn a_source_whose_claim_is_deleted_midway_outlasts_the_copy() {
+    for (policy, crashes) in [("delete", false), ("archive", false), ("delete", true), ("retain", true)] {
         let env = TestEnv::new();
         let replica = Replica::leading(&env);
         let (source, copy, gate) = copy_midway(&env, &replica, policy);
         env.delete_claim(&source.claim);
+        env.event(&source.uid, "VolumeReclaiming", &[&format!("{}/copy", env.id)]);
+        if crashes {
+            replica.start();
+        }
         replica.lull();
+        assert!(is_intact(&env, &source));
         gate.open();
+        assert!(holds(&env, &env.bound(&copy).path, &source.name));
         env.gone(&source);
-        assert_whole_or_pending(&env, &replica, &source, &copy);
-        assert_eq!(is_archived(&env, &source), policy == "archive");
+        assert_eq!([is_archived(&env, &source), is_intact(&env, &source)], [policy == "archive", policy == "retain"]);
     }
+}
+
+#[test]
+fn a_source_is_reclaimed_once_the_claim_for_its_copy_is_gone_too() {
+    let env = TestEnv::new();
+    let replica = Replica::leading(&env);
+    let (source, copy, gate) = copy_midway(&env, &replica, "archive");
+    env.delete_claim(&source.claim);
+    env.event(&source.uid, "VolumeReclaiming", &["copy"]);
+    env.delete_claim(&copy);
+    replica.lull();
+    gate.open();
+    env.gone(&source);
+    until("the copy to be removed", || left_nothing(&env, &copy));
+    assert!(is_archived(&env, &source));
+}
+
+#[test]
+fn an_archive_that_is_being_copied_is_not_restored_meanwhile() {
+    let env = TestEnv::new();
+    let replica = Replica::leading(&env);
+    let old = archived_then_erasing(&env);
+    let view = env.claim_with("view", json!({"spec": {"volumeName": env.id}}));
+    env.pv_with(&env.id, &tenant::archive_of(&old), json!({"spec": {"storageClassName": env.id}}));
+    let view = env.bound(&view);
+    let gate = replica.faults.hold(is_copying);
+    let copy = env.claim_with("copy", clone_of("view"));
+    gate.reached();
+    env.api.delete(&view.api_path());
+    env.reclaim(&view);
+    let restored = env.claim_with("restored", restore_from("data"));
+    env.event(&restored.uid, "Provisioning", &["has its copy"]);
+    gate.open();
+    assert!([copy, restored].iter().all(|claim| holds(&env, &env.bound(claim).path, &old.name)));
+}
+
+#[test]
+fn a_copy_whose_record_is_rolled_back_meanwhile_is_made_again() {
+    let env = TestEnv::new();
+    let replica = Replica::leading(&env);
+    env.class(json!({}));
+    let source = filled(&env, "source");
+    let gate = replica.faults.hold(|write| write.operation == "utimes" && write.path.ends_with("/inner"));
+    let copy = env.claim_with("copy", clone_of("source"));
+    gate.reached();
+    // A restore that deletes what the backup lacks takes the record, and part of the copy.
+    fs::remove_file(env.export.path(&env.export.record_path(&env.cluster.id(), &copy.pv_name()))).unwrap();
+    fs::remove_file(env.export.path(&format!(".nfs-provisioner-copy-{}/inner/middle", copy.pv_name()))).unwrap();
+    gate.open();
+    assert!(holds(&env, &env.bound(&copy).path, &source.name));
 }
 
 #[test]

@@ -216,3 +216,112 @@ impl Attempt {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{
+        fixtures::{address, archive, holder, plan, record},
+        records::record::State,
+    };
+
+    const EMPTY: Target = Target { found: Found::Directory { inode: 9 }, is_blank: true };
+    const FILE: Target = Target { found: Found::Other, is_blank: false };
+
+    fn filled(inode: u64) -> Target {
+        Target { found: Found::Directory { inode }, is_blank: false }
+    }
+
+    fn attempt(target: Target) -> Attempt {
+        let draft = Record { pv: "new".into(), ..record("a").in_state(State::Creating) };
+        Attempt { plan: plan("a"), draft, earlier: None, holders: Vec::new(), target, address: address() }
+    }
+
+    fn shared(target: Target) -> Attempt {
+        Attempt { holders: vec![holder(Hold::Live, "a")], ..attempt(target) }
+    }
+
+    fn summary<E>(step: Result<ProvisionStep, E>) -> String {
+        match step {
+            Ok(ProvisionStep::MoveIn { record, .. }) => format!("move in with {:?}", record.proof),
+            Ok(ProvisionStep::Publish(_)) => "publish".into(),
+            Ok(ProvisionStep::MakeDirectory { .. }) => "make".into(),
+            Ok(step) => format!("{step:?}"),
+            Err(_) => "refuse".into(),
+        }
+    }
+
+    #[test]
+    fn only_a_new_or_empty_directory_gets_proof_and_permissions() {
+        let mode = Permissions { mode: Some(0o777), ..Permissions::default() };
+        let cases = [
+            (attempt(Target::ABSENT), Some((Proof::Sole, DirectoryAction::Make(mode)))),
+            (attempt(EMPTY), Some((Proof::Sole, DirectoryAction::SetPermissions(mode)))),
+            (attempt(filled(1)), Some((Proof::None, DirectoryAction::Keep))),
+            (shared(EMPTY), Some((Proof::Shared, DirectoryAction::Keep))),
+            (attempt(FILE), None),
+        ];
+        for (attempt, expected) in cases {
+            assert_eq!(
+                attempt.new_directory(HashSet::new, mode).ok().map(|new| (new.record.proof, new.action)),
+                expected
+            );
+        }
+    }
+
+    #[test]
+    fn only_our_own_whole_copy_is_moved_and_only_to_a_vacant_path() {
+        let copying = Record { source: Some(DataSource::Copying), ..record("a") };
+        let copied = || finished_copy(&copying, Some(1));
+        let staged = |inode| Found::Directory { inode };
+        let cases = [
+            (attempt(Target::ABSENT), finished_copy(&copying, None), staged(1), "StartCopy"),
+            (
+                attempt(Target::ABSENT),
+                finished_copy(&Record { proof: Proof::None, ..copying.clone() }, Some(1)),
+                staged(1),
+                "StartCopy",
+            ),
+            (attempt(EMPTY), copied(), staged(1), "move in with Sole"),
+            (attempt(EMPTY), copied(), staged(2), "StartCopy"),
+            (shared(EMPTY), copied(), staged(1), "refuse"),
+            (attempt(filled(2)), copied(), staged(1), "refuse"),
+            (attempt(filled(1)), copied(), Found::Nothing, "publish"),
+            (attempt(filled(2)), copied(), Found::Nothing, "refuse"),
+        ];
+        for (number, (attempt, copied, staged, expected)) in cases.into_iter().enumerate() {
+            assert_eq!(summary(attempt.clone_step(copied, staged)), expected, "case {number}");
+        }
+    }
+
+    #[test]
+    fn only_an_unchanged_archive_that_nobody_uses_is_moved_and_only_to_a_vacant_path() {
+        let old = archive("old");
+        let user = |hold| [holder(hold, old.directory().as_str())];
+        let (live, left) = (user(Hold::Live), user(Hold::Left));
+        let facts =
+            || ArchiveFacts { record: &old, is_current: true, found: Found::Directory { inode: 1 }, holders: &[] };
+        let begun =
+            Record { source: Some(DataSource::Restoring { inode: 1, archive: Box::new(old.clone()) }), ..record("a") };
+        let optional = || Attempt {
+            plan: ProvisionPlan { content: Content::RestoreIfArchived, ..plan("a") },
+            ..attempt(filled(2))
+        };
+        let cases = [
+            (attempt(Target::ABSENT), facts(), "move in with Sole"),
+            (attempt(EMPTY), ArchiveFacts { holders: &left, ..facts() }, "move in with Shared"),
+            (attempt(EMPTY), ArchiveFacts { holders: &live, ..facts() }, "refuse"),
+            (attempt(EMPTY), ArchiveFacts { is_current: false, ..facts() }, "ChooseAgain"),
+            (attempt(EMPTY), ArchiveFacts { found: Found::Nothing, ..facts() }, "ChooseAgain"),
+            (attempt(EMPTY), ArchiveFacts { found: Found::Other, ..facts() }, "refuse"),
+            (attempt(filled(2)), facts(), "refuse"),
+            (shared(EMPTY), facts(), "refuse"),
+            (Attempt { earlier: Some(begun.into()), ..attempt(filled(1)) }, facts(), "publish"),
+            (optional(), facts(), "make"),
+            (Attempt { draft: record("a"), ..optional() }, facts(), "refuse"),
+        ];
+        for (number, (attempt, facts, expected)) in cases.into_iter().enumerate() {
+            assert_eq!(summary(attempt.restore_step(&facts)), expected, "case {number}");
+        }
+    }
+}

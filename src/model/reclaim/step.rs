@@ -117,3 +117,89 @@ pub fn spare_sources<'a>(
     };
     Err(ReclaimError::BeingCopied(clone.claim.as_ref().map_or_else(|| clone.pv.clone(), |claim| claim.key())))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{
+        fixtures::{PV, archive, class, holder, identity, path, record, volume},
+        records::holder::Hold,
+    };
+
+    const DIRECTORY: Found = Found::Directory { inode: 1 };
+
+    #[test]
+    fn a_fate_has_one_rename_and_an_earlier_one_stands() {
+        let earlier = archive("a");
+        let location = earlier.directory();
+        let archived = || Some(Moved::Archived(location.clone()));
+        let done = || Ok((Fate::Archive, ReclaimAction::AlreadyArchived(location.clone())));
+        let remade = Fate::ArchiveInstead(Doubt::Remade);
+        let theirs = || Fate::Leave(InUse::OtherCluster("id".into()));
+        let stay = || Stay::ErasingInside("inner".into());
+        let cases = [
+            // fate, at the path, moved, an earlier life's archive, step
+            (Fate::Erase, DIRECTORY, None, None, Ok((Fate::Erase, ReclaimAction::StartErase { inode: 1 }))),
+            (Fate::Archive, DIRECTORY, None, None, Ok((Fate::Archive, ReclaimAction::Archive { inode: 1 }))),
+            (Fate::Retain, DIRECTORY, None, None, Ok((Fate::Retain, ReclaimAction::Nothing))),
+            (Fate::Missing, Found::Nothing, archived(), None, done()),
+            (Fate::Erase, DIRECTORY, Some(Moved::ForErasing), None, Ok((Fate::Erase, ReclaimAction::Nothing))),
+            (theirs(), Found::Nothing, Some(Moved::ForErasing), None, Ok((theirs(), ReclaimAction::Nothing))),
+            (Fate::Stay(stay()), Found::Nothing, archived(), None, Err(stay())),
+            (Fate::Missing, Found::Nothing, None, Some(&earlier), done()),
+            (Fate::Erase, DIRECTORY, None, Some(&earlier), Ok((remade, ReclaimAction::Archive { inode: 1 }))),
+        ];
+        for (number, (fate, found, moved, earlier, expected)) in cases.into_iter().enumerate() {
+            assert_eq!(reclaim_step(fate, found, moved, earlier), expected, "case {number}");
+        }
+    }
+
+    #[test]
+    fn an_outcome_never_takes_the_record_of_an_earlier_archive() {
+        let live = record("a");
+        let earlier = archive("a");
+        let sharer = [holder(Hold::Live, "a")];
+        let held = || Fate::Leave(InUse::Held("other".into()));
+        let cases = [
+            // fate, the PV's record, holders, location, outcome
+            (Fate::Erase, &live, &[][..], None, Some((PV, State::Erasing, Proof::Sole))),
+            (Fate::Archive, &live, &[], Some(path("new")), Some((PV, State::Archived, Proof::Sole))),
+            (held(), &live, &sharer, None, Some((PV, State::Left, Proof::Shared))),
+            (Fate::Missing, &live, &[], None, None),
+            (Fate::Archive, &earlier, &[], earlier.location.clone(), None),
+            (Fate::Archive, &earlier, &[], Some(path("new")), Some(("pvc-uid", State::Archived, Proof::None))),
+            (Fate::Retain, &earlier, &[], None, Some(("pvc-uid", State::Retained, Proof::None))),
+            (Fate::Retain, &earlier, &sharer, None, None),
+            (held(), &earlier, &sharer, None, None),
+        ];
+        let volume = Volume { uid: "uid".into(), ..volume("a", None) };
+        for (number, (fate, known, holders, location, expected)) in cases.into_iter().enumerate() {
+            let facts = ReclaimFacts {
+                identity: &identity(),
+                volume: &volume,
+                class: None,
+                record: Some(&live),
+                holders,
+                found: DIRECTORY,
+            };
+            let name = outcome_name(&volume, Some(known).filter(|known| known.is_moved()));
+            let outcome = outcome_record(&facts, &path("a"), &fate, location, Some(known), name, Timestamp::UNIX_EPOCH);
+            assert_eq!(
+                outcome.as_ref().map(|record| (&*record.pv, record.state, record.proof)),
+                expected,
+                "case {number}"
+            );
+        }
+    }
+
+    #[test]
+    fn an_erase_goes_on_only_while_both_policies_are_delete() {
+        let goes_on = |on_pv, on_class| {
+            may_go_on_erasing(&identity(), &volume("a", Some(on_pv)), Some(&class(&[("onDelete", on_class)])))
+        };
+        assert_eq!(
+            [goes_on("delete", "delete"), goes_on("archive", "delete"), goes_on("delete", "oops")],
+            [true, false, false]
+        );
+    }
+}

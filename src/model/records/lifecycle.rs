@@ -127,3 +127,88 @@ fn merge_left(record: &Record, neighbours: &[Arc<Record>]) -> RecordAction {
         redundant: redundant.iter().map(|other| other.key()).collect(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{
+        fixtures::{archive, claim_ref, path, record},
+        kubernetes::objects::ClaimRef,
+    };
+
+    const DIRECTORY: Found = Found::Directory { inode: 1 };
+
+    fn facts(found: Found) -> RecordFacts {
+        RecordFacts {
+            survey: Survey { found, moved: None },
+            is_shared: false,
+            is_of_former_cluster: false,
+            neighbours: Vec::new(),
+            time_left: None,
+            is_needed: false,
+            now: Timestamp::UNIX_EPOCH,
+        }
+    }
+
+    fn moved(found: Found, moved: Moved) -> RecordFacts {
+        RecordFacts { survey: Survey { found, moved: Some(moved) }, ..facts(found) }
+    }
+
+    fn summary(action: RecordAction) -> String {
+        match action {
+            RecordAction::Save(record) => format!("{:?} {:?}", record.state, record.proof),
+            other => format!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn each_state_has_its_next_action() {
+        let live = record("a");
+        let archived = archive("a");
+        let by_name = || Moved::Archived(archived.directory());
+        let due = |found| RecordFacts { time_left: Some(Duration::ZERO), ..facts(found) };
+        let cases = [
+            (live.clone(), facts(DIRECTORY), "Retained Sole"),
+            (live.clone(), RecordFacts { is_of_former_cluster: true, ..facts(DIRECTORY) }, "Keep"),
+            (live.clone(), facts(Found::Nothing), "Delete"),
+            (live.clone(), moved(Found::Nothing, by_name()), "Archived None"),
+            (live.clone(), moved(Found::Nothing, Moved::ForErasing), "Leftover None"),
+            (live.clone(), moved(DIRECTORY, by_name()), "Retained Sole"),
+            (live.clone(), RecordFacts { is_shared: true, ..moved(DIRECTORY, by_name()) }, "Archived None"),
+            (live.in_state(State::Retained), due(DIRECTORY), "Keep"),
+            (live.in_state(State::Retained), moved(Found::Nothing, by_name()), "Archived None"),
+            (live.in_state(State::Retained), RecordFacts { is_shared: true, ..facts(DIRECTORY) }, "Retained Shared"),
+            (live.in_state(State::Left), facts(DIRECTORY), "Keep"),
+            (record("").in_state(State::Left), facts(DIRECTORY), "Delete"),
+            (live.in_state(State::Erasing), facts(DIRECTORY), "StopErase"),
+            (live.in_state(State::Leftover), due(DIRECTORY), "Keep"),
+            (live.in_state(State::Leftover), facts(Found::Nothing), "Delete"),
+            (archived.clone(), facts(DIRECTORY), "Keep"),
+            (archived.clone(), RecordFacts { time_left: Some(Duration::from_secs(5)), ..facts(DIRECTORY) }, "Wait(5s)"),
+            (archived.clone(), due(DIRECTORY), "Expire { inode: 1 }"),
+            (archived.clone(), due(Found::Other), "Keep"),
+            (archived.clone(), RecordFacts { is_needed: true, ..due(DIRECTORY) }, "Keep"),
+            (archived.clone(), RecordFacts { is_shared: true, ..due(DIRECTORY) }, "Archived Shared"),
+            (archived.clone(), facts(Found::Nothing), "Delete"),
+            (archived.clone(), moved(Found::Nothing, Moved::ForErasing), "ResumeExpiry"),
+            (archived.in_state(State::Erasing), facts(DIRECTORY), "Erase"),
+        ];
+        for (number, (record, facts, expected)) in cases.into_iter().enumerate() {
+            assert_eq!(summary(next_action(&record, &facts)), expected, "case {number}");
+        }
+    }
+
+    #[test]
+    fn left_records_of_one_path_become_one_that_belongs_to_no_other_namespace() {
+        let left = |pv: &str, at, namespace: &str| {
+            let claim = Some(Arc::new(ClaimRef { namespace: namespace.into(), ..claim_ref() }));
+            Arc::new(Record { pv: pv.into(), claim, path: path(at), ..record(at).in_state(State::Left) })
+        };
+        for (namespace, kept) in [("app", Some("app")), ("other", None)] {
+            let neighbours = vec![left("own", "a", "app"), left("twin", "a", namespace), left("inner", "a/b", "app")];
+            let action = next_action(&neighbours[0].clone(), &RecordFacts { neighbours, ..facts(DIRECTORY) });
+            let RecordAction::Merge { merged, redundant } = action else { panic!("{action:?}") };
+            assert_eq!((merged.namespace(), redundant), (kept, vec![left("twin", "a", "").key()]));
+        }
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use e2e::{FINALIZER, Volume, until};
+use e2e::{FINALIZER, Phase, Volume, until};
 use nix::unistd::{getegid, geteuid};
 use serde_json::{Value, json};
 
@@ -33,6 +33,7 @@ sweeps! {
     expand: expanding,
     clone: |run| cloning(run, json!({})),
     clone_nested: |run| cloning(run, json!({"pathPattern": NESTED})),
+    clone_of_a_deleted_source: cloning_a_deleted_source,
     restore: |run| restoring(run, json!({})),
     restore_to_the_same_path: |run| restoring(run, json!({"pathPattern": NESTED})),
     inherit: inheriting,
@@ -105,6 +106,27 @@ fn cloning<'a>(run: &'a Run, parameters: Value) -> Goal<'a> {
     let source = run.filled("source");
     binding(run, "copy", clone_of("source"), move |copy| {
         holds(run.env, &copy.path, &source.name) && is_intact(run.env, &source)
+    })
+}
+
+/// The source's claim is deleted once the copy has begun. Its data must outlast the copy, and then go (rule 15).
+fn cloning_a_deleted_source<'a>(run: &'a Run) -> Goal<'a> {
+    let env = run.env;
+    open(run, json!({"onDelete": "delete"}));
+    let source = run.filled("source");
+    let gate = run.replica.faults.hold(|write| write.phase == Phase::After && write.path.contains("provisioner-copy-"));
+    let claim = run.claim("copy", clone_of("source"));
+    gate.reached();
+    env.delete_claim(&source.claim);
+    until("the source's PV to be Released", || ["Released", ""].contains(&&*tenant::phase(env, &source.name)));
+    run.replica.lull();
+    assert!(is_intact(env, &source), "the source was reclaimed during the copy");
+    run.begin();
+    gate.open();
+    Box::new(move || {
+        let is_whole =
+            |copy: Volume| record(env, &copy.name)["state"] == "live" && holds(env, &copy.path, &source.name);
+        env.volume_of(&claim).is_some_and(is_whole) && tenant::left_nothing(env, &source.claim)
     })
 }
 

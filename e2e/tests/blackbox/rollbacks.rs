@@ -1,0 +1,180 @@
+//! Rule 13: the export or etcd goes back in time, or a record could not be written.
+
+use std::fs;
+
+use nix::errno::Errno;
+
+use crate::steps::*;
+
+fn annotate_volume(env: &TestEnv, volume: &Volume, policy: &str) {
+    env.api.patch(&volume.api_path(), &annotations(json!({"nfs-provisioner/onDelete": policy})));
+}
+
+/// The first volume is archived, and the second takes its path. The backup is from before both.
+fn path_taken_over(env: &TestEnv) -> (Volume, Volume, Backup) {
+    let first = env.volume("data");
+    annotate_volume(env, &first, "archive");
+    until("the record to have the policy", || env.record(&first, "live")["onDelete"] == "archive");
+    let backup = env.export.backup();
+    assert_eq!(env.release(&first), Archived);
+    let second = env.volume("data");
+    env.record(&second, "live");
+    (first, second, backup)
+}
+
+#[test]
+fn data_that_a_rollback_brings_back_survives_the_next_volume_on_its_path() {
+    for is_running in [true, false] {
+        let (env, controller) = serving(json!({"pathPattern": BY_NAME, "onDelete": "delete"}));
+        let (first, second, backup) = path_taken_over(&env);
+        if !is_running {
+            controller.terminate();
+        }
+        backup.restore();
+        let _controller = (!is_running).then(|| env.start());
+        env.reclaim(&second);
+        assert_eq!(env.data_of(&first), InPlace);
+        env.record(&first, "retained");
+    }
+}
+
+#[test]
+fn a_record_that_was_changed_in_place_is_read_before_anything_is_erased() {
+    let (env, _controller) = serving(json!({"pathPattern": BY_NAME, "onDelete": "delete"}));
+    let volume = env.volume("data");
+    env.record(&volume, "live");
+    // Long enough for the folder to count as unchanged, and for the first audit to have ended.
+    stays(2 * A_WHILE, "the volume is in place", || env.data_of(&volume) == InPlace);
+    env.edit_record(&volume, "live", json!({"createdAt": "2020-01-01T00:00:00Z"}));
+    assert_eq!(env.release(&volume), Archived);
+}
+
+#[test]
+fn another_volume_that_is_restored_over_a_directory_survives_it() {
+    let (env, _controller) = serving(json!({"pathPattern": BY_NAME, "onDelete": "delete"}));
+    let first = env.volume("data");
+    let record = env.record(&first, "live");
+    assert_eq!(env.release(&first), Erased);
+    let second = env.volume("data");
+    env.record(&second, "live");
+    env.export.write(&first.file(&first.name), &first.name);
+    env.export.write(&env.record_path(&first), &record.to_string());
+    env.reclaim(&second);
+    assert_eq!(env.data_of(&first), InPlace);
+}
+
+#[test]
+fn an_archive_that_was_made_on_a_full_export_is_found_by_its_name() {
+    for pattern in ["", BY_NAME] {
+        let (env, faults, controller) = serving_with_faults(json!({"pathPattern": pattern, "autoRestore": "true"}));
+        let [asked, unasked] = ["asked", "unasked"].map(|name| env.volume(name));
+        [&asked, &unasked].iter().for_each(|volume| drop(env.record(volume, "live")));
+        faults.intercept(|write| if write.operation == "write" { Answer::Fail(Errno::ENOSPC) } else { Answer::Go });
+        assert_eq!([&asked, &unasked].map(|volume| env.release(volume)), [Archived, Archived]);
+        controller.kill();
+        let again = env.claim("asked");
+
+        let _controller = env.start();
+        assert_eq!(env.place_of(&asked).map(|_| env.bound(&again).path), env.place_of(&asked));
+        let record = env.record(&unasked, "archived");
+        assert_eq!([text(&record["location"]), text(&record["proof"])], [&env.place_of(&unasked).unwrap(), "none"]);
+    }
+}
+
+#[test]
+fn a_claim_that_is_made_again_gets_the_data_of_a_restore_that_had_no_pv_yet() {
+    for (parameters, patch) in
+        [(json!({"autoRestore": "true"}), json!({})), (json!({"pathPattern": BY_NAME}), restoring("data"))]
+    {
+        let env = with_class(parameters);
+        let proxy = Proxy::start(&env.cluster);
+        let controller = env.controller().via(&proxy).start();
+        let (old, _) = env.archived(&env.claim("data"));
+        let makes_pv = |request: &Request| request.method == "POST" && request.resource() == "persistentvolumes";
+        proxy.intercept(move |request, _| if makes_pv(request) { Verdict::Fail(500) } else { Verdict::Pass });
+        let first = env.claim_with("data", patch.clone());
+        env.refused(&first, &[]);
+        controller.kill();
+        env.delete_claim(&first);
+        let again = env.claim_with("data", patch);
+
+        let _controller = env.start();
+        let path = env.bound(&again).path;
+        assert_eq!(env.place_of(&old), Some(path));
+    }
+}
+
+#[test]
+fn after_a_restore_of_etcd_claims_get_their_own_data_or_are_told_where_it_is() {
+    let env = TestEnv::on(Cluster::start(), &[]);
+    env.class(json!({"onDelete": "delete", "archiveRetention": "1h"}));
+    let archiving = env.other_class("archive", json!({}));
+    let controller = env.start();
+    let _source = env.volume("source");
+    let (undeleted, _) = env.archived(&env.claim_with("old", archiving.clone()));
+    let [bound, erased] = ["bound", "erased"].map(|name| env.volume(name));
+    controller.terminate();
+    let pending = [("clone", clone_of("source")), ("undelete", restoring("old")), ("archived", archiving)];
+    let pending = pending.map(|(name, patch)| env.claim_with(name, patch));
+    let backup = env.cluster.backup();
+
+    let controller = env.start();
+    let volumes = pending.each_ref().map(|claim| env.filled(claim));
+    volumes.iter().for_each(|volume| drop(env.record(volume, "live")));
+    annotate_volume(&env, &bound, "archive");
+    assert_eq!([&volumes[2], &bound, &erased].map(|volume| env.release(volume)), [Archived, Archived, Erased]);
+    let archive = env.place_of(&bound).unwrap();
+    controller.terminate();
+    env.cluster.restore(&backup);
+
+    let _controller = env.start();
+    for (claim, volume) in pending.iter().zip(&volumes) {
+        assert_eq!(env.bound(claim).path, volume.path);
+        assert_eq!(env.data_of(volume), InPlace, "{}", claim.name);
+    }
+    assert_eq!(env.place_of(&undeleted), Some(volumes[1].path.clone()));
+    env.event(&bound.claim.uid, "VolumeDirectoryMissing", &["mv", &env.export.on_server(&archive)]);
+    env.event(&erased.claim.uid, "VolumeDirectoryMissing", &["No archive", "backup"]);
+
+    // An administrator makes the directory, and pods write there. Neither life of the volume is lost.
+    env.export.write(&bound.file("new"), "second life");
+    until("the record to let go of the PV", || env.record(&bound, "archived")["pvUid"] == "");
+    env.reclaim(&bound);
+    assert_eq!(env.record(&bound, "archived")["location"], *archive);
+    let listed = env.controller().run(&["archives", "-o", "json"]).json();
+    let second = env.export.on_server(env.export.find("second life")[0].trim_end_matches("/new"));
+    assert_eq!(
+        [&row(&listed, "path", &second)["claim"], &row(&listed, "volume", &bound.name)["claim"]],
+        ["bound", "bound"]
+    );
+}
+
+#[test]
+fn an_archive_keeps_its_record_when_its_pv_comes_back_and_gets_a_new_directory() {
+    let (env, _controller) = serving(json!({}));
+    let (volume, archive) = env.archived(&env.claim("data"));
+    let saved = json!({"metadata": {"annotations": volume.pv["metadata"]["annotations"]}, "spec": merged(volume.pv["spec"].clone(), &json!({"claimRef": null}))});
+    env.pv_with(&volume.name, &volume.path, saved);
+    let claim = env.claim_with("data", json!({"spec": {"volumeName": volume.name}}));
+    env.event(&claim.uid, "VolumeDirectoryMissing", &[&env.export.on_server(&archive)]);
+    fs::create_dir(env.export.path(&volume.path)).unwrap();
+    annotate_volume(&env, &volume, "retain");
+    stays(A_WHILE, "the archive has its record", || {
+        env.export.record(&env.cluster.id(), &volume.name).unwrap()["location"] == *archive
+    });
+}
+
+#[test]
+fn a_class_that_is_being_replaced_gets_its_time_after_a_start() {
+    let (env, controller) = serving(json!({"onDelete": "delete"}));
+    let volume = env.volume("data");
+    env.annotate_class("onDelete", "retain");
+    env.api.delete(&env.class_path());
+    controller.terminate();
+    env.delete_claim(&volume.claim);
+    let _controller = env.start();
+    env.event(&volume.uid, "VolumeReclaiming", &["being replaced"]);
+    env.class(json!({"onDelete": "retain"}));
+    env.gone(&volume);
+    assert_eq!(env.data_of(&volume), InPlace);
+}
