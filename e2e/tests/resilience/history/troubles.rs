@@ -1,10 +1,12 @@
 //! What befalls the leader, while a standby is running.
 
 use std::os::unix::process::ExitStatusExt;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use e2e::TestEnv;
+use e2e::{Answer, Clock, FsWrite, Gate, Phase, TestEnv};
 use fastrand::Rng;
+use nix::errno::Errno;
 use nix::sys::signal::Signal;
 
 use crate::replica::{Replica, SHORT_LEASE, lease_field};
@@ -12,26 +14,46 @@ use crate::trap::{self, Fault};
 
 const WATCHED: [&str; 3] = ["persistentvolumes", "persistentvolumeclaims", "storageclasses"];
 
+const NEED_NO_SPACE: [&str; 5] = ["rename", "unlink", "rmdir", "chmod", "chown"];
+
+/// A copy that waits at a gate.
+pub struct HeldCopy {
+    pub gate: Gate,
+    arrivals: mpsc::Receiver<()>,
+}
+
+impl HeldCopy {
+    pub fn is_reached_within(&self, limit: Duration) -> bool {
+        self.arrivals.recv_timeout(limit).is_ok()
+    }
+}
+
 pub struct Replicas<'a> {
     env: &'a TestEnv,
     replicas: [Replica<'a>; 2],
     /// When each one's trouble ends.
     troubled_until: [Option<Instant>; 2],
+    /// They are paused or stopped until `carry_on`.
+    are_halted: bool,
 }
 
 impl<'a> Replicas<'a> {
-    pub fn new(env: &'a TestEnv) -> Self {
-        Self { env, replicas: Replica::pair_with(env, e2e::Launch::as_unsquashed_root), troubled_until: [None; 2] }
+    pub fn new(env: &'a TestEnv, clock: &Clock) -> Self {
+        let replicas = Replica::pair_with(env, |launch| launch.as_unsquashed_root().with_clock(clock));
+        Self { env, replicas, troubled_until: [None; 2], are_halted: false }
     }
 
-    pub fn make_trouble(&mut self, rng: &mut Rng) -> Option<String> {
+    /// A fault at a chosen write would replace the hook that keeps the export full, so `may_trap` can forbid it.
+    pub fn make_trouble(&mut self, may_trap: bool, rng: &mut Rng) -> Option<String> {
         let holder = lease_field(self.env, "holderIdentity");
         let index = self.replicas.iter().position(|replica| replica.name == holder)?;
         let leader = &self.replicas[index];
         // Some troubles end within the Lease, and some outlast it.
         let period = rng.choice([Duration::ZERO, SHORT_LEASE / 4, SHORT_LEASE / 2, SHORT_LEASE * 3 / 2])?;
-        let (resource, fault, mut writes) = (rng.choice(WATCHED)?, rng.choice(Fault::ALL)?, rng.u32(1..12));
-        let what = match rng.u8(..8) {
+        let resource = rng.choice(WATCHED)?;
+        let fault = rng.choice(Fault::ALL)?;
+        let mut writes = rng.u32(1..12);
+        let what = match rng.u8(..if may_trap { 8 } else { 5 }) {
             0 => {
                 leader.process().kill();
                 format!("is killed for {period:?}")
@@ -62,8 +84,60 @@ impl<'a> Replicas<'a> {
         Some(format!("{holder} {what}"))
     }
 
+    pub fn pause(&mut self) {
+        self.replicas.iter().for_each(|replica| replica.process().pause());
+        self.are_halted = true;
+    }
+
+    pub fn stop(&mut self) {
+        self.replicas.iter().for_each(|replica| replica.process().kill());
+        self.are_halted = true;
+    }
+
+    /// Ends a pause or a stop, and any other trouble.
+    pub fn carry_on(&mut self) {
+        self.are_halted = false;
+        self.troubled_until = [Some(Instant::now()); 2];
+        self.revive();
+    }
+
+    fn intercept(&self, hook: impl Fn(&FsWrite) -> Answer + Clone + Send + Sync + 'static) {
+        self.replicas.iter().for_each(|replica| replica.faults.intercept(hook.clone()));
+    }
+
+    pub fn fill_export(&self) {
+        self.intercept(|write| {
+            let fails = write.phase == Phase::Before && !NEED_NO_SPACE.contains(&&*write.operation);
+            if fails { Answer::Fail(Errno::ENOSPC) } else { Answer::Go }
+        });
+    }
+
+    pub fn make_room(&self) {
+        self.intercept(|_| Answer::Go);
+    }
+
+    /// Holds any copy just before it makes the file with this name.
+    pub fn hold_copy_of(&self, name: &str) -> HeldCopy {
+        let (arrived, arrivals) = mpsc::channel();
+        let copy = HeldCopy { gate: Gate::default(), arrivals };
+        let gate = copy.gate.clone();
+        let ending = format!("/{name}");
+        self.intercept(move |write| {
+            if write.phase == Phase::Before && write.operation == "create" && write.path.ends_with(&ending) {
+                // Nobody listens once the gate is open.
+                _ = arrived.send(());
+                gate.pass();
+            }
+            Answer::Go
+        });
+        copy
+    }
+
     /// Ends the troubles whose time is up, and restarts a replica that was killed.
     pub fn revive(&mut self) {
+        if self.are_halted {
+            return;
+        }
         for (replica, until) in self.replicas.iter().zip(&mut self.troubled_until) {
             if until.take_if(|until| *until <= Instant::now()).is_some() {
                 replica.proxy.release_watches();

@@ -21,6 +21,13 @@ pub struct Witness {
     file: File,
 }
 
+/// Where a witness was when a backup was made.
+pub struct Sighting {
+    name: String,
+    home: PathBuf,
+    location: PathBuf,
+}
+
 impl Witness {
     /// The directory must be there already.
     pub fn place(directory: &Path, name: String) -> Self {
@@ -30,6 +37,18 @@ impl Witness {
         let mut witness = Self { name, home: path, file };
         witness.home = witness.location();
         witness
+    }
+
+    /// Nothing for a file that is erased.
+    pub fn sighting(&self) -> Option<Sighting> {
+        let sighting = Sighting { name: self.name.clone(), home: self.home.clone(), location: self.location() };
+        (self.fate() != Fate::Erased).then_some(sighting)
+    }
+
+    /// Follows the copy that a restore has put where the file was seen.
+    pub fn find_again(Sighting { name, home, location }: &Sighting) -> Self {
+        let file = File::open(location).unwrap_or_else(|error| panic!("{}: {error}", location.display()));
+        Self { name: name.clone(), home: home.clone(), file }
     }
 
     pub fn location(&self) -> PathBuf {
