@@ -152,7 +152,6 @@ fn advance_revision(env: &TestEnv, writes: usize) {
     }
 }
 
-/// The controller is paused throughout, so it sees no outage: only that its watches have ended.
 #[test]
 fn a_restore_of_etcd_is_noticed_whether_its_revision_is_behind_ours_or_has_passed_it() {
     let env = TestEnv::on(Cluster::start(), &[]);
@@ -163,6 +162,7 @@ fn a_restore_of_etcd_is_noticed_whether_its_revision_is_behind_ours_or_has_passe
     replica.start();
     let volume = env.bound(&claim);
     fill(&env, &volume.path, &volume.name);
+    // A paused process sees no outage, only that its watches have ended.
     let restore_and_rebind = |later_writes| {
         replica.lull();
         replica.process().pause();
@@ -179,6 +179,16 @@ fn a_restore_of_etcd_is_noticed_whether_its_revision_is_behind_ours_or_has_passe
     replica.start();
     replica.process().ready();
     restore_and_rebind(0);
+
+    // If that revision has been passed too, only the outage tells.
+    replica.start();
+    replica.process().ready();
+    replica.lull();
+    replica.proxy.go_away();
+    env.cluster.restore(&backup);
+    advance_revision(&env, 200);
+    replica.proxy.come_back();
+    env.bound(&claim);
 }
 
 #[test]
