@@ -10,7 +10,8 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{error::ApiError, request::patiently};
 
-const MAX_PAGE_OBJECTS: u32 = 250;
+/// A decoded object takes several times the memory of its text.
+const MAX_PAGE_OBJECTS: u32 = 100;
 const MAX_PAGE_BYTES: usize = 1 << 20;
 
 #[derive(Deserialize)]
