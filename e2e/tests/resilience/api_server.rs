@@ -179,14 +179,28 @@ fn a_restore_of_etcd_is_noticed_whether_its_revision_is_behind_ours_or_has_passe
     replica.start();
     replica.process().ready();
     restore_and_rebind(0);
+}
 
-    // If that revision has been passed too, only the outage tells.
+#[test]
+fn a_restore_of_etcd_that_only_the_outage_reveals_is_noticed() {
+    let env = TestEnv::on(Cluster::start(), &[]);
+    env.class(json!({}));
+    let claim = env.claim("data");
+    let backup = env.cluster.backup();
+    let replica = Replica::new(&env, "only").with(|launch| launch.env("ENABLE_LEADER_ELECTION", "false"));
+    replica.start();
+    env.bound(&claim);
+    replica.lull();
+    // The new process sees no change after its list, and etcd passes that list's revision before it is back.
+    advance_revision(&env, 100);
     replica.start();
     replica.process().ready();
-    replica.lull();
     replica.proxy.go_away();
     env.cluster.restore(&backup);
     advance_revision(&env, 200);
+    // The API server's cache of each kind advances only with a change of that kind.
+    env.pv_with("unrelated", "unrelated", json!({}));
+    env.claim_with("unrelated", json!({"spec": {"storageClassName": "none"}}));
     replica.proxy.come_back();
     env.bound(&claim);
 }
