@@ -3,19 +3,13 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::LazyLock;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{Launch, repository, run, scratch_dir};
+use crate::{Launch, preloadable, scratch_dir};
 
-static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
-    let library = scratch_dir("clock").join("clock.so");
-    let source = repository().join("e2e/src/clock.c");
-    run(Command::new("cc").args(["-O2", "-shared", "-fPIC", "-o"]).arg(&library).arg(source)).ok();
-    library
-});
+static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| preloadable("e2e/src/clock.c"));
 
 /// It can be set while the controller runs, and keeps ticking. The monotonic clock and files' times stay right.
 pub struct Clock {

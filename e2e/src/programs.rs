@@ -1,6 +1,9 @@
 //! The paths of the binary under test, and of the tools that the tests use.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::{run, scratch_dir};
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("e2e is inside the repository")
@@ -35,6 +38,14 @@ pub fn released_program() -> PathBuf {
     let path = repository().join("target/released/141427c/nfs-provisioner");
     assert!(path.exists(), "{} is missing: run `scripts/build-released.sh`", path.display());
     path
+}
+
+/// Compiles a C file of this repository into a library for `LD_PRELOAD`.
+pub fn preloadable(source: &str) -> PathBuf {
+    let library = scratch_dir("preload").join("library.so");
+    let mut compiler = Command::new("cc");
+    run(compiler.args(["-O2", "-shared", "-fPIC", "-o"]).arg(&library).arg(repository().join(source)).arg("-ldl")).ok();
+    library
 }
 
 pub(crate) fn variable(name: &str) -> Option<String> {

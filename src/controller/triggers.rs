@@ -96,7 +96,7 @@ impl Triggers<'_> {
         if is_gone || volume.phase == Phase::Released {
             self.queues.blocked.wake(&volume.into());
         }
-        // Whatever contains it is shared from now on.
+        // A volume whose directory contains this one's has lost its proof.
         let Some(path) = volume.holds.as_ref().filter(|_| !is_gone) else { return };
         for other in self.view.cache.volumes_near(path) {
             let contains = other.holds.as_ref().is_some_and(|theirs| theirs.folded().contains(&path.folded()));

@@ -1,4 +1,4 @@
-//! Measures volumes and archives, one at a time and gently.
+//! Measures volumes and archives, one at a time and at a slow pace.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,4 @@
-//! Keeps one copy of a value that thousands of PVs repeat.
+//! Keeps one copy of a value that thousands of PVs or records repeat.
 
 use std::{collections::HashSet, hash::Hash, sync::Arc};
 

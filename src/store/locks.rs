@@ -25,7 +25,7 @@ fn clash(a: &ExportPath, b: &ExportPath) -> bool {
 }
 
 impl PathLocks {
-    /// Takes all at once, so that no two callers can wait for each other.
+    /// Takes all paths at once, so that no two callers can wait for each other.
     pub async fn lock(&self, paths: impl IntoIterator<Item = ExportPath>) -> PathGuard<'_> {
         let paths: Vec<_> = paths.into_iter().collect();
         loop {

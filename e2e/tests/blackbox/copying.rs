@@ -17,12 +17,7 @@ use crate::steps::*;
 const MIB: u64 = 1 << 20;
 const WAITS_FOR_A_CHANGE: &str = "The copy starts again when that entry, the claim or its class changes";
 
-static SERVER_LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
-    let source = repository().join("e2e/tests/blackbox/copying.c");
-    let library = scratch_dir("server").join("server.so");
-    run(Command::new("cc").args(["-O2", "-shared", "-fPIC", "-o"]).arg(&library).arg(source).arg("-ldl")).ok();
-    library
-});
+static SERVER_LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| preloadable("e2e/tests/blackbox/copying.c"));
 
 /// A controller to which the export behaves as `copying.c` describes.
 fn as_on_a_server(env: &TestEnv) -> Launch<'_> {
@@ -195,8 +190,10 @@ fn devices_are_left_out_of_a_clone_and_pipes_are_kept() {
     for (name, kind) in [("char", SFlag::S_IFCHR), ("block", SFlag::S_IFBLK), ("pipe", SFlag::S_IFIFO)] {
         mknod(&source.join(name), kind, Mode::S_IRUSR, makedev(60, 0)).unwrap();
     }
-    bound_at_once(&env, &clone(&env, "clone"));
+    let claim = clone(&env, "clone");
+    bound_at_once(&env, &claim);
     assert_eq!(env.export.names("clone"), ["pipe"]);
+    env.event(&claim.uid, "ProvisioningWarning", &["2 device nodes"]);
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod demo;
 mod election;
 mod erasing;
 mod expansion;
+mod growth;
 mod how_to;
 mod inherited;
 mod owners;

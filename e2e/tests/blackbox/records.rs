@@ -7,8 +7,6 @@ use nix::sys::stat::Mode;
 
 use crate::steps::*;
 
-const OTHER_CLUSTER: &str = "00000000-0000-4000-8000-000000000000";
-
 #[test]
 fn a_record_describes_its_volume_and_lasts_as_long_as_the_data() {
     let (env, controller) = serving(json!({"pathPattern": BY_NAME}));

@@ -16,6 +16,8 @@ pub const BY_NAME: &str = "${.PVC.name}";
 pub const BY_NAMESPACE_AND_NAME: &str = "${.PVC.namespace}/${.PVC.name}";
 /// Takes the path from `Steps::claim_at`.
 pub const BY_ANNOTATION: &str = "${.PVC.annotations.dir}";
+/// The id of a cluster that no test runs.
+pub const OTHER_CLUSTER: &str = "00000000-0000-4000-8000-000000000000";
 /// A server that no install of these tests serves.
 pub const OTHER_SERVER: &str = "127.0.0.2";
 

@@ -81,7 +81,7 @@ pub fn has_default_path(volume: &Volume, path: &ExportPath) -> bool {
     volume.claim.as_ref().is_some_and(|claim| names::default_path(&claim.namespace, &claim.name, &volume.name) == *path)
 }
 
-/// Rule 5.
+/// Rule 5: what the PV, its record and the holders together prove of the directory.
 pub fn proof(volume: &Volume, path: &ExportPath, record: Option<&Record>, holders: &[Holder]) -> Proof {
     let attested = |record: &Record| if record.predates(volume) { record.proof.max(Proof::None) } else { record.proof };
     let recorded = record.filter(|record| record.path == *path).map(attested);

@@ -25,7 +25,7 @@ impl Proof {
         }
     }
 
-    /// Text that we did not write proves nothing.
+    /// Reads a PV's annotation. A value that we do not write gives no proof.
     pub fn read(text: &str) -> Self {
         [Self::Sole, Self::Shared].into_iter().find(|proof| proof.as_str() == text).unwrap_or(Self::None)
     }

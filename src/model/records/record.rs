@@ -22,7 +22,7 @@ pub enum State {
     #[default]
     Live,
     Retained,
-    /// It was in use when its PV went.
+    /// Another volume held its path when its PV went, so the directory was left in place.
     Left,
     Archived,
     Erasing,

@@ -1,13 +1,12 @@
 //! Many claims at once. Each measurement has a new control plane, and the floor and the controller take turns.
 
-use e2e::{Cluster, Controller, PATIENCE, TestEnv, within};
+use e2e::{Cluster, Controller, PATIENCE, SlowExport, TestEnv, within};
 
 use crate::Options;
 use crate::footprint::{await_idle, mebibytes};
 use crate::load::{Claims, Server, env_on, start};
 use crate::profile::Profile;
 use crate::report::{Runs, Target, alone, beside};
-use crate::slow::SlowExport;
 
 #[derive(Default)]
 struct Figures {

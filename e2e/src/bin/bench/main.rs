@@ -11,7 +11,6 @@ mod load;
 mod profile;
 mod report;
 mod seed;
-mod slow;
 mod trees;
 
 use std::time::Instant;

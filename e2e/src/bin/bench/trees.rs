@@ -5,13 +5,12 @@ use std::path::Path;
 use std::process::Command;
 use std::thread;
 
-use e2e::{Claim, Cluster, TestEnv, Volume, run};
+use e2e::{Claim, Cluster, SlowExport, TestEnv, Volume, run};
 use serde_json::json;
 
 use crate::Options;
 use crate::load::{in_parallel, seconds};
 use crate::report::{Runs, Target, beside};
-use crate::slow::SlowExport;
 
 const FILES_IN_A_FOLDER: usize = 100;
 

@@ -3,17 +3,11 @@
 use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::LazyLock;
 
-use e2e::{Export, Launch, TestEnv, repository, run, scratch_dir};
+use crate::{Export, Launch, TestEnv, preloadable, scratch_dir};
 
-static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
-    let source = repository().join("e2e/src/bin/bench/slow.c");
-    let library = scratch_dir("slow").join("slow.so");
-    run(Command::new("cc").args(["-O2", "-shared", "-fPIC", "-o"]).arg(&library).arg(source).arg("-ldl")).ok();
-    library
-});
+static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| preloadable("e2e/src/slow.c"));
 
 pub struct SlowExport {
     pub variables: [(&'static str, OsString); 4],
@@ -38,11 +32,17 @@ impl SlowExport {
         self.variables.iter().fold(env.controller(), |launch, (name, value)| launch.env(name, value))
     }
 
+    /// The number of calls on the export since this was last asked.
+    pub fn take_calls(&self) -> usize {
+        let calls = fs::read(&self.tally).expect("the tally").len();
+        fs::write(&self.tally, "").expect("the tally");
+        calls
+    }
+
     /// Checks that each of `items` can have met a delay since the last check. A static binary would meet none.
     #[track_caller]
     pub fn assert_delayed(&self, items: usize) {
-        let calls = fs::read(&self.tally).expect("the tally").len();
+        let calls = self.take_calls();
         assert!(calls >= items, "only {calls} calls were delayed for {items} items: is the program linked statically?");
-        fs::write(&self.tally, "").expect("the tally");
     }
 }
