@@ -67,15 +67,19 @@ impl Row {
     fn cells(self) -> Vec<String> {
         let time =
             |time: Option<Timestamp>, otherwise: &str| time.map_or(otherwise.into(), |time| format!("{time:.0}"));
-        let (archived, expires) = (time(self.archived_at, "unrecorded"), time(self.expires_at, "never"));
-        let (namespace, claim) = (self.namespace.unwrap_or_default(), self.claim.unwrap_or_default());
+        let archived = time(self.archived_at, "unrecorded");
+        let expires = time(self.expires_at, "never");
+        let namespace = self.namespace.unwrap_or_default();
+        let claim = self.claim.unwrap_or_default();
         vec![namespace, claim, archived, expires, output::size(self.used_bytes), self.path]
     }
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let (export, namespace) = (args.export.export()?, args.namespace.clone());
-    let (records, mut rows) = (export.all_records()?, Vec::new());
+    let export = args.export.export()?;
+    let namespace = args.namespace.clone();
+    let records = export.all_records()?;
+    let mut rows = Vec::new();
     for record in records.iter().filter(|record| record.state == State::Archived) {
         if export.find(&record.directory())? != Found::Nothing {
             rows.push(Row::of(record, export.server_path(&record.directory())));

@@ -116,7 +116,8 @@ impl Row {
 
     fn cells(self) -> Vec<String> {
         let used = output::size(self.used_bytes) + if self.partial { " or more" } else { "" };
-        let (namespace, claim) = (self.namespace.unwrap_or_default(), self.claim.unwrap_or_default());
+        let namespace = self.namespace.unwrap_or_default();
+        let claim = self.claim.unwrap_or_default();
         let requested = output::size(self.requested_bytes);
         vec![namespace, claim, self.state.into(), requested, used, self.path, self.on_delete.unwrap_or_default()]
     }
@@ -131,7 +132,8 @@ struct View {
 async fn of_volume(view: &View, volume: &Volume) -> Result<Row> {
     let state = if volume.phase == Phase::Released { "released" } else { "live" };
     let mut row = Row::new(state, &volume.name, volume.claim.as_deref(), &volume.spec);
-    let (mut holders, mut found) = (Vec::new(), Found::Nothing);
+    let mut holders = Vec::new();
+    let mut found = Found::Nothing;
     match volume.locate(&view.cluster.identity.address) {
         Ok(path) => {
             (holders, found) =
@@ -140,11 +142,11 @@ async fn of_volume(view: &View, volume: &Volume) -> Result<Row> {
         }
         Err(_) => row.path = volume.nfs.as_ref().map(|(server, path)| format!("{server}:{path}")).unwrap_or_default(),
     }
-    let (class, record) = (
-        view.cluster.cache.class(&volume.spec.class),
-        view.store.records.of_volume(&volume.name).filter(|it| !it.is_moved()),
-    );
-    let (identity, class, record) = (&*view.cluster.identity, class.as_deref(), record.as_deref());
+    let class = view.cluster.cache.class(&volume.spec.class);
+    let record = view.store.records.of_volume(&volume.name).filter(|it| !it.is_moved());
+    let identity = &*view.cluster.identity;
+    let class = class.as_deref();
+    let record = record.as_deref();
     row.on_delete =
         Some(fate::fate(&ReclaimFacts { identity, volume, class, record, holders: &holders, found }).to_string());
     row.using(record.and_then(|record| record.usage));
@@ -169,8 +171,9 @@ fn of_record(view: &View, record: &Record) -> Row {
 }
 
 async fn rows(view: &View) -> Result<Vec<Row>> {
-    let (volumes, records, mut rows) =
-        (view.cluster.cache.volumes(|_| true), view.store.records.select(|_| true), Vec::new());
+    let volumes = view.cluster.cache.volumes(|_| true);
+    let records = view.store.records.select(|_| true);
+    let mut rows = Vec::new();
     let mut listed = BTreeSet::new();
     for volume in volumes.iter().filter(|volume| view.cluster.identity.owns_volume(volume)) {
         if !view.store.records.of_volume(&volume.name).is_some_and(|record| record.has_reclaimed(volume)) {
@@ -196,7 +199,8 @@ async fn rows(view: &View) -> Result<Vec<Row>> {
 
 async fn measure(view: &View, rows: &mut [Row]) -> Result<()> {
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} directories, {msg} files")?;
-    let (bar, progress) = (ProgressBar::new(rows.len() as u64).with_style(style), Arc::new(Progress::default()));
+    let bar = ProgressBar::new(rows.len() as u64).with_style(style);
+    let progress = Arc::new(Progress::default());
     for row in bar.wrap_iter(rows.iter_mut()) {
         let (Some(directory), counted) = (row.directory.clone(), progress.clone()) else { continue };
         let mut scan =
@@ -216,8 +220,10 @@ async fn measure(view: &View, rows: &mut [Row]) -> Result<()> {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let (export, identity) = (args.export.export()?, args.names.identity(args.export.address()?)?);
-    let (namespace, client) = (args.namespace.clone(), args.cluster.connect().await?);
+    let export = args.export.export()?;
+    let identity = args.names.identity(args.export.address()?)?;
+    let namespace = args.namespace.clone();
+    let client = args.cluster.connect().await?;
     let identity =
         Identity { cluster: cluster::cluster_id(&client).await.context("cannot read the cluster's id")?, ..identity };
     let cache = Arc::new(Cache::new(identity.clone()));

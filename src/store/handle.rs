@@ -78,7 +78,8 @@ impl Store {
         self.records.check_all_read(guard)?;
         spare_sources(self.records.cache().index().creating(), |source| from.folded().contains(&source.path.folded()))?;
         tracing::debug!(from = ?from.to_string(), to = ?to.to_string(), "renaming a directory");
-        let (from, to) = (from.clone(), to.clone());
+        let from = from.clone();
+        let to = to.clone();
         Ok(self.mount.run(move |export| export.rename(&from, inode, &to)).await?)
     }
 

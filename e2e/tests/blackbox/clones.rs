@@ -40,7 +40,8 @@ fn assert_whole(env: &TestEnv, clone: &Claim) {
 fn a_clone_keeps_modes_times_links_and_holes() {
     let (env, _controller) = serving(by_name());
     source(&env);
-    let (outside, path) = (env.outside(), |name: &str| env.export.path(&format!("source/{name}")));
+    let outside = env.outside();
+    let path = |name: &str| env.export.path(&format!("source/{name}"));
     symlink(&outside, path("out")).unwrap();
     fs::hard_link(path("a"), path("d/also-a")).unwrap();
     let odd_name = OsStr::from_bytes(b"\xff\n");

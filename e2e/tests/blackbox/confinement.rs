@@ -77,7 +77,8 @@ fn a_symlink_in_place_of_the_records_is_not_followed() {
 #[test]
 fn a_mount_inside_a_volume_is_never_entered() {
     let (env, controller) = serving(json!({"onDelete": "delete"}));
-    let (volume, outside) = (env.volume("data"), env.outside());
+    let volume = env.volume("data");
+    let outside = env.outside();
     controller.terminate();
     // A bind mount has the same device number as its surroundings.
     let mount = format!("mkdir {0} && mount --bind {1} {0}", volume.file("nested"), outside.display());

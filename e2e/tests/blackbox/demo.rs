@@ -15,7 +15,8 @@ fn the_demo_archives_a_claim_keeps_running_if_asked_and_cleans_up() {
     let line = demo.logged(&["export KUBECONFIG="]);
     assert_says(&demo.log(), &["Bound", "On the export: archived-default-photos-pvc-"]);
 
-    let (kubeconfig, home) = (Path::new(line.split_once('=').unwrap().1), scratch_dir("home"));
+    let kubeconfig = Path::new(line.split_once('=').unwrap().1);
+    let home = scratch_dir("home");
     let classes =
         run(Command::new(kube_program("kubectl")).env("KUBECONFIG", kubeconfig).env("HOME", home).args(["get", "sc"]));
     assert_says(&classes.ok(), &["nfs-client (default)"]);

@@ -35,7 +35,8 @@ fn time_to_bind(env: &TestEnv, what: &str, change: impl FnOnce()) -> Duration {
 #[test]
 fn only_the_leader_acts_and_a_standby_is_ready() {
     let (env, leader) = serving(json!({}));
-    let (proxy, faults) = (Proxy::start(&env.cluster), FaultServer::start());
+    let proxy = Proxy::start(&env.cluster);
+    let faults = FaultServer::start();
     let second = env.controller().env("POD_NAME", "replica-1").via(&proxy).with_faults(&faults).spawn();
     second.logged(&["standing by"]);
     second.ready();

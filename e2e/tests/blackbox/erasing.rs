@@ -38,7 +38,8 @@ fn a_tree_far_deeper_than_the_descriptor_limit_is_erased() {
 #[test]
 fn odd_names_and_kinds_of_file_are_erased_and_links_are_not_followed() {
     let (env, _controller) = serving(deleting());
-    let (volume, outside) = (env.volume("data"), env.outside());
+    let volume = env.volume("data");
+    let outside = env.outside();
     let inside = |name: &[u8]| env.export.path("data").join(OsStr::from_bytes(name));
     for name in [&b"\xff\xfe"[..], b"line\nbreak", b"-rf", b"...", b".nfs-provisioner", &[b'x'; 255]] {
         fs::create_dir(inside(name)).unwrap();

@@ -8,7 +8,8 @@ struct Reader<'a>(&'a TestEnv);
 impl Reader<'_> {
     /// Runs one shell block of a section, and gives its output.
     fn follow(&self, heading: &str, block: usize, placeholders: &[(&str, &str)]) -> String {
-        let (env, home) = (self.0, scratch_dir("how-to"));
+        let env = self.0;
+        let home = scratch_dir("how-to");
         let page = std::fs::read_to_string(repository().join("docs/how-to.md")).unwrap();
         let section = page.split("\n## ").find(|section| section.starts_with(heading)).expect(heading);
         let example = section.split("```sh\n").nth(block + 1).and_then(|rest| rest.split("```").next()).unwrap();

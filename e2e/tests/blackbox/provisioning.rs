@@ -6,7 +6,8 @@ use crate::steps::*;
 fn a_claim_gets_a_directory_a_pv_and_one_event() {
     let (env, _controller) = serving(json!({}));
     let volume = env.bound(&env.claim_with("data", requesting("3Gi")));
-    let (pv, directory) = (&volume.pv, volume.claim.default_directory());
+    let pv = &volume.pv;
+    let directory = volume.claim.default_directory();
 
     assert_eq!(volume.name, volume.claim.pv_name());
     assert_eq!(pv["spec"]["nfs"], json!({"server": "127.0.0.1", "path": env.export.on_server(&directory)}));

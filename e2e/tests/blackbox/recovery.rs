@@ -21,7 +21,8 @@ fn after_the_loss_of_a_cluster_a_new_one_serves_the_old_files() {
     let volumes = ["data", "no"].map(|name| old.filled(&old.claim_with(name, requesting("2Gi"))));
     volumes.iter().for_each(|volume| drop(old.record(volume, "live")));
     let (deleted, _) = old.archived(&old.claim("deleted"));
-    let (former, env) = (old.cluster.id(), old.twin_on(Cluster::shared()));
+    let former = old.cluster.id();
+    let env = old.twin_on(Cluster::shared());
     drop(controller);
     drop(old);
 
@@ -69,7 +70,8 @@ fn any_archive_becomes_a_retain_volume_in_a_chosen_namespace() {
     let (_, recorded) = env.archived(&env.claim("data"));
     let unrecorded = "archived-By the: incumbent";
     env.export.write(&format!("{unrecorded}/file"), "old");
-    let (into, before) = (env.namespace("audit"), env.export.tree());
+    let into = env.namespace("audit");
+    let before = env.export.tree();
     let recover = |path: &str, name: &str| {
         env.controller().run(&["recover", "--archive", path, "--into", &into, "--claim", name])
     };

@@ -31,7 +31,8 @@ fn a_claim_costs_two_writes_and_at_most_one_read() {
 #[test]
 fn at_rest_only_the_lease_is_asked_for_and_nothing_is_written() {
     let env = with_class(json!({}));
-    let (proxy, faults) = (Proxy::start(&env.cluster), FaultServer::start());
+    let proxy = Proxy::start(&env.cluster);
+    let faults = FaultServer::start();
     let _controller = env.controller().via(&proxy).with_faults(&faults).start();
     let (archived, _) = env.archived(&env.claim("archived"));
     env.event(&archived.uid, "VolumeArchived", &[]);
@@ -41,7 +42,8 @@ fn at_rest_only_the_lease_is_asked_for_and_nothing_is_written() {
     env.refused(&env.claim_with("block", json!({"spec": {"volumeMode": "Block"}})), &[]);
 
     let activity = || (work(&proxy).len(), faults.writes().len());
-    let (before, with_leases) = (activity(), proxy.requests().len());
+    let before = activity();
+    let with_leases = proxy.requests().len();
     // Longer than the pause after which a waiting claim is looked at again.
     stays(Duration::from_secs(12), "no request and no write", || activity() == before);
     assert!(proxy.requests().len() > with_leases, "the Lease was not renewed");
@@ -54,7 +56,8 @@ fn a_restart_beside_settled_volumes_writes_nothing() {
     env.record(&env.volume("live"), "live");
     controller.terminate();
 
-    let (proxy, faults) = (Proxy::start(&env.cluster), FaultServer::start());
+    let proxy = Proxy::start(&env.cluster);
+    let faults = FaultServer::start();
     let _controller = env.controller().via(&proxy).with_faults(&faults).start();
     stays(A_WHILE, "no write", || !work(&proxy).iter().any(Request::is_write) && faults.writes().is_empty());
 }

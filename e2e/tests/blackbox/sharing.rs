@@ -110,7 +110,8 @@ fn a_shared_directory_stays_for_the_last_claim_and_is_then_archived() {
     let (env, _controller) = serving(deleting("shared"));
     for first_to_go in [0, 1] {
         let pair = [env.volume("one"), env.volume("two")];
-        let (first, last) = (&pair[first_to_go], &pair[1 - first_to_go]);
+        let first = &pair[first_to_go];
+        let last = &pair[1 - first_to_go];
         assert_eq!(env.release(first), InPlace);
         env.event(&first.uid, "VolumeLeft", &[&last.name]);
         assert_eq!((env.release(last), env.data_of(first)), (Archived, Archived));
@@ -178,7 +179,8 @@ fn any_pv_on_the_path_keeps_it_however_it_is_spelt() {
         ("subdir", csi(root.clone(), "subdir")),
     ];
     for (name, source) in holders {
-        let (volume, holder) = (env.volume(name), format!("{}-{name}", env.id));
+        let volume = env.volume(name);
+        let holder = format!("{}-{name}", env.id);
         env.pv_with(&holder, "", json!({"spec": source}));
         assert_eq!(env.release(&volume), InPlace, "{name}");
         env.event(&volume.uid, "VolumeLeft", &[&holder]);
@@ -191,7 +193,8 @@ fn a_pv_that_was_copied_to_a_second_cluster_leaves_its_data_whichever_goes() {
     let twin = in_second_cluster(&env, json!({"onDelete": "delete"}));
     let originals = ["one", "two"].map(|name| env.volume(name));
     let copies = originals.each_ref().map(|original| {
-        let (pv, claim) = (&original.pv, &original.claim.name);
+        let pv = &original.pv;
+        let claim = &original.claim.name;
         let copy = json!({"metadata": {"annotations": pv["metadata"]["annotations"]}, "spec": pv["spec"]});
         let unbound = json!({"spec": {"claimRef": {"uid": null, "resourceVersion": null}}});
         twin.pv_with(&original.name, &original.path, merged(copy, &unbound));

@@ -45,7 +45,8 @@ pub fn with_class(parameters: Value) -> TestEnv {
 
 /// As `serving`, with each filesystem write shown to a fault server.
 pub fn serving_with_faults(parameters: Value) -> (TestEnv, FaultServer, Controller) {
-    let (env, faults) = (with_class(parameters), FaultServer::start());
+    let env = with_class(parameters);
+    let faults = FaultServer::start();
     let controller = env.controller().with_faults(&faults).start();
     (env, faults, controller)
 }
@@ -244,7 +245,8 @@ pub trait Steps {
     /// Waits until a volume's record is in this state.
     #[track_caller]
     fn record(&self, volume: &Volume, state: &str) -> Value {
-        let (export, cluster) = (&self.env().export, self.env().cluster.id());
+        let export = &self.env().export;
+        let cluster = self.env().cluster.id();
         let in_state = || export.record(&cluster, &volume.name).filter(|record| record["state"] == state);
         eventually(&format!("a record in the state {state}"), in_state)
     }
@@ -286,7 +288,8 @@ pub trait Steps {
     /// Puts a chain of directories named `d` in `path`, with a file at its end. It may be longer than any path can be.
     fn bury(&self, path: &str, depth: usize) {
         let export = &self.env().export;
-        let (chain, wrapper) = (export.path(path).join("d"), export.path(path).join("wrapper"));
+        let chain = export.path(path).join("d");
+        let wrapper = export.path(path).join("wrapper");
         export.write(&format!("{path}/d/bottom"), "");
         for _ in 1..depth {
             fs::create_dir(&wrapper).expect("a directory");

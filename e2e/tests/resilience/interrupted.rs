@@ -182,7 +182,8 @@ fn an_archive_does_not_expire_under_a_restore() {
     let env = TestEnv::new();
     env.class(json!({"archiveRetention": "5s"}));
     let replica = Replica::leading(&env);
-    let (old, clock) = (filled(&env, "data"), filled(&env, "clock"));
+    let old = filled(&env, "data");
+    let clock = filled(&env, "clock");
     let claim = env.claim_with("restored", restore_from("data"));
     let name = claim.pv_name();
     let gate = replica.faults.hold(move |write| is_moving(write, Phase::Before) && write.path.contains(&name));

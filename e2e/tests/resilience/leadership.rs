@@ -22,7 +22,8 @@ fn wake_after_a_takeover(policy: &str, moment: fn(&FsWrite) -> bool, outcome: fn
     assert_eq!(lease_field(&env, "holderIdentity"), standby.name);
     let new = filled(&env, "data");
     standby.lull();
-    let (tree, records) = (env.export.tree(), env.export.record_files(&env.cluster.id()));
+    let tree = env.export.tree();
+    let records = env.export.record_files(&env.cluster.id());
     let sent = sleeper.proxy.requests().len();
     sleeper.process().resume();
     sleeper.process().logged(&["lost the Lease"]);

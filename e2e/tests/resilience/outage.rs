@@ -17,7 +17,8 @@ fn survive<'a>(
 ) {
     env.class(json!({}));
     replica.start();
-    let (kept, released) = (filled(env, "kept"), filled(env, "released"));
+    let kept = filled(env, "kept");
+    let released = filled(env, "released");
     replica.lull();
 
     let end = begin(replica);

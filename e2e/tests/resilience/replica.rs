@@ -26,7 +26,8 @@ pub struct Replica<'a> {
 impl<'a> Replica<'a> {
     /// One that is not running yet.
     pub fn new(env: &'a TestEnv, name: &str) -> Self {
-        let (proxy, faults) = (Proxy::start(&env.cluster), FaultServer::start());
+        let proxy = Proxy::start(&env.cluster);
+        let faults = FaultServer::start();
         let launch = env.controller().via(&proxy).with_faults(&faults).env("POD_NAME", name);
         Self { name: name.into(), proxy, faults, slot: Slot::default(), launch }
     }

@@ -58,7 +58,8 @@ pub fn describe_write(write: &FsWrite) -> String {
 
 /// Shows each write to `choose`, before and after it is made, and carries out the fault that it gives.
 pub fn set(replica: &Replica, choose: impl FnMut(&str, Phase) -> Option<Fault> + Send + 'static) {
-    let (choose, slot) = (Mutex::new(choose), replica.slot.clone());
+    let choose = Mutex::new(choose);
+    let slot = replica.slot.clone();
     let spring = Arc::new(move |write: &str, phase| {
         // Held until the process is dead, so that no other write slips through.
         let mut choose = choose.lock().unwrap();

@@ -60,7 +60,8 @@ pub fn default_path(namespace: &str, claim: &str, pv: &str) -> ExportPath {
 
 /// The names that a volume's archive may have, in the order in which they are tried.
 pub fn archive_paths<'a>(path: &'a ExportPath, pv: &str) -> impl Iterator<Item = ExportPath> + use<'a> {
-    let (whole, tag) = (format!("{ARCHIVED}{}", path.name()), tag(pv));
+    let whole = format!("{ARCHIVED}{}", path.name());
+    let tag = tag(pv);
     (1..100).map(move |attempt| {
         let number = if attempt == 1 { String::new() } else { format!("-{attempt}") };
         if path.name().contains(&tag) && whole.len() + number.len() <= MAX_NAME_BYTES {

@@ -298,7 +298,8 @@ mod tests {
     fn only_an_unchanged_archive_that_nobody_uses_is_moved_and_only_to_a_vacant_path() {
         let old = archive("old");
         let user = |hold| [holder(hold, old.directory().as_str())];
-        let (live, left) = (user(Hold::Live), user(Hold::Left));
+        let live = user(Hold::Live);
+        let left = user(Hold::Left);
         let facts =
             || ArchiveFacts { record: &old, is_current: true, found: Found::Directory { inode: 1 }, holders: &[] };
         let begun =

@@ -245,7 +245,9 @@ mod tests {
     fn retain_comes_before_holders_and_another_provisioners_class_is_absent() {
         assert_eq!(decide(&volume("a", Some("retain")), None, &[holder(Hold::Live, "a")]), Fate::Retain);
         let theirs = Class { provisioner: "other".into(), ..class(&[("onDelete", "nonsense")]) };
-        let (identity, volume, found) = (identity(), volume("a", None), Found::Directory { inode: 1 });
+        let identity = identity();
+        let volume = volume("a", None);
+        let found = Found::Directory { inode: 1 };
         let facts = ReclaimFacts {
             identity: &identity,
             volume: &volume,

@@ -43,7 +43,8 @@ pub fn choose(records: Vec<Record>) -> (Vec<Record>, Vec<Record>) {
     let rank = |record: &Record| (is_in_use(record), record.created_at);
     let mut best_first = records;
     best_first.sort_by_key(|record| std::cmp::Reverse(rank(record)));
-    let (mut chosen, mut passed_over) = (BTreeMap::new(), Vec::new());
+    let mut chosen = BTreeMap::new();
+    let mut passed_over = Vec::new();
     let mut volumes = std::collections::HashSet::new();
     for record in best_first {
         match record.claim.as_ref().map(|claim| (claim.namespace.clone(), claim.name.clone())) {
