@@ -8,6 +8,7 @@ use super::{
     provision::Provisioner,
     queue::{ReconcileResult, Requeue},
     queues::BlockedClaims,
+    restarts::Restarts,
     view::ClusterView,
 };
 use crate::{
@@ -23,14 +24,17 @@ pub struct ClaimReconciler<'a> {
     pub events: &'a Events,
     pub metrics: &'a Metrics,
     pub blocked: &'a BlockedClaims,
+    pub restarts: Restarts,
 }
 
 impl ClaimReconciler<'_> {
     pub async fn reconcile(&self, key: &Arc<str>) -> ReconcileResult {
         self.blocked.remove(key);
-        let Some(claim) = self.view.cache.claim(key).filter(|claim| !claim.terminating) else {
-            return Ok(Requeue::Never);
-        };
+        let claim = self.view.cache.claim(key).filter(|claim| !claim.terminating);
+        if !claim.as_ref().is_some_and(|claim| claim.is_waiting()) {
+            self.restarts.forget(key);
+        }
+        let Some(claim) = claim else { return Ok(Requeue::Never) };
         if let Some(size) = &claim.growth {
             let result = counting_failure(self.metrics, Operation::Expand, self.expander.expand(&claim, size)).await;
             if let Err(ReconcileError::Failed(cause)) = &result {
@@ -42,6 +46,7 @@ impl ClaimReconciler<'_> {
         let Some(request) = request else { return Ok(Requeue::Never) };
         let provision = self.provisioner.provision(&claim.id, request);
         let result = counting_failure(self.metrics, Operation::Provision, provision).await;
+        let result = self.restarts.count(key, result);
         if !matches!(result, Err(ReconcileError::Waiting(_) | ReconcileError::Refused(_))) {
             self.blocked.remove(key);
         }

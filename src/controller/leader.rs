@@ -14,6 +14,7 @@ use super::{
     record_gc::RecordGc,
     record_sweep::RecordSweeper,
     replica::Replica,
+    restarts::Restarts,
     sync_volume::VolumeSyncer,
     triggers::Triggers,
     usage::UsageScanner,
@@ -61,6 +62,7 @@ pub async fn lead(replica: &Replica, view: &ClusterView, standby: &Store, lease_
         events,
         metrics,
         blocked: &queues.blocked,
+        restarts: Restarts::default(),
     };
     let volumes = VolumeReconciler {
         reclaimer: Reclaimer { view, store, api, events, metrics, blocked: &queues.blocked },
@@ -68,6 +70,7 @@ pub async fn lead(replica: &Replica, view: &ClusterView, standby: &Store, lease_
         view,
         events,
         metrics,
+        restarts: Restarts::default(),
     };
     let records = RecordGc { view, store, api, metrics };
     let classes = ClassReconciler { view, records: &store.records, events, mount_checks };

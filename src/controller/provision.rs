@@ -9,6 +9,7 @@ use super::{
     clone::Cloner,
     data_source::archive_to_restore,
     operations::count_success,
+    own_data::lock_own_data,
     queue::{ReconcileResult, Requeue},
     queues::BlockedClaims,
     view::ClusterView,
@@ -20,11 +21,10 @@ use crate::{
         kubernetes::objects::{ClaimRef, Class, Request},
         paths::{
             export_path::{ExportPath, RESERVED},
-            found::Found,
             names::volume_name,
         },
         provision::{
-            error::{PlacementError, PlanError},
+            error::PlanError,
             placement,
             plan::{Content, ProvisionPlan},
             step::{ArchiveFacts, Attempt, ProvisionStep, Target, with_own_data},
@@ -32,7 +32,12 @@ use crate::{
         records::record::{Record, State},
         settings::permissions::Permissions,
     },
-    store::{create, handle::Store, lifecycle, locks::PathGuard},
+    store::{
+        create,
+        handle::Store,
+        lifecycle::{self, data_missing},
+        locks::PathGuard,
+    },
     telemetry::metrics::{Metrics, Operation},
 };
 
@@ -79,14 +84,14 @@ impl Provisioner<'_> {
         if known.is_some() && self.api.volume_exists(&pv).await? {
             return Ok(Requeue::Never);
         }
-        if let Some(own) = known.as_ref().filter(|own| own.state == State::Erasing) {
-            store.records.ask_for_a_look(own.key());
-            return Err(PlacementError::AwaitsReclaim { pv, path: store.server_path(&own.directory()) }.into());
+        if known.as_ref().is_some_and(|known| known.state != State::Creating) {
+            self.confirm_claim(claim).await?;
         }
-        if let Some(own) = known.as_ref().filter(|own| matches!(own.state, State::Live | State::Retained | State::Left))
+        if let Some(own) = &known
+            && let Some(_guard) = lock_own_data(store, own).await?
         {
             let draft = Record { created_at: Timestamp::now(), ..plan.record(request, &class, &view.identity) };
-            return self.take_own_data(&plan, draft, own, &class).await;
+            return self.publish(&plan, &with_own_data(draft, own), &class).await.map(|()| Requeue::Never);
         }
         let earlier = known.clone().filter(|record| record.state == State::Creating);
         let archive = archive_to_restore(view, store, &plan, known.as_ref())?;
@@ -138,39 +143,21 @@ impl Provisioner<'_> {
             }
             ProvisionStep::Publish(record) => self.confirm_claim(claim).await.map(|()| record)?,
             ProvisionStep::ChooseAgain => {
-                archive.inspect(|archive| store.records.ask_for_a_look(archive.key()));
-                let Some(earlier) = &attempt.earlier else { return Err(ReconcileError::Outdated) };
-                return self.start_over(&guard, earlier).await;
+                let Some(archive) = archive else { return Err(ReconcileError::Outdated) };
+                store.records.ask_for_a_look(archive.key());
+                return match &attempt.earlier {
+                    Some(earlier) => self.start_over(&guard, earlier).await,
+                    None if store.records.get(&archive.key()) == Some(archive.clone()) => {
+                        Err(data_missing(store, &archive).into())
+                    }
+                    None => Err(ReconcileError::Outdated),
+                };
             }
         };
         if let Some(archive) = record.restoring().filter(|archive| archive.key() != key) {
             store.records.delete(&guard, &archive.key()).await?;
         }
         self.publish(&attempt.plan, &record, &class).await.map(|()| Requeue::Never)
-    }
-
-    async fn take_own_data(
-        &self,
-        plan: &ProvisionPlan,
-        draft: Record,
-        own: &Arc<Record>,
-        class: &Class,
-    ) -> ReconcileResult {
-        let store = self.store;
-        let guard = store.lock([own.path.clone()]).await;
-        store.records.verify(&own.key()).await?;
-        if store.records.get(&own.key()).as_ref() != Some(own) {
-            return Err(ReconcileError::Outdated);
-        }
-        match store.mount.find(&own.path).await? {
-            Found::Directory { .. } => self.confirm_claim(&plan.claim).await?,
-            Found::Other => return Err(PlacementError::Obstructed(store.server_path(&own.path)).into()),
-            Found::Nothing => {
-                lifecycle::drop_if_vanished(store, &guard, own).await?;
-                return Err(ReconcileError::Outdated);
-            }
-        }
-        self.publish(plan, &with_own_data(draft, own), class).await.map(|()| Requeue::Never)
     }
 
     async fn choose_step(

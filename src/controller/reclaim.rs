@@ -21,7 +21,7 @@ use crate::{
         reclaim::{
             error::ReclaimError,
             fate::{self, Fate, ReclaimFacts},
-            step::{may_go_on_erasing, outcome_name, outcome_record, reclaim_step, spare_sources},
+            step::{may_go_on_erasing, outcome_name, outcome_record, reclaim_step, spare_sources, unrecorded_leftover},
         },
         records::{
             live::live_record,
@@ -66,7 +66,7 @@ impl Reclaimer<'_> {
         store.records.load().await?;
         let guard = store.lock([path.clone()]).await;
         // The PV stays too, whatever its policy, so that people can see what the directory is waiting for.
-        spare_sources(store.records.cache().index().creating(), |source| source.pv == volume.name)?;
+        spare_sources(&view.identity, store.records.cache().index().creating(), |source| source.pv == volume.name)?;
         let outcome = || store.records.of_volume(&volume.name).filter(|record| record.has_reclaimed(volume));
         let class = match outcome() {
             None => self.move_directory(&guard, volume, &path).await?,
@@ -135,6 +135,13 @@ impl Reclaimer<'_> {
         let known = store.records.of_volume(&volume.name);
         let key = known.as_ref().map_or_else(|| store.records.key_of(&volume.name), |record| record.key());
         let (found, moved) = survey(store, path, &name).await?;
+        let live = live_record(volume, path, known.as_deref(), &view.identity);
+        if let Some(leftover) =
+            unrecorded_leftover(live, found, moved.as_ref(), Timestamp::now()).filter(|_| earlier.is_none())
+        {
+            store.records.save(guard, leftover).await?;
+            return Err(ReconcileError::Outdated);
+        }
         view.await_all_volumes().await?;
         let class = self.reread(volume).await?;
         // The record is read after the directory was looked at, so that a rollback before that look shows here. One

@@ -22,11 +22,11 @@ use crate::{
             export_path::ExportPath,
             found::{Found, Moved},
         },
-        reclaim::error::DirectoryMissing,
+        reclaim::error::{DirectoryMissing, DirectoryReplaced},
         records::{
             live::{self, live_record},
             proof::Proof,
-            record::{Record, RecordKey},
+            record::{Record, RecordKey, State},
         },
     },
     store::{handle::Store, locks::PathGuard, reclaim::survey},
@@ -84,6 +84,14 @@ impl VolumeSyncer<'_> {
         let claim = volume.bound_claim().filter(|_| volume.phase == Phase::Bound);
         let Some(claim) = claim.and_then(|claim| self.view.cache.living_claim(claim)) else { return Ok(()) };
         if store.mount.find(path).await? != Found::Nothing {
+            let archive = store.records.of_volume(&volume.name).filter(|record| record.state == State::Archived);
+            if let Some(archive) = archive.map(|archive| archive.directory())
+                && store.mount.find(&archive).await? != Found::Nothing
+            {
+                let replaced =
+                    DirectoryReplaced { path: store.server_path(path), archive: store.server_path(&archive) };
+                self.events.warn(&claim.id, "VolumeDirectoryReplaced", &replaced.explain().to_string()).await;
+            }
             return Ok(());
         }
         let archive = match survey(store, path, &volume.name).await? {

@@ -6,6 +6,7 @@ use super::{
     operations::counting_failure,
     queue::{ReconcileResult, Requeue},
     reclaim::Reclaimer,
+    restarts::Restarts,
     sync_volume::VolumeSyncer,
     view::ClusterView,
 };
@@ -21,19 +22,24 @@ pub struct VolumeReconciler<'a> {
     pub view: &'a ClusterView,
     pub events: &'a Events,
     pub metrics: &'a Metrics,
+    pub restarts: Restarts,
 }
 
 impl VolumeReconciler<'_> {
     pub async fn reconcile(&self, name: &Arc<str>) -> ReconcileResult {
         let volume = self.view.cache.volume(name);
         let volume = volume.filter(|volume| self.view.identity.owns_volume(volume) && !volume.is_finished());
-        let Some(volume) = volume else { return Ok(Requeue::Never) };
+        let Some(volume) = volume else {
+            self.restarts.forget(name);
+            return Ok(Requeue::Never);
+        };
         let (result, reason) = if volume.is_due() {
             let reclaim = self.reclaimer.reclaim(&volume);
             (counting_failure(self.metrics, Operation::Reclaim, reclaim).await, "VolumeFailedDelete")
         } else {
             (self.syncer.sync(&volume).await, "VolumeWarning")
         };
+        let result = self.restarts.count(name, result);
         match &result {
             Err(ReconcileError::Waiting(cause)) => {
                 self.events.note(&*volume, "VolumeReclaiming", &cause.to_string()).await

@@ -76,7 +76,9 @@ impl Store {
     ) -> Result<(), ReconcileError> {
         debug_assert!(guard.covers(from) || guard.covers(to));
         self.records.check_all_read(guard)?;
-        spare_sources(self.records.cache().index().creating(), |source| from.folded().contains(&source.path.folded()))?;
+        spare_sources(self.records.identity(), self.records.cache().index().creating(), |source| {
+            from.folded().contains(&source.path.folded())
+        })?;
         tracing::debug!(from = ?from.to_string(), to = ?to.to_string(), "renaming a directory");
         let from = from.clone();
         let to = to.clone();

@@ -15,7 +15,11 @@ use crate::{
     export::{Erased, Export, FsError},
     model::{
         error::ReconcileError,
-        paths::{found::Found, names::erase_path},
+        paths::{
+            found::Found,
+            names::{erase_path, volume_name},
+        },
+        provision::error::PlacementError,
         reclaim::error::ReclaimError,
         records::{
             lifecycle::{RecordAction, Survey, after_vanishing},
@@ -37,14 +41,20 @@ pub enum Advanced {
 
 /// Looks at the directories that a record names.
 pub async fn survey(store: &Store, record: &Arc<Record>) -> Result<Survey, FsError> {
+    let key = record.key();
+    let awaits_data = store.records.cache().awaits_data(&key);
     let record = record.clone();
     let survey = move |export: &Export| {
         let found = export.find(&record.directory())?;
         let may_have_moved = found == Found::Nothing || record.state == State::Live;
         let moved = if may_have_moved { find_moved(export, &record.path, &record.pv, Found::Nothing)? } else { None };
-        Ok(Survey { found, moved })
+        Ok(Survey { found, moved, awaits_data })
     };
-    store.mount.run(survey).await
+    let survey = store.mount.run(survey).await?;
+    if survey.found != Found::Nothing || survey.moved.is_some() {
+        store.records.cache().data_seen(&key);
+    }
+    Ok(survey)
 }
 
 pub async fn advance(
@@ -90,11 +100,33 @@ pub async fn drop_if_vanished(
     guard: &PathGuard<'_>,
     record: &Arc<Record>,
 ) -> Result<(), ReconcileError> {
-    let Survey { found: Found::Nothing, moved } = survey(store, record).await? else { return Ok(()) };
+    let Survey { found: Found::Nothing, moved, awaits_data } = survey(store, record).await? else { return Ok(()) };
     match after_vanishing(record, moved.as_ref(), Timestamp::now()) {
         Some(found) => store.records.save(guard, found).await,
+        None if awaits_data => Err(data_missing(store, record).into()),
         None => store.records.delete(guard, &record.key()).await,
     }
+}
+
+pub fn data_missing(store: &Store, record: &Record) -> PlacementError {
+    PlacementError::AwaitsData {
+        directory: store.server_path(&record.directory()),
+        record: store.mount.export.record_path(&record.key()),
+    }
+}
+
+/// Gives what an erase has left a PV name of its own, since a claim needs the old one again.
+pub async fn set_leftover_aside(store: &Store, record: &Arc<Record>) -> Result<(), ReconcileError> {
+    let guard = store.lock([record.directory()]).await;
+    let aside = Record { pv: volume_name(&uuid::Uuid::new_v4().to_string()).into(), ..Record::clone(record) };
+    match store.mount.find(&record.directory()).await? {
+        Found::Directory { inode } => {
+            store.rename(&guard, &record.directory(), inode, &aside.directory()).await?;
+            store.records.save_eventually(&guard, aside).await?;
+        }
+        Found::Nothing | Found::Other => {}
+    }
+    store.records.delete(&guard, &record.key()).await
 }
 
 async fn erase_expired(store: &Store, guard: &PathGuard<'_>, record: &Record) -> Result<Advanced, ReconcileError> {

@@ -25,7 +25,7 @@ use crate::{
         kubernetes::{identity::Identity, objects::VolumeSpec},
         paths::export_path::ExportPath,
         records::{
-            age::Seen,
+            age::{LONGEST_WATCH, Seen},
             file::{RecordFile, after_divergence},
             record::{Record, RecordKey, State},
         },
@@ -60,6 +60,8 @@ pub struct RecordCache {
     unsaved: HashMap<RecordKey, Arc<Record>>,
     /// The paths that each record holds that we cannot understand.
     unknown: HashMap<RecordKey, Vec<ExportPath>>,
+    /// Records that came back with a restore, and when. Their directories may follow hours later.
+    awaiting_data: HashMap<RecordKey, Instant>,
     index: RecordIndex,
     /// Most records have the same provisioner and spec, so each is kept once.
     provisioners: Interner<str>,
@@ -86,6 +88,7 @@ impl RecordCache {
             files: BTreeMap::new(),
             unsaved: HashMap::new(),
             unknown: HashMap::new(),
+            awaiting_data: HashMap::new(),
             index: RecordIndex::default(),
             provisioners: Interner::default(),
             specs: Interner::default(),
@@ -153,6 +156,15 @@ impl RecordCache {
     /// Each record as the export has it, and for how long it has been known.
     pub fn all_seen(&self, now: Instant) -> impl Iterator<Item = (&Record, Seen)> {
         self.files.values().filter_map(move |file| Some((file.record.as_deref()?, self.seen_of(file, now))))
+    }
+
+    /// Whether a restore has just brought this record back, and its directory has not been seen since.
+    pub fn awaits_data(&self, key: &RecordKey) -> bool {
+        self.awaiting_data.get(key).is_some_and(|since| since.elapsed() < LONGEST_WATCH)
+    }
+
+    pub(super) fn data_seen(&mut self, key: &RecordKey) {
+        self.awaiting_data.remove(key);
     }
 
     pub fn is_trusted(&self) -> bool {
@@ -226,6 +238,7 @@ impl RecordCache {
     pub(super) fn removed(&mut self, key: &RecordKey) {
         self.change(key, |cache| {
             cache.files.remove(key);
+            cache.awaiting_data.remove(key);
             cache.unsaved.remove(key);
         });
     }
@@ -261,6 +274,8 @@ impl RecordCache {
         let has_diverged = is_unsaved || (self.is_trusted && is_ours);
         let remembered = self.get(key).filter(|_| has_diverged && unknown.is_none());
         let rewritten = remembered.and_then(|remembered| after_divergence(&remembered, is_unsaved, record.as_ref()));
+        let has_come_back =
+            record.as_ref().is_some_and(|record| known.is_none_or(|known| known.directory() != record.directory()));
         let record = record.map(|record| self.shared(record));
         self.removed(key);
         match unknown {
@@ -275,6 +290,9 @@ impl RecordCache {
             return Observed::News;
         }
         rewritten.into_iter().for_each(|record| self.want(record));
+        if has_come_back {
+            self.awaiting_data.insert(key.clone(), Instant::now());
+        }
         self.generation += 1;
         self.watched_since = Instant::now();
         self.must_reread = true;

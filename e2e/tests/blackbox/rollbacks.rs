@@ -159,6 +159,7 @@ fn an_archive_keeps_its_record_when_its_pv_comes_back_and_gets_a_new_directory()
     env.event(&claim.uid, "VolumeDirectoryMissing", &[&env.export.on_server(&archive)]);
     fs::create_dir(env.export.path(&volume.path)).unwrap();
     annotate_volume(&env, &volume, "retain");
+    env.event(&claim.uid, "VolumeDirectoryReplaced", &[&env.export.on_server(&archive)]);
     stays(A_WHILE, "the archive has its record", || {
         env.export.record(&env.cluster.id(), &volume.name).unwrap()["location"] == *archive
     });
@@ -177,4 +178,88 @@ fn a_class_that_is_being_replaced_gets_its_time_after_a_start() {
     env.class(json!({"onDelete": "retain"}));
     env.gone(&volume);
     assert_eq!(env.data_of(&volume), InPlace);
+}
+
+#[test]
+fn records_that_a_restore_brings_back_before_their_data_wait_for_it() {
+    let (env, _controller) = serving(json!({"pathPattern": BY_NAME, "autoRestore": "true"}));
+    let (archived, archive) = env.archived(&env.claim("archived"));
+    let retained = env.volume("retained");
+    annotate_volume(&env, &retained, "retain");
+    env.reclaim(&retained);
+    let records = [(&archived, "archived"), (&retained, "retained")]
+        .map(|(volume, state)| (env.record_path(volume), env.record(volume, state)));
+    fs::remove_dir_all(env.export.path(".nfs-provisioner")).unwrap();
+    [&*archive, "retained"].iter().for_each(|directory| fs::remove_dir_all(env.export.path(directory)).unwrap());
+    env.volume("meanwhile");
+
+    records.iter().for_each(|(path, record)| env.export.write(path, &record.to_string()));
+    let again = env.claim("archived");
+    let stranger = env.claim_in(&env.namespace("other"), "retained", json!({}));
+    for (claim, (record, _)) in [&again, &stranger].into_iter().zip(&records) {
+        env.event(&claim.uid, "Provisioning", &["backup", &env.export.on_server(record)]);
+        env.stays_pending(claim);
+    }
+    env.export.write(&format!("{archive}/{}", archived.name), &archived.name);
+    env.export.write("retained/file", "data");
+    let path = env.bound(&again).path;
+    assert_eq!(env.place_of(&archived), Some(path));
+    env.refused(&stranger, &["overlaps"]);
+}
+
+#[test]
+fn a_directory_beside_what_an_earlier_erase_has_left_gets_its_own_fate() {
+    let (env, _controller) = serving(json!({"pathPattern": BY_NAME}));
+    let volume = env.volume("data");
+    let left = format!(".nfs-provisioner-erase-{}/file", volume.name);
+    env.export.write(&left, "of an earlier life");
+    assert_eq!(env.release(&volume), Archived);
+    env.record(&volume, "leftover");
+    assert!(env.export.has(&left));
+}
+
+#[test]
+fn a_pending_claim_sets_aside_what_the_erase_of_its_earlier_volume_has_left() {
+    let (env, controller) = serving(json!({"onDelete": "delete"}));
+    let model = env.volume("model");
+    let record = env.record(&model, "live");
+    controller.terminate();
+    let claim = env.claim("data");
+    let pv = claim.pv_name();
+    let leftover = merged(record, &json!({"pv": pv, "path": claim.default_directory(), "state": "leftover"}));
+    env.export.write(&env.export.record_path(&env.cluster.id(), &pv), &leftover.to_string());
+    env.export.write(&format!(".nfs-provisioner-erase-{pv}/file"), "left");
+
+    let _controller = env.start();
+    assert_eq!(env.release(&env.filled(&claim)), Erased);
+    let place = env.export.find("left").remove(0);
+    let new_name = place.trim_start_matches(".nfs-provisioner-erase-").trim_end_matches("/file");
+    assert_eq!(env.export.record(&env.cluster.id(), new_name).unwrap()["state"], "leftover");
+}
+
+#[test]
+fn a_claim_whose_path_is_corrected_does_not_get_the_data_at_the_mistaken_one() {
+    let env = TestEnv::new();
+    env.class_with(json!({"reclaimPolicy": "Retain", "parameters": {"pathPattern": BY_ANNOTATION}}));
+    env.export.write("mistaken/file", "older than the claim");
+    let proxy = Proxy::start(&env.cluster);
+    let is_refused = |request: &Request| request.resource() == "persistentvolumes" && request.body.contains("mistaken");
+    proxy.intercept(move |request, _| if is_refused(request) { Verdict::Fail(500) } else { Verdict::Pass });
+    let _controller = env.controller().via(&proxy).start();
+    let claim = env.claim_at("data", "mistaken");
+    env.refused(&claim, &[]);
+    env.api.patch(&claim.api_path(), &annotations(json!({"dir": "meant"})));
+    assert_eq!(env.bound(&claim).path, "meant");
+}
+
+#[test]
+fn work_that_keeps_starting_over_says_so() {
+    let env = with_class(json!({"pathPattern": BY_NAME}));
+    let proxy = Proxy::start(&env.cluster);
+    // The cache has the claim, and a fresh read does not.
+    proxy.intercept(|request, _| {
+        if request.path.ends_with("/persistentvolumeclaims/data") { Verdict::Fail(404) } else { Verdict::Pass }
+    });
+    let _controller = env.controller().via(&proxy).start();
+    env.refused(&env.claim("data"), &["starting over"]);
 }

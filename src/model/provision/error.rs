@@ -80,6 +80,8 @@ pub enum PlacementError {
     InArchive(String),
     #[error("waiting for PV {pv} to be reclaimed, since it is still on {path}")]
     AwaitsReclaim { pv: Arc<str>, path: String },
+    #[error("waiting for {directory}, which has a record but is not on the export")]
+    AwaitsData { directory: String, record: String },
     #[error("{path} overlaps {holder}, which is not of this namespace")]
     OtherNamespace { path: String, holder: String },
     #[error("{path} overlaps {holder}")]
@@ -107,6 +109,11 @@ impl Explain for PlacementError {
             Self::AwaitsReclaim { .. } => {
                 "If this lasts, a pod still uses its claim, or that PV's events say why".into()
             }
+            Self::AwaitsData { record, .. } => {
+                format!(
+                    "If it is being restored from a backup, let that finish. Otherwise remove {record} on the server"
+                )
+            }
             Self::OtherNamespace { .. } => SHARE.into(),
             Self::OtherCluster { cluster, .. } => {
                 format!("{SHARE} If that cluster no longer exists, set FORMER_CLUSTERS={cluster}.")
@@ -120,7 +127,11 @@ impl Explain for PlacementError {
     }
 
     fn retry(&self) -> Retry {
-        if matches!(self, Self::AwaitsReclaim { .. }) { Retry::Wait } else { Retry::AfterChange }
+        if matches!(self, Self::AwaitsReclaim { .. } | Self::AwaitsData { .. }) {
+            Retry::Wait
+        } else {
+            Retry::AfterChange
+        }
     }
 }
 

@@ -14,8 +14,8 @@ pub enum ReclaimError {
     Stays(Stay),
     #[error("waiting to see whether the class {} is being replaced, since its policy could save the data", quoted(.0))]
     AwaitsClass(String),
-    #[error("waiting until the claim {0} has its copy of this directory")]
-    BeingCopied(Arc<str>),
+    #[error("waiting until the claim {claim} has its copy of this directory")]
+    BeingCopied { claim: Arc<str>, cluster: Option<Arc<str>> },
     #[error("every name for an archive of {0} is taken")]
     NoArchiveName(String),
     #[error("erasing waits for {0}, which is still open")]
@@ -27,7 +27,10 @@ pub enum ReclaimError {
 impl Explain for ReclaimError {
     fn fix(&self) -> Option<String> {
         match self {
-            Self::BeingCopied(_) => {
+            Self::BeingCopied { cluster: Some(cluster), .. } => {
+                Some(format!("That claim is in cluster {cluster}. If that no longer exists, add it to FORMER_CLUSTERS"))
+            }
+            Self::BeingCopied { .. } => {
                 Some("If this lasts, that claim's events say why. Deleting it ends the wait".into())
             }
             Self::NoArchiveName(_) => Some("Move those directories away".into()),
@@ -38,7 +41,7 @@ impl Explain for ReclaimError {
 
     fn retry(&self) -> Retry {
         match self {
-            Self::Stays(Stay::ErasingInside(_)) | Self::AwaitsClass(_) | Self::BeingCopied(_) => Retry::Wait,
+            Self::Stays(Stay::ErasingInside(_)) | Self::AwaitsClass(_) | Self::BeingCopied { .. } => Retry::Wait,
             Self::Stays(_) | Self::NoArchiveName(_) => Retry::AfterChange,
             Self::StillOpen(_) | Self::VolumesUnknown => Retry::Backoff,
         }
@@ -65,6 +68,24 @@ impl Explain for DirectoryMissing {
             }
             None => "No archive of it was found. Restore the directory from a backup, or delete the claim".into(),
         })
+    }
+
+    fn retry(&self) -> Retry {
+        Retry::AfterChange
+    }
+}
+
+/// A Bound claim's directory was archived, and another has been made at its path since.
+#[derive(Debug, thiserror::Error)]
+#[error("the volume's data was archived as {archive}, and what is at {path} now may be another volume's")]
+pub struct DirectoryReplaced {
+    pub path: String,
+    pub archive: String,
+}
+
+impl Explain for DirectoryReplaced {
+    fn fix(&self) -> Option<String> {
+        Some("Stop the claim's pods, and look at both directories on the server before you move either".into())
     }
 
     fn retry(&self) -> Retry {

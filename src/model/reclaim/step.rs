@@ -41,6 +41,13 @@ pub fn outcome_name(volume: &Volume, earlier: Option<&Record>) -> Arc<str> {
     if earlier.is_some() { volume_name(&volume.uid).into() } else { volume.name.clone() }
 }
 
+/// The record to write first if the PV has a directory at its path and another that was renamed for erasing. That one
+/// is of an earlier life, and says nothing about the fate of this one.
+pub fn unrecorded_leftover(live: Record, found: Found, moved: Option<&Moved>, now: Timestamp) -> Option<Record> {
+    let has_both = matches!(found, Found::Directory { .. }) && moved == Some(&Moved::ForErasing);
+    has_both.then(|| Record { pv_uid: "".into(), released_at: Some(now), ..live.in_state(State::Leftover) })
+}
+
 /// An earlier attempt's rename stands, whatever the fate is now. `found` is what is at the volume's path.
 pub fn reclaim_step(
     fate: Fate,
@@ -107,15 +114,21 @@ pub fn outcome_record(
     }
 }
 
-/// Rule 15: fails while one of the `creating` records is that of a copy whose source is `affected`.
+/// Rule 15: fails while one of the `creating` records is that of a copy whose source is `affected`. A cluster that no
+/// longer exists copies nothing.
 pub fn spare_sources<'a>(
-    creating: impl IntoIterator<Item = &'a Arc<Record>>,
+    identity: &Identity,
+    mut creating: impl Iterator<Item = &'a Arc<Record>>,
     affected: impl Fn(&CopyOf) -> bool,
 ) -> Result<(), ReclaimError> {
-    let Some(clone) = creating.into_iter().find(|record| record.copying().is_some_and(&affected)) else {
+    let is_running = |record: &Record| record.cluster == identity.cluster || !identity.is_cluster(&record.cluster);
+    let Some(clone) = creating.find(|record| record.copying().is_some_and(&affected) && is_running(record)) else {
         return Ok(());
     };
-    Err(ReclaimError::BeingCopied(clone.claim.as_ref().map_or_else(|| clone.pv.clone(), |claim| claim.key())))
+    Err(ReclaimError::BeingCopied {
+        claim: clone.claim.as_ref().map_or_else(|| clone.pv.clone(), |claim| claim.key()),
+        cluster: Some(clone.cluster.clone()).filter(|cluster| *cluster != identity.cluster),
+    })
 }
 
 #[cfg(test)]
@@ -123,7 +136,7 @@ mod tests {
     use super::*;
     use crate::model::{
         fixtures::{PV, archive, class, holder, identity, path, record, volume},
-        records::holder::Hold,
+        records::{holder::Hold, record::DataSource},
     };
 
     const DIRECTORY: Found = Found::Directory { inode: 1 };
@@ -190,6 +203,26 @@ mod tests {
                 "case {number}"
             );
         }
+    }
+
+    #[test]
+    fn a_copy_spares_its_source_unless_its_cluster_is_gone() {
+        let identity = Identity { former_clusters: vec!["former".into()], ..identity() };
+        let is_spared = |cluster: &str, source| {
+            let copy_of = Some(Box::new(CopyOf { pv: "source".into(), path: path("a") }));
+            let clone = Record {
+                cluster: cluster.into(),
+                source: Some(source),
+                copy_of,
+                ..record("b").in_state(State::Creating)
+            };
+            spare_sources(&identity, [Arc::new(clone)].iter(), |_| true).is_err()
+        };
+        assert_eq!(
+            [&*identity.cluster, "other", "former"].map(|cluster| is_spared(cluster, DataSource::Copying)),
+            [true, true, false]
+        );
+        assert!(!is_spared(&identity.cluster, DataSource::Copied { inode: 1 }));
     }
 
     #[test]

@@ -15,7 +15,7 @@ pub const CLOCK_SKEW: SignedDuration = SignedDuration::from_hours(1);
 /// The start of 2015, before which there was no Kubernetes.
 const EARLIEST: Timestamp = Timestamp::constant(1_420_070_400, 0);
 /// Time enough for somebody to notice a wrong clock, or to finish restoring a backup.
-const LONGEST_WATCH: Duration = Duration::from_hours(6);
+pub const LONGEST_WATCH: Duration = Duration::from_hours(6);
 
 /// For how long we have known an archive, by the monotonic clock.
 #[derive(Clone, Copy, Debug, Default)]

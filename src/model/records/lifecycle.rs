@@ -16,6 +16,8 @@ pub struct Survey {
     /// What is where the record says that its data is.
     pub found: Found,
     pub moved: Option<Moved>,
+    /// A restore has brought the record back, and may still be copying its directory.
+    pub awaits_data: bool,
 }
 
 pub struct RecordFacts {
@@ -63,6 +65,7 @@ pub fn next_action(record: &Record, facts: &RecordFacts) -> RecordAction {
         (State::Archived, Found::Nothing) if facts.survey.moved == Some(Moved::ForErasing) => {
             RecordAction::ResumeExpiry
         }
+        (_, Found::Nothing) if facts.survey.moved.is_none() && facts.survey.awaits_data => RecordAction::Keep,
         (_, Found::Nothing) => {
             after_vanishing(record, facts.survey.moved.as_ref(), facts.now).map_or(RecordAction::Delete, save)
         }
@@ -140,7 +143,7 @@ mod tests {
 
     fn facts(found: Found) -> RecordFacts {
         RecordFacts {
-            survey: Survey { found, moved: None },
+            survey: Survey { found, moved: None, awaits_data: false },
             is_shared: false,
             is_of_former_cluster: false,
             neighbours: Vec::new(),
@@ -151,7 +154,7 @@ mod tests {
     }
 
     fn moved(found: Found, moved: Moved) -> RecordFacts {
-        RecordFacts { survey: Survey { found, moved: Some(moved) }, ..facts(found) }
+        RecordFacts { survey: Survey { found, moved: Some(moved), awaits_data: false }, ..facts(found) }
     }
 
     fn summary(action: RecordAction) -> String {
@@ -190,6 +193,14 @@ mod tests {
             (archived.clone(), RecordFacts { is_needed: true, ..due(DIRECTORY) }, "Keep"),
             (archived.clone(), RecordFacts { is_shared: true, ..due(DIRECTORY) }, "Archived Shared"),
             (archived.clone(), facts(Found::Nothing), "Delete"),
+            (
+                archived.clone(),
+                RecordFacts {
+                    survey: Survey { found: Found::Nothing, moved: None, awaits_data: true },
+                    ..facts(Found::Nothing)
+                },
+                "Keep",
+            ),
             (archived.clone(), moved(Found::Nothing, Moved::ForErasing), "ResumeExpiry"),
             (archived.in_state(State::Erasing), facts(DIRECTORY), "Erase"),
         ];
