@@ -132,8 +132,9 @@ fn no_archive(store: &Store, namespace: &str, name: &str) -> RestoreError {
     const LISTED: usize = 8;
     let cache = store.records.cache();
     let initial = cut(name, 1);
-    let before = cache.index().from_claim(namespace, "").take_while(|record| record.claim_name() < Some(initial));
-    let records = cache.index().from_claim(namespace, initial).chain(before);
+    let before =
+        cache.index().starting_at_claim(namespace, "").take_while(|record| record.claim_name() < Some(initial));
+    let records = cache.index().starting_at_claim(namespace, initial).chain(before);
     let mut choices = records
         .filter(|record| record.state == State::Archived && store.records.identity().owns_record(record))
         .map(|archive| format!("{} ({})", archive.claim_name().unwrap_or_default(), archive.pv));

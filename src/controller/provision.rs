@@ -201,6 +201,7 @@ impl Provisioner<'_> {
         if !is_routine {
             self.confirm_claim(&attempt.plan.claim).await?;
         }
+        self.store.records.flush_earlier_volumes(&attempt.plan.path).await?;
         let holding: HashSet<_> = attempt.holders.iter().map(|holder| &holder.pv).collect();
         for record in self.store.records.near(&attempt.plan.path) {
             let is_settled = matches!(record.state, State::Live | State::Retained | State::Left);

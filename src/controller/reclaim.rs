@@ -21,7 +21,10 @@ use crate::{
         reclaim::{
             error::ReclaimError,
             fate::{self, Fate, ReclaimFacts},
-            step::{may_go_on_erasing, outcome_name, outcome_record, reclaim_step, spare_sources, unrecorded_leftover},
+            step::{
+                ReclaimAction, may_go_on_erasing, outcome_name, outcome_record, reclaim_step, spare_sources,
+                unrecorded_leftover,
+            },
         },
         records::{
             live::live_record,
@@ -158,6 +161,9 @@ impl Reclaimer<'_> {
         };
         let (fate, action) =
             reclaim_step(fate::fate(&facts), found, moved, earlier.as_deref()).map_err(ReclaimError::Stays)?;
+        if matches!(action, ReclaimAction::StartErase { .. }) {
+            store.records.verify_earlier_volumes(path).await?;
+        }
         let location = carry_out(store, guard, path, &name, action).await?;
         self.announce(volume, path, &fate, location.as_ref()).await;
         if let Some(outcome) = outcome_record(&facts, path, &fate, location, known.as_deref(), name, Timestamp::now()) {

@@ -113,10 +113,7 @@ impl RecordGc<'_> {
     async fn choose(&self, record: &Arc<Record>, class: Option<&Class>) -> Result<RecordAction, ReconcileError> {
         let Self { view, store, .. } = *self;
         let now = Timestamp::now();
-        let holders_matter = match record.state {
-            State::Retained | State::Archived => record.proof != Proof::Shared,
-            state => state == State::Live,
-        };
+        let can_lose_proof = matches!(record.state, State::Retained | State::Archived) && record.proof != Proof::Shared;
         let mut neighbours = if record.state == State::Left { store.records.near(&record.path) } else { Vec::new() };
         neighbours.retain(|other| view.identity.owns_record(other) && view.cache.volume(&other.pv).is_none());
         let seen = store.records.cache().seen(&record.key(), Instant::now());
@@ -124,7 +121,7 @@ impl RecordGc<'_> {
         let facts = RecordFacts {
             neighbours,
             survey: lifecycle::survey(store, record).await?,
-            is_shared: holders_matter && view.is_shared(store, &record.directory(), &record.pv).await?,
+            is_shared: can_lose_proof && view.is_shared(store, &record.directory(), &record.pv).await?,
             is_of_former_cluster: record.cluster != view.identity.cluster,
             is_needed: time_left == Some(Duration::ZERO) && self.is_needed(record).await?,
             time_left,

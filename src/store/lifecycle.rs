@@ -46,8 +46,7 @@ pub async fn survey(store: &Store, record: &Arc<Record>) -> Result<Survey, FsErr
     let record = record.clone();
     let survey = move |export: &Export| {
         let found = export.find(&record.directory())?;
-        let may_have_moved = found == Found::Nothing || record.state == State::Live;
-        let moved = if may_have_moved { find_moved(export, &record.path, &record.pv, Found::Nothing)? } else { None };
+        let moved = if found == Found::Nothing { find_moved(export, &record.path, &record.pv, found)? } else { None };
         Ok(Survey { found, moved, awaits_data })
     };
     let survey = store.mount.run(survey).await?;

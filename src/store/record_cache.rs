@@ -258,7 +258,10 @@ impl RecordCache {
         let (record, unknown) = match file {
             Some((RecordFile::Record(record), _)) => (Some(record), None),
             Some((RecordFile::Unknown(paths), _)) => (None, Some(paths)),
-            Some((RecordFile::Damaged(_), _)) | None => (None, None),
+            Some((RecordFile::Damaged { path, .. }, _)) if !self.identity.is_cluster(&key.cluster) => {
+                (None, path.map(|path| vec![path]))
+            }
+            Some((RecordFile::Damaged { .. }, _)) | None => (None, None),
         };
         let known = self.stored(key);
         if known.as_deref() == record.as_ref() && self.unknown.get(key) == unknown.as_ref() {
@@ -381,7 +384,11 @@ mod tests {
     fn the_export_outranks_memory() {
         let cases = [
             (record("a"), None, Some((State::Live, Proof::None))),
-            (record("a"), Some(RecordFile::Damaged(String::new())), Some((State::Live, Proof::None))),
+            (
+                record("a"),
+                Some(RecordFile::Damaged { cause: String::new(), path: Some(path("a")) }),
+                Some((State::Live, Proof::None)),
+            ),
             (record("a"), Some(RecordFile::Unknown(vec![path("a")])), None),
             (archive("a"), Some(RecordFile::Record(record("a"))), Some((State::Live, Proof::None))),
             (archive("a"), None, None),

@@ -73,7 +73,7 @@ impl RecordFiles {
         let path = || export.record_path(key);
         match &file {
             Some((_, stamp)) if cache.stamp(key) == Some(*stamp) => {}
-            Some((RecordFile::Damaged(cause), _)) => {
+            Some((RecordFile::Damaged { cause, .. }, _)) => {
                 tracing::warn!(file = ?path(), ?cause, "ignoring a damaged record")
             }
             Some((RecordFile::Unknown(_), _)) => {

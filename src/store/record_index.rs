@@ -48,13 +48,21 @@ impl Eq for Indexed {}
 pub struct RecordIndex {
     by_claim: BTreeSet<Indexed>,
     by_directory: PathIndex<Indexed>,
+    /// The archives and leftovers whose old path another volume can have.
+    by_old_path: PathIndex<Indexed>,
     creating: BTreeSet<Indexed>,
+}
+
+/// A name that ends in its PV's is not given out again.
+fn reusable_path(record: &Record) -> Option<ExportPath> {
+    (record.is_moved() && !record.path.name().ends_with(&*record.pv)).then(|| record.path.clone())
 }
 
 impl RecordIndex {
     pub fn insert(&mut self, record: &Arc<Record>) {
         let indexed = Indexed(record.clone());
         self.by_directory.relocate(&indexed, None, Some(record.directory()));
+        self.by_old_path.relocate(&indexed, None, reusable_path(record));
         if record.state == State::Creating {
             self.creating.insert(indexed.clone());
         }
@@ -64,6 +72,7 @@ impl RecordIndex {
     pub fn remove(&mut self, record: &Arc<Record>) {
         let indexed = Indexed(record.clone());
         self.by_directory.relocate(&indexed, Some(record.directory()), None);
+        self.by_old_path.relocate(&indexed, reusable_path(record), None);
         self.creating.remove(&indexed);
         self.by_claim.remove(&indexed);
     }
@@ -85,8 +94,13 @@ impl RecordIndex {
         self.by_directory.related(path).into_iter().map(|indexed| indexed.0).collect()
     }
 
+    /// The records whose data was at, above or inside a path before it was renamed.
+    pub fn once_near(&self, path: &ExportPath) -> Vec<Arc<Record>> {
+        self.by_old_path.related(path).into_iter().map(|indexed| indexed.0).collect()
+    }
+
     /// The records of a namespace in the order of their claims' names, from this name on.
-    pub fn from_claim(&self, namespace: &str, name: &str) -> impl Iterator<Item = &Arc<Record>> {
+    pub fn starting_at_claim(&self, namespace: &str, name: &str) -> impl Iterator<Item = &Arc<Record>> {
         let records = self.by_claim.range(Indexed::first_of(namespace, name)..).map(|indexed| &indexed.0);
         records.take_while(move |record| record.namespace() == Some(namespace))
     }

@@ -137,7 +137,7 @@ impl Records {
         let by_pv = self.get(&self.key_of(&pv)).into_iter().chain(self.of_former_clusters(&pv));
         let mut named: Vec<_> = by_pv.filter(|record| record.namespace() == Some(namespace)).collect();
         let cache = self.cache();
-        let by_claim = cache.index().from_claim(namespace, name);
+        let by_claim = cache.index().starting_at_claim(namespace, name);
         named.extend(by_claim.take_while(|record| record.claim_name() == Some(name)).cloned());
         named.retain(|record| self.identity.owns_record(record));
         named
@@ -242,6 +242,26 @@ impl Records {
     /// Reads a record from the export, and fails with `Outdated` if it is not as the cache had it.
     pub async fn verify(&self, key: &RecordKey) -> Result<(), ReconcileError> {
         self.on_file(key, RecordFiles::verify).await
+    }
+
+    /// A restore can put an earlier volume's files back at its path, and overwrite its record in place, which no
+    /// listing shows. So these records are read before a directory there is erased.
+    pub async fn verify_earlier_volumes(&self, path: &ExportPath) -> Result<(), ReconcileError> {
+        let earlier = self.cache().index().once_near(path);
+        for record in earlier {
+            self.verify(&record.key()).await?;
+        }
+        Ok(())
+    }
+
+    /// Comes before a path is given out again. Otherwise a crash could leave a record that claims the new directory.
+    pub async fn flush_earlier_volumes(&self, path: &ExportPath) -> Result<(), ReconcileError> {
+        let is_earlier = |record: &&Arc<Record>| record.is_moved() && record.path.may_overlap(path);
+        let keys: Vec<_> = self.cache().unsaved().values().filter(is_earlier).map(|record| record.key()).collect();
+        for key in keys {
+            self.flush(&key).await?;
+        }
+        Ok(())
     }
 
     /// Updates the cache at once, then writes the file. A write that fails is tried again later.

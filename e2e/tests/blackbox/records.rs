@@ -196,6 +196,7 @@ fn a_record_that_is_not_understood_holds_its_paths_and_is_never_changed() {
     let (env, _controller) = serving(json!({"pathPattern": BY_NAME, "onDelete": "delete"}));
     let cases = [
         ("newer", json!({"version": 99})),
+        ("oversized", json!({"padding": "x".repeat(16 * 1024)})),
         ("state", json!({"state": "moving"})),
         ("located", json!({"version": 2, "path": "elsewhere", "location": "located/inside"})),
     ];

@@ -263,3 +263,36 @@ fn work_that_keeps_starting_over_says_so() {
     let _controller = env.controller().via(&proxy).start();
     env.refused(&env.claim("data"), &["starting over"]);
 }
+
+#[test]
+fn an_archived_volume_that_is_copied_back_in_place_survives_the_next_volume_on_its_path() {
+    let (env, _controller) = serving(json!({"pathPattern": BY_NAME, "onDelete": "delete"}));
+    let first = env.volume("data");
+    annotate_volume(&env, &first, "archive");
+    let record = env.record(&first, "live");
+    assert_eq!(env.release(&first), Archived);
+    let second = env.volume("data");
+    env.record(&second, "live");
+    stays(2 * A_WHILE, "the volume is in place", || env.data_of(&second) == InPlace);
+    env.export.write("data/precious", "only in the backup");
+    env.export.write(&env.record_path(&first), &record.to_string());
+    env.reclaim(&second);
+    assert_eq!(env.export.find("only in the backup"), ["data/precious"]);
+}
+
+#[test]
+fn a_path_is_not_given_out_again_until_its_archive_is_recorded() {
+    let (env, faults, _controller) = serving_with_faults(json!({"pathPattern": BY_NAME}));
+    let old = env.volume("data");
+    env.record(&old, "live");
+    let file = format!("{}.json.new", old.name);
+    faults.intercept(move |write| {
+        if write.operation == "write" && write.path.ends_with(&file) { Answer::Fail(Errno::ENOSPC) } else { Answer::Go }
+    });
+    assert_eq!(env.release(&old), Archived);
+    let new = env.claim("data");
+    env.refused(&new, &["full", &old.name]);
+    faults.intercept(|_| Answer::Go);
+    env.bound(&new);
+    env.record(&old, "archived");
+}

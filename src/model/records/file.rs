@@ -13,12 +13,16 @@ use crate::model::paths::export_path::ExportPath;
 pub const MAX_FILE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "nearly every file is a record, and none is kept in this form")]
 pub enum RecordFile {
     Record(Record),
     /// Rule 14: a record of a newer version, or with a value that we do not know. It holds these paths.
     Unknown(Vec<ExportPath>),
-    /// It counts as no record, for this reason.
-    Damaged(String),
+    /// It counts as no record. Another cluster's still holds its `path`, since that cluster may know better.
+    Damaged {
+        cause: String,
+        path: Option<ExportPath>,
+    },
 }
 
 impl RecordFile {
@@ -31,24 +35,25 @@ impl RecordFile {
     }
 
     fn checked(key: &RecordKey, record: Record, size: usize) -> Self {
+        let damaged = |cause: &str| Self::Damaged { cause: cause.into(), path: Some(record.path.clone()) };
         if size > MAX_RECORD_BYTES {
-            return Self::Damaged(format!("it is larger than {MAX_RECORD_BYTES} bytes"));
+            return damaged(&format!("it is larger than {MAX_RECORD_BYTES} bytes"));
         }
         if record.key() != *key {
-            return Self::Damaged("it names another cluster or PV than its file does".into());
+            return damaged("it names another cluster or PV than its file does");
         }
         match record.check() {
             Ok(()) => Self::Record(Record { cluster: key.cluster.clone(), ..record }),
-            Err(cause) => Self::Damaged(cause.into()),
+            Err(cause) => damaged(cause),
         }
     }
 
     fn not_understood(bytes: &[u8], cause: String) -> Self {
-        let Ok(fields) = serde_json::from_slice::<Value>(bytes) else { return Self::Damaged(cause) };
+        let Ok(fields) = serde_json::from_slice::<Value>(bytes) else { return Self::Damaged { cause, path: None } };
         let path = |name: &str| ExportPath::parse(fields.get(name)?.as_str()?).ok();
         let paths: Vec<_> = ["path", "location"].into_iter().filter_map(path).collect();
         let is_newer = fields.get("version").is_some_and(|version| *version != VERSION);
-        if paths.is_empty() && !is_newer { Self::Damaged(cause) } else { Self::Unknown(paths) }
+        if paths.is_empty() && !is_newer { Self::Damaged { cause, path: None } } else { Self::Unknown(paths) }
     }
 }
 
@@ -123,7 +128,7 @@ mod tests {
 
     #[test]
     fn a_record_cannot_call_any_directory_its_archive() {
-        let is_damaged = |patch| matches!(read(&archive("app/data"), patch), RecordFile::Damaged(_));
+        let is_damaged = |patch| matches!(read(&archive("app/data"), patch), RecordFile::Damaged { .. });
         assert!(!is_damaged(json!({})));
         assert!(is_damaged(json!({"location": "photos"})));
         assert!(is_damaged(json!({"state": "erasing", "path": ""})));

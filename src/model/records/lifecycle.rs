@@ -69,13 +69,6 @@ pub fn next_action(record: &Record, facts: &RecordFacts) -> RecordAction {
         (_, Found::Nothing) => {
             after_vanishing(record, facts.survey.moved.as_ref(), facts.now).map_or(RecordAction::Delete, save)
         }
-        // The path has gone to the next volume before this record could be written.
-        (State::Live, _)
-            if facts.is_shared
-                && let Some(moved @ Moved::Archived(_)) = &facts.survey.moved =>
-        {
-            after_vanishing(record, Some(moved), facts.now).map_or(RecordAction::Keep, save)
-        }
         (State::Live, _) if !facts.is_of_former_cluster => {
             save(Record { released_at: record.released_at.or(Some(facts.now)), ..record.in_state(State::Retained) })
         }
@@ -177,7 +170,6 @@ mod tests {
             (live.clone(), moved(Found::Nothing, by_name()), "Archived None"),
             (live.clone(), moved(Found::Nothing, Moved::ForErasing), "Leftover None"),
             (live.clone(), moved(DIRECTORY, by_name()), "Retained Sole"),
-            (live.clone(), RecordFacts { is_shared: true, ..moved(DIRECTORY, by_name()) }, "Archived None"),
             (live.in_state(State::Retained), due(DIRECTORY), "Keep"),
             (live.in_state(State::Retained), moved(Found::Nothing, by_name()), "Archived None"),
             (live.in_state(State::Retained), RecordFacts { is_shared: true, ..facts(DIRECTORY) }, "Retained Shared"),
