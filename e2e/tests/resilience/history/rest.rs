@@ -219,9 +219,11 @@ impl World<'_> {
 
     /// Half-done work, directories that no record explains, and second directories of one volume.
     fn debris(&self) -> Vec<String> {
-        let paths: Vec<_> = self.env().export.tree().into_keys().collect();
-        let mut debris: Vec<_> = paths.iter().filter(|path| path.contains(".nfs-provisioner-")).cloned().collect();
-        debris.retain(|path| !self.restored_paths.contains(path));
+        let is_reserved = |path: &String| path.contains(".nfs-provisioner-");
+        let mut paths: Vec<_> = self.env().export.tree().into_keys().collect();
+        // Half-done work that a backup has brought back may be the only copy of its files, so it may stay.
+        paths.retain(|path| !(is_reserved(path) && self.restored_paths.contains(path)));
+        let mut debris: Vec<_> = paths.iter().filter(|path| is_reserved(path)).cloned().collect();
         let clusters: Vec<_> = self.envs.iter().map(|env| env.cluster.id()).collect();
         for tenancy in &self.oracle.tenancies {
             let pv = tenancy.claim.pv_name();
