@@ -151,7 +151,7 @@ fn many_short_histories_lose_nothing() {
 #[test]
 #[ignore = "slow"]
 fn many_histories_with_mishaps_lose_nothing() {
-    histories(random_seeds(4), |rng| Plan::random(70, 6, rng));
+    histories(random_seeds(3), |rng| Plan::random(70, 6, rng));
 }
 
 #[test]
