@@ -16,7 +16,7 @@ fn claim_elsewhere(env: &TestEnv, namespace: &str, name: &str, path: &str) -> Cl
 
 #[test]
 fn on_a_server_that_ignores_case_two_spellings_are_one_directory() {
-    if !has_root() {
+    if !has_fuse() {
         return;
     }
     let (env, _controller) = erasing(TestEnv::ignoring_case());
@@ -32,7 +32,7 @@ fn on_a_server_that_ignores_case_two_spellings_are_one_directory() {
 
 #[test]
 fn on_such_a_server_a_static_pv_holds_and_a_clone_stays_out_of_its_source() {
-    if !has_root() {
+    if !has_fuse() {
         return;
     }
     let (env, _controller) = erasing(TestEnv::ignoring_case());
