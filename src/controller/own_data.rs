@@ -31,7 +31,6 @@ pub async fn lock_own_data<'a>(store: &'a Store, own: &Arc<Record>) -> Result<Op
         State::Live | State::Retained | State::Left => {}
     }
     let guard = store.lock([own.path.clone()]).await;
-    store.records.verify(&own.key()).await?;
     if store.records.get(&own.key()).as_ref() != Some(own) {
         return Err(ReconcileError::Outdated);
     }

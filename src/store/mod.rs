@@ -19,3 +19,5 @@ mod record_cache;
 mod record_files;
 mod record_index;
 pub mod records;
+#[cfg(test)]
+mod tests;

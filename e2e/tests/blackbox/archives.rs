@@ -122,16 +122,21 @@ fn measuring_an_archive_brings_back_no_retention_that_was_removed() {
     assert_eq!(env.record(&volume, "archived")["retentionSeconds"], Value::Null);
 }
 
+/// Holds a controller at its fresh read of the class, which comes once an archive has been found due and unused.
+fn about_to_expire(env: &TestEnv, proxy: &Proxy) -> (Controller, Gate) {
+    let class = env.class_path();
+    let gate = proxy.hold(move |request, phase| phase == Phase::Before && request.path.starts_with(&class));
+    let controller = env.controller().via(proxy).start();
+    gate.reached();
+    (controller, gate)
+}
+
 #[test]
 fn a_pv_that_is_made_on_an_archive_at_the_last_moment_keeps_it() {
     let (env, controller) = serving(json!({"archiveRetention": "1h"}));
     let [volume] = overdue(&env, controller, ["data"]);
     let proxy = Proxy::start(&env.cluster);
-    let class = env.class_path();
-    // The class is read afresh once the archive has been found due and unused.
-    let gate = proxy.hold(move |request, phase| phase == Phase::Before && request.path.starts_with(&class));
-    let _controller = env.controller().via(&proxy).start();
-    gate.reached();
+    let (_controller, gate) = about_to_expire(&env, &proxy);
     env.pv_with(&env.id, &env.place_of(&volume).unwrap(), json!({}));
     stays(A_WHILE, "the controller waits at the gate", || env.data_of(&volume) == Archived);
     gate.open();
@@ -139,6 +144,17 @@ fn a_pv_that_is_made_on_an_archive_at_the_last_moment_keeps_it() {
         env.export.record(&env.cluster.id(), &volume.name).is_none_or(|record| record["proof"] == "shared")
     });
     assert_eq!(env.data_of(&volume), Archived);
+}
+
+#[test]
+fn a_retention_that_is_removed_from_the_record_at_the_last_moment_keeps_the_archive() {
+    let (env, controller) = serving(json!({"archiveRetention": "1h"}));
+    let [volume] = overdue(&env, controller, ["data"]);
+    let proxy = Proxy::start(&env.cluster);
+    let (_controller, gate) = about_to_expire(&env, &proxy);
+    env.edit_record(&volume, "archived", json!({"retentionSeconds": null}));
+    gate.open();
+    stays(A_WHILE, "the archive is there", || env.data_of(&volume) == Archived);
 }
 
 #[test]

@@ -253,3 +253,28 @@ fn a_fixed_shared_path_keeps_one_left_record() {
     until("one live and one left record", || env.export.record_files(&env.cluster.id()).len() == 2);
     assert_eq!(env.release(&last), Archived);
 }
+
+#[test]
+fn what_another_install_in_this_cluster_retains_while_we_write_holds_its_path() {
+    let (env, faults, _controller) = serving_with_faults(json!({"pathPattern": BY_NAME}));
+    let model = env.record(&env.volume("model"), "live");
+    let annotated = annotations(json!({"nfs-provisioner/cluster": env.cluster.id()}));
+    let pv = env.pv_with(&env.id, "theirs", annotated);
+    env.export.write("theirs/file", "theirs");
+    stays(2 * A_WHILE, "the folder of records comes to rest", || env.export.has("theirs"));
+    env.volume("after-the-rest");
+
+    // While a write of ours is under way, the folder's time cannot show theirs.
+    let is_first = std::sync::atomic::AtomicBool::new(true);
+    let gate =
+        faults.hold(move |write| write.is_of_records() && is_first.swap(false, std::sync::atomic::Ordering::SeqCst));
+    env.claim("held");
+    gate.reached();
+    let theirs = json!({"provisioner": "example.com/other", "pv": env.id, "path": "theirs", "state": "retained", "claim": {"namespace": "other"}});
+    env.export.write(&env.export.record_path(&env.cluster.id(), &env.id), &merged(model, &theirs).to_string());
+    env.api.delete(&path_of(&pv));
+    until("their PV to be gone", || env.pv(&env.id).is_none());
+    stays(A_WHILE, "the controller hears of it", || env.export.has("theirs"));
+    env.refused(&env.claim("theirs"), &["retained data"]);
+    gate.open();
+}

@@ -296,3 +296,12 @@ fn a_path_is_not_given_out_again_until_its_archive_is_recorded() {
     env.bound(&new);
     env.record(&old, "archived");
 }
+
+#[test]
+fn a_restore_has_the_proof_that_the_archives_record_has_now() {
+    let (env, _controller) = serving(json!({}));
+    let (old, _) = env.archived(&env.claim("data"));
+    stays(2 * A_WHILE, "the archive is there", || env.data_of(&old) == Archived);
+    env.edit_record(&old, "archived", json!({"proof": "none"}));
+    assert_eq!(annotation(&env.bound(&env.claim_with("data", restoring("data"))).pv, "proof"), "none");
+}

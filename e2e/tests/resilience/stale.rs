@@ -206,3 +206,20 @@ fn a_pv_that_changes_just_before_its_finalizer_goes_or_its_deletion_stays() {
         assert!(env.pv(&volume.name).is_some_and(|pv| pv["metadata"]["deletionTimestamp"].is_null()), "{method}");
     }
 }
+
+#[test]
+fn a_released_volume_is_not_copied_for_a_claim_that_the_cache_still_holds() {
+    let env = TestEnv::new();
+    env.class_with(json!({"reclaimPolicy": "Retain"}));
+    let replica = Replica::leading(&env);
+    let source = filled(&env, "source");
+    env.api.patch(&env.class_path(), &annotated(ON_DELETE, "unreadable"));
+    replica.lull();
+    let copy = env.claim_with("copy", tenant::clone_of("source"));
+    env.event(&copy.uid, "ProvisioningFailed", &["unreadable"]);
+    replica.proxy.hold_watches("persistentvolumeclaims");
+    env.delete_claim(&source.claim);
+    until("the record to say that it is released", || tenant::record(&env, &source.name)["releasedAt"].is_string());
+    env.api.patch(&env.class_path(), &annotated(ON_DELETE, "archive"));
+    env.event(&copy.uid, "Provisioning", &["to exist and be Bound"]);
+}
