@@ -30,7 +30,7 @@ const PROVISIONER: [&str; 2] =
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-fn boxed(text: Option<&String>) -> Box<str> {
+fn or_empty<T: for<'a> From<&'a str>>(text: Option<&String>) -> T {
     text.map_or("", String::as_str).into()
 }
 
@@ -96,9 +96,9 @@ pub fn claim(claim: &PersistentVolumeClaim) -> Claim {
     let sizes = requested(claim).zip(bound.and_then(|status| storage(status.capacity.as_ref())));
     Claim {
         id: ClaimRef {
-            namespace: boxed(meta.namespace.as_ref()),
-            name: boxed(meta.name.as_ref()),
-            uid: boxed(meta.uid.as_ref()),
+            namespace: or_empty(meta.namespace.as_ref()),
+            name: or_empty(meta.name.as_ref()),
+            uid: or_empty(meta.uid.as_ref()),
         },
         terminating: meta.deletion_timestamp.is_some(),
         lost: phase == Some("Lost"),
@@ -122,8 +122,8 @@ fn volume_spec(pv: &PersistentVolume, spec: &PersistentVolumeSpec) -> VolumeSpec
     let annotations = pv.annotations();
     let beta_options = annotations.get(BETA_MOUNT_OPTIONS).map(|list| list.split(',').map(str::to_owned).collect());
     VolumeSpec {
-        class: boxed(annotations.get(BETA_CLASS).or(spec.storage_class_name.as_ref())),
-        size: boxed(storage(spec.capacity.as_ref())),
+        class: or_empty(annotations.get(BETA_CLASS).or(spec.storage_class_name.as_ref())),
+        size: or_empty(storage(spec.capacity.as_ref())),
         access_modes: spec.access_modes.clone().unwrap_or_default().into(),
         mount_options: beta_options.or_else(|| spec.mount_options.clone()).unwrap_or_default().into(),
         reclaim_policy: reclaim_policy(spec.persistent_volume_reclaim_policy.as_deref()),
@@ -138,14 +138,14 @@ pub fn volume(pv: &PersistentVolume, address: &Address) -> Volume {
     let spec = pv.spec.as_ref().unwrap_or(&blank);
     let annotation = |key: &str| pv.annotations().get(key).map(String::as_str);
     let claim = spec.claim_ref.as_ref().map(|claim| ClaimRef {
-        namespace: boxed(claim.namespace.as_ref()),
-        name: boxed(claim.name.as_ref()),
-        uid: boxed(claim.uid.as_ref()),
+        namespace: or_empty(claim.namespace.as_ref()),
+        name: or_empty(claim.name.as_ref()),
+        uid: or_empty(claim.uid.as_ref()),
     });
     Volume {
-        name: boxed(meta.name.as_ref()).into(),
-        uid: boxed(meta.uid.as_ref()).into(),
-        version: boxed(meta.resource_version.as_ref()),
+        name: or_empty(meta.name.as_ref()),
+        uid: or_empty(meta.uid.as_ref()),
+        version: or_empty(meta.resource_version.as_ref()),
         created_at: meta.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
         provisioner: annotation(names::PROVISIONED_BY).map(Arc::from),
         cluster: annotation(names::CLUSTER).map(Arc::from),

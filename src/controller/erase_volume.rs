@@ -52,7 +52,7 @@ pub async fn stop_erasing(
     volume: &Volume,
 ) -> Result<(), ReconcileError> {
     let record = store.records.of_volume(&volume.name);
-    if let Some(record) = record.filter(|record| record.state == State::Erasing && record.pv_uid == volume.uid) {
+    if let Some(record) = record.filter(|record| record.state == State::Erasing && record.pv_uid.is(&volume.uid)) {
         store.erases.cancel(&volume.name);
         record_leftover(store, events, guard, volume, &record, "its policy or its binding changed meanwhile").await?;
     }

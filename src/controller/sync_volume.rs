@@ -27,6 +27,7 @@ use crate::{
             live::{self, live_record},
             proof::Proof,
             record::{Record, RecordKey, State},
+            uid::Uid,
         },
     },
     store::{handle::Store, locks::PathGuard, reclaim::survey},
@@ -97,7 +98,7 @@ impl VolumeSyncer<'_> {
         let archive = match survey(store, path, &volume.name).await? {
             (_, Some(Moved::Archived(own))) => Some(own),
             _ => {
-                let names = [Some(&claim.id.name), claim.restore_from.as_ref()].into_iter().flatten();
+                let names = [Some(&*claim.id.name), claim.restore_from.as_deref()].into_iter().flatten();
                 let named = names.flat_map(|name| store.records.named(&claim.id.namespace, name));
                 newest_archive(store, named).map(|archive| archive.directory())
             }
@@ -117,11 +118,11 @@ impl VolumeSyncer<'_> {
         volume: &Volume,
         record: &Record,
     ) -> Result<(), ReconcileError> {
-        if volume.phase != Phase::Bound || record.pv_uid != volume.uid {
+        if volume.phase != Phase::Bound || !record.pv_uid.is(&volume.uid) {
             return Ok(());
         }
         self.api.confirm(volume).await?;
-        self.store.records.save(guard, Record { pv_uid: "".into(), ..record.clone() }).await
+        self.store.records.save(guard, Record { pv_uid: Uid::Empty, ..record.clone() }).await
     }
 
     async fn sync_record(

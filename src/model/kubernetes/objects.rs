@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use compact_str::CompactString;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -15,8 +16,9 @@ use crate::model::{
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClaimRef {
-    pub namespace: Box<str>,
-    pub name: Box<str>,
+    // Most names are short enough to need no allocation, which matters with 100,000 records.
+    pub namespace: CompactString,
+    pub name: CompactString,
     /// Empty when a PV is only reserved for the claim.
     pub uid: Box<str>,
 }

@@ -1,5 +1,7 @@
 //! Which other volumes can stand in a Pending claim's way.
 
+use compact_str::CompactString;
+
 use super::plan::ProvisionPlan;
 use crate::model::{
     kubernetes::objects::{ClaimRef, Volume},
@@ -9,7 +11,7 @@ use crate::model::{
 
 pub struct Dependencies {
     path: ExportPath,
-    namespace: Box<str>,
+    namespace: CompactString,
     archive_name: Option<Box<str>>,
     needs_gid: bool,
 }

@@ -23,6 +23,7 @@ use crate::model::{
         live::live_record,
         proof::Proof,
         record::{CopyOf, Record, State},
+        uid::Uid,
     },
     settings::{parameters, policy::Policy},
 };
@@ -45,7 +46,7 @@ pub fn outcome_name(volume: &Volume, earlier: Option<&Record>) -> Arc<str> {
 /// is of an earlier life, and says nothing about the fate of this one.
 pub fn unrecorded_leftover(live: Record, found: Found, moved: Option<&Moved>, now: Timestamp) -> Option<Record> {
     let has_both = matches!(found, Found::Directory { .. }) && moved == Some(&Moved::ForErasing);
-    has_both.then(|| Record { pv_uid: "".into(), released_at: Some(now), ..live.in_state(State::Leftover) })
+    has_both.then(|| Record { pv_uid: Uid::Empty, released_at: Some(now), ..live.in_state(State::Leftover) })
 }
 
 /// An earlier attempt's rename stands, whatever the fate is now. `found` is what is at the volume's path.

@@ -23,7 +23,8 @@ pub fn is_wanted_by(archive: &Record, claim: &Claim) -> bool {
 
 /// Rule 17: whether the archive may be this claim's only data, should the claim turn out to have no directory.
 pub fn may_belong_to(archive: &Record, claim: &Claim) -> bool {
-    let mut names = [Some(&claim.id.name), claim.restore_from.as_ref(), claim.volume.as_ref()].into_iter().flatten();
+    let mut names =
+        [Some(&*claim.id.name), claim.restore_from.as_deref(), claim.volume.as_deref()].into_iter().flatten();
     claim.volume.is_some()
         && !claim.terminating
         && archive.namespace() == Some(&claim.id.namespace)

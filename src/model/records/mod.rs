@@ -9,4 +9,5 @@ pub mod live;
 pub mod proof;
 pub mod record;
 pub mod recovery;
+pub mod uid;
 pub mod undo;

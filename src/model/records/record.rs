@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::proof::Proof;
+use super::{proof::Proof, uid::Uid};
 use crate::model::{
     kubernetes::objects::{ClaimRef, Phase, Volume, VolumeSpec},
     paths::{export_path::ExportPath, names},
@@ -69,7 +69,7 @@ pub struct Record {
     pub cluster: Arc<str>,
     pub pv: Arc<str>,
     #[serde(default)]
-    pub pv_uid: Arc<str>,
+    pub pv_uid: Uid,
     pub claim: Option<Arc<ClaimRef>>,
     #[serde(flatten)]
     pub spec: Arc<VolumeSpec>,
@@ -198,12 +198,12 @@ impl Record {
 
     /// Whether it is of an earlier PV of that name, as when a saved PV has been applied again.
     pub fn predates(&self, volume: &Volume) -> bool {
-        !self.pv_uid.is_empty() && self.pv_uid != volume.uid
+        !self.pv_uid.is_empty() && !self.pv_uid.is(&volume.uid)
     }
 
     /// Whether this record is the outcome of reclaiming that very PV, after that very claim.
     pub fn has_reclaimed(&self, volume: &Volume) -> bool {
-        self.pv_uid == volume.uid
+        self.pv_uid.is(&volume.uid)
             && self.claim == volume.claim
             && volume.phase == Phase::Released
             && !matches!(self.state, State::Creating | State::Live)
