@@ -318,9 +318,13 @@ impl RecordCache {
         self.scan
     }
 
+    pub(super) fn is_newest(&self, scan: u32) -> bool {
+        scan == self.scan
+    }
+
     /// Whether what this scan has read of a file may be believed.
     pub(super) fn accepts(&self, scan: u32, key: &RecordKey) -> bool {
-        scan == self.scan && !self.touched.contains(key)
+        self.is_newest(scan) && !self.touched.contains(key)
     }
 
     /// Notes that a scan has listed the file. Returns its stamp and its record's state, if it is known.

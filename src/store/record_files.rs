@@ -140,9 +140,11 @@ impl RecordFiles {
     }
 
     /// Brings the cache up to date. `on_diverged` hears of each record of ours that was not as we wrote it.
-    pub fn scan(&self, export: &Export, depth: Depth, on_diverged: impl Fn(RecordKey) + Sync) -> Result<(), FsError> {
+    /// Returns false if a later scan has overtaken this one, as when a replica begins to lead in the middle of one.
+    pub fn scan(&self, export: &Export, depth: Depth, on_diverged: impl Fn(RecordKey) + Sync) -> Result<bool, FsError> {
         let began_at = Instant::now();
         let scan = self.cache.lock().begin_scan();
+        let is_newest = || self.cache.lock().is_newest(scan);
         let take = |key: &RecordKey, raw: Option<RawRecord>| {
             if self.observe(export, key, raw.as_ref(), Some(scan)) == Observed::Diverged {
                 on_diverged(key.clone());
@@ -169,11 +171,17 @@ impl RecordFiles {
                 || (depth == Depth::OwnFolder && *cluster == self.identity.cluster)
             {
                 self.read_changed(&folder, depth, scan, take)?;
+                if !is_newest() {
+                    return Ok(false);
+                }
                 take_unlisted(cluster)?;
-                self.folders.lock().entry(cluster.clone()).or_default().listed(began_at);
+                if is_newest() {
+                    self.folders.lock().entry(cluster.clone()).or_default().listed(began_at);
+                }
             }
         }
-        vanished.iter().try_for_each(take_unlisted)
+        vanished.iter().try_for_each(take_unlisted)?;
+        Ok(is_newest())
     }
 
     fn read_changed(

@@ -184,13 +184,15 @@ impl Records {
         let mut finished = self.scans.finished.lock().await;
         while *finished <= begun_before || (self.leads && !self.is_loaded()) {
             let number = self.scans.begun.fetch_add(1, SeqCst) + 1;
-            self.scan().await?;
-            *finished = number;
+            if self.scan().await? {
+                *finished = number;
+            }
         }
         Ok(())
     }
 
-    async fn scan(&self) -> Result<(), FsError> {
+    /// Returns whether the scan counts.
+    async fn scan(&self) -> Result<bool, FsError> {
         let must_list_own = self.scans.must_list_own.swap(false, SeqCst);
         let depth = match self.cache() {
             cache if cache.must_reread() => Depth::Everything,
@@ -201,7 +203,11 @@ impl Records {
         let files = self.files.clone();
         let notifier = self.notifier.clone();
         let scan = move |export: &Export| files.scan(export, depth, |key| notifier.send(Notice::RecordDue(key)));
-        self.mount.run(scan).await.inspect_err(|_| self.list_own_folder_next())?;
+        let counts = self.mount.run(scan).await;
+        if counts != Ok(true) {
+            self.list_own_folder_next();
+            return counts;
+        }
         if depth == Depth::Everything {
             self.cache().reread_done();
             self.notifier.send(Notice::RecordsReread);
@@ -209,7 +215,7 @@ impl Records {
         if self.leads {
             self.cache().trust();
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Fails if the export has diverged since the lock was taken, because the work rests on what we knew then.

@@ -5,7 +5,11 @@ use std::{fs, path::PathBuf, sync::Arc};
 
 use tempfile::TempDir;
 
-use super::{handle::Store, notice::Notifier};
+use super::{
+    handle::Store,
+    notice::Notifier,
+    record_files::{Depth, RecordFiles},
+};
 use crate::{
     export::{Export, WriteGate},
     model::{
@@ -81,4 +85,16 @@ async fn another_clusters_creating_record_is_read_again_although_its_inode_is_th
     plant(&root, &theirs(record("b")));
     store.records.refresh().await.unwrap();
     assert_eq!(store.records.near(&path("b")).len(), 1);
+}
+
+#[test]
+fn a_scan_that_is_overtaken_does_not_count() {
+    let root = TempDir::new().unwrap();
+    let export = Export::new(root.path().into(), address(), true);
+    let files = RecordFiles::new(Arc::new(identity()));
+    files.cache.lock().trust();
+    plant(&root, &record("a"));
+    let overtake = |_| _ = files.cache.lock().begin_scan();
+    assert_eq!(files.scan(&export, Depth::Stamps, overtake), Ok(false));
+    assert_eq!(files.scan(&export, Depth::Stamps, overtake), Ok(true));
 }
