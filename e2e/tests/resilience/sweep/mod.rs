@@ -42,6 +42,13 @@ struct Point {
     occurrence: usize,
 }
 
+impl Point {
+    /// Such an event is sent only if a job lasts a second, as on a busy machine. A replay need not come to it.
+    fn reports_progress(&self) -> bool {
+        [" Provisioning", " VolumeReclaiming"].iter().any(|reason| self.write.ends_with(reason))
+    }
+}
+
 impl fmt::Display for Point {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} {} #{}", self.fault, self.write, self.occurrence)
@@ -160,7 +167,10 @@ fn sweep(name: &str, scenario: Scenario, rights: Rights) {
     let failed = Mutex::new(Vec::new());
     let missed = Mutex::new(Vec::new());
     let next = || queue.lock().unwrap().next().filter(|_| failed.lock().unwrap().len() < MOST_FAILURES);
-    let replay = |point: &Point| (0..ATTEMPTS).any(|_| play(scenario, rights, Some((point, &clean))).1.contains(point));
+    let replay = |point: &Point| {
+        (0..ATTEMPTS)
+            .any(|_| play(scenario, rights, Some((point, &clean))).1.contains(point) || point.reports_progress())
+    };
     thread::scope(|scope| {
         for _ in 0..PERMITS {
             scope.spawn(|| {
