@@ -1,10 +1,13 @@
 # nfs.server, nfs.path and image.repository are enough for an install.
+# This file lists every key that the chart knows. It refuses any other, unless its value is null.
 
 image:
   # -- Required. No image is published: build the Dockerfile and push it to a registry of yours.
   repository: ""
   # -- Text, so quote "1.10". Empty means the chart's appVersion.
   tag: ""
+  # -- Such as sha256:0123... The nodes then pull that image, whatever the tag says.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -24,6 +27,8 @@ nfs:
   defaultGid: ""
   # -- Name of the export's volume in the pod.
   volumeName: export
+  # -- From the older chart. The PV of the export's root is always Retain, and Recycle is refused.
+  reclaimPolicy: Retain
 
 storageClass:
   create: true
@@ -41,25 +46,26 @@ storageClass:
   pathPattern: ""
   # -- False erases a deleted claim's data.
   archiveOnDelete: true
-  # -- archive, delete or retain. Overrides archiveOnDelete.
+  # -- archive, delete or retain. Overrides archiveOnDelete. true and false are ignored, with a warning.
   onDelete: ""
   # -- Empty means nfs.mountOptions.
   mountOptions: []
   allowedTopologies: []
   annotations: {}
-  # -- Access mode of the provisioner's own PV and claim for the export's root.
+  # -- Access mode of the provisioner's own PV and claim for the export's root. Of a list, the widest counts.
   accessModes: ReadWriteMany
 
   # The rest become annotations of the class, so an upgrade can change them. Empty means the default shown.
   # -- Let claims of different namespaces share a directory (false).
   allowSharing: ""
   # -- Mode (quoted text), owner and group of new directories (nfs.defaultMode, defaultUid and defaultGid).
+  # The mode "0" means no chmod.
   mountPermissions: ""
   uid: ""
   gid: ""
   # -- Let a claim's annotations choose its mode and owner (true).
   allowClaimPermissions: ""
-  # -- Give each volume its own group from this range (none).
+  # -- Give each volume its own group from this range (none). Set both, and neither gid nor mountPermissions.
   gidMin: ""
   gidMax: ""
   # -- Erase archives after this long, such as 30d (never).
@@ -99,7 +105,7 @@ replicaCount: 1
 strategyType: Recreate
 leaderElection:
   enabled: true
-  # -- The longest wait for a standby after the leader dies. Empty means 15s.
+  # -- The longest wait for a standby after the leader dies, from 1s to a year. Empty means 15s.
   leaseDuration: ""
 podDisruptionBudget:
   # -- Empty means true with several replicas.
@@ -148,6 +154,8 @@ nameOverride: ""
 fullnameOverride: ""
 # -- For every object and the pod.
 labels: {}
+# -- For the pod alone. It cannot change app, release, app.kubernetes.io/name or app.kubernetes.io/instance.
+podLabels: {}
 podAnnotations: {}
 priorityClassName: ""
 nodeSelector: {}
@@ -183,7 +191,16 @@ metrics:
       grafana_dashboard: "1"
     annotations: {}
 
-# `helm test` runs this image, which needs sh, cat and sync.
+# `helm test` runs this image, which needs sh, cat and sync. It mounts a volume with each class's mount options.
 tests:
   image: docker.io/library/busybox:1.37
   pullPolicy: IfNotPresent
+
+# -- From the older chart. This chart has no PodSecurityPolicy, so true is refused where the cluster still has them.
+podSecurityPolicy:
+  enabled: false
+# -- From the older chart. Mounts an emptyDir in place of the export, so no claim is served.
+buildMode: false
+# -- For a parent chart. This chart reads neither.
+enabled:
+global: {}

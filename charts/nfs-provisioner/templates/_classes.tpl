@@ -4,7 +4,7 @@
 {{- if include "nfs-provisioner.on" (list "storageClass.create" (.Values.storageClass).create) -}}
   {{- $classes = append $classes (include "nfs-provisioner.class" (list . "storageClass" .Values.storageClass) | fromJson) -}}
 {{- end -}}
-{{- range $index, $given := .Values.extraStorageClasses -}}
+{{- range $index, $given := .Values.extraStorageClasses | default list -}}
   {{- $values := mergeOverwrite (dict "allowVolumeExpansion" true "archiveOnDelete" true) $given -}}
   {{- $classes = append $classes (include "nfs-provisioner.class" (list $ (printf "extraStorageClasses[%d]" $index) $values) | fromJson) -}}
 {{- end -}}
@@ -74,9 +74,9 @@
 {{- end -}}
 {{- with $values.allowedTopologies }}{{ $_ := set $class "allowedTopologies" . }}{{ end -}}
 
-{{- $archives := include "nfs-provisioner.boolean" (list (printf "%s.archiveOnDelete" $key) $values.archiveOnDelete) | ne "false" -}}
-{{- $policy := include "nfs-provisioner.choice" (list (printf "%s.onDelete" $key)
-  (include "nfs-provisioner.text" $parameters.onDelete | default (ternary "archive" "delete" $archives)) "archive" "delete" "retain") -}}
+{{- $_ := include "nfs-provisioner.checkPattern" (list (printf "%s.pathPattern" $key) $parameters.pathPattern $name) -}}
+{{- include "nfs-provisioner.checkGidRange" (list $key $class) -}}
+{{- $policy := include "nfs-provisioner.policy" (list $key $class) -}}
 {{- include "nfs-provisioner.fitLiveClass" (list $root $key $class $policy) -}}
 {{- toJson $class -}}
 {{- end -}}

@@ -36,12 +36,25 @@
 {{- $options := include "nfs-provisioner.mountOptions" (list "nfs.mountOptions" (.Values.nfs).mountOptions) | fromJsonArray -}}
 {{- $root := dict "server" $server "path" (clean $path)
   "mountOptions" (include "nfs-provisioner.rootMountOptions" (list . $options) | fromJsonArray)
-  "accessMode" (include "nfs-provisioner.choice" (list "storageClass.accessModes" (.Values.storageClass).accessModes
-    "ReadWriteMany" "ReadWriteOnce" "ReadOnlyMany")) -}}
+  "accessMode" (include "nfs-provisioner.rootAccessMode" .) -}}
 {{- /* A bound pair cannot change, and a mount keeps its options. So any change makes a new pair, and new pods. */ -}}
 {{- $hash := list .Release.Namespace $root | toJson | sha256sum | trunc 8 -}}
 {{- dict "server" $root.server "path" $root.path "accessMode" $root.accessMode "mountOptions" $options
   "rootMountOptions" $root.mountOptions "rootName" (printf "%s-root-%s" (include "nfs-provisioner.fullname" .) $hash) | toJson -}}
+{{- end -}}
+
+{{/* The access mode of the root's PV. Of several, it takes the one that allows the most. */}}
+{{- define "nfs-provisioner.rootAccessMode" -}}
+{{- $modes := list "ReadWriteMany" "ReadWriteOnce" "ReadOnlyMany" -}}
+{{- /* Only CSI volumes have ReadWriteOncePod. */ -}}
+{{- $synonyms := dict "rwx" "ReadWriteMany" "rwo" "ReadWriteOnce" "rox" "ReadOnlyMany" "readwriteoncepod" "ReadWriteOnce" -}}
+{{- $given := list -}}
+{{- range include "nfs-provisioner.items" (.Values.storageClass).accessModes | fromJsonArray -}}
+  {{- $given = append $given (include "nfs-provisioner.choice" (concat (list "storageClass.accessModes" (get $synonyms (lower .) | default .)) $modes)) -}}
+{{- end -}}
+{{- $chosen := first $modes -}}
+{{- range reverse $modes }}{{ if has . $given }}{{ $chosen = . }}{{ end }}{{ end -}}
+{{- $chosen -}}
 {{- end -}}
 
 {{/*

@@ -46,16 +46,29 @@ app: {{ include "nfs-provisioner.name" . | quote }}
 release: {{ .Release.Name | quote }}
 {{- end -}}
 
-{{/* `doctor` finds installs by app.kubernetes.io/name, so neither nameOverride nor `labels` changes it. */}}
+{{/*
+(list ROOT MORE): the labels of every object, and MORE over the value `labels`. Neither can change the selector's labels,
+or app.kubernetes.io/name, by which `doctor` finds installs.
+*/}}
+{{- define "nfs-provisioner.ownLabels" -}}
+{{- $root := first . -}}
+{{- $labels := dict -}}
+{{- range list $root.Values.labels (last .) (include "nfs-provisioner.selectorLabels" $root | fromYaml)
+  (dict "app.kubernetes.io/name" "nfs-provisioner" "app.kubernetes.io/instance" $root.Release.Name) -}}
+  {{- range $key, $value := . | default dict -}}
+    {{- if not (kindIs "invalid" $value) }}{{ $_ := set $labels $key $value }}{{ end -}}
+  {{- end -}}
+{{- end -}}
+{{- include "nfs-provisioner.textMap" $labels -}}
+{{- end -}}
+
 {{- define "nfs-provisioner.podLabels" -}}
-{{- $own := dict "app.kubernetes.io/name" "nfs-provisioner" "app.kubernetes.io/instance" .Release.Name -}}
-{{- $selector := include "nfs-provisioner.selectorLabels" . | fromYaml -}}
-{{- include "nfs-provisioner.textMap" (merge $selector $own (.Values.labels | default dict)) -}}
+{{- include "nfs-provisioner.ownLabels" (list . .Values.podLabels) -}}
 {{- end -}}
 
 {{- define "nfs-provisioner.labels" -}}
 {{- $chart := printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | trunc 63 | trimSuffix "-" -}}
-{{- set (include "nfs-provisioner.podLabels" . | fromYaml) "helm.sh/chart" $chart | toYaml -}}
+{{- set (include "nfs-provisioner.ownLabels" (list . dict) | fromYaml) "helm.sh/chart" $chart | toYaml -}}
 {{- end -}}
 
 {{/* (list ROOT MORE): the common labels, and those by which Prometheus or Grafana picks an object. */}}

@@ -8,10 +8,16 @@
 
 {{- define "nfs-provisioner.image" -}}
 {{- $repository := include "nfs-provisioner.text" (.Values.image).repository | trimSuffix "/" -}}
+{{- $digest := include "nfs-provisioner.word" (.Values.image).digest | trimPrefix "@" -}}
+{{- if regexMatch "^[0-9a-f]{64}$" $digest }}{{ $digest = printf "sha256:%s" $digest }}{{ end -}}
+{{- if and $digest (not (regexMatch "^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$" $digest)) -}}
+{{- fail (printf "image.digest is %q: write sha256: and 64 hexadecimal digits, as `docker push` prints it" $digest) -}}
+{{- end -}}
 {{- $repository -}}
 {{- if not (regexMatch "[:@][^/]*$" $repository) -}}
-:{{ include "nfs-provisioner.text" (.Values.image).tag | default .Chart.AppVersion }}
+{{- with include "nfs-provisioner.text" (.Values.image).tag | default (empty $digest | ternary .Chart.AppVersion "") }}:{{ . }}{{ end -}}
 {{- end -}}
+{{- with $digest }}@{{ . }}{{ end -}}
 {{- end -}}
 
 {{/* (list KEY VALUE) */}}
@@ -25,19 +31,22 @@
 
 {{- define "nfs-provisioner.port" -}}
 {{- $address := include "nfs-provisioner.text" .Values.httpAddress | default ":8080" -}}
-{{- regexFind ":[1-9][0-9]*$" $address | trimPrefix ":"
-  | required (printf "httpAddress is %q: write an address and a port, such as 0.0.0.0:9090" $address) -}}
+{{- $port := regexFind "(^|:)[1-9][0-9]*$" $address | trimPrefix ":" | atoi -}}
+{{- if or (lt $port 1) (gt $port 65535) -}}
+{{- fail (printf "httpAddress is %q: write an address and a port, such as 0.0.0.0:9090, or a port alone" $address) -}}
+{{- end -}}
+{{- $port -}}
 {{- end -}}
 
 {{/* The controller's variables. They are literal, because `doctor` reads them from the Deployment. */}}
 {{- define "nfs-provisioner.env" -}}
 {{- $export := include "nfs-provisioner.export" . | fromJson -}}
 {{- range $name, $value := dict
-  "PROVISIONER_NAME" (include "nfs-provisioner.provisionerName" .)
-  "PROVISIONER_ALIASES" (include "nfs-provisioner.items" .Values.provisionerAliases | fromJsonArray | join ",")
+  "PROVISIONER_NAME" (include "nfs-provisioner.provisioners" (list "storageClass.provisionerName" (include "nfs-provisioner.provisionerName" .)))
+  "PROVISIONER_ALIASES" (include "nfs-provisioner.provisioners" (list "provisionerAliases" .Values.provisionerAliases))
   "NFS_SERVER" $export.server
   "NFS_PATH" $export.path
-  "NFS_SERVER_ALIASES" (include "nfs-provisioner.items" .Values.nfs.serverAliases | fromJsonArray | join ",")
+  "NFS_SERVER_ALIASES" (include "nfs-provisioner.servers" (list "nfs.serverAliases" .Values.nfs.serverAliases))
   "NFS_DEFAULT_MODE" (include "nfs-provisioner.mode" (list "nfs.defaultMode" .Values.nfs.defaultMode))
   "NFS_DEFAULT_UID" (include "nfs-provisioner.number" (list "nfs.defaultUid" .Values.nfs.defaultUid))
   "NFS_DEFAULT_GID" (include "nfs-provisioner.number" (list "nfs.defaultGid" .Values.nfs.defaultGid))
@@ -45,8 +54,10 @@
   "FORMER_CLUSTERS" (include "nfs-provisioner.clusters" (list "formerClusters" .Values.formerClusters))
   "LOCAL_EXPORT" (include "nfs-provisioner.on" (list "localExport" .Values.localExport))
   "ENABLE_LEADER_ELECTION" (include "nfs-provisioner.boolean" (list "leaderElection.enabled" (.Values.leaderElection).enabled))
-  "LEASE_DURATION" (include "nfs-provisioner.duration" (list "leaderElection.leaseDuration" (.Values.leaderElection).leaseDuration))
-  "USAGE_INTERVAL" (include "nfs-provisioner.duration" (list "usageInterval" .Values.usageInterval))
+  "LEASE_DURATION" (include "nfs-provisioner.duration" (list "leaderElection.leaseDuration" (.Values.leaderElection).leaseDuration
+    1 "a time from 1s to a year, with its unit, such as 15s"))
+  "USAGE_INTERVAL" (include "nfs-provisioner.duration" (list "usageInterval" .Values.usageInterval
+    0 "a time of at most a year, with its unit, such as 6h, or 0 for no scans"))
   "HTTP_ADDR" (include "nfs-provisioner.text" .Values.httpAddress)
   "LOG_FORMAT" (include "nfs-provisioner.choice" (list "log.format" (.Values.log).format "text" "json"))
   "LOG_LEVEL" (include "nfs-provisioner.choice" (list "log.level" (.Values.log).level "info" "error" "warn" "debug" "trace")) -}}
@@ -75,7 +86,7 @@ securityContext: {{- .Values.podSecurityContext | default dict | toYaml | ninden
 {{- with .Values.imagePullSecrets }}
 imagePullSecrets:
   {{- range . }}
-  - name: {{ (kindIs "map" . | ternary . (dict "name" .)).name | trim | quote }}
+  - name: {{ include "nfs-provisioner.text" (kindIs "map" . | ternary . (dict "name" .)).name | quote }}
   {{- end }}
 {{- end }}
 {{- with .Values.nodeSelector }}

@@ -10,15 +10,25 @@
 {{- end -}}
 {{- end -}}
 
-{{/* (list KEY VALUE): "true", "false", or nothing when unset. The spellings are those that the controller reads. */}}
-{{- define "nfs-provisioner.boolean" -}}
-{{- $text := include "nfs-provisioner.text" (index . 1) | lower -}}
-{{- if has $text (list "true" "t" "yes" "on" "1") -}}
+{{/* A scalar in lower case and without a pair of quotes around it, as the controller reads a setting. */}}
+{{- define "nfs-provisioner.word" -}}
+{{- regexReplaceAll `^"(.*)"$|^'(.*)'$` (include "nfs-provisioner.text" .) "${1}${2}" | trim | lower -}}
+{{- end -}}
+
+{{/* "true" or "false" if a scalar is one of the spellings that the controller reads as such, and otherwise nothing. */}}
+{{- define "nfs-provisioner.asBoolean" -}}
+{{- $word := include "nfs-provisioner.word" . -}}
+{{- if has $word (list "true" "t" "yes" "on" "1") -}}
 true
-{{- else if has $text (list "false" "f" "no" "off" "0") -}}
+{{- else if has $word (list "false" "f" "no" "off" "0") -}}
 false
-{{- else if $text -}}
-{{- fail (printf "%s is %q: write true or false" (first .) $text) -}}
+{{- end -}}
+{{- end -}}
+
+{{/* (list KEY VALUE): "true", "false", or nothing when unset. */}}
+{{- define "nfs-provisioner.boolean" -}}
+{{- with include "nfs-provisioner.word" (last .) -}}
+{{- include "nfs-provisioner.asBoolean" . | required (printf "%s is %q: write true or false" (first $) .) -}}
 {{- end -}}
 {{- end -}}
 
@@ -33,15 +43,15 @@ false
 {{- $choices := slice . 2 -}}
 {{- $found := "" -}}
 {{- range $choices -}}
-{{- if eq (lower .) (lower ($text | default (first $choices))) }}{{ $found = . }}{{ end -}}
+{{- if eq (lower .) (include "nfs-provisioner.word" $text | default (lower (first $choices))) }}{{ $found = . }}{{ end -}}
 {{- end -}}
 {{- $found | required (printf "%s is %q: write one of %s" (first .) $text (join ", " $choices)) -}}
 {{- end -}}
 
 {{/* (list KEY VALUE): an octal mode. */}}
 {{- define "nfs-provisioner.mode" -}}
-{{- $text := include "nfs-provisioner.text" (index . 1) -}}
-{{- if and $text (not (regexMatch "^0?[0-7]{1,4}$" $text)) -}}
+{{- $text := include "nfs-provisioner.word" (index . 1) -}}
+{{- if and $text (not (regexMatch "^(0o)?0*[0-7]{1,4}$" $text)) -}}
 {{- fail (printf "%s is %q: write an octal mode up to 7777 in quotes, such as \"0770\"" (first .) $text) -}}
 {{- end -}}
 {{- $text -}}
@@ -49,40 +59,42 @@ false
 
 {{/* (list KEY VALUE): a count, or a user or group id. */}}
 {{- define "nfs-provisioner.number" -}}
-{{- $text := include "nfs-provisioner.text" (index . 1) -}}
-{{- if and $text (or (not (regexMatch "^[0-9]{1,10}$" $text)) (gt (atoi $text) 4294967294)) -}}
+{{- $text := include "nfs-provisioner.word" (index . 1) -}}
+{{- if and $text (or (not (regexMatch `^\+?0*[0-9]{1,10}$` $text)) (gt (atoi $text) 4294967294)) -}}
 {{- fail (printf "%s is %q: write a whole number from 0 to 4294967294" (first .) $text) -}}
 {{- end -}}
 {{- if $text }}{{ atoi $text }}{{ end -}}
 {{- end -}}
 
-{{/* (list KEY VALUE PATTERN ADVICE): lower-case text that matches PATTERN, or nothing. */}}
+{{/* (list KEY VALUE PATTERN ADVICE): a list's items with commas between them. Each must match PATTERN. */}}
 {{- define "nfs-provisioner.matching" -}}
-{{- $text := include "nfs-provisioner.text" (index . 1) | lower -}}
-{{- if and $text (not (regexMatch (index . 2) $text)) -}}
-{{- fail (printf "%s is %q: write %s" (first .) $text (last .)) -}}
+{{- $items := include "nfs-provisioner.items" (index . 1) | fromJsonArray -}}
+{{- range $items -}}
+{{- if not (regexMatch (index $ 2) (include "nfs-provisioner.word" .)) -}}
+{{- fail (printf "%s has %q: write %s" (first $) . (last $)) -}}
 {{- end -}}
-{{- $text -}}
+{{- end -}}
+{{- join "," $items -}}
 {{- end -}}
 
 {{/* (list KEY VALUE), for each of these three. */}}
-{{- define "nfs-provisioner.duration" -}}
-{{- include "nfs-provisioner.matching" (concat . (list `^(0|([0-9.]+ *(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?) *)+)$`
-  "a time with its unit, such as 15s or 6h")) -}}
-{{- end -}}
-{{- define "nfs-provisioner.retention" -}}
-{{- include "nfs-provisioner.matching" (concat . (list `^(forever|([0-9.]+ *(s|secs?|seconds?|h|hrs?|hours?|d|days?|w|weeks?) *)+)$`
-  "a time in s, h, d or w, such as 30d (m is ambiguous), or forever")) -}}
-{{- end -}}
 {{- define "nfs-provisioner.clusters" -}}
-{{- include "nfs-provisioner.matching" (list (first .) (include "nfs-provisioner.items" (last .) | fromJsonArray | join ",")
-  `^([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12},?)+$` "the ids that `nfs-provisioner recover` prints") -}}
+{{- include "nfs-provisioner.matching" (concat . (list `^([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32})$`
+  "the ids that `nfs-provisioner recover` prints")) | lower -}}
+{{- end -}}
+{{- define "nfs-provisioner.servers" -}}
+{{- include "nfs-provisioner.matching" (concat . (list `^([a-z0-9_][a-z0-9_.-]*|\[?[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*\]?)/*$`
+  "host names or IP addresses, without a port or a path")) -}}
+{{- end -}}
+{{- define "nfs-provisioner.provisioners" -}}
+{{- include "nfs-provisioner.matching" (concat . (list `^([a-z0-9]([a-z0-9_.-]{0,251}[a-z0-9])?/)?[a-z0-9]([a-z0-9_.-]{0,61}[a-z0-9])?$`
+  "a name that a StorageClass accepts as its provisioner, such as example.com/nfs")) -}}
 {{- end -}}
 
 {{/* A list, or text with commas, as a JSON list. An item with quotes stays whole, as context="a,b" must. */}}
 {{- define "nfs-provisioner.items" -}}
 {{- $items := list -}}
-{{- range kindIs "slice" . | ternary . (list .) -}}
+{{- range kindIs "slice" . | ternary . (compact (list .)) -}}
 {{- $text := include "nfs-provisioner.text" . -}}
 {{- range contains "\"" $text | ternary (list $text) (regexSplit "[,\n]" $text -1) -}}
 {{- $items = append $items (trim .) -}}
@@ -108,7 +120,7 @@ false
 {{/* Labels or annotations as YAML. Kubernetes takes only text there, so true and 8080 are quoted. */}}
 {{- define "nfs-provisioner.textMap" -}}
 {{- $map := dict -}}
-{{- range $key, $value := . -}}
+{{- range $key, $value := . | default dict -}}
 {{- $_ := set $map $key (kindIs "string" $value | ternary $value (include "nfs-provisioner.text" $value)) -}}
 {{- end -}}
 {{- toYaml $map -}}

@@ -50,10 +50,12 @@ image.repository is required. No image is published: build the Dockerfile and pu
   docker push REGISTRY/nfs-provisioner:{{ .Chart.AppVersion }}
 {{- else if regexMatch "nfs-(subdir-external|client)-provisioner[^/]*$" $repository -}}
 image.repository is {{ quote $repository }}, the older provisioner's image. Add {{ $fix }}
-{{- else if regexMatch `^v4\.0\.[0-2]$` $tag -}}
+{{- else if regexMatch `^v4\.0\.[0-2](@|$)` $tag -}}
 image.tag is {{ quote $tag }}, the older provisioner's version. Add --set image.tag={{ .Chart.AppVersion }}, or the tag that you pushed.
 {{- else if and $tag (regexMatch "[:@][^/]*$" $repository) -}}
 image.repository is {{ quote $repository }}, which has a tag already, and image.tag is {{ quote $tag }}: give it once.
+{{- else if and (.Values.image).digest (contains "@" (print $repository $tag)) -}}
+image.digest is set, and image.repository or image.tag has a digest already: give it once.
 {{- end -}}
 {{- end -}}
 
@@ -78,6 +80,7 @@ This release's Deployment is {{ $deployment }}, with the selector app={{ $name }
   {{- if ne (include "nfs-provisioner.fullname" $renamed) $deployment }},fullnameOverride={{ $deployment }}{{ end -}}
   {{- with include "nfs-provisioner.text" (.Values.image).repository }},image.repository={{ . }}{{ end -}}
   {{- with include "nfs-provisioner.text" (.Values.image).tag }} --set-string image.tag={{ . }}{{ end -}}
+  {{- with include "nfs-provisioner.text" (.Values.image).digest }} --set-string image.digest={{ . }}{{ end -}}
 {{- end -}}
 {{- end -}}
 

@@ -1,2 +1,3 @@
-{{- /* Helm renders files in reverse order of name, so this one comes before any that a trap would break. */ -}}
+{{- /* Helm renders subfolders first, then files in reverse order of name. So this runs before any other template. */ -}}
+{{- include "nfs-provisioner.checkKeys" . -}}
 {{- include "nfs-provisioner.refusals" . -}}

@@ -21,6 +21,7 @@ fn the_packaged_chart_binds_a_claim_and_an_uninstall_keeps_its_data() {
     let values = format!("image.repository={IMAGE},metrics.dashboard.enabled=true,metrics.service.enabled=true");
     let class = "storageClass.mountPermissions=0750";
     let notes = run(release.with_chart("install", &package).args(["--set", &values, "--set", class])).ok();
+    assert!(!notes.contains("WARNING") && !notes.contains(" exec "), "{notes}");
     let root = release.root_volume();
     release.await_pods(1, IMAGE);
 
@@ -84,27 +85,47 @@ fn the_documented_values_pass_pod_security_restricted() {
 }
 
 #[test]
-fn helm_test_writes_through_a_claim_and_leaves_nothing() {
+fn helm_test_writes_with_the_mount_options_of_each_class_and_leaves_nothing() {
     let env = restricted_env();
     let release = Release::new(&env);
-    release.install(&format!("{RESTRICTED},storageClass.reclaimPolicy=Retain")).ok();
+    let extra = |index: usize, options: &str| {
+        format!(
+            "extraStorageClasses[{index}].name={}-{index},extraStorageClasses[{index}].mountOptions={options}",
+            env.id
+        )
+    };
+    let main = "nfs.mountOptions={hard},storageClass.reclaimPolicy=Retain,storageClass.mountOptions={noatime}";
+    release.install(&[RESTRICTED, main, &extra(0, "{noatime}"), &extra(1, ""), &extra(2, "{hrad}")].join(",")).ok();
     let _controller = release.controller().start();
     let test = Process::spawn(&release.helm("test"), &scratch_dir("helm").join("log"));
 
     let name = format!("{}-test", name_of(&release.deployment()));
     let pod = eventually("the test's pod", || env.api.get(&format!("/api/v1/namespaces/{}/pods/{name}", env.id)));
-    let volume = env.bound(&Claim { namespace: env.id.clone(), name: format!("{name}-data"), uid: String::new() });
-    let words = pod["spec"]["containers"][0]["command"].as_array().unwrap();
-    let words: Vec<_> = words.iter().map(|word| text(word).replace("/data/", "./")).collect();
-    run(Command::new(&words[0]).args(&words[1..]).current_dir(env.export.path(&volume.path))).ok();
-    assert_eq!(env.export.names(&volume.path), ["probe"]);
+    let container = &pod["spec"]["containers"][0];
+    let mut script = text(&container["command"][2]).to_owned();
+    let mut volumes = Vec::new();
+    for mount in container["volumeMounts"].as_array().unwrap() {
+        let claim = format!("{name}-{}", text(&mount["name"]));
+        let volume = env.bound(&Claim { namespace: env.id.clone(), name: claim, uid: String::new() });
+        script = script.replace(&format!("{}/", text(&mount["mountPath"])), &format!("./{}/", volume.path));
+        volumes.push(volume);
+    }
+    let options: Vec<_> = volumes.iter().map(|volume| &volume.pv["spec"]["mountOptions"]).collect();
+    assert_eq!(json!(options), json!([["noatime"], ["hard"], ["hrad"]]));
+    run(Command::new("sh").args(["-ec", &script]).current_dir(&env.export.dir)).ok();
+    for volume in &volumes {
+        assert_eq!(env.export.names(&volume.path), ["probe"]);
+    }
     env.api.patch(&format!("{}/status", path_of(&pod)), &json!({"status": {"phase": "Succeeded"}}));
 
     assert!(test.exited().success());
-    env.gone(&volume);
+    volumes.iter().for_each(|volume| env.gone(volume));
     assert_eq!(env.export.names(""), [""; 0]);
     assert!(env.api.get(&path_of(&pod)).is_none());
-    assert!(env.api.get(&format!("/apis/storage.k8s.io/v1/storageclasses/{name}")).is_none());
+    for volume in &volumes {
+        let class = text(&volume.pv["spec"]["storageClassName"]);
+        assert!(env.api.get(&format!("/apis/storage.k8s.io/v1/storageclasses/{class}")).is_none());
+    }
 }
 
 #[test]

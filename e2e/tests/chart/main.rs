@@ -1,14 +1,17 @@
 //! The chart and the manifests rendered from it, with real Helm, kubectl, Prometheus and a control plane.
 
+mod agreement;
 mod alerts;
 mod classes;
 mod dashboard;
 mod install;
+mod keys;
 mod manifests;
 mod refusals;
 mod release;
 mod rendered;
 mod rendering;
+mod shapes;
 mod takeover;
 mod typed;
 mod upgrades;

@@ -47,7 +47,8 @@ fn unreadable_values() {
         ("storageClass: {archiveOnDelete: flase}", &["storageClass.archiveOnDelete", "flase"]),
         ("storageClass: {archiveOnDelete: 'n'}", &["storageClass.archiveOnDelete", "true or false"]),
         ("storageClass: {name: My_Class}", &["storageClass.name", "lower-case"]),
-        ("storageClass: {defaultclass: true}", &["defaultclass"]),
+        ("storageClass: {accessModes: [ReadWriteMany, Shared]}", &["storageClass.accessModes", "ReadWriteOnce"]),
+        ("image: {digest: latest}", &["image.digest", "sha256:"]),
         ("extraStorageClasses: [{name: a, reclaimPolicy: Recycle}]", &["extraStorageClasses[0].reclaimPolicy"]),
         ("usageInterval: daily", &["usageInterval", "daily", "6h"]),
         ("leaderElection: {leaseDuration: 1ms}", &["leaderElection.leaseDuration", "1ms"]),
@@ -68,6 +69,7 @@ fn values_that_contradict_each_other() {
             &["nfs-client and b", "one default"],
         ),
         ("image: {repository: 'ours:1', tag: '2'}", &["image.tag", "give it once"]),
+        ("image: {tag: '2@sha256:aa', digest: 'sha256:bb'}", &["image.digest", "give it once"]),
     ]);
 }
 
@@ -78,6 +80,7 @@ fn no_image_or_the_older_provisioners() {
         ("image: {repository: mirror.test/nfs-subdir-external-provisioner}", &["image.repository", "older"]),
         ("image: {repository: 'mirror.test/nfs-client-provisioner:latest'}", &["image.repository", "older"]),
         ("image: {tag: v4.0.2}", &["image.tag", "v4.0.2"]),
+        ("image: {tag: 'v4.0.2@sha256:aa'}", &["image.tag", "older"]),
     ]);
 }
 

@@ -73,6 +73,15 @@ impl<'a> Release<'a> {
         run(self.helm("upgrade").arg(chart_dir()).args(["--reset-then-reuse-values", "--set", values]).args(flags))
     }
 
+    /// Upgrades as `upgrade` does, with the flags that a refusal says to add.
+    #[track_caller]
+    pub fn upgrade_as_told(&self, values: &str, refusal: &str) -> String {
+        let flags = refusal.lines().find(|line| line.starts_with("  --set"));
+        let flags = flags.unwrap_or_else(|| panic!("no flags to add:\n{refusal}"));
+        let command = format!("helm upgrade {} CHART --namespace {}", self.name, self.env.id);
+        self.paste(&format!("{command} --reset-then-reuse-values --set '{values}' {flags}"), "helm upgrade")
+    }
+
     pub fn list(&self, group: &str, resource: &str) -> Vec<Value> {
         self.env
             .api

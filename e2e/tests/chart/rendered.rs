@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use e2e::{Outcome, chart_dir, kube_program, parse_yaml, run, scratch_dir, text};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const REQUIRED: &str = "{nfs: {server: nas.test}, image: {repository: registry.test/ours}}";
 
@@ -14,6 +14,11 @@ pub fn file_with(content: &str) -> PathBuf {
     let path = scratch_dir("file").join("file.yaml");
     fs::write(&path, content).unwrap();
     path
+}
+
+/// Values in which one key, such as `nfs.server`, is set.
+pub fn values_with(path: &str, value: Value) -> Value {
+    path.rsplit('.').fold(value, |inner, name| json!({name: inner}))
 }
 
 /// Renders the release `r` in the namespace `storage`, with `values` as a file on top of the required ones.

@@ -158,11 +158,11 @@ extraStorageClasses:
 #[test]
 fn the_role_names_only_its_own_locks() {
     let rendered =
-        Rendered::with("{storageClass: {provisionerName: Example.com/_.NFS-}, provisionerAliases: [fuseim.pri/ifs]}");
+        Rendered::with("{storageClass: {provisionerName: Example.com/a_.NFS}, provisionerAliases: [fuseim.pri/ifs]}");
     let rules = &rendered.one("Role")["rules"];
     assert_eq!(rules[0]["verbs"], json!(["create"]));
-    assert_eq!(rules[1]["resourceNames"], json!(["example.com.nfs"]));
-    assert_eq!(rules[2]["resourceNames"], json!(["example.com.nfs", "fuseim.pri-ifs"]));
+    assert_eq!(rules[1]["resourceNames"], json!(["example.com-a.nfs"]));
+    assert_eq!(rules[2]["resourceNames"], json!(["example.com-a.nfs", "fuseim.pri-ifs"]));
 
     let unelected = Rendered::with("leaderElection: {enabled: false}");
     assert!(!unelected.one("Role").to_string().contains("leases"));
@@ -218,4 +218,43 @@ fn parts_can_be_left_to_the_administrator() {
     let kinds: Vec<_> = rendered.0.iter().map(|object| text(&object["kind"])).collect();
     assert_eq!(kinds, ["PersistentVolume", "PersistentVolumeClaim", "Deployment"]);
     assert_eq!(rendered.pod()["serviceAccountName"], "mine");
+}
+
+#[test]
+fn pod_labels_reach_only_the_pod_and_leave_the_selector_alone() {
+    let rendered = Rendered::with(
+        "{labels: {team: a}, podLabels: {team: b, mesh: false, app: x, release: x, app.kubernetes.io/name: x}}",
+    );
+    let deployment = rendered.one("Deployment");
+    let labels = json!({
+        "app": "nfs-provisioner", "release": "r", "team": "b", "mesh": "false",
+        "app.kubernetes.io/name": "nfs-provisioner", "app.kubernetes.io/instance": "r",
+    });
+    assert_eq!(deployment["spec"]["template"]["metadata"]["labels"], labels);
+    assert_eq!(deployment["spec"]["selector"]["matchLabels"], json!({"app": "nfs-provisioner", "release": "r"}));
+    for object in &rendered.0 {
+        let labels = &object["metadata"]["labels"];
+        assert!(labels["team"] == "a" && labels["mesh"].is_null(), "{object}");
+    }
+}
+
+#[test]
+fn a_digest_pins_the_image() {
+    let hex = "0a".repeat(32);
+    for (values, name) in [
+        (json!({"digest": format!("sha256:{hex}")}), "registry.test/ours"),
+        (json!({"digest": format!(" @SHA256:{hex}")}), "registry.test/ours"),
+        (json!({"digest": hex, "tag": "1.10"}), "registry.test/ours:1.10"),
+        (json!({"digest": hex, "repository": "registry.test:5000/ours:2"}), "registry.test:5000/ours:2"),
+    ] {
+        let rendered = Rendered::with(&json!({"image": values}).to_string());
+        assert_eq!(rendered.pod()["containers"][0]["image"], format!("{name}@sha256:{hex}"));
+    }
+}
+
+#[test]
+fn a_port_alone_is_an_address() {
+    let rendered = Rendered::with("httpAddress: 9090");
+    assert_eq!(rendered.pod()["containers"][0]["ports"][0]["containerPort"], 9090);
+    assert_eq!(rendered.variables()["HTTP_ADDR"], "9090");
 }

@@ -9,7 +9,7 @@ use crate::release::{IMAGE, Release, controller_of, fixture, helm3, helm4, page}
 use crate::rendered::{Rendered, assert_has, file_with, name_of, pod_of};
 
 const OLDER: &str = "nfs-subdir-external-provisioner";
-const TAKEOVER: &str = "nameOverride=nfs-subdir-external-provisioner,image.repository=registry.test/ours";
+pub const TAKEOVER: &str = "nameOverride=nfs-subdir-external-provisioner,image.repository=registry.test/ours";
 
 /// Makes two tests of each function: one with Helm 3, and one with Helm 4.
 macro_rules! with_both_helms {
@@ -32,7 +32,8 @@ with_both_helms!(
     there_and_back,
     a_whole_copy_of_its_values,
     recycle_is_refused_until_the_pv_is_patched,
-    a_key_that_the_older_chart_ignored_is_named_and_can_be_dropped
+    keys_that_the_older_chart_ignored_are_named_and_can_be_dropped,
+    a_misspelt_policy_is_refused_and_an_upgrade_corrects_it
 );
 
 fn install_older<'a>(env: &'a TestEnv, helm: PathBuf, values: &str) -> Release<'a> {
@@ -86,6 +87,7 @@ fn there_and_back(helm: PathBuf) {
     assert_eq!(containers(&release.deployment()), [OLDER]);
 
     let notes = release.paste(&unnamed, "helm upgrade");
+    assert!(!notes.contains("WARNING"), "{notes}");
     assert_eq!(identities(&release), objects);
     assert_eq!(containers(&release.deployment()), ["nfs-provisioner"]);
     release.root_volume();
@@ -162,16 +164,70 @@ fn recycle_is_refused_until_the_pv_is_patched(helm: PathBuf) {
     assert!(env.api.get(&format!("/api/v1/namespaces/default/pods/recycler-for-{older_root}")).is_none());
 }
 
-fn a_key_that_the_older_chart_ignored_is_named_and_can_be_dropped(helm: PathBuf) {
+fn keys_that_the_older_chart_ignored_are_named_and_can_be_dropped(helm: PathBuf) {
     let env = TestEnv::new();
-    let release = install_older(&env, helm, "storageClass.isDefault=true");
-    assert_has(&release.upgrade(TAKEOVER, &[]).refused(), &["storageClass", "isDefault"]);
+    let strays =
+        r"storageClass.isDefault=true,namespace=a,ingress.hosts={a,b},nfs\.server=a,metrics=off,nfs.defaultMode=770";
+    let release = install_older(&env, helm, strays);
+    let refusal = release.upgrade(TAKEOVER, &[]).refused();
+    assert_has(&refusal, &["--set storageClass.isDefault=null", "--set namespace=null", "--set ingress=null"]);
 
-    let mut get = env.cluster.helm();
-    let values = run(get.args(["get", "values", &release.name, "--namespace", &env.id, "--output=yaml"])).ok();
-    let edited = file_with(&values.replace("isDefault: true", ""));
-    run(release.helm("upgrade").arg(chart_dir()).arg("-f").arg(edited).args(["--set", TAKEOVER])).ok();
+    release.upgrade_as_told(TAKEOVER, &refusal);
     assert_eq!(containers(&release.deployment()), ["nfs-provisioner"]);
+    release.upgrade("image.tag=next", &[]).ok();
+    // A deployment script keeps the flag after the key has gone.
+    release.upgrade_as_told("image.tag=later", &refusal);
+}
+
+fn a_misspelt_policy_is_refused_and_an_upgrade_corrects_it(helm: PathBuf) {
+    let env = TestEnv::new();
+    let release = install_older(&env, helm, "storageClass.onDelete=retian,storageClass.archiveOnDelete=false");
+    assert_has(&release.upgrade(TAKEOVER, &[]).refused(), &["storageClass.onDelete is \"retian\"", "retain"]);
+    release.upgrade(&format!("{TAKEOVER},storageClass.onDelete=retain"), &[]).ok();
+
+    let _controller = release.controller().start();
+    let volume = env.bound(&env.claim("data"));
+    env.export.write(&volume.file("file"), "kept");
+    env.reclaim(&volume);
+    assert_eq!(env.export.find("kept"), [volume.file("file")]);
+}
+
+#[test]
+fn a_misspelt_policy_is_corrected_by_an_annotation_where_the_class_cannot_be_seen() {
+    let rendered = Rendered::with("storageClass: {onDelete: retian, annotations: {nfs-provisioner/onDelete: retain}}");
+    assert_eq!(rendered.one("StorageClass")["parameters"]["onDelete"], "retian");
+}
+
+#[test]
+fn a_boolean_policy_is_kept_in_the_class_and_ignored_with_a_warning() {
+    for (value, archives, fate) in
+        [(json!(true), true, "archived"), (json!(false), true, "archived"), (json!("false"), false, "ERASED")]
+    {
+        let env = TestEnv::new();
+        let release = Release::new(&env);
+        let values = json!({"storageClass": {"onDelete": value, "archiveOnDelete": archives}}).to_string();
+        run(release.with_chart("install", &fixture("older-chart")).arg("-f").arg(file_with(&values))).ok();
+        let older = release.class();
+
+        let notes = release.upgrade(TAKEOVER, &[]).ok();
+        assert_has(&notes, &[&format!("onDelete: {}", value.to_string().trim_matches('"')), "is ignored", fate]);
+        assert_eq!(release.class()["parameters"], older["parameters"]);
+        assert_eq!(release.class()["metadata"]["annotations"], older["metadata"]["annotations"]);
+        assert!(!release.upgrade("storageClass.onDelete=archive", &[]).ok().contains("WARNING"));
+    }
+}
+
+#[test]
+fn values_that_only_this_chart_reads_are_named_once() {
+    let env = TestEnv::new();
+    let release = install_older(&env, helm4(), "storageClass.mountOptions={nfsvers=3},nfs.defaultUid=0,podLabels.a=b");
+    let notes = release.upgrade(TAKEOVER, &[]).ok();
+    let values = [r#"storageClass.mountOptions: ["nfsvers=3"]"#, "nfs.defaultUid: 0", "podLabels", "now take effect"];
+    assert_has(&notes, &values);
+    assert_eq!(release.class()["mountOptions"], json!(["nfsvers=3"]));
+
+    assert!(!release.upgrade("storageClass.mountOptions=null", &[]).ok().contains("WARNING"));
+    assert!(release.class()["mountOptions"].is_null());
 }
 
 #[test]

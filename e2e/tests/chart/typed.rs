@@ -83,4 +83,22 @@ fn empty_keys_are_unset() {
         replicaCount: , metrics: , image: {tag: , pullPolicy: }, nfs: {mountOptions: , defaultUid: , volumeName: },
         storageClass: {onDelete: , pathPattern: , annotations: , reclaimPolicy: , uid: }}";
     assert_eq!(Rendered::with(empty), Rendered::with(""));
+    assert_eq!(Rendered::with("{labels: {a: }, podLabels: {b: }}"), Rendered::with(""));
+}
+
+#[test]
+fn an_empty_list_or_map_in_the_wrong_brackets_is_unset() {
+    let empty = "{labels: [], podLabels: '', tolerations: {}, resources: [], nodeSelector: [], affinity: '',
+        imagePullSecrets: {}, extraStorageClasses: '', nfs: {mountOptions: {}}, storageClass: {annotations: ''}}";
+    assert_eq!(Rendered::with(empty), Rendered::with(""));
+}
+
+#[test]
+fn access_modes_as_a_list_or_abbreviated() {
+    let once = ["[ReadWriteOnce]", "[ReadOnlyMany, readwriteonce]", "RWO", "ReadWriteOncePod"];
+    let once = once.map(|modes| format!("storageClass: {{accessModes: {modes}}}"));
+    assert_same("storageClass: {accessModes: ReadWriteOnce}", &once.each_ref().map(String::as_str));
+    for many in ["[ReadWriteOnce, ReadWriteMany]", "'ReadWriteMany,ReadWriteOnce'", "[]"] {
+        assert_eq!(Rendered::with(&format!("storageClass: {{accessModes: {many}}}")), Rendered::with(""), "{many}");
+    }
 }

@@ -6,7 +6,7 @@ use e2e::{TestEnv, chart_dir, run, until};
 use serde_json::json;
 
 use crate::release::{IMAGE, Release, helm3, helm4};
-use crate::rendered::{assert_has, name_of};
+use crate::rendered::{assert_has, name_of, variables_of};
 
 fn every_setting_changes_and_rolls_back(helm: PathBuf) {
     let env = TestEnv::new();
@@ -75,4 +75,32 @@ fn an_upgrade_that_forgets_the_name_overrides_is_refused() {
     let refusal = run(release.with_chart("upgrade", &chart_dir()).arg(image)).refused();
     release.paste(&refusal, "helm upgrade");
     release.await_pods(1, ":next");
+}
+
+#[test]
+fn volumes_left_on_the_old_server_or_path_are_counted() {
+    let env = TestEnv::new();
+    let release = Release::new(&env);
+    release.install("provisionerAliases={older.test/nfs}").ok();
+    let provisioner = release.class()["provisioner"].take();
+    for (name, by) in
+        [("a", provisioner.clone()), ("b", provisioner), ("c", json!("older.test/nfs")), ("d", json!("x"))]
+    {
+        let annotations = json!({"metadata": {"annotations": {"pv.kubernetes.io/provisioned-by": by}}});
+        env.pv_with(&format!("{}-{name}", env.id), name, annotations);
+    }
+    let assert_quiet = |notes: String| assert!(!notes.contains("WARNING"), "{notes}");
+    assert_quiet(release.upgrade("image.tag=next", &[]).ok());
+
+    let notes = release.upgrade("nfs.server=localhost,nfs.serverAliases={nas.test}", &[]).ok();
+    assert_has(&notes, &["3 PVs on 127.0.0.1\n", "go on writing", "not be reclaimed", "\"A new server\""]);
+    assert_quiet(release.paste(&notes, "helm upgrade"));
+    assert_eq!(variables_of(&release.deployment())["NFS_SERVER_ALIASES"], "nas.test,127.0.0.1");
+
+    // This path is the start of the old one's name, but not its parent.
+    let path = &env.export.server_path[..env.export.server_path.len() - 1];
+    let notes = release.upgrade(&format!("nfs.path={path}"), &[]).ok();
+    assert_has(&notes, &[&format!("3 PVs on 127.0.0.1, outside {path}\n")]);
+    assert!(!notes.contains("serverAliases"), "{notes}");
+    assert_quiet(release.upgrade("nfs.path=/", &[]).ok());
 }

@@ -1,21 +1,33 @@
 {{- $name := printf "%s-test" (include "nfs-provisioner.fullname" .) -}}
+{{- /* One volume for each set of mount options that a class has, so that an option that the node refuses fails the test. */ -}}
+{{- $optionSets := list -}}
+{{- range include "nfs-provisioner.classes" . | fromJsonArray -}}
+  {{- $optionSets = append $optionSets (.mountOptions | default list) -}}
+{{- else -}}
+  {{- $optionSets = list (include "nfs-provisioner.export" . | fromJson).mountOptions -}}
+{{- end -}}
+{{- $suffixes := list -}}
+{{- range $index, $options := uniq $optionSets -}}
+{{- $suffix := eq $index 0 | ternary "" (printf "-%d" $index) -}}
+{{- $suffixes = append $suffixes $suffix }}
 # A class of its own, so that the test's directory is erased whatever the other classes keep.
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata:
-  name: {{ $name }}
+  name: {{ $name }}{{ $suffix }}
   annotations:
     helm.sh/hook: test
     helm.sh/hook-weight: "-1"
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
-provisioner: {{ include "nfs-provisioner.provisionerName" . | quote }}
+provisioner: {{ include "nfs-provisioner.provisionerName" $ | quote }}
 parameters:
   onDelete: delete
   mountPermissions: "0777"
-{{- with (include "nfs-provisioner.export" . | fromJson).mountOptions }}
+{{- with $options }}
 mountOptions: {{- toYaml . | nindent 2 }}
 {{- end }}
 ---
+{{- end }}
 # Without the selector's labels, or the Service and the disruption budget would count it.
 apiVersion: v1
 kind: Pod
@@ -33,19 +45,29 @@ spec:
     - name: write
       image: {{ include "nfs-provisioner.text" (.Values.tests).image | default "docker.io/library/busybox:1.37" | quote }}
       imagePullPolicy: {{ include "nfs-provisioner.pullPolicy" (list "tests.pullPolicy" (.Values.tests).pullPolicy) }}
-      command: [sh, -ec, 'echo written >/data/probe; sync /data/probe; [ "$(cat /data/probe)" = written ]']
+      command:
+        - sh
+        - -ec
+        - |
+          {{- range $suffixes }}
+          echo written >/data{{ . }}/probe; sync /data{{ . }}/probe; [ "$(cat /data{{ . }}/probe)" = written ]
+          {{- end }}
       {{- include "nfs-provisioner.containerSettings" . | nindent 6 }}
       volumeMounts:
-        - name: data
-          mountPath: /data
+        {{- range $suffixes }}
+        - name: data{{ . }}
+          mountPath: /data{{ . }}
+        {{- end }}
+  # The pod owns these claims, so they go with it.
   volumes:
-    # The pod owns this claim, so both go together.
-    - name: data
+    {{- range $suffixes }}
+    - name: data{{ . }}
       ephemeral:
         volumeClaimTemplate:
           spec:
-            storageClassName: {{ $name }}
+            storageClassName: {{ $name }}{{ . }}
             accessModes: [ReadWriteMany]
             resources:
               requests:
                 storage: 1Mi
+    {{- end }}
