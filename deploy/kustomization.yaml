@@ -1,7 +1,15 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
-# Set the namespace, which must exist, the image and the export here. Keep at least one mount option.
+# Every name is made from this word: the class is WORD-client, and the provisioner is cluster.local/WORD-provisioner.
+# Give each install in a cluster its own word, and never change it afterwards.
+# UPGRADING? If these manifests gave you the class nfs-client, set word=nfs. Otherwise you get a second install.
+configMapGenerator:
+  - name: names
+    literals: [word=nfsdir]
+    options: {annotations: {config.kubernetes.io/local-config: "true"}}
+
+# Set the namespace, which must exist, the image and the export here. Keep the namespace line, and one mount option.
 # The provisioner's own mount gets those too, so give none that prolongs caching, such as nocto or actimeo=600.
 namespace: default
 images:
@@ -27,6 +35,7 @@ resources:
 configurations:
   - kustomizeconfig.yaml
 replacements:
+  - path: names.yaml
   - source: {kind: PersistentVolume, fieldPath: spec.nfs.server}
     targets:
       - select: {kind: Deployment}

@@ -1,16 +1,17 @@
 # Rendered from charts/nfs-provisioner by scripts/render-deploy.sh.
 # Replace nfs.example.com, /srv/nfs and registry.example.com in a copy, or set them in kustomization.yaml.
+# Every name is made from the word nfsdir. UPGRADING? If your class is nfs-client, replace that word with nfs.
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: "nfs-provisioner"
+  name: "nfsdir-provisioner"
   namespace: "default"
   labels:
     app: nfs-provisioner
-    app.kubernetes.io/instance: nfs-provisioner
+    app.kubernetes.io/instance: nfsdir-provisioner
     app.kubernetes.io/name: nfs-provisioner
-    release: nfs-provisioner
+    release: nfsdir-provisioner
 ---
 allowVolumeExpansion: true
 apiVersion: storage.k8s.io/v1
@@ -18,15 +19,15 @@ kind: StorageClass
 metadata:
   labels:
     app: nfs-provisioner
-    app.kubernetes.io/instance: nfs-provisioner
+    app.kubernetes.io/instance: nfsdir-provisioner
     app.kubernetes.io/name: nfs-provisioner
-    release: nfs-provisioner
-  name: nfs-client
+    release: nfsdir-provisioner
+  name: nfsdir-client
 mountOptions:
 - hard
 parameters:
   archiveOnDelete: "true"
-provisioner: cluster.local/nfs-provisioner
+provisioner: cluster.local/nfsdir-provisioner
 reclaimPolicy: Delete
 volumeBindingMode: Immediate
 ---
@@ -35,12 +36,12 @@ volumeBindingMode: Immediate
 apiVersion: v1
 kind: PersistentVolume
 metadata:
-  name: "nfs-provisioner-root-85519468"
+  name: "nfsdir-provisioner-root-85519468"
   labels:
     app: nfs-provisioner
-    app.kubernetes.io/instance: nfs-provisioner
+    app.kubernetes.io/instance: nfsdir-provisioner
     app.kubernetes.io/name: nfs-provisioner
-    release: nfs-provisioner
+    release: nfsdir-provisioner
 spec:
   capacity:
     storage: 1Mi
@@ -49,7 +50,7 @@ spec:
   persistentVolumeReclaimPolicy: Retain
   claimRef:
     namespace: "default"
-    name: "nfs-provisioner-root-85519468"
+    name: "nfsdir-provisioner-root-85519468"
   mountOptions:
     - hard
   nfs:
@@ -59,17 +60,17 @@ spec:
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
-  name: "nfs-provisioner-root-85519468"
+  name: "nfsdir-provisioner-root-85519468"
   namespace: "default"
   labels:
     app: nfs-provisioner
-    app.kubernetes.io/instance: nfs-provisioner
+    app.kubernetes.io/instance: nfsdir-provisioner
     app.kubernetes.io/name: nfs-provisioner
-    release: nfs-provisioner
+    release: nfsdir-provisioner
 spec:
   accessModes: [ReadWriteMany]
   storageClassName: ""
-  volumeName: "nfs-provisioner-root-85519468"
+  volumeName: "nfsdir-provisioner-root-85519468"
   resources:
     requests:
       storage: 1Mi
@@ -77,12 +78,12 @@ spec:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: nfs-provisioner-runner
+  name: nfsdir-provisioner-runner
   labels:
     app: nfs-provisioner
-    app.kubernetes.io/instance: nfs-provisioner
+    app.kubernetes.io/instance: nfsdir-provisioner
     app.kubernetes.io/name: nfs-provisioner
-    release: nfs-provisioner
+    release: nfsdir-provisioner
 rules:
   # Make a PV for each claim, keep its policy, size and finalizer, reread it before a reclaim, and delete it after.
   - apiGroups: [""]
@@ -113,31 +114,31 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: run-nfs-provisioner
+  name: run-nfsdir-provisioner
   labels:
     app: nfs-provisioner
-    app.kubernetes.io/instance: nfs-provisioner
+    app.kubernetes.io/instance: nfsdir-provisioner
     app.kubernetes.io/name: nfs-provisioner
-    release: nfs-provisioner
+    release: nfsdir-provisioner
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: nfs-provisioner-runner
+  name: nfsdir-provisioner-runner
 subjects:
   - kind: ServiceAccount
-    name: "nfs-provisioner"
+    name: "nfsdir-provisioner"
     namespace: "default"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: leader-locking-nfs-provisioner
+  name: leader-locking-nfsdir-provisioner
   namespace: "default"
   labels:
     app: nfs-provisioner
-    app.kubernetes.io/instance: nfs-provisioner
+    app.kubernetes.io/instance: nfsdir-provisioner
     app.kubernetes.io/name: nfs-provisioner
-    release: nfs-provisioner
+    release: nfsdir-provisioner
 rules:
   # Make the Lease. RBAC cannot limit `create` to a name.
   - apiGroups: [coordination.k8s.io]
@@ -146,43 +147,43 @@ rules:
   # Hold that one Lease, or watch it as a standby.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: ["cluster.local-nfs-provisioner"]
+    resourceNames: ["cluster.local-nfsdir-provisioner"]
     verbs: [get, list, watch, update]
   # Wait while nfs-subdir-external-provisioner still renews its lock for the same name.
   - apiGroups: [""]
     resources: [endpoints]
-    resourceNames: ["cluster.local-nfs-provisioner"]
+    resourceNames: ["cluster.local-nfsdir-provisioner"]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: leader-locking-nfs-provisioner
+  name: leader-locking-nfsdir-provisioner
   namespace: "default"
   labels:
     app: nfs-provisioner
-    app.kubernetes.io/instance: nfs-provisioner
+    app.kubernetes.io/instance: nfsdir-provisioner
     app.kubernetes.io/name: nfs-provisioner
-    release: nfs-provisioner
+    release: nfsdir-provisioner
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: leader-locking-nfs-provisioner
+  name: leader-locking-nfsdir-provisioner
 subjects:
   - kind: ServiceAccount
-    name: "nfs-provisioner"
+    name: "nfsdir-provisioner"
     namespace: "default"
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: "nfs-provisioner"
+  name: "nfsdir-provisioner"
   namespace: "default"
   labels:
     app: nfs-provisioner
-    app.kubernetes.io/instance: nfs-provisioner
+    app.kubernetes.io/instance: nfsdir-provisioner
     app.kubernetes.io/name: nfs-provisioner
-    release: nfs-provisioner
+    release: nfsdir-provisioner
 spec:
   replicas: 1
   strategy:
@@ -190,16 +191,16 @@ spec:
   selector:
     matchLabels:
       app: "nfs-provisioner"
-      release: "nfs-provisioner"
+      release: "nfsdir-provisioner"
   template:
     metadata:
       labels:
         app: nfs-provisioner
-        app.kubernetes.io/instance: nfs-provisioner
+        app.kubernetes.io/instance: nfsdir-provisioner
         app.kubernetes.io/name: nfs-provisioner
-        release: nfs-provisioner
+        release: nfsdir-provisioner
     spec:
-      serviceAccountName: "nfs-provisioner"
+      serviceAccountName: "nfsdir-provisioner"
       enableServiceLinks: false
       securityContext:
         seccompProfile:
@@ -222,7 +223,7 @@ spec:
             - name: NFS_SERVER
               value: "nfs.example.com"
             - name: PROVISIONER_NAME
-              value: "cluster.local/nfs-provisioner"
+              value: "cluster.local/nfsdir-provisioner"
             - name: POD_NAME
               valueFrom:
                 fieldRef:
@@ -267,4 +268,4 @@ spec:
       volumes:
         - name: "export"
           persistentVolumeClaim:
-            claimName: "nfs-provisioner-root-85519468"
+            claimName: "nfsdir-provisioner-root-85519468"

@@ -8,9 +8,12 @@ render() {
   cat <<'HEADER'
 # Rendered from charts/nfs-provisioner by scripts/render-deploy.sh.
 # Replace nfs.example.com, /srv/nfs and registry.example.com in a copy, or set them in kustomization.yaml.
+# Every name is made from the word nfsdir. UPGRADING? If your class is nfs-client, replace that word with nfs.
 HEADER
   # Helm's labels would claim a release that doesn't exist. kustomize cannot copy an empty list, hence `hard`.
-  .tools/kube/bin/helm template nfs-provisioner charts/nfs-provisioner --namespace default --no-hooks \
+  # The names differ from those of the README's Helm install, and deploy/names.yaml relies on their form.
+  .tools/kube/bin/helm template nfsdir-provisioner charts/nfs-provisioner --namespace default --no-hooks \
+    --set fullnameOverride=nfsdir-provisioner,storageClass.name=nfsdir-client \
     --set nfs.server=nfs.example.com,nfs.path=/srv/nfs,nfs.mountOptions=hard \
     --set image.repository=registry.example.com/nfs-provisioner |
     sed -e '/^# Source: /d' -e '/helm\.sh\/chart: /d' -e '/^$/d'

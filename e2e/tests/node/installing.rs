@@ -53,6 +53,20 @@ fn helm_test_writes_through_a_claim_and_leaves_nothing() {
 }
 
 #[test]
+fn helm_test_fails_on_a_misspelt_mount_option_of_any_class() {
+    let tenant = Tenant::new("misspelt");
+    let values = json!({"extraStorageClasses": [{"name": "misspelt-extra", "mountOptions": ["hrad"]}]});
+    let install = tenant.install(Export::open("misspelt"), values);
+    // Helm leaves the pod behind when it gives up, and the pod's event shows that time was not what it lacked.
+    helm(&["test", &install.name, "--namespace", &install.namespace, "--timeout=5s"]).refused();
+    let path = format!("/api/v1/namespaces/{}/pods/{}-test", install.namespace, install.name);
+    let pod = API.get(&path).expect("the test's pod stays");
+    event(text(&pod["metadata"]["uid"]), "FailedMount", &["hrad"]);
+    assert_eq!(API.get(&path).unwrap()["status"]["phase"], "Pending");
+    API.delete(&path);
+}
+
+#[test]
 fn a_pod_that_is_not_root_writes_on_each_version_with_and_without_squashing() {
     let tenant = Tenant::new("matrix");
     let installs = [(&OPEN_V4, "4.2"), (&OPEN_V3, "3"), (&SQUASHED_V4, "4.2"), (&SQUASHED_V3, "3")];
@@ -74,14 +88,10 @@ fn a_pod_that_is_not_root_writes_on_each_version_with_and_without_squashing() {
     }
 }
 
-/// One test, because both ways make the same cluster-wide objects.
 #[test]
 fn kubectl_installs_from_the_one_file_and_from_the_kustomization() {
     let tenant = Tenant::new("manifests");
-    // The headline test has the class's usual name.
-    let shipped = |name: &str| {
-        fs::read_to_string(repository().join("deploy").join(name)).unwrap().replace("nfs-client", "manifests")
-    };
+    let shipped = |name: &str| fs::read_to_string(repository().join("deploy").join(name)).unwrap();
     let filled_in = |name: &str, export: &Export| {
         shipped(name).replace("nfs.example.com", SERVER).replace("/srv/nfs", &export.path)
     };
@@ -93,17 +103,18 @@ fn kubectl_installs_from_the_one_file_and_from_the_kustomization() {
     let file = filled_in("nfs-provisioner.yaml", &export);
     let file = file.replace(&format!("{example_image}:{version}"), &format!("{IMAGE}:lab"));
     run_with_input(client("kubectl").args(["apply", "-f", "-"]), &file).ok();
-    let volume = tenant.volume("data", "manifests");
+    let volume = tenant.volume("data", "nfsdir-client");
     tenant.pod("writer", 0, &["data"]).run("echo one file >/data/note").ok();
     assert_eq!(export.run(&format!("cat {}/note", volume.claim.default_directory())), "one file");
     run_with_input(client("kubectl").args(["delete", "-f", "-"]), &file).ok();
 
     let export = Export::squashed("kustomized");
     let folder = scratch_dir("deploy");
-    for name in ["nfs-provisioner.yaml", "kustomizeconfig.yaml"] {
+    for name in ["nfs-provisioner.yaml", "kustomizeconfig.yaml", "names.yaml"] {
         fs::write(folder.join(name), shipped(name)).unwrap();
     }
     let kustomization = filled_in("kustomization.yaml", &export)
+        .replace("word=nfsdir", "word=manifests")
         .replace("namespace: default", &format!("namespace: {}", tenant.name))
         .replace(&format!("newName: {example_image}"), &format!("newName: {IMAGE}"))
         .replace(version, "lab")
@@ -121,7 +132,7 @@ fn a_stateful_set_keeps_a_volume_for_each_replica(tenant: &Tenant, export: &Expo
             "replicas": 2, "podManagementPolicy": "Parallel", "selector": {"matchLabels": labels},
             "template": {"metadata": {"labels": labels}, "spec": pod_spec(1000, &["state"])},
             "volumeClaimTemplates": [{"metadata": {"name": "state"}, "spec": {
-                "storageClassName": "manifests", "accessModes": ["ReadWriteOnce"],
+                "storageClassName": "manifests-client", "accessModes": ["ReadWriteOnce"],
                 "resources": {"requests": {"storage": "1Gi"}},
             }}],
         },
