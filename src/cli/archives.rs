@@ -1,106 +1,131 @@
-//! `archives`: lists the archives on the export. It needs no cluster.
+//! `archives`: lists the archives. Rows are printed as they come, since there may be 100,000.
 
-use std::{process::ExitCode, sync::Arc};
+use std::{cmp::Reverse, process::ExitCode};
 
 use anyhow::Result;
-use jiff::Timestamp;
-use serde::Serialize;
 
 use super::{
-    output::{self, Format},
-    parser::{Optional, UNSET, optional},
-    settings::ExportSettings,
+    delete::{self, DeleteArgs, PruneArgs},
+    output::{self, Array, Format},
+    settings::{Scope, Target},
+    source::{Failures, Source},
+    table::{self, Table},
+    totals::{Totals, print_space, say_none},
 };
-use crate::model::{
-    paths::{
-        found::Found,
-        names::{ARCHIVED, archived_volume},
-    },
-    records::{
-        age::earliest_expiry,
-        record::{Record, State},
-    },
-    settings::values,
+use crate::model::commands::{
+    protocol::{ExportSummary, Listing, Reply, Request},
+    rows::ArchiveRow,
 };
 
+const HEADERS: [&str; 11] =
+    ["ID", "NAMESPACE", "NAME", "CLASS", "USED", "AGE", "EXPIRES", "PROOF", "ARCHIVED", "VOLUME", "PATH"];
+const NARROW_COLUMNS: usize = 7;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Sort {
+    Claim,
+    Age,
+    Used,
+}
+
+#[derive(clap::Subcommand)]
+enum Change {
+    /// Erase archives, leftovers or retained directories for good
+    Delete(DeleteArgs),
+    /// Erase all archives past an age for good
+    Prune(PruneArgs),
+}
+
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub struct Args {
-    /// List only the archives of this namespace
-    #[arg(short, long, default_value = UNSET, value_parser = optional(values::namespace))]
-    namespace: Optional<String>,
+    #[command(subcommand)]
+    change: Option<Change>,
+    #[command(flatten)]
+    scope: Scope,
+    /// Sizes and ages sort from the largest
+    #[arg(long, value_enum, default_value = "claim", ignore_case = true)]
+    sort: Sort,
+    /// Scan each archive now, instead of showing its last figure
+    #[arg(long)]
+    measure: bool,
     #[arg(short, long, value_enum, default_value_t, ignore_case = true)]
     output: Format,
     #[command(flatten)]
-    export: ExportSettings,
+    target: Target,
 }
 
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Row {
-    namespace: Option<String>,
-    claim: Option<String>,
-    volume: Option<String>,
-    path: String,
-    cluster: Option<Arc<str>>,
-    recorded: bool,
-    used_bytes: Option<u64>,
-    archived_at: Option<Timestamp>,
-    /// At the earliest, since a longer retention on the live class applies.
-    expires_at: Option<Timestamp>,
+fn cells(row: ArchiveRow) -> [String; HEADERS.len()] {
+    [
+        row.id,
+        row.namespace.unwrap_or_default(),
+        table::name(row.claim.as_ref(), &row.path),
+        row.class.unwrap_or_default(),
+        table::used(row.used),
+        table::age(row.archived_at),
+        row.expires_at.map_or("never".into(), table::time_until),
+        if row.proof { "yes" } else { "no" }.into(),
+        row.archived_at.map_or("unrecorded".into(), |time| format!("{time:.0}")),
+        row.volume.unwrap_or_default(),
+        row.path,
+    ]
 }
 
-impl Row {
-    fn of(record: &Record, path: String) -> Self {
-        Self {
-            namespace: record.namespace().map(str::to_owned),
-            claim: record.claim.as_ref().map(|claim| claim.name.to_string()),
-            volume: Some(record.pv.to_string()),
-            path,
-            cluster: Some(record.cluster.clone()),
-            recorded: true,
-            used_bytes: record.usage.map(|usage| usage.bytes),
-            archived_at: record.released_at,
-            expires_at: earliest_expiry(record, Timestamp::now()),
+async fn list(args: Args) -> Result<ExitCode> {
+    let format = args.output;
+    let namespace = args.scope.namespace();
+    let request = Request::Archives(Listing { namespace: namespace.clone(), measure: args.measure });
+    let mut table = Table::new(format, if format == Format::Wide { &HEADERS } else { &HEADERS[..NARROW_COLUMNS] });
+    let mut array = Array::new(format);
+    let mut totals = Totals::default();
+    let mut print = |row: ArchiveRow| {
+        totals.add(row.used.used_bytes);
+        if format.is_for_people() { table.push(cells(row)) } else { array.push(&row) }
+    };
+    let mut unsorted = Vec::new();
+    let mut exports: Vec<ExportSummary> = Vec::new();
+    let mut failures = Failures::default();
+    for source in Source::all(&args.target).await? {
+        // Each install lists all archives on its export, so a second one there has nothing to add.
+        let mut is_new = false;
+        let take = |reply| {
+            match reply {
+                Reply::Export(export) if exports.iter().all(|known| known.address != export.address) => {
+                    is_new = true;
+                    exports.push(export);
+                }
+                Reply::Archive(row) if is_new && args.sort == Sort::Claim => print(*row)?,
+                Reply::Archive(row) if is_new => unsorted.push(*row),
+                _ => {}
+            }
+            Ok(())
+        };
+        failures.note(source.ask(&request, take).await);
+    }
+    match args.sort {
+        Sort::Claim => {}
+        Sort::Age => unsorted.sort_by_key(|row| row.archived_at),
+        Sort::Used => unsorted.sort_by_key(|row| Reverse(row.used.used_bytes)),
+    }
+    unsorted.into_iter().try_for_each(print)?;
+
+    match totals.count {
+        0 if !failures.is_empty() => {}
+        _ if !format.is_for_people() => array.finish()?,
+        0 => say_none("archives", namespace.as_deref()),
+        _ => {
+            table.finish()?;
+            output::print(&format!("\nTotal: {}.", totals.describe("archive", "archives")))?;
+            print_space(&exports)?;
         }
     }
-
-    fn cells(self) -> Vec<String> {
-        let time =
-            |time: Option<Timestamp>, otherwise: &str| time.map_or(otherwise.into(), |time| format!("{time:.0}"));
-        let archived = time(self.archived_at, "unrecorded");
-        let expires = time(self.expires_at, "never");
-        let namespace = self.namespace.unwrap_or_default();
-        let claim = self.claim.unwrap_or_default();
-        vec![namespace, claim, archived, expires, output::size(self.used_bytes), self.path]
-    }
+    Ok(failures.report())
 }
 
-pub fn run(args: &Args) -> Result<ExitCode> {
-    let export = args.export.export()?;
-    let namespace = args.namespace.clone();
-    let records = export.all_records()?;
-    let mut rows = Vec::new();
-    for record in records.iter().filter(|record| record.state == State::Archived) {
-        if export.find(&record.directory())? != Found::Nothing {
-            rows.push(Row::of(record, export.server_path(&record.directory())));
-        }
+pub async fn run(mut args: Args) -> Result<ExitCode> {
+    match args.change.take() {
+        None => list(args).await,
+        Some(Change::Delete(args)) => delete::delete(args).await,
+        Some(Change::Prune(args)) => delete::prune(args).await,
     }
-    let strays = export.strays(&records.iter().map(Record::directory).collect())?;
-    rows.extend(strays.iter().filter(|stray| stray.name().starts_with(ARCHIVED)).map(|stray| Row {
-        volume: archived_volume(stray.name()).map(str::to_owned),
-        path: export.server_path(stray),
-        ..Row::default()
-    }));
-    rows.retain(|row| namespace.is_none() || row.namespace == namespace);
-    rows.sort_by_cached_key(|row| {
-        (!row.recorded, row.namespace.clone(), row.claim.clone(), row.archived_at, row.path.clone())
-    });
-    output::print(&match args.output {
-        Format::Json => output::json(&rows)?,
-        Format::Table => output::table(
-            &["NAMESPACE", "CLAIM", "ARCHIVED", "EXPIRES", "USED", "PATH"],
-            rows.into_iter().map(Row::cells),
-        ),
-    })?;
-    Ok(ExitCode::SUCCESS)
 }

@@ -1,11 +1,15 @@
 //! Parses the arguments, and runs the command that they name.
 
-use std::process::ExitCode;
+use std::{path::Path, process::ExitCode};
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, error::ErrorKind};
 
-use super::{archives, doctor, output, parser::hide_unset, preflight, recover, run, volumes};
-use crate::model::text::printable;
+use super::{archives, doctor, output, parser::hide_unset, preflight, recover, version, volumes, words::command_first};
+#[cfg(target_os = "linux")]
+use super::{in_pod, run};
+
+/// Under this name kubectl finds the program, and runs it for `kubectl nfs`.
+const PLUGIN: &str = "kubectl-nfs";
 
 /// Gives each PersistentVolumeClaim a directory on an NFS export. Without a command, runs the controller.
 #[derive(Parser)]
@@ -13,7 +17,8 @@ use crate::model::text::printable;
 struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
-    #[command(flatten)]
+    #[cfg(target_os = "linux")]
+    #[command(flatten, next_help_heading = "The controller's settings")]
     controller: run::Args,
 }
 
@@ -25,18 +30,27 @@ enum Command {
     Preflight(preflight::Args),
     /// List the volumes, what deleting each would do, and what else is on the export
     Volumes(volumes::Args),
-    /// List the archives on the export
+    /// List the archives of deleted claims, or delete them to free space
     Archives(archives::Args),
     /// Print PVs and claims for the volumes of a lost cluster, or for one archive
     Recover(recover::Args),
+    /// Print the version of this command, and of each install
+    Version(version::Args),
     /// Print a shell's completion script
-    Completions {
+    #[command(visible_alias = "completions")]
+    Completion {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    Relay(in_pod::Args),
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    Examine(in_pod::Args),
 }
 
-fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+fn completion(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), env!("CARGO_BIN_NAME"), &mut script);
     output::print(&String::from_utf8(script)?).map(|()| ExitCode::SUCCESS)
@@ -45,13 +59,21 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
 async fn dispatch(matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     let arguments = Arguments::from_arg_matches(matches)?;
     match arguments.command {
+        #[cfg(target_os = "linux")]
         None => run::run(arguments.controller).await,
+        #[cfg(not(target_os = "linux"))]
+        None => anyhow::bail!("the controller runs only on Linux. See --help for the commands"),
         Some(Command::Doctor(args)) => doctor::run(args, matches.subcommand().map_or(matches, |(_, own)| own)).await,
         Some(Command::Preflight(args)) => preflight::run(args).await,
         Some(Command::Volumes(args)) => volumes::run(args).await,
-        Some(Command::Archives(args)) => archives::run(&args),
-        Some(Command::Recover(args)) => recover::run(&args),
-        Some(Command::Completions { shell }) => completions(shell),
+        Some(Command::Archives(args)) => archives::run(args).await,
+        Some(Command::Recover(args)) => recover::run(args).await,
+        Some(Command::Version(args)) => version::run(args).await,
+        Some(Command::Completion { shell }) => completion(shell),
+        #[cfg(target_os = "linux")]
+        Some(Command::Relay(args)) => in_pod::relay(args).await,
+        #[cfg(target_os = "linux")]
+        Some(Command::Examine(args)) => in_pod::examine(args).await,
     }
 }
 
@@ -64,11 +86,20 @@ fn execute(matches: &ArgMatches) -> anyhow::Result<ExitCode> {
 }
 
 fn parse() -> Result<ArgMatches, clap::Error> {
-    let command = hide_unset(Arguments::command());
-    let has_subcommand = std::env::args_os().nth(1).is_some_and(|word| command.find_subcommand(word).is_some());
-    // Otherwise a wrong variable that only the controller uses would stop every command.
-    let command = if has_subcommand { command.mut_args(|argument| argument.env(None)) } else { command };
-    command.try_get_matches()
+    let mut command = hide_unset(Arguments::command());
+    let mut words = std::env::args_os();
+    let program = words.next().unwrap_or_default();
+    let words = command_first(&command, words);
+    let is_plugin = Path::new(&program).file_name().is_some_and(|name| name == PLUGIN);
+    if is_plugin {
+        command = command.bin_name("kubectl nfs").about("Looks after the volumes of nfs-provisioner");
+        command = command.subcommand_required(true).arg_required_else_help(true).mut_args(|flag| flag.hide(true));
+    }
+    if is_plugin || words.first().is_some_and(|word| command.find_subcommand(word).is_some()) {
+        // Otherwise a wrong variable that only the controller uses would stop every command.
+        command = command.mut_args(|flag| flag.env(None));
+    }
+    command.try_get_matches_from([program].into_iter().chain(words))
 }
 
 pub fn main() -> ExitCode {
@@ -80,6 +111,27 @@ pub fn main() -> ExitCode {
         Err(wrong_value) if wrong_value.kind() == ErrorKind::ValueValidation => wrong_value.to_string(),
         Err(usage) => usage.exit(),
     };
-    eprintln!("{}", printable(message.trim_end()));
+    output::advise(message.trim_end());
     ExitCode::FAILURE
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flags_may_stand_on_either_side_of_the_command() {
+        for (typed, expected) in [
+            ("-n volumes -o json volumes --measure", "volumes -n volumes -o json --measure"),
+            ("--context=a archives -n delete delete -y abc", "archives delete --context=a -n delete -y abc"),
+            ("-A --local-export volumes", "volumes -A --local-export=true"),
+            ("doctor --local-export app/data", "doctor --local-export=true app/data"),
+            ("doctor --local-export no app/data", "doctor --local-export no app/data"),
+            ("doctor volumes", "doctor volumes"),
+            ("--local-export --nfs-server doctor", "--local-export --nfs-server doctor"),
+        ] {
+            let words = command_first(&Arguments::command(), typed.split(' ').map(Into::into));
+            assert_eq!(words.join(" ".as_ref()), expected);
+        }
+    }
 }

@@ -6,15 +6,15 @@ use anyhow::Result;
 use clap::{ArgAction, ArgMatches, Command, parser::ValueSource};
 
 use super::{
-    output::{self, Format},
+    output::Format,
     parser::{Optional, UNSET, defaulted, optional},
-    settings::{ClusterSettings, ExportSettings, NameSettings},
+    settings::{ClusterSettings, ExportSettings, NameSettings, Scope},
 };
 use crate::{
     doctor::{self, Finding, Inquiry, Report, Severity, Skipped, User, Variables},
     model::{
         settings::values::{self, clean},
-        text::printable,
+        text::{counted, printable},
     },
 };
 
@@ -22,12 +22,14 @@ use crate::{
 const SHOWN_OF_EACH_CHECK: usize = 10;
 
 #[derive(clap::Args)]
-#[command(after_help = "With an administrator's kubeconfig no setting is needed: they are read from the Deployment. \
-                        --provisioner-name picks one of several installs, and --mount-path adds the checks of the export.")]
+#[command(after_help = "It needs only an administrator's kubeconfig: it reads each install's settings from its \
+                        Deployment, and looks at the export from its pod. --provisioner-name picks one install.")]
 pub struct Args {
     /// Follow this claim from its class to its pods
-    #[arg(value_name = "NAMESPACE/CLAIM", default_value = UNSET, value_parser = optional(values::claim_key))]
+    #[arg(value_name = "[NAMESPACE/]CLAIM", default_value = UNSET, value_parser = optional(values::claim))]
     claim: Optional<String>,
+    #[command(flatten)]
+    scope: Scope,
     /// Check that this user may write in the claim's directory
     #[arg(long, value_name = "UID[:GID]", requires = "claim")]
     #[arg(default_value = UNSET, value_parser = optional(User::parse))]
@@ -69,19 +71,32 @@ fn given_variables(matches: &ArgMatches) -> Variables {
     given.collect()
 }
 
-/// A paragraph for each. Findings of one check must be adjacent.
+fn paragraph(finding: &Finding, effects: &[Finding]) -> String {
+    let word = if finding.severity == Severity::Fault { "FAULT" } else { "WARNING" };
+    let mut lines = vec![
+        format!("{word} {}", finding.title()),
+        format!("  Cause: {}", finding.cause),
+        format!("  Fix:   {}", finding.fix),
+    ];
+    lines.extend(finding.manifest.iter().flat_map(|yaml| yaml.lines()).map(str::to_owned));
+    lines.extend((!effects.is_empty()).then(|| "  Effects, which should end with it:".into()));
+    lines.extend(effects.iter().take(SHOWN_OF_EACH_CHECK).map(|effect| format!("    {}", effect.title())));
+    lines.extend(
+        effects
+            .get(SHOWN_OF_EACH_CHECK..)
+            .filter(|rest| !rest.is_empty())
+            .map(|rest| format!("    ... and {} more, which `-o json` lists.", rest.len())),
+    );
+    lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
+}
+
+/// A paragraph for each cause. Its effects must follow it, and causes of one check must be adjacent.
 pub fn paragraphs(findings: &[Finding]) -> Vec<String> {
-    let paragraph = |finding: &Finding| {
-        let Finding { severity, check, object, cause, fix, manifest } = finding;
-        let word = if *severity == Severity::Fault { "FAULT" } else { "WARNING" };
-        let lines = [format!("{word} {check}: {object}"), format!("  Cause: {cause}"), format!("  Fix:   {fix}")];
-        let lines = lines.iter().map(String::as_str).chain(manifest.iter().flat_map(|yaml| yaml.lines()));
-        lines.map(printable).collect::<Vec<_>>().join("\n")
-    };
+    let causes: Vec<_> = findings.chunk_by(|_, next| next.effect_of.is_some()).filter_map(<[_]>::split_first).collect();
     let mut paragraphs = Vec::new();
-    for alike in findings.chunk_by(|a, b| (a.severity, a.check) == (b.severity, b.check)) {
-        paragraphs.extend(alike.iter().take(SHOWN_OF_EACH_CHECK).map(paragraph));
-        if let Some(rest @ [first, ..]) = alike.get(SHOWN_OF_EACH_CHECK..) {
+    for alike in causes.chunk_by(|(a, _), (b, _)| (a.severity, a.check) == (b.severity, b.check)) {
+        paragraphs.extend(alike.iter().take(SHOWN_OF_EACH_CHECK).map(|(cause, effects)| paragraph(cause, effects)));
+        if let Some(rest @ [(first, _), ..]) = alike.get(SHOWN_OF_EACH_CHECK..) {
             paragraphs.push(format!("... and {} more of {}, which `-o json` lists.", rest.len(), first.check));
         }
     }
@@ -96,15 +111,11 @@ pub fn section(title: &str, items: impl IntoIterator<Item = String>) -> Option<S
 
 fn text(report: &Report) -> String {
     let skipped = report.skipped.iter().map(|Skipped { checks, reason }| format!("{checks}: {reason}"));
-    let counted = |count, noun| match count {
-        0 => format!("no {noun}"),
-        1 => format!("1 {noun}"),
-        _ => format!("{count} {noun}s"),
-    };
-    let faults = report.faults();
-    let warnings = report.findings.len() - faults;
+    let causes = || report.findings.iter().filter(|finding| finding.effect_of.is_none());
+    let faults = causes().filter(|finding| finding.severity == Severity::Fault).count();
+    let warnings = counted(causes().count() - faults, "warning", "warnings");
     let who = if report.skipped.is_empty() { "Found" } else { "The checks that ran found" };
-    let verdict = format!("{who} {} and {}.", counted(faults, "fault"), counted(warnings, "warning"));
+    let verdict = format!("{who} {} and {warnings}.", counted(faults, "fault", "faults"));
     let mut parts = Vec::from_iter(section("Checked", report.installs.clone()));
     parts.extend(paragraphs(&report.findings));
     parts.extend(section("Skipped", skipped));
@@ -113,14 +124,21 @@ fn text(report: &Report) -> String {
 }
 
 pub async fn run(args: Args, matches: &ArgMatches) -> Result<ExitCode> {
+    let client = args.cluster.connect().await?;
+    let namespace = args.scope.namespace();
+    let in_namespace = |claim: String| match claim.contains('/') {
+        true => claim,
+        false => format!("{}/{claim}", namespace.as_deref().unwrap_or(client.default_namespace())),
+    };
     let inquiry = Inquiry {
-        focus: args.claim,
+        focus: args.claim.map(in_namespace),
+        namespace,
         user: args.user,
         provisioner: args.names.provisioner_name,
         local_export: args.export.local_export,
         variables: given_variables(matches),
     };
-    let report = doctor::examine(&args.cluster.connect().await?, inquiry).await?;
-    output::print(&if args.output == Format::Json { output::json(&report)? } else { text(&report) })?;
+    let report = doctor::examine(&client, inquiry).await?;
+    args.output.print(&report, || text(&report))?;
     Ok(if report.faults() > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

@@ -6,9 +6,10 @@ use anyhow::Result;
 
 use super::{
     doctor::{paragraphs, section},
-    output::{self, Format},
+    output::Format,
     parser::{Optional, UNSET, defaulted, optional},
-    settings::ClusterSettings,
+    settings::{ClusterSettings, Scope},
+    table::Table,
 };
 use crate::{
     doctor::preflight::{self, Image, Outlook, Plan, Survey, Target},
@@ -19,9 +20,8 @@ const WAY_BACK: &str = "To go back, roll back or uninstall, wait until the pods 
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only the installs in this namespace [default: all]
-    #[arg(short, long, default_value = UNSET, value_parser = optional(values::namespace))]
-    namespace: Optional<String>,
+    #[command(flatten)]
+    scope: Scope,
     /// Your image of this provisioner, for the upgrade command
     #[arg(long, value_name = "REPOSITORY[:TAG]", default_value = UNSET, value_parser = optional(Image::parse))]
     image: Optional<Image>,
@@ -41,9 +41,12 @@ fn outlooks(title: &str, plan: &Plan, released: bool) -> Option<String> {
         let mark = if outlook.changed { '*' } else { ' ' };
         vec![format!("{mark} {claim}"), path.clone(), today.as_str().into(), explanation.clone()]
     };
-    let rows: Vec<_> = plan.volumes.iter().filter(|outlook| outlook.released == released).map(row).collect();
-    let headers = ["  CLAIM", "PATH", "TODAY", "FROM NOW ON"];
-    (!rows.is_empty()).then(|| format!("{title} (* differs from today):\n{}", output::table(&headers, rows)))
+    let mut outlooks = plan.volumes.iter().filter(|outlook| outlook.released == released).peekable();
+    outlooks.peek()?;
+    // Nothing is shortened, since people decide by this whether their data is safe.
+    let mut table = Table::new(Format::Wide, &["  CLAIM", "PATH", "TODAY", "FROM NOW ON"]);
+    outlooks.for_each(|outlook| table.add(row(outlook)));
+    Some(format!("{title} (* differs from today):\n{}", table.render()))
 }
 
 fn describe(plan: &Plan) -> Vec<String> {
@@ -53,8 +56,12 @@ fn describe(plan: &Plan) -> Vec<String> {
     parts.extend(plan.volumes.is_empty().then(|| "It has no volumes.".into()));
     parts.extend(outlooks("When a claim is deleted, its data is", plan, false));
     parts.extend(outlooks("These claims are gone. As soon as the provisioner starts, their data is", plan, true));
+    parts.extend(paragraphs(&plan.faults));
     parts.extend(paragraphs(&plan.warnings));
-    parts.extend(section("To upgrade, run", plan.upgrade.clone()));
+    parts.extend(section(
+        if plan.faults.is_empty() { "To upgrade, run" } else { "To upgrade once that fault is mended, run" },
+        plan.upgrade.clone(),
+    ));
     parts.extend(section("Notes", plan.notes.clone()));
     parts.extend(section(WAY_BACK, [plan.way_back.clone()]));
     parts
@@ -82,7 +89,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let given =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok())));
     let survey =
-        preflight::survey(&args.cluster.connect().await?, args.namespace.as_deref(), &given.collect(), &target).await?;
-    output::print(&if args.output == Format::Json { output::json(&survey)? } else { text(&survey) })?;
-    Ok(if survey.unreadable.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        preflight::survey(&args.cluster.connect().await?, args.scope.namespace().as_deref(), &given.collect(), &target)
+            .await?;
+    args.output.print(&survey, || text(&survey))?;
+    Ok(if survey.has_fault() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

@@ -43,9 +43,9 @@ pub struct Args {
     /// The name under which this replica holds the Lease [default: a unique id]
     #[arg(long, env, default_value = UNSET, value_parser = optional(values::text))]
     pod_name: Optional<String>,
-    /// The mode of new directories
-    #[arg(long, env, default_value = "0777", value_parser = defaulted(values::mode))]
-    nfs_default_mode: u32,
+    /// The mode of new directories, or 0 for no chmod [default: 0777, if the server allows it]
+    #[arg(long, env, default_value = UNSET, value_parser = optional(values::mode))]
+    nfs_default_mode: Optional<u32>,
     /// The owner of new directories [default: as the server gives it]
     #[arg(long, env, default_value = UNSET, value_parser = optional(values::id))]
     nfs_default_uid: Optional<u32>,
@@ -96,12 +96,13 @@ impl Args {
     async fn settings(&self) -> Result<Settings> {
         let identity = self.names.identity(self.export.address()?)?;
         let defaults =
-            Permissions { mode: Some(self.nfs_default_mode), uid: self.nfs_default_uid, gid: self.nfs_default_gid };
+            Permissions { mode: self.nfs_default_mode, uid: self.nfs_default_uid, gid: self.nfs_default_gid };
         let export = self.export.export()?;
         let client = self.cluster.connect().await?;
         Ok(Settings {
             namespace: self.pod_namespace.clone().unwrap_or_else(|| client.default_namespace().to_owned()),
             replica: self.pod_name.clone().unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
+            socket: self.export.socket(&self.names, self.pod_name.as_deref())?,
             lease_duration: self.enable_leader_election.then_some(self.lease_duration),
             usage_interval: (!self.usage_interval.is_zero()).then_some(self.usage_interval),
             identity,

@@ -9,7 +9,6 @@ use kube::Client;
 use super::parser::{List, Optional, UNSET, defaulted, list, optional, required};
 use crate::{
     cluster,
-    export::Export,
     model::{
         kubernetes::identity::{self, Identity},
         paths::address::{self, Address},
@@ -58,9 +57,9 @@ pub struct ExportSettings {
     /// Other names of the same server, as older PVs spell it, separated by commas
     #[arg(long, env, default_value = UNSET, value_parser = list(address::server))]
     pub nfs_server_aliases: List<String>,
-    /// Where the export is mounted here
-    #[arg(long, env, default_value = DEFAULT_MOUNT_PATH, value_parser = defaulted(path))]
-    pub mount_path: PathBuf,
+    /// Where the export is mounted here [in a pod: /persistentvolumes]
+    #[arg(long, env, default_value = UNSET, value_parser = optional(path))]
+    pub mount_path: Optional<PathBuf>,
     /// Accept a mount path that is not NFS, as on the server itself
     #[arg(long, env, num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
     #[arg(default_value = "false", value_parser = defaulted(values::boolean))]
@@ -76,8 +75,24 @@ impl ExportSettings {
         })
     }
 
-    pub fn export(&self) -> Result<Export> {
-        Ok(Export::new(self.mount_path.clone(), self.address()?, self.local_export))
+    pub fn mount_path(&self) -> PathBuf {
+        self.mount_path.clone().unwrap_or_else(|| DEFAULT_MOUNT_PATH.into())
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn export(&self) -> Result<crate::export::Export> {
+        Ok(crate::export::Export::new(self.mount_path(), self.address()?, self.local_export))
+    }
+
+    /// The socket of the controller that has these very settings, in the pod of this name.
+    #[cfg(target_os = "linux")]
+    pub fn socket(&self, names: &NameSettings, pod: Option<&str>) -> Result<String> {
+        let identity = names.identity(self.address()?)?;
+        let Identity { provisioner, address, .. } = &identity;
+        let mount_path = self.mount_path();
+        let settings =
+            [pod.unwrap_or_default(), provisioner, &address.server, &address.path, &mount_path.to_string_lossy()];
+        Ok(crate::controller::commands::socket_name(&settings))
     }
 }
 
@@ -86,10 +101,43 @@ pub struct ClusterSettings {
     /// The kubeconfig file [default: the usual one, or else the pod's own account]
     #[arg(long, env, default_value = UNSET, value_parser = optional(path))]
     pub kubeconfig: Optional<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, default_value = UNSET, value_parser = optional(values::text))]
+    pub context: Optional<String>,
 }
 
 impl ClusterSettings {
     pub async fn connect(&self) -> Result<Client> {
-        cluster::connect(self.kubeconfig.as_deref()).await
+        cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await
     }
+}
+
+#[derive(clap::Args)]
+pub struct Scope {
+    /// Only this namespace
+    #[arg(short, long, default_value = UNSET, value_parser = optional(values::namespace))]
+    namespace: Optional<String>,
+    /// All namespaces, which is the default
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+}
+
+impl Scope {
+    /// As for kubectl, `-A` wins.
+    pub fn namespace(&self) -> Option<String> {
+        self.namespace.clone().filter(|_| !self.all_namespaces)
+    }
+}
+
+/// Where a command finds the export.
+#[derive(clap::Args)]
+pub struct Target {
+    #[command(flatten)]
+    pub cluster: ClusterSettings,
+    #[command(flatten, next_help_heading = "To pick one install, or to read a mounted export")]
+    pub names: NameSettings,
+    #[command(flatten)]
+    pub export: ExportSettings,
+    #[arg(long, env, hide = true, default_value = UNSET, value_parser = optional(values::text))]
+    pub pod_name: Optional<String>,
 }

@@ -26,6 +26,7 @@ use crate::{
     model::{
         intern::Interner,
         kubernetes::{
+            claim_metadata::ClaimMetadata,
             identity::Identity,
             objects::{Claim, ClaimRef, Class, Volume, VolumeSpec},
         },
@@ -51,6 +52,7 @@ pub struct Cache {
     paths: Mutex<PathIndex<Arc<str>>>,
     names: Mutex<Interner<str>>,
     specs: Mutex<Interner<VolumeSpec>>,
+    claim_metadata: Mutex<Interner<ClaimMetadata>>,
     classes: Mutex<Table<Class>>,
     deleted_classes: Mutex<Vec<(Instant, Arc<Class>)>>,
     classes_first_listed: OnceLock<Instant>,
@@ -77,6 +79,7 @@ impl Cache {
             paths: Mutex::default(),
             names: Mutex::default(),
             specs: Mutex::default(),
+            claim_metadata: Mutex::default(),
             classes: Mutex::default(),
             deleted_classes: Mutex::default(),
             classes_first_listed: OnceLock::new(),
@@ -219,7 +222,7 @@ impl Cache {
         &self,
         table: &Mutex<Table<T>>,
         change: Change<K>,
-        convert: impl Fn(&K) -> T,
+        convert: impl Fn(&K, Option<&T>) -> T,
         wrap: fn(Arc<T>) -> Changed,
     ) {
         let key = |object: &K| object.namespace().map_or(object.name_any(), |at| format!("{at}/{}", object.name_any()));
@@ -228,8 +231,8 @@ impl Cache {
             Change::Listing => table.begin_list(),
             Change::Seen(object) => {
                 let key = key(&object);
-                let new = Arc::new(convert(&object));
                 let old = table.get(&key);
+                let new = Arc::new(convert(&object, old.as_deref()));
                 if table.put(key.into(), version(&object), new.clone()) && old.as_ref() != Some(&new) {
                     // The old one too, since it may be another object of the same name.
                     self.announce(old.into_iter().chain([new]).map(wrap));
@@ -240,16 +243,18 @@ impl Cache {
         }
     }
 
-    fn convert_claim(&self, claim: &PersistentVolumeClaim) -> Claim {
-        let mut claim = convert::claim(claim);
+    fn convert_claim(&self, object: &PersistentVolumeClaim, earlier: Option<&Claim>) -> Claim {
+        let mut claim = convert::claim(object).after(earlier);
         if let Some(request) = claim.request.take_if(|request| !self.identity.answers_to(&request.provisioner)) {
             claim.request = Some(Box::new(without_pattern_values(*request)));
         }
+        claim.metadata.take_if(|_| convert::provisioner(object).is_some_and(|name| !self.identity.answers_to(name)));
+        claim.metadata.iter_mut().for_each(|metadata| self.claim_metadata.lock().share(metadata));
         claim
     }
 
     fn take_claim(&self, change: Change<PersistentVolumeClaim>) {
-        self.take(&self.claims, change, |claim| self.convert_claim(claim), Changed::Claim);
+        self.take(&self.claims, change, |claim, earlier| self.convert_claim(claim, earlier), Changed::Claim);
     }
 
     fn take_class(&self, change: Change<StorageClass>) {
@@ -259,7 +264,7 @@ impl Cache {
             Change::Listed => self.classes(),
             Change::Listing | Change::Seen(_) => Vec::new(),
         };
-        self.take(&self.classes, change, convert::class, Changed::Class);
+        self.take(&self.classes, change, |class, _| convert::class(class), Changed::Class);
         let mut deleted = self.deleted_classes.lock();
         deleted.retain(|(at, _)| at.elapsed() < REPLACING);
         let gone = may_be_gone.into_iter().filter(|class| self.class(&class.name).is_none());

@@ -1,5 +1,6 @@
 //! Reduces Kubernetes objects to the fields that decisions need.
 
+use crate::model::kubernetes::claim_metadata::ClaimMetadata;
 use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::{
@@ -59,6 +60,11 @@ pub fn class_name(claim: &PersistentVolumeClaim) -> Option<&str> {
     claim.annotations().get(BETA_CLASS).or_else(|| claim.spec.as_ref()?.storage_class_name.as_ref()).map(String::as_str)
 }
 
+/// The provisioner to which Kubernetes has offered the claim.
+pub fn provisioner(claim: &PersistentVolumeClaim) -> Option<&str> {
+    PROVISIONER.iter().find_map(|key| claim.annotations().get(*key)).map(String::as_str)
+}
+
 fn source(spec: &PersistentVolumeClaimSpec) -> Option<DataSourceRef> {
     let new = spec.data_source_ref.as_ref().map(|it| (&it.api_group, &it.kind, &it.name, it.namespace.clone()));
     let old = spec.data_source.as_ref().map(|it| (&it.api_group, &it.kind, &it.name, None));
@@ -70,7 +76,7 @@ pub fn request(claim: &PersistentVolumeClaim) -> Request {
     let blank = PersistentVolumeClaimSpec::default();
     let spec = claim.spec.as_ref().unwrap_or(&blank);
     Request {
-        provisioner: PROVISIONER.iter().find_map(|key| claim.annotations().get(*key)).cloned().unwrap_or_default(),
+        provisioner: provisioner(claim).unwrap_or_default().to_owned(),
         class: class_name(claim).unwrap_or_default().to_owned(),
         size: requested(claim).cloned().unwrap_or_default(),
         access_modes: spec.access_modes.clone().unwrap_or_default(),
@@ -88,7 +94,7 @@ pub fn request(claim: &PersistentVolumeClaim) -> Request {
 pub fn claim(claim: &PersistentVolumeClaim) -> Claim {
     let meta = &claim.metadata;
     let volume = claim.spec.as_ref().and_then(|spec| spec.volume_name.as_deref()).filter(|name| !name.is_empty());
-    let is_offered = PROVISIONER.iter().any(|key| claim.annotations().contains_key(*key));
+    let is_offered = provisioner(claim).is_some();
     let is_of_interest = volume.is_none() && (is_offered || claim.annotations().keys().any(|key| means_restore(key)));
     let phase = claim.status.as_ref().and_then(|status| status.phase.as_deref());
     let bound = claim.status.as_ref().filter(|_| phase == Some("Bound"));
@@ -106,6 +112,12 @@ pub fn claim(claim: &PersistentVolumeClaim) -> Claim {
         restore_from: restore_from.map(|name| shortened(clean(name)).to_ascii_lowercase().into()),
         request: is_of_interest.then(|| Box::new(abridge(request(claim), meta.resource_version.as_deref()))),
         growth: sizes.filter(|(asked, has)| bytes(asked) > bytes(has)).map(|(asked, _)| asked.as_str().into()),
+        metadata: ClaimMetadata::of(claim.labels(), claim.annotations()).map(Arc::new),
+        has_policy: claim
+            .annotations()
+            .keys()
+            .any(|key| key.contains("nfs") && names::resembles(key, names::ON_DELETE)),
+        restores_too_late: false,
     }
 }
 

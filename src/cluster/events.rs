@@ -23,6 +23,7 @@ use super::{error::ApiError, request::admitted};
 use crate::model::{
     error::Explanation,
     kubernetes::objects::{ClaimRef, Class, Volume},
+    records::record::Record,
     text::{abridged, cut, printable},
 };
 
@@ -54,6 +55,14 @@ impl From<&ClaimRef> for Subject {
 impl From<&Volume> for Subject {
     fn from(volume: &Volume) -> Self {
         Self { kind: "PersistentVolume", namespace: None, name: (*volume.name).into(), uid: (*volume.uid).into() }
+    }
+}
+
+/// The PV that the record is of, although it is gone.
+impl From<&Record> for Subject {
+    fn from(record: &Record) -> Self {
+        let uid = String::from(record.pv_uid.clone()).into();
+        Self { kind: "PersistentVolume", namespace: None, name: (*record.pv).into(), uid }
     }
 }
 

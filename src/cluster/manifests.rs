@@ -13,6 +13,7 @@ use k8s_openapi::{
 
 use crate::model::{
     kubernetes::{
+        claim_metadata::Entries,
         identity,
         objects::{ClaimRef, ReclaimPolicy, Topologies, VolumeSpec},
     },
@@ -106,8 +107,10 @@ pub fn claim(record: &Record, id: &ClaimRef) -> PersistentVolumeClaim {
     };
     let name = Some(id.name.to_string());
     let namespace = Some(id.namespace.to_string());
+    let kept = record.claim_metadata.as_deref().cloned().map(Entries::from).unwrap_or_default();
+    let [labels, annotations] = [kept.labels, kept.annotations].map(|map| (!map.is_empty()).then_some(map));
     PersistentVolumeClaim {
-        metadata: ObjectMeta { name, namespace, ..ObjectMeta::default() },
+        metadata: ObjectMeta { name, namespace, labels, annotations, ..ObjectMeta::default() },
         spec: Some(spec),
         status: None,
     }

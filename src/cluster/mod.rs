@@ -9,6 +9,7 @@ mod decode;
 pub mod election;
 mod error;
 pub mod events;
+pub mod exec;
 mod freshness;
 mod handover;
 pub mod incumbent;

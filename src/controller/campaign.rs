@@ -9,7 +9,13 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{leader::lead, replica::Replica, settings::Settings, view::ClusterView};
+use super::{
+    commands::{Inventory, Role},
+    leader::lead,
+    replica::Replica,
+    settings::Settings,
+    view::ClusterView,
+};
 use crate::{
     cluster::{
         self,
@@ -66,7 +72,10 @@ impl Candidate {
     }
 
     async fn serve(&mut self) {
-        let identity = self.identity().await;
+        let identity = tokio::select! {
+            identity = self.identity() => identity,
+            never = self.replica.answer_commands(Role::Starting) => match never {},
+        };
         let replica = &self.replica;
         tracing::info!(cluster = &*identity.cluster, export = %identity.address, "started");
         let store = Arc::new(Store::read_only(identity.clone(), replica.settings.export.clone()));
@@ -82,6 +91,7 @@ impl Candidate {
                 Some(election) => tokio::select! {
                     lease_guard = election.campaign() => lease_guard,
                     never = keep_warm() => never,
+                    never = replica.answer_commands(Role::Reader(Inventory { view: &view, store: &store })) => match never {},
                 },
                 None => LeaseGuard::unlimited(),
             };

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     cluster::events::Events,
-    model::error::ReconcileError,
+    model::{error::ReconcileError, kubernetes::objects::Claim, settings::ignored},
     telemetry::metrics::{Metrics, Operation},
 };
 
@@ -28,6 +28,15 @@ pub struct ClaimReconciler<'a> {
 }
 
 impl ClaimReconciler<'_> {
+    async fn warn_of_ignored_annotations(&self, claim: &Claim) {
+        let volume = claim.has_ignored_annotation().then(|| self.view.volume_bound_to(claim)).flatten();
+        if let Some(volume) = volume.filter(|volume| self.view.identity.owns_volume(volume)) {
+            for warning in ignored::of_bound_claim(claim, &volume) {
+                self.events.warn(&claim.id, "AnnotationIgnored", &warning).await;
+            }
+        }
+    }
+
     pub async fn reconcile(&self, key: &Arc<str>) -> ReconcileResult {
         self.blocked.remove(key);
         let claim = self.view.cache.claim(key).filter(|claim| !claim.terminating);
@@ -35,6 +44,7 @@ impl ClaimReconciler<'_> {
             self.restarts.forget(key);
         }
         let Some(claim) = claim else { return Ok(Requeue::Never) };
+        self.warn_of_ignored_annotations(&claim).await;
         if let Some(size) = &claim.growth {
             let result = counting_failure(self.metrics, Operation::Expand, self.expander.expand(&claim, size)).await;
             if let Err(ReconcileError::Failed(cause)) = &result {

@@ -17,7 +17,8 @@ use crate::{
     doctor::mount_options_warning,
     model::{
         error::Explain,
-        settings::parameters::{Parameters, unknown_names},
+        kubernetes::objects::volumes_elsewhere,
+        settings::parameters::{Parameters, class_warnings},
     },
     store::records::Records,
 };
@@ -59,14 +60,22 @@ pub struct ClassReconciler<'a> {
 }
 
 impl ClassReconciler<'_> {
+    /// As after an upgrade that has changed the server.
+    fn volumes_elsewhere(&self, class: &str) -> Option<String> {
+        let identity = &self.view.identity;
+        let volumes = self.view.cache.volumes(|it| *it.spec.class == *class && identity.owns_volume(it));
+        volumes_elsewhere(volumes.iter().map(|volume| &**volume), &identity.address).map(|it| it.to_string())
+    }
+
     pub async fn reconcile(&self, name: &str) -> ReconcileResult {
         let Some(class) = self.view.own_class(name) else { return Ok(Requeue::Never) };
-        let mut warnings = unknown_names(&class);
+        let mut warnings = class_warnings(&class);
         warnings.extend(
             Parameters::parse(&class).err().map(|cause| format!("new claims will stay Pending: {}", cause.explain())),
         );
         warnings.extend(self.mount_checks.warning(&class.mount_options).await);
         warnings.extend(self.records.limit_warning());
+        warnings.extend(self.volumes_elsewhere(name));
         for warning in &warnings {
             self.events.warn(&*class, "ClassWarning", warning).await;
         }

@@ -120,7 +120,7 @@ impl Cloner<'_> {
         let request = CopyRequest {
             source: source.volume.path.clone(),
             staging: copy_path(&plan.path, &draft.pv),
-            permissions: plan.asked.or(Permissions::private_to(gid)),
+            permissions: plan.asked.or(Permissions::private_to(gid)).to_apply(),
             regroup: source.gid.zip(gid),
             check_room: earlier.is_some(),
         };

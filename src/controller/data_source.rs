@@ -1,6 +1,6 @@
 //! Finds the volume that a claim is to copy, or the archive that it is to get.
 
-use std::{sync::Arc, time::Instant};
+use std::{cmp::Reverse, sync::Arc, time::Instant};
 
 use jiff::Timestamp;
 
@@ -8,6 +8,7 @@ use super::view::ClusterView;
 use crate::{
     model::{
         kubernetes::objects::{Phase, Volume},
+        paths::names::RESTORE_FROM,
         provision::{
             error::{CloneError, RestoreError},
             plan::{Content, ProvisionPlan},
@@ -16,10 +17,13 @@ use crate::{
             age::recency,
             record::{CopyOf, Record, State},
         },
-        text::cut,
+        text::{cut, quoted},
     },
     store::handle::Store,
 };
+
+/// The number of archives that an event names.
+const LISTED: usize = 8;
 
 #[derive(Clone)]
 pub struct CloneSource {
@@ -92,6 +96,26 @@ pub fn newest_archive(store: &Store, records: impl IntoIterator<Item = Arc<Recor
     archives.max_by_key(|archive| recency(archive, now, store.records.cache().seen(&archive.key(), instant)))
 }
 
+/// A warning that lists the archives which the claim's request fits besides the `chosen` one.
+pub fn other_archives(store: &Store, plan: &ProvisionPlan, chosen: &Record) -> Option<String> {
+    let name = plan.archive_name()?;
+    let mut others = store.records.named(&plan.claim.namespace, name);
+    others.retain(|record| record.state == State::Archived && record.key() != chosen.key());
+    others.sort_by_key(|record| Reverse(record.released_at));
+    let describe = |record: &Record| format!("{} of {:.0}", record.id(), record.released_at.unwrap_or_default());
+    let listed: Vec<_> = others.iter().take(LISTED).map(|record| describe(record)).collect();
+    let more = if others.len() > LISTED { " and more" } else { "" };
+    (!others.is_empty()).then(|| {
+        format!(
+            "several archives have the name {}, and the claim got the newest, {}. The others are {}{more}. To get one of \
+             those, make a claim whose annotation {RESTORE_FROM} has its ID",
+            quoted(name),
+            describe(chosen),
+            listed.join(", ")
+        )
+    })
+}
+
 /// A PV whose data may be about to become the newest archive of this name. `named` are the records of that name.
 fn archive_to_come(
     view: &ClusterView,
@@ -129,7 +153,6 @@ fn archive_to_come(
 
 /// Lists a few of the namespace's archives, starting with those whose names begin like the one that was asked for.
 fn no_archive(store: &Store, namespace: &str, name: &str) -> RestoreError {
-    const LISTED: usize = 8;
     let cache = store.records.cache();
     let initial = cut(name, 1);
     let before =

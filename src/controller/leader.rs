@@ -6,6 +6,7 @@ use super::{
     claims::ClaimReconciler,
     classes::{ClassReconciler, MountChecks},
     clone::Cloner,
+    commands::{Deleter, Inventory, Role},
     expand::Expander,
     provision::Provisioner,
     queue::{ReconcileResult, queue},
@@ -77,6 +78,7 @@ pub async fn lead(replica: &Replica, view: &ClusterView, standby: &Store, lease_
     let triggers = Triggers { view, store, events, queues };
     let sweeper = RecordSweeper { view, store, queues, health };
     let scanner = UsageScanner { view, store, events, metrics, health };
+    let deleter = Deleter { inventory: Inventory { view, store }, events, records: &queues.records };
 
     tokio::join!(
         triggers.follow_cluster(),
@@ -86,7 +88,8 @@ pub async fn lead(replica: &Replica, view: &ClusterView, standby: &Store, lease_
         record_worker.work("record", 4, async |key| when_well(health, records.reconcile(key)).await),
         class_worker.work("class", 2, async |name| classes.reconcile(name).await),
         sweeper.run(),
-        scanner.run(settings.usage_interval),
+        scanner.run(settings.usage_interval, replica.space.subscribe()),
+        replica.answer_commands(Role::Leader(&deleter)),
     );
 }
 

@@ -4,6 +4,7 @@ mod campaign;
 mod claims;
 mod classes;
 mod clone;
+pub mod commands;
 mod data_source;
 mod erase_volume;
 mod expand;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{
     classes::MountChecks,
     clone::Cloner,
-    data_source::archive_to_restore,
+    data_source::{archive_to_restore, other_archives},
     operations::count_success,
     own_data::lock_own_data,
     queue::{ReconcileResult, Requeue},
@@ -21,6 +21,7 @@ use crate::{
         kubernetes::objects::{ClaimRef, Class, Request},
         paths::{
             export_path::{ExportPath, RESERVED},
+            found::Found,
             names::volume_name,
         },
         provision::{
@@ -31,6 +32,7 @@ use crate::{
         },
         records::record::{Record, State},
         settings::permissions::Permissions,
+        text::shell_word,
     },
     store::{
         create,
@@ -122,6 +124,7 @@ impl Provisioner<'_> {
         let record = match step {
             ProvisionStep::MakeDirectory { warning } => {
                 attempt.plan.warnings.extend(warning);
+                attempt.plan.warnings.extend(self.incumbents_directory(&attempt.plan).await?);
                 let new = attempt.new_directory(|| self.taken_gids(&pv), self.defaults)?;
                 self.prepare(&guard, &attempt, is_routine).await?;
                 attempt.plan.warnings.extend(create::make_directory(store, &guard, &new).await?);
@@ -156,6 +159,7 @@ impl Provisioner<'_> {
         };
         if let Some(archive) = record.restoring().filter(|archive| archive.key() != key) {
             store.records.delete(&guard, &archive.key()).await?;
+            attempt.plan.warnings.extend(other_archives(store, &attempt.plan, archive));
         }
         self.publish(&attempt.plan, &record, &class).await.map(|()| Requeue::Never)
     }
@@ -181,6 +185,23 @@ impl Provisioner<'_> {
             Content::Clone(_) => self.cloner.choose_step(guard, attempt).await,
             _ => Ok(ProvisionStep::MakeDirectory { warning: None }),
         }
+    }
+
+    /// A warning if the older provisioner would have given the claim another directory, which exists.
+    async fn incumbents_directory(&self, plan: &ProvisionPlan) -> Result<Option<String>, ReconcileError> {
+        let Some(old) = &plan.incumbents_path else { return Ok(None) };
+        if !matches!(self.store.mount.find(old).await?, Found::Directory { .. }) {
+            return Ok(None);
+        }
+        let old = self.store.server_path(old);
+        Ok(Some(format!(
+            "the claim does not get the directory {old}, which nfs-subdir-external-provisioner would have given it: that \
+             did not fill in all of pathPattern's variables. If it has this claim's earlier data, move that into {} on the \
+             server, or open it with `nfs-provisioner recover --archive {} --into {}`",
+            self.store.server_path(&plan.path),
+            shell_word(&old),
+            plan.claim.namespace
+        )))
     }
 
     /// Undoes an earlier attempt that was at something else.

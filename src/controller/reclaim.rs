@@ -31,7 +31,7 @@ use crate::{
             proof::Proof,
             record::{Record, State},
         },
-        settings::policy::Policy,
+        settings::{ignored::overruled_policy, policy::Policy},
     },
     store::{
         handle::Store,
@@ -165,7 +165,7 @@ impl Reclaimer<'_> {
             store.records.verify_earlier_volumes(path).await?;
         }
         let location = carry_out(store, guard, path, &name, action).await?;
-        self.announce(volume, path, &fate, location.as_ref()).await;
+        self.announce(&facts, path, &fate, location.as_ref()).await;
         if let Some(outcome) = outcome_record(&facts, path, &fate, location, known.as_deref(), name, Timestamp::now()) {
             store.records.save_eventually(guard, outcome).await?;
             self.blocked.wake(&volume.into());
@@ -173,9 +173,13 @@ impl Reclaimer<'_> {
         Ok(class)
     }
 
-    async fn announce(&self, volume: &Volume, path: &ExportPath, fate: &Fate, archive: Option<&ExportPath>) {
+    async fn announce(&self, facts: &ReclaimFacts<'_>, path: &ExportPath, fate: &Fate, archive: Option<&ExportPath>) {
+        let volume = facts.volume;
+        let class = facts.class.filter(|class| facts.identity.owns_class(class));
+        let why = overruled_policy(volume, class).filter(|_| matches!(fate, Fate::Archive | Fate::Retain));
+        let why = why.map(|cause| format!(", because {cause}")).unwrap_or_default();
         let now_at = archive.map(|archive| format!(". It is now {}", self.store.server_path(archive)));
-        let note = format!("{} was {fate}{}", self.store.server_path(path), now_at.unwrap_or_default());
+        let note = format!("{} was {fate}{why}{}", self.store.server_path(path), now_at.unwrap_or_default());
         match fate {
             Fate::Archive => self.events.succeeded(volume, "VolumeArchived", &note).await,
             Fate::Retain => self.events.succeeded(volume, "VolumeRetained", &note).await,

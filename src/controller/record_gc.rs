@@ -18,10 +18,8 @@ use crate::{
     model::{
         error::ReconcileError,
         kubernetes::objects::Class,
-        paths::found::Found,
         records::{
             age,
-            archive::{is_wanted_by, may_belong_to},
             lifecycle::{RecordAction, RecordFacts, next_action},
             proof::Proof,
             record::{Record, RecordKey, State},
@@ -123,25 +121,11 @@ impl RecordGc<'_> {
             survey: lifecycle::survey(store, record).await?,
             is_shared: can_lose_proof && view.is_shared(store, &record.directory(), &record.pv).await?,
             is_of_former_cluster: record.cluster != view.identity.cluster,
-            is_needed: time_left == Some(Duration::ZERO) && self.is_needed(record).await?,
+            is_needed: time_left == Some(Duration::ZERO) && view.claim_in_need_of(store, record).await?.is_some(),
             time_left,
             now,
         };
         Ok(next_action(record, &facts))
-    }
-
-    async fn is_needed(&self, archive: &Record) -> Result<bool, ReconcileError> {
-        let view = self.view;
-        for claim in view.cache.claims(|claim| is_wanted_by(archive, claim) || may_belong_to(archive, claim)) {
-            let is_needed = match view.volume_bound_to(&claim).and_then(|volume| volume.holds.clone()) {
-                Some(path) => !matches!(self.store.mount.find(&path).await?, Found::Directory { .. }),
-                None => claim.is_waiting() || claim.lost || claim.volume.as_deref() == Some(&archive.pv),
-            };
-            if is_needed {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 
     /// An archive cannot be brought back, so its expiry is decided again from facts that are read afresh.

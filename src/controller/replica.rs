@@ -1,12 +1,15 @@
 //! What a replica does whether or not it leads: it watches, checks what it depends on, and says what is wrong.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use kube::Api;
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::{net::UnixListener, sync::watch, time::sleep};
 
-use super::settings::Settings;
+use super::{
+    commands::{self, Answerer, Role},
+    settings::Settings,
+};
 use crate::{
     cluster::{
         FORBIDDEN,
@@ -22,6 +25,7 @@ use crate::{
         },
         paths::names::volume_name,
         records::record::State,
+        space::Space,
     },
     store::{handle::Store, health::probe},
     telemetry::{
@@ -41,8 +45,9 @@ pub struct Replica {
     pub cache: Arc<Cache>,
     /// Present while this replica leads.
     leading: Mutex<Option<Arc<Store>>>,
-    /// The export's size and free space.
-    space: Mutex<Option<(u64, u64)>>,
+    /// Absent while the export does not answer.
+    pub space: watch::Sender<Option<Space>>,
+    pub commands: Option<UnixListener>,
 }
 
 impl Replica {
@@ -59,13 +64,14 @@ impl Replica {
         let events = Events::start(client.clone(), &identity.provisioner, &settings.replica);
         let metrics = Arc::new(Metrics::new()?);
         let replica = Arc::new(Self {
+            commands: commands::listen(&settings.socket),
             settings,
             health,
             metrics,
             events,
             cache,
             leading: Mutex::default(),
-            space: Mutex::default(),
+            space: watch::Sender::default(),
         });
         let counted = replica.clone();
         replica.metrics.census.get_or_init(|| Box::new(move || counted.census()));
@@ -79,6 +85,11 @@ impl Replica {
     pub fn set_leading(&self, store: Option<Arc<Store>>) {
         self.metrics.leader.set(store.is_some().into());
         *self.leading.lock() = store;
+    }
+
+    pub async fn answer_commands(&self, role: Role<'_>) -> Infallible {
+        let answerer = Answerer { role, health: &self.health };
+        commands::serve(self.commands.as_ref(), async |request, replies| answerer.answer(request, replies).await).await
     }
 
     async fn review_access(&self) {
@@ -110,7 +121,7 @@ impl Replica {
 
     async fn probe_export(&self) {
         let Settings { export, identity, .. } = &self.settings;
-        probe(export, &identity.address, &self.health, |space| *self.space.lock() = space).await;
+        probe(export, &identity.address, &self.health, |space| _ = self.space.send_replace(space)).await;
     }
 
     fn waiting_claims(&self) -> Vec<Arc<Claim>> {
@@ -163,7 +174,7 @@ impl Replica {
         Census {
             claims_waiting: self.waiting_claims().len(),
             reclaims_waiting: self.waiting_volumes().len(),
-            space: *self.space.lock(),
+            space: *self.space.borrow(),
             export_healthy: self.health.is_well(&Area::Export),
             records,
         }

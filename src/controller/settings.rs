@@ -16,6 +16,8 @@ pub struct Settings {
     pub client: Client,
     pub namespace: String,
     pub replica: String,
+    /// The name of the socket for commands.
+    pub socket: String,
     /// Absent without leader election.
     pub lease_duration: Option<Duration>,
     pub usage_interval: Option<Duration>,

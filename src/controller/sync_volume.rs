@@ -29,6 +29,7 @@ use crate::{
             record::{Record, RecordKey, State},
             uid::Uid,
         },
+        settings::ignored::overruled_policy,
     },
     store::{handle::Store, locks::PathGuard, reclaim::survey},
 };
@@ -125,6 +126,13 @@ impl VolumeSyncer<'_> {
         self.store.records.save(guard, Record { pv_uid: Uid::Empty, ..record.clone() }).await
     }
 
+    async fn warn_if_overruled(&self, volume: &Volume) {
+        if let Some(cause) = overruled_policy(volume, self.view.own_class(&volume.spec.class).as_deref()) {
+            let fix = "To free the space after the claim is gone, use `nfs-provisioner archives delete`";
+            self.events.warn(volume, "AnnotationIgnored", &format!("{cause}. {fix}")).await;
+        }
+    }
+
     async fn sync_record(
         &self,
         guard: &PathGuard<'_>,
@@ -143,9 +151,15 @@ impl VolumeSyncer<'_> {
             }
         }
         let released_at = earlier.as_ref().and_then(|record| record.released_at).unwrap_or_else(Timestamp::now);
+        if earlier.as_ref().is_some_and(|record| record.spec.on_delete != volume.spec.on_delete) {
+            self.warn_if_overruled(volume).await;
+        }
+        let live = live_record(volume, path, earlier.as_deref(), &self.view.identity);
+        let claim = volume.bound_claim().and_then(|claim| self.view.cache.living_claim(claim));
         let record = Record {
             released_at: (volume.phase == Phase::Released).then_some(released_at),
-            ..live_record(volume, path, earlier.as_deref(), &self.view.identity)
+            claim_metadata: claim.map_or(live.claim_metadata.clone(), |claim| claim.metadata.clone()),
+            ..live
         };
         store.records.save(guard, record).await?;
         store.records.of_former_clusters(&volume.name).for_each(|former| self.records.add(former.key()));

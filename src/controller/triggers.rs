@@ -66,8 +66,12 @@ impl Triggers<'_> {
 
     fn on_claim(&self, claim: &Claim) {
         let is_ours = claim.request.as_ref().is_some_and(|request| self.view.identity.answers_to(&request.provisioner));
-        if is_ours || claim.growth.is_some() {
+        if is_ours || claim.growth.is_some() || claim.has_ignored_annotation() {
             self.queues.claims.add(claim.id.key());
+        }
+        let record = claim.volume.as_deref().and_then(|pv| self.store.records.of_volume(&pv.into()));
+        if let Some(record) = record.filter(|record| record.claim_metadata != claim.metadata) {
+            self.queues.volumes.add(record.pv.clone());
         }
         let key = self.store.records.key_of(&volume_name(&claim.id.uid).into());
         if is_ours && self.store.records.get(&key).is_some_and(|record| record.state == State::Creating) {

@@ -1,10 +1,10 @@
-//! Measures volumes and archives, one at a time and at a slow pace.
+//! Measures volumes and archives, one at a time: slowly as a rule, and at once when the export is filling.
 
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use jiff::Timestamp;
-use tokio::time::sleep;
+use tokio::{sync::watch, time::sleep};
 
 use super::view::ClusterView;
 use crate::{
@@ -14,6 +14,7 @@ use crate::{
         error::ReconcileError,
         records::record::{Record, State, Usage},
         settings::{parameters::measures_usage, values::bytes},
+        space::{FillingWatch, Growth, Space, culprits},
     },
     store::handle::Store,
     telemetry::{
@@ -24,6 +25,7 @@ use crate::{
 
 /// A new volume gets its first figure within about this time.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+const FILLING: &str = "ExportFilling";
 
 /// An archive no longer changes, so it is measured once.
 fn is_due(record: &Record, interval: Duration) -> bool {
@@ -45,41 +47,97 @@ pub struct UsageScanner<'a> {
 
 impl UsageScanner<'_> {
     /// Without an interval it measures nothing.
-    pub async fn run(&self, interval: Option<Duration>) {
-        let Some(interval) = interval else { return };
+    pub async fn run(&self, interval: Option<Duration>, space: watch::Receiver<Option<Space>>) {
+        if let Some(interval) = interval {
+            tokio::join!(self.scan_regularly(interval), self.scan_when_filling(space));
+        }
+    }
+
+    async fn scan_regularly(&self, interval: Duration) {
         let threads = Threads::background(1);
         loop {
             sleep(interval.min(LONGEST_PAUSE)).await;
-            let is_wanted = |record: &Record| {
-                self.view.own_class(&record.spec.class).is_none_or(|it| measures_usage(&it) == Ok(true))
-            };
-            let is_served = |record: &Record| record.is_moved() || self.view.cache.volume(&record.pv).is_some();
-            for record in self
-                .store
-                .records
-                .select(|it| is_due(it, interval) && self.view.identity.owns_record(it) && !it.path.is_root())
-            {
-                self.health.well().await;
-                if self.store.records.cache().is_trusted() && is_wanted(&record) && is_served(&record) {
-                    let started = Instant::now();
-                    let measured = self.measure(&record, &threads).await;
-                    self.metrics.count(Operation::Measure, measured.is_ok(), started.elapsed());
-                    if let Err(error) = measured {
-                        tracing::warn!(pv = ?record.pv, cause = %error, "cannot measure a volume");
-                    }
-                }
+            self.scan(|record| is_due(record, interval), Pace::Gentle, &threads).await;
+        }
+    }
+
+    /// The regular figures may be hours old, and would not show who is filling the export.
+    async fn scan_when_filling(&self, mut space: watch::Receiver<Option<Space>>) {
+        let threads = Threads::background(1);
+        let mut filling = FillingWatch::default();
+        while space.changed().await.is_ok() {
+            self.health.well().await;
+            let seen = *space.borrow_and_update();
+            let is_loaded = self.store.records.cache().is_trusted();
+            if let Some(seen) = seen.filter(|seen| is_loaded && filling.calls_for_scan(*seen)) {
+                let scanned = self.scan(|record| record.state == State::Live, Pace::Urgent, &threads).await;
+                self.warn_of_filling(seen, &culprits(scanned)).await;
             }
         }
     }
 
-    async fn measure(&self, record: &Record, threads: &Threads) -> Result<(), ReconcileError> {
+    async fn warn_of_filling(&self, space: Space, culprits: &[Growth]) {
+        let Self { view, events, .. } = *self;
+        let state = format!(
+            "the export {} has {} free of {}, and all its volumes share that space",
+            view.identity.address,
+            ByteSize(space.free),
+            ByteSize(space.size)
+        );
+        let named: String = culprits.iter().map(|growth| format!(" The claim {}.", growth.describe())).collect();
+        let fix = "`nfs-provisioner volumes --sort used` and `nfs-provisioner archives --sort used` show what takes it";
+        for class in view.cache.classes().iter().filter(|class| view.identity.owns_class(class)) {
+            events.warn(&**class, FILLING, &format!("{state}.{named} {fix}")).await;
+        }
+        // A tenant is told of its own claim only.
+        for growth in culprits.iter().filter(|growth| growth.bytes() > 0) {
+            if let Some(claim) = view.cache.claim(&growth.claim) {
+                let note = format!("{state}. The claim {}. Delete the data that it does not need", growth.describe());
+                events.warn(&claim.id, FILLING, &note).await;
+            }
+        }
+    }
+
+    async fn scan(&self, is_due: impl Fn(&Record) -> bool, pace: Pace, threads: &Threads) -> Vec<Growth> {
+        let Self { view, store, .. } = *self;
+        let is_wanted =
+            |record: &Record| view.own_class(&record.spec.class).is_none_or(|it| measures_usage(&it) == Ok(true));
+        let is_served = |record: &Record| record.is_moved() || view.cache.volume(&record.pv).is_some();
+        let mut scanned = Vec::new();
+        for record in store.records.select(|it| is_due(it) && view.identity.owns_record(it) && !it.path.is_root()) {
+            self.health.well().await;
+            if !(store.records.cache().is_trusted() && is_wanted(&record) && is_served(&record)) {
+                continue;
+            }
+            let started = Instant::now();
+            let measured = self.measure(&record, pace, threads).await;
+            self.metrics.count(Operation::Measure, measured.is_ok(), started.elapsed());
+            match (measured, record.claim.as_ref().filter(|_| pace == Pace::Urgent)) {
+                (Ok(now), Some(claim)) => {
+                    let before = record.usage.map_or(0, |usage| usage.bytes);
+                    scanned.push(Growth { claim: claim.key(), before, now });
+                }
+                (Ok(_), None) => {}
+                (Err(error), _) => tracing::warn!(pv = ?record.pv, cause = %error, "cannot measure a volume"),
+            }
+        }
+        scanned
+    }
+
+    /// Returns the bytes that it uses.
+    async fn measure(&self, record: &Record, pace: Pace, threads: &Threads) -> Result<u64, ReconcileError> {
+        let started = Timestamp::now();
         let export = self.store.mount.export.clone();
         let directory = record.directory();
-        let usage = threads.run(move || export.measure(&directory, Pace::Gentle, &Progress::default())).await?;
+        let usage = threads.run(move || export.measure(&directory, pace, &Progress::default())).await?;
         let guard = self.store.lock([record.directory()]).await;
         let Some(record) = self.store.records.get(&record.key()).filter(|now| now.state == record.state) else {
-            return Ok(());
+            return Ok(usage.bytes);
         };
+        if record.usage.is_some_and(|other| (started..usage.measured_at).contains(&other.measured_at)) {
+            // A quicker scan has overtaken this one.
+            return Ok(usage.bytes);
+        }
         let usage = Usage { over_request: usage.bytes > bytes(&record.spec.size), ..usage };
         let has_crossed = usage.over_request && !record.usage.is_some_and(|earlier| earlier.over_request);
         if let Some(claim) =
@@ -93,6 +151,7 @@ impl UsageScanner<'_> {
             );
             self.events.warn(claim, "VolumeOverRequest", &note).await;
         }
-        self.store.records.save(&guard, Record { usage: Some(usage), ..Record::clone(&record) }).await
+        self.store.records.save_eventually(&guard, Record { usage: Some(usage), ..Record::clone(&record) }).await?;
+        Ok(usage.bytes)
     }
 }

@@ -12,9 +12,10 @@ use crate::{
             identity::Identity,
             objects::{Claim, Class, Volume},
         },
-        paths::export_path::ExportPath,
+        paths::{export_path::ExportPath, found::Found},
         reclaim::error::ReclaimError,
         records::{
+            archive::{is_wanted_by, may_belong_to},
             holder::{self, Holder},
             record::Record,
         },
@@ -46,6 +47,20 @@ impl ClusterView {
     /// Whether the claim of a `creating` record still waits for its volume.
     pub fn is_awaited(&self, record: &Record) -> bool {
         record.claim.as_ref().and_then(|claim| self.cache.living_claim(claim)).is_some_and(|claim| claim.is_waiting())
+    }
+
+    /// Rule 17: a claim that waits for this archive, or that lacks its own directory and may have no other data.
+    pub async fn claim_in_need_of(&self, store: &Store, archive: &Record) -> Result<Option<Arc<str>>, FsError> {
+        for claim in self.cache.claims(|claim| is_wanted_by(archive, claim) || may_belong_to(archive, claim)) {
+            let is_in_need = match self.volume_bound_to(&claim).and_then(|volume| volume.holds.clone()) {
+                Some(path) => !matches!(store.mount.find(&path).await?, Found::Directory { .. }),
+                None => claim.is_waiting() || claim.lost || claim.volume.as_deref() == Some(&archive.pv),
+            };
+            if is_in_need {
+                return Ok(Some(claim.id.key()));
+            }
+        }
+        Ok(None)
     }
 
     /// Comes before a step that rests on the absence of other PVs.

@@ -1,5 +1,6 @@
 //! Everything that `doctor` has seen. What it could not see is absent, and the checks of it are skipped.
 
+use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
@@ -16,6 +17,7 @@ use crate::{
         kubernetes::objects::{ClaimRef, Class, Phase, Request, Volume},
         paths::export_path::ExportPath,
         settings::permissions::Permissions,
+        space::Space,
     },
     nfs_rpc::Versions,
 };
@@ -61,10 +63,19 @@ pub struct InstallFacts {
     pub mounted: Option<Mounted>,
     pub denial: Option<Denial>,
     pub lease: Option<Leadership>,
+    pub server: ServerFacts,
+    pub export: Option<ExportFacts>,
+    /// What each replica that is not ready says keeps it from working, by its pod's name.
+    pub troubles: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct ServerFacts {
     /// What the server said on each port that mount options lead to.
     pub versions: BTreeMap<u16, Result<Versions, String>>,
     pub exports: Option<Vec<String>>,
-    pub export: Option<ExportFacts>,
+    /// Its name is unknown where the question was asked. The nodes may know it all the same.
+    pub is_unresolved: bool,
 }
 
 pub struct Denial {
@@ -83,17 +94,36 @@ pub enum Leadership {
     Lapsed { holder: String },
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum ExportTrouble {
+    NotNfs,
+    Permissions,
+    ReadOnly,
+    Full,
+    Stale,
+    Hangs,
+    Other,
+}
+
+#[derive(Default, Serialize, Deserialize)]
 pub struct ExportFacts {
-    /// Why it cannot be used: the check's name, and the controller's words.
-    pub trouble: Option<(&'static str, Explanation)>,
+    /// Why it cannot be used, in the controller's words.
+    pub trouble: Option<(ExportTrouble, Explanation)>,
     /// `server:/path`, if it is an NFS mount that answers.
     pub source: Option<String>,
-    pub free_bytes: Option<u64>,
+    pub space: Option<Space>,
     /// The user to which the server squashes root, if it does.
     pub anonymous: Option<User>,
     /// The owner and mode of each PV's directory, or nothing if it is gone.
     pub directories: BTreeMap<Arc<str>, Option<Permissions>>,
+}
+
+impl InstallFacts {
+    /// With nothing examined yet.
+    pub fn new(install: Install) -> Self {
+        let server = ServerFacts::default();
+        Self { install, mounted: None, denial: None, lease: None, server, export: None, troubles: BTreeMap::new() }
+    }
 }
 
 impl Facts {
@@ -105,13 +135,15 @@ impl Facts {
         self.installs.iter().find(|examined| examined.install.identity.answers_to(provisioner))
     }
 
-    /// Whether a claim is followed, and its PV or else its class is this install's.
+    /// Whether a claim is followed, and is this install's.
     pub fn serves_focus(&self, install: &Install) -> bool {
         let (Some(storage), Some(key)) = (&self.storage, self.focus.as_deref()) else { return false };
-        storage.followed(Some(key)).any(|claim| match storage.volume_of(claim) {
-            Some(volume) => install.identity.owns_volume(volume),
-            None => storage.class(&claim.request.class).is_some_and(|class| install.identity.owns_class(class)),
-        })
+        storage.followed(Some(key)).any(|claim| storage.is_of(claim, install))
+    }
+
+    /// Whether a claim is followed that this install has nothing to do with, so that its faults would only mislead.
+    pub fn is_beside_the_point(&self, install: &Install) -> bool {
+        self.focus.is_some() && self.storage.is_some() && !self.serves_focus(install)
     }
 
     /// The PVs of the followed claims that an install serves, with their directories.
@@ -149,6 +181,14 @@ impl Storage {
     pub fn volume_of(&self, claim: &ClaimFacts) -> Option<&Volume> {
         let name = claim.volume.as_deref()?;
         self.volumes.get(self.volumes.binary_search_by(|volume| (*volume.name).cmp(name)).ok()?)
+    }
+
+    /// Whether the claim's PV, or else its class, is this install's.
+    pub fn is_of(&self, claim: &ClaimFacts, install: &Install) -> bool {
+        match self.volume_of(claim) {
+            Some(volume) => install.identity.owns_volume(volume),
+            None => self.class(&claim.request.class).is_some_and(|class| install.identity.owns_class(class)),
+        }
     }
 
     /// The claim in focus, or else all.

@@ -1,8 +1,8 @@
 //! What a check has to say.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::model::error::Explanation;
+use crate::{cluster::ApiError, model::error::Explanation};
 
 /// Ordered from the gravest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -24,13 +24,16 @@ pub struct Finding {
     /// YAML for `kubectl apply`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manifest: Option<String>,
+    /// The check and the object of the finding that explains this one.
+    #[serde(rename = "effectOf", skip_serializing_if = "Option::is_none")]
+    pub effect_of: Option<String>,
 }
 
 pub fn fault(check: &'static str, object: &str, cause: impl Into<String>, fix: impl Into<String>) -> Finding {
     let object = object.to_owned();
     let cause = cause.into();
     let fix = fix.into();
-    Finding { severity: Severity::Fault, check, object, cause, fix, manifest: None }
+    Finding { severity: Severity::Fault, check, object, cause, fix, manifest: None, effect_of: None }
 }
 
 pub fn warning(check: &'static str, object: &str, cause: impl Into<String>, fix: impl Into<String>) -> Finding {
@@ -43,14 +46,18 @@ pub fn explained(check: &'static str, object: &str, explanation: Explanation, fi
 }
 
 impl Finding {
+    pub fn title(&self) -> String {
+        format!("{}: {}", self.check, self.object)
+    }
+
     pub fn softened(self) -> Self {
         Self { severity: Severity::Warning, ..self }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Skipped {
-    pub checks: &'static str,
+    pub checks: String,
     pub reason: String,
 }
 
@@ -67,7 +74,15 @@ impl Report {
     }
 
     pub fn skip(&mut self, checks: &'static str, reason: impl Into<String>) {
-        self.skipped.push(Skipped { checks, reason: reason.into() });
+        self.skipped.push(Skipped { checks: checks.into(), reason: reason.into() });
+    }
+
+    /// Notes the checks as skipped if what they need could not be read.
+    pub fn seen<T>(&mut self, checks: &'static str, result: Result<T, ApiError>) -> Option<T> {
+        let reason = |error: ApiError| {
+            if error.is_forbidden() { "they need an administrator's kubeconfig".into() } else { error.to_string() }
+        };
+        result.map_err(|error| self.skip(checks, reason(error))).ok()
     }
 
     pub fn faults(&self) -> usize {

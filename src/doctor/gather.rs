@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
-use futures::future::join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::{
     coordination::v1::{Lease, LeaseSpec},
@@ -15,16 +14,16 @@ use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
 use serde::de::DeserializeOwned;
 
 use super::{
+    checks::pods::is_ready,
     facts::{ClaimFacts, Denial, Facts, InstallFacts, Leadership, Storage},
     finding::{Report, fault},
-    install::{Install, Mounted, SettingError, Variables, Workload},
-    mount::examine_export,
-    mount_options::MountOptions,
+    install::{Install, SettingError, Variables, Workload},
+    look::{MountedHere, look},
+    replicas::{container_in, troubles_of},
     user::User,
 };
 use crate::{
     cluster::{self, ApiError, access, convert, patiently},
-    export::Export,
     model::{kubernetes::objects::Volume, paths::address::Address},
 };
 
@@ -35,6 +34,8 @@ const DEFAULT_CLASS: [&str; 2] =
 pub struct Inquiry {
     /// A claim, as `namespace/name`.
     pub focus: Option<String>,
+    /// Without a focus, only the claims of this namespace are checked.
+    pub namespace: Option<String>,
     pub user: Option<User>,
     /// Picks one of several installs.
     pub provisioner: Option<String>,
@@ -68,51 +69,44 @@ pub async fn volumes(client: &Client, address: &Address) -> Result<Vec<Volume>, 
     Ok(volumes)
 }
 
-/// Notes the checks as skipped if what they need could not be read.
-fn seen<T>(report: &mut Report, checks: &'static str, result: Result<T, ApiError>) -> Option<T> {
-    let reason = |error: ApiError| {
-        if error.is_forbidden() { "they need an administrator's kubeconfig".into() } else { error.to_string() }
-    };
-    result.map_err(|error| report.skip(checks, reason(error))).ok()
-}
-
 pub async fn gather(client: &Client, inquiry: Inquiry, report: &mut Report) -> anyhow::Result<Facts> {
-    let Inquiry { focus, user, provisioner, local_export, variables } = inquiry;
+    let Inquiry { focus, namespace, user, provisioner, local_export, variables } = inquiry;
     let workloads = match workloads(client).await {
         Err(error) if !error.is_forbidden() => return Err(error).context("cannot read the cluster"),
-        listed => seen(report, "the Deployment", listed),
+        listed => report.seen("the Deployment", listed),
     };
     let mut installs = installs(client, workloads.as_deref(), provisioner, &variables, report)?;
     let mut facts =
         Facts { now: Timestamp::now(), focus, user, workloads: workloads.unwrap_or_default(), ..Facts::default() };
     let Some(first) = installs.first() else { return Ok(facts) };
     let is_mounted_here = variables.contains_key("MOUNT_PATH") || first.workload.is_none();
-    facts.storage = seen(report, "classes, claims and volumes", storage(client, first.address()).await);
+    facts.storage = report.seen("classes, claims and volumes", storage(client, first.address()).await);
+    if let (Some(storage), Some(namespace), None) = (&mut facts.storage, namespace, &facts.focus) {
+        storage.claims.retain(|claim| claim.id.namespace == namespace);
+    }
     // When one claim is followed, only the install that serves it is examined.
     if let Some(at) = installs.iter().position(|install| facts.serves_focus(install)) {
         installs = vec![installs.swap_remove(at)];
     }
-    if is_mounted_here && installs.len() > 1 {
+    if is_mounted_here && installs.iter().filter(|install| !facts.is_beside_the_point(install)).count() > 1 {
         bail!(
             "MOUNT_PATH is set, and there are {} installs: give the --provisioner-name of the one that it is for",
             installs.len()
         );
     }
 
-    facts.pods = seen(report, "pods and their events", pods(client, &facts.workloads).await);
-    facts.warnings = seen(report, "pods and their events", warnings(client).await).unwrap_or_default();
+    facts.pods = report.seen("pods and their events", pods(client, &facts.workloads).await);
+    facts.warnings = report.seen("pods and their events", warnings(client).await).unwrap_or_default();
     for install in installs {
-        let mut examined = examine(client, install, &facts, report).await;
-        if is_mounted_here {
-            let path =
-                variables.get("MOUNT_PATH").cloned().flatten().unwrap_or_else(|| examined.install.mount_path.clone());
-            let install = &examined.install;
-            let export = Export::new(path.into(), install.address().clone(), local_export || install.local_export);
-            examined.export = Some(examine_export(install, export, facts.directories(install), report).await);
-        } else if let Some(workload) = &examined.install.workload {
-            let command = format!("{} -- nfs-provisioner doctor", workload.kubectl("exec"));
-            report.skip("the export and its directories", format!("it is not mounted here. Run: {command}"));
+        if facts.is_beside_the_point(&install) {
+            report.skip("the installs", "none of them serves this claim. Run doctor without a claim to check them");
+            facts.installs.push(InstallFacts::new(install));
+            continue;
         }
+        let mut examined = examine(client, install, &facts, report).await;
+        let here =
+            is_mounted_here.then(|| MountedHere { path: variables.get("MOUNT_PATH").cloned().flatten(), local_export });
+        look(client, &mut examined, &facts, here, report).await;
         facts.installs.push(examined);
     }
     Ok(facts)
@@ -218,27 +212,21 @@ async fn warnings(client: &Client) -> Result<BTreeMap<(String, String), Vec<Stri
 async fn examine(client: &Client, install: Install, facts: &Facts, report: &mut Report) -> InstallFacts {
     let known = install.workload.as_ref().zip(facts.storage.as_ref());
     let mounted = known.map(|(workload, storage)| workload.mounted(&install.mount_path, &storage.volumes).0);
-    let root = if let Some(Mounted::Nfs { options, .. }) = &mounted { Some(&options[..]) } else { None };
-    let options: Vec<_> = root.into_iter().chain(facts.mount_options(&install)).map(MountOptions::new).collect();
-    let servers = || options.iter().filter_map(|options| options.server(install.address().host()));
-    let by_port: BTreeMap<_, _> = servers().map(|server| (server.port(), server)).collect();
-    if by_port.is_empty() {
-        report.skip("NFS versions", "no mount options were seen that lead to a TCP port");
+    let mut troubles = BTreeMap::new();
+    if let Some(workload) = &install.workload {
+        for container in
+            facts.pods_of(workload).filter(|pod| !is_ready(pod)).filter_map(|pod| container_in(workload, pod))
+        {
+            troubles.insert(container.pod.clone(), troubles_of(client, &container).await);
+        }
     }
-    let versions = join_all(
-        by_port.iter().map(async |(port, server)| (*port, server.versions().await.map_err(|error| error.to_string()))),
-    );
-    let exports = async { servers().next()?.exports().await.ok() };
-    let (denial, lease, versions, exports) =
-        futures::join!(denial(client, &install), leadership(client, &install), versions, exports);
+    let (denial, lease) = futures::join!(denial(client, &install), leadership(client, &install));
     InstallFacts {
-        denial: seen(report, "the provisioner's access", denial).flatten(),
-        lease: seen(report, "the Lease", lease).flatten(),
-        versions: versions.into_iter().collect(),
-        exports,
+        denial: report.seen("the provisioner's access", denial).flatten(),
+        lease: report.seen("the Lease", lease).flatten(),
         mounted,
-        export: None,
-        install,
+        troubles,
+        ..InstallFacts::new(install)
     }
 }
 

@@ -182,6 +182,11 @@ impl Workload {
         format!("kubectl {verb} --namespace {} deployment/{}", self.namespace(), self.name())
     }
 
+    /// The Helm release that it belongs to.
+    pub fn release(&self) -> Option<&String> {
+        self.deployment.annotations().get("meta.helm.sh/release-name")
+    }
+
     pub fn replicas(&self) -> i32 {
         self.deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1)
     }

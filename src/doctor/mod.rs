@@ -5,16 +5,23 @@ mod facts;
 mod finding;
 mod gather;
 mod install;
+mod look;
+#[cfg(target_os = "linux")]
 mod mount;
 mod mount_options;
 pub mod preflight;
+mod replicas;
+mod sight;
 mod user;
 
+#[cfg(target_os = "linux")]
+pub use self::mount::examine_for;
 pub use self::{
     finding::{Finding, Report, Severity, Skipped},
     gather::Inquiry,
-    install::Variables,
+    install::{Variables, Workload},
     mount_options::mount_options_warning,
+    replicas::leading_container,
     user::User,
 };
 

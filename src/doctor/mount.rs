@@ -5,10 +5,9 @@ use std::{sync::Arc, time::Duration};
 use nix::{errno::Errno, unistd::geteuid};
 
 use super::{
-    checks::export::{FULL, NOT_NFS, PERMISSIONS, READ_ONLY},
-    facts::ExportFacts,
+    facts::{ExportFacts, ExportTrouble},
     finding::Report,
-    install::Install,
+    sight::{Question, Sight, ask_server},
     user::User,
 };
 use crate::{
@@ -17,6 +16,7 @@ use crate::{
         error::{Explain, Explanation},
         paths::export_path::ExportPath,
         settings::permissions::Permissions,
+        space::Space,
     },
 };
 
@@ -41,16 +41,16 @@ impl Mount {
     }
 }
 
-/// `directories` are those of bound PVs, by the PV's name.
+/// `directories` are those of bound PVs, by the PV's name. `pods_uid` is the provisioner's user, if we run elsewhere.
 pub async fn examine_export(
-    install: &Install,
+    pods_uid: Option<i64>,
     export: Export,
     directories: Vec<(Arc<str>, ExportPath)>,
     report: &mut Report,
 ) -> ExportFacts {
     let mount = Mount { export, threads: Threads::new(1) };
     let mut found = ExportFacts::default();
-    if let Err(error) = look(&mount, install, directories, &mut found, report).await {
+    if let Err(error) = look(&mount, pods_uid, directories, &mut found, report).await {
         report.skip("the volumes' directories", "the export cannot be read");
         found.trouble = Some(trouble(error));
     }
@@ -60,15 +60,14 @@ pub async fn examine_export(
 /// Returns early with an error after which nothing more can be read.
 async fn look(
     mount: &Mount,
-    install: &Install,
+    pods_uid: Option<i64>,
     directories: Vec<(Arc<str>, ExportPath)>,
     found: &mut ExportFacts,
     report: &mut Report,
 ) -> Result<(), FsError> {
     let is_timeout = |error: &FsError| error.errno == Errno::ETIMEDOUT;
     let status = mount.ask(Export::inspect).await?;
-    // Some servers report no size at all.
-    found.free_bytes = (status.size > 0).then_some(status.free);
+    found.space = Space::reported(status.size, status.free);
     found.source = status.source;
 
     let us = geteuid().as_raw();
@@ -77,9 +76,7 @@ async fn look(
             found.anonymous = (us == 0 && uid != 0).then(|| User { uid, groups: vec![gid] });
         }
         Err(error) if is_timeout(&error) => return Err(error),
-        Err(FsError { errno: Errno::EACCES, .. })
-            if install.workload.as_ref().is_some_and(|it| it.uid() != i64::from(us)) =>
-        {
+        Err(FsError { errno: Errno::EACCES, .. }) if pods_uid.is_some_and(|uid| uid != i64::from(us)) => {
             report.skip("whether the provisioner may write", format!("uid {us} may not, but its pod has another"));
         }
         Err(error) => found.trouble = Some(trouble(error)),
@@ -100,15 +97,23 @@ async fn look(
     Ok(())
 }
 
-fn trouble(error: FsError) -> (&'static str, Explanation) {
-    let check = match error.errno {
-        Errno::EMEDIUMTYPE | Errno::ENOENT | Errno::ENOTDIR => NOT_NFS,
-        Errno::EACCES | Errno::EPERM => PERMISSIONS,
-        Errno::EROFS => READ_ONLY,
-        Errno::ENOSPC | Errno::EDQUOT => FULL,
-        Errno::ESTALE => "export-stale",
-        Errno::ETIMEDOUT => "export-hangs",
-        _ => "export-error",
+fn trouble(error: FsError) -> (ExportTrouble, Explanation) {
+    let trouble = match error.errno {
+        Errno::EMEDIUMTYPE | Errno::ENOENT | Errno::ENOTDIR => ExportTrouble::NotNfs,
+        Errno::EACCES | Errno::EPERM => ExportTrouble::Permissions,
+        Errno::EROFS => ExportTrouble::ReadOnly,
+        Errno::ENOSPC | Errno::EDQUOT => ExportTrouble::Full,
+        Errno::ESTALE => ExportTrouble::Stale,
+        Errno::ETIMEDOUT => ExportTrouble::Hangs,
+        _ => ExportTrouble::Other,
     };
-    (check, error.explain())
+    (trouble, error.explain())
+}
+
+/// Answers a `doctor` that runs elsewhere. This runs in the provisioner's pod.
+pub async fn examine_for(question: Question, export: Export, host: &str) -> Sight {
+    let mut report = Report::default();
+    let export = examine_export(None, export, question.directories, &mut report);
+    let (export, server) = futures::join!(export, ask_server(host, &question.mount_options));
+    Sight { export, server, skipped: report.skipped }
 }

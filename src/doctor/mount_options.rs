@@ -4,8 +4,9 @@ use crate::{
     model::text::quoted,
     nfs_rpc::{Server, Version, Versions},
 };
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct MountOptions(Vec<String>);
 
 fn version(text: &str) -> Option<Version> {

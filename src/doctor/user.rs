@@ -1,5 +1,6 @@
 //! Who a container runs as, and whether an NFS server lets that user write in a directory.
 
+use serde::{Deserialize, Serialize};
 use std::fmt;
 
 use k8s_openapi::api::core::v1::{Container, Pod};
@@ -9,7 +10,7 @@ use crate::model::settings::{
     values::{self, Expected, clean},
 };
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct User {
     pub uid: u32,
     pub groups: Vec<u32>,

@@ -36,7 +36,8 @@ pub fn general(error: CallError) -> String {
             our_identity()
         ),
         (Errno::EROFS, _) => "The export is read-only: export it with rw, and check the mount options".into(),
-        (Errno::ENOSPC | Errno::EDQUOT, _) => "The export is full: free some space, or raise its quota".into(),
+        (Errno::ENOSPC | Errno::EDQUOT, _) => "The export is full. `nfs-provisioner volumes --sort used` and `nfs-provisioner archives --sort used` show what \
+             takes the space".into(),
         (Errno::ESTALE, _) => "The handle is stale. If this lasts, the export was replaced on the server, and the \
                                provisioner's pod must be replaced: delete it"
             .into(),

@@ -5,11 +5,11 @@ use nix::errno::Errno;
 use super::{
     dir::{Dir, is_obstructed},
     error::FsError,
-    root::Export,
+    root::{Export, os_name},
 };
 use crate::model::{
     paths::{export_path::ExportPath, found::Found},
-    settings::permissions::Permissions,
+    settings::permissions::{DEFAULT_MODE, Permissions},
 };
 
 const PARENT_MODE: u32 = 0o755;
@@ -23,7 +23,7 @@ impl Export {
     /// Returns false, and changes nothing, if something is there already.
     pub fn make_directory(&self, path: &ExportPath, permissions: Permissions) -> Result<bool, FsError> {
         let parent = self.make_parent(path)?;
-        match parent.mkdir(path.name().as_ref(), permissions.mode.unwrap_or(0) & 0o777 | 0o700) {
+        match parent.mkdir(path.name().as_ref(), permissions.mode.unwrap_or(DEFAULT_MODE) & 0o777 | 0o700) {
             Err(Errno::EEXIST) => return Ok(false),
             made => made.map_err(self.cannot("create", path))?,
         }
@@ -34,6 +34,18 @@ impl Export {
 
     pub fn set_permissions(&self, path: &ExportPath, permissions: Permissions) -> Result<(), FsError> {
         self.set_permissions_of(&self.open(path)?, path, permissions)
+    }
+
+    /// Returns a warning if the server refuses, as it does on a share whose ACL decides who may write.
+    pub fn try_default_mode(&self, path: &ExportPath) -> Result<Option<String>, FsError> {
+        match self.set_permissions(path, Permissions { mode: Some(DEFAULT_MODE), ..Permissions::default() }) {
+            Err(error) if matches!(error.errno, Errno::EPERM | Errno::EACCES | Errno::EOPNOTSUPP) => Ok(Some(format!(
+                "{}. The share's own ACL therefore decides who may write in it. If that is as you want it, set the class's \
+                 annotation nfs-provisioner/mountPermissions to 0, and no mode is tried",
+                error.cause
+            ))),
+            set => set.map(|()| None),
+        }
     }
 
     fn set_permissions_of(&self, dir: &Dir, path: &ExportPath, permissions: Permissions) -> Result<(), FsError> {
@@ -67,7 +79,7 @@ impl Export {
         };
         let source = self.open(&from.parent())?;
         let target = self.make_parent(to)?;
-        if source.stat_dir(from.name().as_ref()).map_err(self.cannot("rename", from))?.inode != inode {
+        if source.stat_dir(&os_name(from.name())).map_err(self.cannot("rename", from))?.inode != inode {
             return Err(refused(Errno::ESTALE, "another directory has taken its place"));
         }
         match target.stat_entry(to.name().as_ref()) {
@@ -75,7 +87,7 @@ impl Export {
             Ok(_) => return Err(refused(Errno::EEXIST, "that name is taken").with_fix("Move what is there")),
             Err(errno) => return Err(self.cannot("look at", to)(errno)),
         }
-        match source.rename(from.name().as_ref(), &target, to.name().as_ref()) {
+        match source.rename(&os_name(from.name()), &target, to.name().as_ref()) {
             // If the reply was lost, the client sent the request again, and only the first one succeeded.
             Err(_) if self.find(to) == Ok(Found::Directory { inode }) => Ok(()),
             renamed => renamed.map_err(self.cannot("rename", from)),

@@ -1,6 +1,6 @@
 //! Answers questions from the listings of directories.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, os::unix::ffi::OsStrExt};
 
 use nix::errno::Errno;
 
@@ -33,25 +33,21 @@ impl Export {
 
     /// The directories that are not in `explained`, but lie beside one that is, or beside one of its ancestors.
     pub fn strays(&self, explained: &BTreeSet<ExportPath>) -> Result<Vec<ExportPath>, FsError> {
-        let parents: BTreeSet<_> = explained.iter().flat_map(ExportPath::ancestors).collect();
+        let mut parents = BTreeSet::new();
+        parents.extend(explained.iter().flat_map(ExportPath::ancestors));
         let mut strays = Vec::new();
         let mut unread = vec![ExportPath::default()];
         while let Some(parent) = unread.pop() {
-            for path in self.subdirectories(&parent)? {
-                if !explained.contains(&path) && ![RESERVED, SNAPSHOTS, "lost+found"].contains(&path.name()) {
+            let dir = self.open(&parent)?;
+            for entry in dir.entries().map_err(self.cannot("list", &parent))? {
+                let entry = entry.map_err(self.cannot("list", &parent))?;
+                let path = parent.listed_child(entry.name.as_bytes());
+                let is_known = explained.contains(&path) || [RESERVED, SNAPSHOTS, "lost+found"].contains(&path.name());
+                if !is_known && dir.is_directory(&entry) {
                     if parents.contains(&path) { &mut unread } else { &mut strays }.push(path);
                 }
             }
         }
         Ok(strays)
-    }
-
-    /// Bytes of a name that are not UTF-8 are replaced.
-    fn subdirectories(&self, path: &ExportPath) -> Result<Vec<ExportPath>, FsError> {
-        let dir = self.open(path)?;
-        let entries = dir.entries().and_then(Iterator::collect::<nix::Result<Vec<_>>>);
-        let directories =
-            entries.map_err(self.cannot("list", path))?.into_iter().filter(|entry| dir.is_directory(entry));
-        Ok(directories.map(|entry| path.child(&entry.name.to_string_lossy())).collect())
     }
 }

@@ -29,6 +29,8 @@ const DESCRIPTOR_PERCENT: usize = 5;
 pub enum Pace {
     /// One call at a time, and at most 2,000 files a second. The scan stops when the gate closes.
     Gentle,
+    /// As `Full`, but the scan stops when the gate closes.
+    Urgent,
     Full,
 }
 
@@ -60,7 +62,7 @@ impl Scan<'_> {
     /// Counts an entry, and opens it if it is a directory.
     fn add(&self, folder: &Folder, entry: &Entry) -> nix::Result<Option<Dir>> {
         let dir = folder.dir()?;
-        if self.pace == Pace::Gentle {
+        if self.pace != Pace::Full {
             dir.gate.check()?;
         }
         if entry.name == SNAPSHOTS || is_reserved(entry.name.as_bytes()) {
@@ -89,7 +91,7 @@ impl Scan<'_> {
 
 impl Export {
     pub fn measure(&self, path: &ExportPath, pace: Pace, progress: &Progress) -> Result<Usage, FsError> {
-        let walker = Walker::new(if pace == Pace::Full { 16 } else { 0 }, DESCRIPTOR_PERCENT);
+        let walker = Walker::new(if pace == Pace::Gentle { 0 } else { 16 }, DESCRIPTOR_PERCENT);
         let scan = Scan {
             pace,
             progress,

@@ -11,6 +11,7 @@ mod error;
 #[cfg(feature = "failpoints")]
 mod failpoints;
 mod listing;
+mod make_room;
 mod measure;
 mod mount_table;
 mod probe;

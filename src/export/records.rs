@@ -7,7 +7,6 @@ use std::{
 };
 
 use nix::{errno::Errno, sys::stat::SFlag};
-use parking_lot::Mutex;
 
 use super::{
     dir::{Dir, Entry, Stat, errno, is_obstructed},
@@ -18,7 +17,7 @@ use super::{
 use crate::model::{
     paths::export_path::{ExportPath, RESERVED},
     records::{
-        file::{MAX_FILE_BYTES, RecordFile, encode},
+        file::{MAX_FILE_BYTES, encode},
         record::{MAX_RECORD_BYTES, Record, RecordKey},
     },
 };
@@ -98,26 +97,6 @@ impl Export {
                 Err(errno) => Some(Err(self.cannot("read", &top().child(cluster))(errno))),
             }
         }))
-    }
-
-    /// The records that we understand, of every cluster.
-    pub fn all_records(&self) -> Result<Vec<Record>, FsError> {
-        let records = Mutex::new(Vec::new());
-        for folder in self.record_folders()? {
-            let folder = folder?;
-            folder.visit(
-                |_, _| true,
-                |key| {
-                    if let Some(RecordFile::Record(record)) =
-                        folder.read(key)?.map(|raw| RecordFile::decode(key, &raw.bytes))
-                    {
-                        records.lock().push(record);
-                    }
-                    Ok(())
-                },
-            )?;
-        }
-        Ok(records.into_inner())
     }
 
     pub fn record_path(&self, key: &RecordKey) -> String {

@@ -1,6 +1,8 @@
 //! The export: opens its root, finds paths below it, and names them in errors as the server does.
 
 use std::{
+    ffi::OsString,
+    os::unix::ffi::OsStringExt,
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -18,7 +20,11 @@ use super::{
     write_gate::WriteGate,
 };
 use crate::model::{
-    paths::{address::Address, export_path::ExportPath, found::Found},
+    paths::{
+        address::Address,
+        export_path::{ExportPath, name_bytes},
+        found::Found,
+    },
     text::abridged,
 };
 
@@ -36,6 +42,10 @@ struct Mount {
     accept_local: bool,
     /// The device that was last seen to be NFS.
     nfs_device: AtomicU64,
+}
+
+pub(super) fn os_name(name: &str) -> OsString {
+    OsString::from_vec(name_bytes(name))
 }
 
 impl Export {
@@ -59,7 +69,7 @@ impl Export {
 
     /// Opens each directory on the way, which makes the client ask the server instead of its cache.
     pub(super) fn descend(&self, path: &ExportPath) -> Result<nix::Result<Dir>, FsError> {
-        Ok(path.names().try_fold(self.root()?, |dir, name| dir.open_dir(name.as_ref())))
+        Ok(path.names().try_fold(self.root()?, |dir, name| dir.open_dir(&os_name(name))))
     }
 
     pub(super) fn open(&self, path: &ExportPath) -> Result<Dir, FsError> {
@@ -68,7 +78,8 @@ impl Export {
 
     pub(super) fn look_up(&self, path: &ExportPath) -> Result<nix::Result<Stat>, FsError> {
         let parent = self.descend(&path.parent())?;
-        Ok(parent.and_then(|parent| if path.is_root() { parent.stat() } else { parent.stat_dir(path.name().as_ref()) }))
+        Ok(parent
+            .and_then(|parent| if path.is_root() { parent.stat() } else { parent.stat_dir(&os_name(path.name())) }))
     }
 
     pub fn stat(&self, path: &ExportPath) -> Result<Stat, FsError> {
@@ -99,7 +110,8 @@ impl Export {
                     mount.path.display(),
                     mount.address
                 );
-                let fix = "Mount the export there, or set LOCAL_EXPORT=true if this machine is the server";
+                let fix =
+                    "Mount the export there, or set localExport (LOCAL_EXPORT=true) if this machine is the server";
                 return Err(FsError::new(Errno::EMEDIUMTYPE, message).with_fix(fix));
             }
             mount.nfs_device.store(device, Relaxed);

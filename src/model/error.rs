@@ -1,5 +1,6 @@
 //! Errors that people read. Each has a cause, a fix and a retry class.
 
+use serde::{Deserialize, Serialize};
 use std::fmt;
 
 use super::text::quoted;
@@ -31,7 +32,7 @@ pub trait Explain: fmt::Display {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Explanation {
     pub cause: String,
     pub fix: Option<String>,

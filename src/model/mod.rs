@@ -1,5 +1,6 @@
 //! Types and pure decisions. Nothing here does I/O.
 
+pub mod commands;
 pub mod error;
 pub mod intern;
 pub mod kubernetes;
@@ -8,6 +9,7 @@ pub mod provision;
 pub mod reclaim;
 pub mod records;
 pub mod settings;
+pub mod space;
 pub mod text;
 
 #[cfg(test)]

@@ -1,8 +1,24 @@
 //! Keeps users' text harmless and short in terminals, events and suggested commands.
 
-/// Escapes control characters, so that text cannot move a cursor or forge a line.
+/// Whether a character can move a cursor, forge a line, reverse the text around it, or hide in it.
+pub fn is_deceptive(c: char) -> bool {
+    let is_invisible = matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}');
+    c.is_control() || is_invisible || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+    let mut escaped = String::with_capacity(text.len());
+    text.chars().for_each(|c| if is_deceptive(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) });
+    escaped
+}
+
+/// Such as "no faults", "1 fault" or "2 faults".
+pub fn counted(count: usize, one: &str, many: &str) -> String {
+    match count {
+        0 => format!("no {many}"),
+        1 => format!("1 {one}"),
+        _ => format!("{count} {many}"),
+    }
 }
 
 /// At most `bytes` bytes from the start of `text`.

@@ -1,8 +1,9 @@
 //! Versions of NFS, and which of them a server serves.
 
+use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, fmt};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Version {
     pub major: u32,
     /// Absent if any will do.
@@ -23,8 +24,21 @@ impl fmt::Display for Version {
 }
 
 /// Whether each version is served. One that is absent got no clear answer.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Vec<(Version, bool)>", into = "Vec<(Version, bool)>")]
 pub struct Versions(pub BTreeMap<Version, bool>);
+
+impl From<Vec<(Version, bool)>> for Versions {
+    fn from(answers: Vec<(Version, bool)>) -> Self {
+        Self(answers.into_iter().collect())
+    }
+}
+
+impl From<Versions> for Vec<(Version, bool)> {
+    fn from(versions: Versions) -> Self {
+        versions.0.into_iter().collect()
+    }
+}
 
 impl Versions {
     pub fn refuses(&self, version: Version) -> bool {

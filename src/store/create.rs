@@ -29,13 +29,13 @@ pub async fn inspect(store: &Store, path: &ExportPath) -> Result<Target, FsError
     store.mount.run(inspect).await
 }
 
-/// Writes the record and then makes the directory. Returns a warning if the record could not be written.
+/// Writes the record and then makes the directory. Returns warnings of what could not be done.
 pub async fn make_directory(
     store: &Store,
     guard: &PathGuard<'_>,
     new: &NewDirectory,
-) -> Result<Option<String>, ReconcileError> {
-    let warning = match store.records.save(guard, new.record.clone()).await {
+) -> Result<Vec<String>, ReconcileError> {
+    let unrecorded = match store.records.save(guard, new.record.clone()).await {
         Ok(()) => None,
         // Only the record keeps a group from being given twice.
         Err(ReconcileError::Failed(cause)) if new.record.spec.gid.is_none() => {
@@ -44,18 +44,17 @@ pub async fn make_directory(
         Err(error) => return Err(error),
     };
     let path = new.record.path.clone();
-    match new.action {
-        DirectoryAction::Make(permissions) => {
-            if !store.mount.run(move |export| export.make_directory(&path, permissions)).await? {
-                return Err(ReconcileError::Outdated);
-            }
+    let NewDirectory { action, wants_default_mode, .. } = *new;
+    let make = move |export: &Export| {
+        match action {
+            DirectoryAction::Make(permissions) if !export.make_directory(&path, permissions)? => return Ok(None),
+            DirectoryAction::SetPermissions(permissions) => export.set_permissions(&path, permissions)?,
+            DirectoryAction::Make(_) | DirectoryAction::Keep => {}
         }
-        DirectoryAction::SetPermissions(permissions) => {
-            store.mount.run(move |export| export.set_permissions(&path, permissions)).await?;
-        }
-        DirectoryAction::Keep => {}
-    }
-    Ok(warning)
+        Ok(Some(if wants_default_mode { export.try_default_mode(&path)? } else { None }))
+    };
+    let refused_mode = store.mount.run(make).await?.ok_or(ReconcileError::Outdated)?;
+    Ok(unrecorded.into_iter().chain(refused_mode).collect())
 }
 
 /// Writes the record, and then renames a finished copy or an archive to the record's path.

@@ -10,7 +10,7 @@ use super::{
     records::Records,
 };
 use crate::{
-    export::{Copied, Erased, Export, WriteGate},
+    export::{Copied, Erased, Export, FsError, WriteGate},
     model::{
         error::ReconcileError, kubernetes::identity::Identity, paths::export_path::ExportPath,
         reclaim::step::spare_sources,
@@ -74,6 +74,17 @@ impl Store {
         inode: u64,
         to: &ExportPath,
     ) -> Result<(), ReconcileError> {
+        self.rename_by(Export::rename, guard, from, inode, to).await
+    }
+
+    pub(super) async fn rename_by(
+        &self,
+        rename: fn(&Export, &ExportPath, u64, &ExportPath) -> Result<(), FsError>,
+        guard: &PathGuard<'_>,
+        from: &ExportPath,
+        inode: u64,
+        to: &ExportPath,
+    ) -> Result<(), ReconcileError> {
         debug_assert!(guard.covers(from) || guard.covers(to));
         self.records.check_all_read(guard)?;
         spare_sources(self.records.identity(), self.records.cache().index().creating(), |source| {
@@ -82,7 +93,7 @@ impl Store {
         tracing::debug!(from = ?from.to_string(), to = ?to.to_string(), "renaming a directory");
         let from = from.clone();
         let to = to.clone();
-        Ok(self.mount.run(move |export| export.rename(&from, inode, &to)).await?)
+        Ok(self.mount.run(move |export| rename(export, &from, inode, &to)).await?)
     }
 
     /// Returns whether the path is free now.

@@ -6,7 +6,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     export::{Export, Threads},
-    model::paths::address::Address,
+    model::{paths::address::Address, space::Space},
     telemetry::health::{Area, Health},
 };
 
@@ -14,7 +14,7 @@ const PAUSE: Duration = Duration::from_secs(5);
 const DEADLINE: Duration = Duration::from_secs(10);
 
 /// Reports in `health` for ever. `on_space` gets the export's size and free space after each probe.
-pub async fn probe(export: &Export, address: &Address, health: &Health, on_space: impl Fn(Option<(u64, u64)>)) {
+pub async fn probe(export: &Export, address: &Address, health: &Health, on_space: impl Fn(Option<Space>)) {
     let threads = Threads::new(1);
     let mut known_source = None;
     let mut has_warned_of_caching = false;
@@ -30,7 +30,7 @@ pub async fn probe(export: &Export, address: &Address, health: &Health, on_space
             }
         };
         health.report(Area::Export, status.as_ref().err().map(ToString::to_string));
-        on_space(status.as_ref().ok().map(|status| (status.size, status.free)));
+        on_space(status.as_ref().ok().map(|status| Space { size: status.size, free: status.free }));
         if let Some(status) =
             status.as_ref().ok().filter(|status| !status.caching_options.is_empty() && !has_warned_of_caching)
         {

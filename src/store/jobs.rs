@@ -80,6 +80,12 @@ impl<T: Send + 'static> Jobs<T> {
         self.jobs.lock().contains_key(pv)
     }
 
+    /// The number of files that a running job has dealt with.
+    pub fn files(&self, pv: &str) -> Option<u64> {
+        let job = self.jobs.lock().get(pv).cloned().filter(|job| job.result.lock().is_none())?;
+        Some(job.progress.files.load(SeqCst))
+    }
+
     pub fn running(&self, pv: &str) -> Option<Running> {
         let job = self.jobs.lock().get(pv).cloned().filter(|job| job.result.lock().is_none())?;
         let age = job.asked_at.elapsed();

@@ -22,7 +22,7 @@ use crate::{
         provision::error::PlacementError,
         reclaim::error::ReclaimError,
         records::{
-            lifecycle::{RecordAction, Survey, after_vanishing},
+            lifecycle::{RecordAction, Survey, after_vanishing, erasing},
             record::{Record, State},
             undo::{UndoAction, put_back, undo_action},
         },
@@ -78,7 +78,7 @@ pub async fn advance(
             store.rename(guard, &record.directory(), inode, &erase_path(&record.path, &record.pv)).await?;
             return mark_erasing(store, guard, record).await;
         }
-        RecordAction::ResumeExpiry => return mark_erasing(store, guard, record).await,
+        RecordAction::ResumeErase => return mark_erasing(store, guard, record).await,
         RecordAction::Erase => return erase_expired(store, guard, record).await,
         RecordAction::StopErase => {
             store.erases.cancel(&record.pv);
@@ -89,7 +89,7 @@ pub async fn advance(
 }
 
 async fn mark_erasing(store: &Store, guard: &PathGuard<'_>, record: &Record) -> Result<Advanced, ReconcileError> {
-    store.records.save_eventually(guard, record.in_state(State::Erasing)).await?;
+    store.records.save_eventually(guard, erasing(record)).await?;
     Ok(Advanced::LookAgain(Duration::ZERO))
 }
 
@@ -133,16 +133,11 @@ async fn erase_expired(store: &Store, guard: &PathGuard<'_>, record: &Record) ->
     match erase(store, guard, record, &record.directory()).await? {
         Some(Erased::Wholly) => {
             store.records.delete(guard, &record.key()).await?;
-            tracing::info!(archive, "erased an expired archive");
+            tracing::info!(archive, "erased an archive");
             return Ok(Advanced::Expired);
         }
         Some(Erased::Partly(what)) => {
-            tracing::warn!(
-                archive,
-                what,
-                advice = how_to_remove(store, record),
-                "cannot erase all of an expired archive"
-            );
+            tracing::warn!(archive, what, advice = how_to_remove(store, record), "cannot erase all of an archive");
             store.records.save(guard, record.in_state(State::Leftover)).await?;
         }
         Some(Erased::Busy(what)) => return Err(ReclaimError::StillOpen(what).into()),

@@ -4,6 +4,7 @@
 
 pub mod clone;
 pub mod create;
+pub mod deletion;
 pub mod erase;
 mod folder_changes;
 pub mod handle;

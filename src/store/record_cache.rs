@@ -22,7 +22,7 @@ use crate::{
     export::ChangeStamp,
     model::{
         intern::Interner,
-        kubernetes::{identity::Identity, objects::VolumeSpec},
+        kubernetes::{claim_metadata::ClaimMetadata, identity::Identity, objects::VolumeSpec},
         paths::export_path::ExportPath,
         records::{
             age::{LONGEST_WATCH, Seen},
@@ -66,6 +66,7 @@ pub struct RecordCache {
     /// Most records have the same provisioner and spec, so each is kept once.
     provisioners: Interner<str>,
     specs: Interner<VolumeSpec>,
+    claim_metadata: Interner<ClaimMetadata>,
     /// We lead, and have read the records since. Nobody else should write ours.
     is_trusted: bool,
     started: Instant,
@@ -92,6 +93,7 @@ impl RecordCache {
             index: RecordIndex::default(),
             provisioners: Interner::default(),
             specs: Interner::default(),
+            claim_metadata: Interner::default(),
             is_trusted: false,
             started: Instant::now(),
             watched_since: Instant::now(),
@@ -204,6 +206,7 @@ impl RecordCache {
     fn shared(&mut self, mut record: Record) -> Arc<Record> {
         self.provisioners.share(&mut record.provisioner);
         self.specs.share(&mut record.spec);
+        record.claim_metadata.iter_mut().for_each(|metadata| self.claim_metadata.share(metadata));
         Arc::new(record)
     }
 

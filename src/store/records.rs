@@ -19,7 +19,7 @@ use crate::{
     model::{
         error::{Explain, ReconcileError, Retry},
         kubernetes::identity::Identity,
-        paths::export_path::ExportPath,
+        paths::{export_path::ExportPath, names::is_id},
         records::record::{Record, RecordKey},
     },
 };
@@ -131,7 +131,7 @@ impl Records {
         self.get(&self.key_of(pv)).or_else(|| self.of_former_clusters(pv).next())
     }
 
-    /// Our records in a namespace whose claim or PV has this name.
+    /// Our records in a namespace that have this ID, or whose claim or PV has this name.
     pub fn named(&self, namespace: &str, name: &str) -> Vec<Arc<Record>> {
         let pv = name.into();
         let by_pv = self.get(&self.key_of(&pv)).into_iter().chain(self.of_former_clusters(&pv));
@@ -139,6 +139,9 @@ impl Records {
         let cache = self.cache();
         let by_claim = cache.index().starting_at_claim(namespace, name);
         named.extend(by_claim.take_while(|record| record.claim_name() == Some(name)).cloned());
+        if is_id(name) {
+            named.extend(cache.index().starting_at_claim(namespace, "").filter(|record| record.id() == name).cloned());
+        }
         named.retain(|record| self.identity.owns_record(record));
         named
     }

@@ -56,6 +56,10 @@ impl Health {
         !self.0.borrow().contains_key(area)
     }
 
+    pub fn is_well_in_all(&self, matters: impl Fn(&Area) -> bool) -> bool {
+        !self.0.borrow().keys().any(matters)
+    }
+
     /// One line for each cause. Empty when ready.
     pub fn unreadiness(&self) -> String {
         let troubles = self.0.borrow();

@@ -1,5 +1,6 @@
 //! Prometheus metrics. `docs/monitoring.md` lists them.
 
+use crate::model::space::Space;
 use std::{
     iter,
     sync::{Arc, OnceLock},
@@ -52,7 +53,7 @@ pub struct Census {
     pub claims_waiting: usize,
     pub reclaims_waiting: usize,
     /// The size and free space of the export, once it has answered.
-    pub space: Option<(u64, u64)>,
+    pub space: Option<Space>,
     pub export_healthy: bool,
     /// The records of live volumes, and of archives. Only the leader's are current.
     pub records: Option<(Records, Records)>,
@@ -107,8 +108,8 @@ impl Collector for Census {
             ("claims_waiting", "Claims without their volume", Some(self.claims_waiting as f64)),
             ("reclaims_waiting", "Released volumes not yet reclaimed", Some(self.reclaims_waiting as f64)),
             ("export_healthy", "1 while the export answers", Some(self.export_healthy.into())),
-            ("export_size_bytes", "Size of the export", self.space.map(|(size, _)| size as f64)),
-            ("export_free_bytes", "Free space on the export", self.space.map(|(_, free)| free as f64)),
+            ("export_size_bytes", "Size of the export", self.space.map(|space| space.size as f64)),
+            ("export_free_bytes", "Free space on the export", self.space.map(|space| space.free as f64)),
             ("archives", "Recorded archives", archives.map(|archives| archives.len() as f64)),
             ("archives_used_bytes", "Bytes that recorded archives take", archives.map(used)),
         ];

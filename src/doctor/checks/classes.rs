@@ -9,7 +9,7 @@ use crate::{
     model::{
         error::Explain,
         kubernetes::objects::Class,
-        settings::parameters::{Parameters, unknown_names},
+        settings::parameters::{Parameters, class_warnings},
     },
 };
 
@@ -55,7 +55,7 @@ pub fn of_class(class: &Class) -> Vec<Finding> {
     let fix = "Correct it with the class's annotation nfs-provisioner/PARAMETER, or make the class again";
     let unreadable =
         Parameters::parse(class).err().map(|cause| explained("class-parameter", &object, cause.explain(), fix));
-    let unknown = unknown_names(class).into_iter().map(|cause| warning("class-parameter", &object, cause, fix));
+    let unknown = class_warnings(class).into_iter().map(|cause| warning("class-parameter", &object, cause, fix));
     unreadable.into_iter().chain(unknown).collect()
 }
 

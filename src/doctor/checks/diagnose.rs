@@ -5,34 +5,58 @@ use std::collections::HashMap;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use super::{access, classes, export, pending, pods::claim_name, server, spelling::nearest, volume, workload};
+use super::{
+    access,
+    causes::{Cause, put_causes_first},
+    classes, export, pending,
+    pods::claim_name,
+    server,
+    spelling::nearest,
+    volume, workload,
+};
 use crate::{
     doctor::{
         facts::{Facts, Storage},
-        finding::{Report, fault},
+        finding::{Finding, Report, explained, fault},
+        install::Install,
     },
-    model::text::quoted,
+    model::{kubernetes::objects::volumes_elsewhere, text::quoted},
 };
 
 pub fn diagnose(facts: &Facts, report: &mut Report) {
-    for examined in &facts.installs {
+    let mut causes = Vec::new();
+    for examined in facts.installs.iter().filter(|examined| !facts.is_beside_the_point(&examined.install)) {
         report.installs.push(format!("{} on {}", examined.install.object(), examined.install.address()));
+        let first = report.findings.len();
         workload::check(facts, examined, report);
         access::check(facts, examined, report);
         server::check(facts, examined, report);
         export::check(examined, report);
+        causes.extend(Cause::among(&mut report.findings[first..]).map(|cause| (&examined.install, cause)));
+        if let Some(mut counted) = elsewhere(facts, &examined.install).map(|finding| [finding]) {
+            causes.extend(Cause::among(&mut counted).map(|cause| (&examined.install, cause)));
+            report.findings.extend(counted);
+        }
     }
     if let Some(storage) = &facts.storage {
         classes::check(facts, storage, report);
-        follow_claims(facts, storage, report);
+        follow_claims(facts, storage, &causes, report);
     }
     report.findings.sort();
     report.findings.dedup();
+    put_causes_first(&mut report.findings);
     report.skipped.sort();
     report.skipped.dedup();
 }
 
-fn follow_claims(facts: &Facts, storage: &Storage, report: &mut Report) {
+/// Counts the volumes that name another server, and so explains the finding of each.
+fn elsewhere(facts: &Facts, install: &Install) -> Option<Finding> {
+    let ours = facts.storage.as_ref()?.volumes.iter().filter(|volume| install.identity.owns_volume(volume));
+    let explanation = volumes_elsewhere(ours, install.address()).filter(|_| facts.focus.is_none())?;
+    Some(explained(volume::VOLUME_SERVER, &install.object(), explanation, "Use another provisioner for them"))
+}
+
+fn follow_claims(facts: &Facts, storage: &Storage, causes: &[(&Install, Cause)], report: &mut Report) {
     let focus = facts.focus.as_deref();
     if let Some(key) = focus.filter(|_| storage.followed(focus).next().is_none()) {
         let keys: Vec<_> = storage.claims.iter().map(|claim| claim.id.key()).collect();
@@ -49,9 +73,13 @@ fn follow_claims(facts: &Facts, storage: &Storage, report: &mut Report) {
     }
     for claim in storage.followed(focus).filter(|claim| focus.is_some() || !claim.terminating) {
         let pods = users.get(&*claim.id.key()).map_or(&[][..], Vec::as_slice);
+        let first = report.findings.len();
         match &claim.volume {
             Some(_) => volume::check(facts, storage, claim, pods, report),
             None => report.findings.extend(pending::explain(facts, storage, claim, pods)),
+        }
+        for (_, cause) in causes.iter().filter(|(install, _)| storage.is_of(claim, install)) {
+            cause.explain(&mut report.findings[first..]);
         }
     }
 }

@@ -1,35 +1,49 @@
 //! What is at the mount path: as the Deployment declares it, and as we found it.
 
+use bytesize::ByteSize;
+
 use crate::doctor::{
-    facts::InstallFacts,
+    facts::{ExportTrouble, InstallFacts},
     finding::{Finding, Report, explained, fault},
     install::{Install, Mounted},
 };
 
-const FULL_BELOW_BYTES: u64 = 1 << 20;
-pub const FULL: &str = "export-full";
-pub const READ_ONLY: &str = "export-read-only";
+const FULL: &str = "export-full";
+const READ_ONLY: &str = "export-read-only";
 pub const PERMISSIONS: &str = "export-permissions";
-pub const NOT_NFS: &str = "not-nfs";
+const NOT_NFS: &str = "not-nfs";
 
 pub fn check(examined: &InstallFacts, report: &mut Report) {
     let install = &examined.install;
     let declared = examined.mounted.as_ref().and_then(|mounted| declared(install, mounted));
     let Some(export) = &examined.export else { return report.findings.extend(declared) };
     let object = format!("export {}", install.address());
-    let trouble = export
-        .trouble
-        .as_ref()
-        .map(|(check, message)| explained(check, &object, message.clone(), "Mend it on the server"));
-    let full = export.free_bytes.filter(|free| *free < FULL_BELOW_BYTES).map(|free| {
-        let fix = "Make room: `nfs-provisioner volumes --sort used` and `nfs-provisioner archives` show what takes it";
-        fault(FULL, &object, format!("it is full, with {free} bytes free"), fix)
+    let trouble = export.trouble.as_ref();
+    let trouble =
+        trouble.map(|(kind, message)| explained(check_of(*kind), &object, message.clone(), "Mend it on the server"));
+    let full = export.space.filter(|space| space.is_full()).map(|space| {
+        let cause = format!("it is full, with {} free of {}, so no volume can be written", ByteSize(space.free), ByteSize(space.size));
+        let fix = "`nfs-provisioner volumes --sort used` and `nfs-provisioner archives --sort used` show what takes the \
+                   space, and `nfs-provisioner archives delete ID` frees an archive's";
+        fault(FULL, &object, cause, fix)
     });
     let other = export.source.as_ref().and_then(|source| other_export(install, source));
-    let mut findings: Vec<_> = [declared, other, trouble, full].into_iter().flatten().collect();
+    let mut findings: Vec<_> = [declared, other, full, trouble].into_iter().flatten().collect();
     findings.sort_by_key(|finding| finding.check);
     findings.dedup_by_key(|finding| finding.check);
     report.findings.extend(findings);
+}
+
+fn check_of(trouble: ExportTrouble) -> &'static str {
+    match trouble {
+        ExportTrouble::NotNfs => NOT_NFS,
+        ExportTrouble::Permissions => PERMISSIONS,
+        ExportTrouble::ReadOnly => READ_ONLY,
+        ExportTrouble::Full => FULL,
+        ExportTrouble::Stale => "export-stale",
+        ExportTrouble::Hangs => "export-hangs",
+        ExportTrouble::Other => "export-error",
+    }
 }
 
 fn declared(install: &Install, mounted: &Mounted) -> Option<Finding> {
@@ -61,9 +75,9 @@ fn declared(install: &Install, mounted: &Mounted) -> Option<Finding> {
 fn other_export(install: &Install, source: &str) -> Option<Finding> {
     let address = install.address();
     let cause = format!(
-        "{source} is mounted, but NFS_SERVER and NFS_PATH say {address}. Directories are made on the first, and pods are sent to the second"
+        "{source} is mounted, but nfs.server and nfs.path (NFS_SERVER and NFS_PATH) say {address}. Directories are made on the first, and pods are sent to the second"
     );
-    let fix = "Make the two agree. If they are two names of one server, add the mounted one to NFS_SERVER_ALIASES";
+    let fix = "Make the two agree. If they are two names of one server, add the mounted one to nfs.serverAliases (NFS_SERVER_ALIASES)";
     let finding = (!address.is_source(source)).then(|| fault("other-export", &install.object(), cause, fix))?;
     // A node shows all its NFSv4 mounts of a server under the name by which it first mounted that server.
     Some(if address.server_in(source).is_some() { finding.softened() } else { finding })

@@ -1,12 +1,13 @@
 //! The findings, as pure functions of the facts.
 
 mod access;
+mod causes;
 pub mod classes;
 mod diagnose;
 pub mod export;
 mod mounting;
 mod pending;
-mod pods;
+pub mod pods;
 mod server;
 mod spelling;
 mod volume;

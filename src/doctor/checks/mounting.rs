@@ -38,7 +38,8 @@ const KNOWN: [(&[&str], &str, &str, &str); 8] = [
         &["access denied by server"],
         "not-exported",
         "the server does not export that path to this node",
-        "Export it to every node's address in /etc/exports, and run `exportfs -ra`",
+        "Export it to every node's address in /etc/exports, and run `exportfs -ra`. A BSD server also needs the option \
+         -alldirs, or it lets nobody mount a directory inside the export",
     ),
     (
         &["no such file or directory"],

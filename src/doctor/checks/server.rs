@@ -1,6 +1,6 @@
 //! What the NFS server says of itself.
 
-use super::pods::is_ready;
+use super::{mounting, pods::is_ready};
 use crate::{
     doctor::{
         facts::{Facts, InstallFacts},
@@ -25,12 +25,14 @@ pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
         (None, Some(workload)) => !install.local_export && facts.pods_of(workload).any(is_ready),
         (None, None) => false,
     };
-    let answers_somewhere = examined.versions.values().any(Result::is_ok);
-    for (port, answer) in &examined.versions {
+    let answers_somewhere = examined.server.versions.values().any(Result::is_ok);
+    for (port, answer) in &examined.server.versions {
         let Err(error) = answer else { continue };
         let cause = format!("{} gives no NFS answer from here on port {port}: {error}", address.server);
         if node_has_mounted && !answers_somewhere {
             report.skip("NFS versions", format!("{cause}. A node has mounted it"));
+        } else if examined.server.is_unresolved {
+            report.skip("NFS versions", format!("{cause}. The nodes may know that name, and they do the mounting"));
         } else {
             let fix =
                 format!("Check the name, that the NFS service runs, and that the nodes may reach TCP port {port}");
@@ -40,11 +42,18 @@ pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
     if let Some(Mounted::Nfs { options, .. }) = &examined.mounted {
         report.findings.extend(conflict(examined, &install.object(), options));
     }
-    match &examined.exports {
+    match &examined.server.exports {
         _ if node_has_mounted => {}
         Some(exports) if !exports.iter().any(|export| covers(export, &address.path)) => {
-            let has_four = examined.versions.values().flatten().any(|versions| !versions.refuses(Version::major(4)));
-            report.add(unexported(&object, address, exports, has_four));
+            let has_four =
+                examined.server.versions.values().flatten().any(|versions| !versions.refuses(Version::major(4)));
+            let is_failing = examined.export.as_ref().is_some_and(|export| export.trouble.is_some())
+                || install
+                    .workload
+                    .iter()
+                    .flat_map(|it| facts.pods_of(it))
+                    .any(|pod| mounting::failure(facts, pod, address, None).is_some());
+            report.add(unexported(&object, address, exports, has_four && !is_failing));
         }
         Some(_) => {}
         None => report.skip("the server's exports", format!("{} gave no list of them", address.server)),
@@ -56,7 +65,7 @@ pub fn conflict(examined: &InstallFacts, object: &str, options: &[String]) -> Op
     let options = MountOptions::new(options);
     let host = examined.install.address().host();
     let unknown = Versions::default();
-    let versions = options.server(host).and_then(|server| examined.versions.get(&server.port())?.as_ref().ok());
+    let versions = options.server(host).and_then(|server| examined.server.versions.get(&server.port())?.as_ref().ok());
     let (cause, fix) = options.conflict(host, versions.unwrap_or(&unknown))?;
     Some(fault("nfs-version", object, cause, fix))
 }
@@ -66,11 +75,11 @@ fn covers(export: &str, path: &str) -> bool {
     components(export).all(|name| names.next() == Some(name))
 }
 
-fn unexported(object: &str, address: &Address, exports: &[String], has_four: bool) -> Finding {
+fn unexported(object: &str, address: &Address, exports: &[String], may_be_right: bool) -> Finding {
     let listed = if exports.is_empty() { "nothing".into() } else { abridged(&exports.join(", "), 400) };
     let cause = format!("{} is not exported: the server lists {listed}", address.path);
     let fix = "Set nfs.path (NFS_PATH) to an exported path, or add it to /etc/exports and run `exportfs -ra`";
-    if !has_four {
+    if !may_be_right {
         return fault("not-exported", object, cause, fix);
     }
     let doubt = "NFSv4 counts its paths from the export with fsid=0, if there is one, and then this may be right";

@@ -25,6 +25,7 @@ use crate::{
     },
 };
 
+pub const VOLUME_SERVER: &str = "volume-server";
 const POD_PERMISSIONS: &str = "pod-permissions";
 
 /// A volume's directory, as it is or as it was made.
@@ -53,7 +54,7 @@ pub fn check(facts: &Facts, storage: &Storage, claim: &ClaimFacts, pods: &[&Pod]
     let path = match volume.locate(address) {
         Ok(path) => address.server_path(&path),
         Err(cause) => {
-            return report.add(explained("volume-server", &object, cause.explain(), "Use another provisioner for it"));
+            return report.add(explained(VOLUME_SERVER, &object, cause.explain(), "Use another provisioner for it"));
         }
     };
     let class = storage.class(&volume.spec.class).filter(|class| examined.install.identity.owns_class(class));
@@ -137,7 +138,13 @@ fn changed_mount_options(object: &str, volume: &Volume, class: &Class) -> Option
 fn as_made(examined: &InstallFacts, class: &Class, claim: &ClaimFacts, volume: &Volume) -> Option<Permissions> {
     let parameters = Parameters::parse(class).ok().filter(|_| volume.proof == Some(Proof::Sole))?;
     let asked = asked_permissions(&claim.request, &parameters).ok()?;
-    Some(Permissions::private_to(volume.spec.gid).or(asked).or(parameters.permissions).or(examined.install.defaults))
+    Some(
+        Permissions::private_to(volume.spec.gid)
+            .or(asked)
+            .or(parameters.permissions)
+            .or(examined.install.defaults)
+            .to_apply(),
+    )
 }
 
 /// The containers that mount the claim for writing.
@@ -176,19 +183,11 @@ fn check_writers(
     {
         let user = User::of(pod, container);
         report.findings.extend(user.as_ref().and_then(|user| judge(&pod_object(pod), user, Some(pod))));
-        let Some(key) = &facts.focus else { continue };
         let checks = "whether a pod may write";
-        let flag = user.as_ref().map_or("UID:GID".into(), User::to_string);
-        match &examined.install.workload {
-            Some(workload) if examined.export.is_none() => {
-                let command = format!("{} -- nfs-provisioner doctor {key} --user {flag}", workload.kubectl("exec"));
-                report.skip(checks, format!("the directory was not seen. Run: {command}"));
-            }
-            _ if user.is_none() && facts.user.is_none() => {
-                report
-                    .skip(checks, format!("the user of {} is its image's. Give it as --user {flag}", pod_object(pod)));
-            }
-            _ => {}
+        if facts.focus.is_some() && examined.export.is_none() {
+            report.skip(checks, "the directory was not seen, so it is taken to be as it was made");
+        } else if facts.focus.is_some() && user.is_none() && facts.user.is_none() {
+            report.skip(checks, format!("the user of {} is its image's. Give it as --user UID:GID", pod_object(pod)));
         }
     }
 }

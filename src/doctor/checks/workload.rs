@@ -24,7 +24,8 @@ pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
         report.add(podless(workload));
     }
     for pod in pods.iter().filter(|pod| !is_ready(pod)) {
-        let finding = mounting::failure(facts, pod, install.address(), None).unwrap_or_else(|| unready(workload, pod));
+        let finding =
+            mounting::failure(facts, pod, install.address(), None).unwrap_or_else(|| unready(examined, workload, pod));
         report.add(if pods.iter().any(|pod| is_ready(pod)) { finding.softened() } else { finding });
     }
 }
@@ -61,7 +62,7 @@ fn podless(workload: &Workload) -> Finding {
     fault(NOT_RUNNING, &workload.object(), cause, fix)
 }
 
-fn unready(workload: &Workload, pod: &Pod) -> Finding {
+fn unready(examined: &InstallFacts, workload: &Workload, pod: &Pod) -> Finding {
     let object = pod_object(pod);
     let kubectl = |verb: &str| format!("kubectl {verb} --namespace {} pod/{}", workload.namespace(), pod.name_any());
     let mut statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
@@ -69,13 +70,19 @@ fn unready(workload: &Workload, pod: &Pod) -> Finding {
     let state = status.state.unwrap_or_default();
     let last = status.last_state.unwrap_or_default();
     if state.running.is_some() {
-        let fix = format!("Its log says why: {}", kubectl("logs"));
-        return fault(
-            "not-ready",
-            &object,
-            "the provisioner runs, but lacks access, the API server or its export",
-            fix,
-        );
+        let logs = kubectl("logs");
+        return match examined.troubles.get(&pod.name_any()).and_then(|troubles| troubles.first()) {
+            Some(trouble) => {
+                let fix = format!("It starts work by itself once that is mended. Its log has more: {logs}");
+                fault("not-ready", &object, format!("the provisioner runs, but cannot work: {trouble}"), fix)
+            }
+            None => fault(
+                "not-ready",
+                &object,
+                "the provisioner runs, but is not ready",
+                format!("Its log says why: {logs}"),
+            ),
+        };
     }
     let waiting = state.waiting.unwrap_or_default();
     let reason = waiting.reason.unwrap_or_default();

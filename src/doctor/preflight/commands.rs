@@ -82,13 +82,15 @@ pub fn upgrade(incumbent: &Incumbent, mount_options: &[String], target: &Target)
     values.extend(target.image_values());
     let values = set_strings(&values);
 
-    let Some(release) = workload.deployment.annotations().get("meta.helm.sh/release-name") else {
+    let Some(release) = workload.release() else {
         let note = format!(
             "Helm does not manage this install. Where it is rendered, change the chart and add the values of {values}"
         );
         return (Vec::new(), vec![note]);
     };
     let release = shell_word(release);
+    let unknown = incumbent.values.iter().flatten().flat_map(|values| &values.unknown);
+    let values = unknown.fold(values, |values, key| format!("{values} --set {}", shell_word(&format!("{key}=null"))));
     let chart = shell_word(&target.chart);
     let namespace = workload.namespace();
     let notes = [

@@ -2,8 +2,11 @@
 
 mod commands;
 mod incumbent;
+mod nodes;
 mod outlook;
+mod patterns;
 mod plan;
+mod release;
 mod survey;
 
 pub use self::{

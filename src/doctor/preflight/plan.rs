@@ -5,7 +5,9 @@ use serde::Serialize;
 use super::{
     commands::{self, Target},
     incumbent::Incumbent,
+    nodes::old_kernels,
     outlook::Outlook,
+    patterns,
 };
 use crate::{
     doctor::{
@@ -31,6 +33,8 @@ pub struct Plan {
     pub provisioner: String,
     pub export: String,
     pub volumes: Vec<Outlook>,
+    /// With any of these, the upgrade would not work.
+    pub faults: Vec<Finding>,
     pub warnings: Vec<Finding>,
     /// To be run in this order.
     pub upgrade: Vec<String>,
@@ -64,7 +68,11 @@ pub fn plan(incumbent: &Incumbent, target: &Target) -> Plan {
         outlooks.extend(Outlook::of(identity, volume, class, &others));
     }
     outlooks.sort_by(|a, b| a.claim.cmp(&b.claim));
-    warnings.extend(incumbent.classes.iter().filter(|class| identity.owns_class(class)).flat_map(classes::of_class));
+    for class in incumbent.classes.iter().filter(|class| identity.owns_class(class)) {
+        warnings.extend(classes::of_class(class));
+        warnings.extend(patterns::of_class(class, &identity.cluster));
+    }
+    warnings.extend(of_values(incumbent));
     warnings.sort_by_key(|warning| (warning.check != RECYCLE, warning.check));
 
     let options = if let Mounted::Nfs { options, .. } = mounted { options } else { Vec::new() };
@@ -75,11 +83,31 @@ pub fn plan(incumbent: &Incumbent, target: &Target) -> Plan {
         provisioner: identity.provisioner.clone(),
         export: identity.address.to_string(),
         volumes: outlooks,
+        faults: incumbent.nodes.and_then(|nodes| old_kernels(workload, nodes)).into_iter().collect(),
         warnings: warnings.into_iter().map(Finding::softened).collect(),
         upgrade: recycled_root.map(commands::retain).into_iter().chain(upgrade).collect(),
-        notes: target.placeholder_note().into_iter().chain(notes).collect(),
+        notes: target.placeholder_note().into_iter().chain(notes).chain(unchecked(incumbent)).collect(),
         way_back: names::way_back(&identity.label()),
     }
+}
+
+fn unchecked(incumbent: &Incumbent) -> impl Iterator<Item = String> {
+    let nodes = incumbent.nodes.is_none().then(|| "The nodes could not be read. Each needs Linux 5.6 or later".into());
+    let values = incumbent.values.as_ref().and_then(|values| values.as_ref().err());
+    nodes.into_iter().chain(values.map(|cause| format!("The release's values were not checked: {cause}")))
+}
+
+fn of_values(incumbent: &Incumbent) -> Vec<Finding> {
+    let Some(Ok(values)) = &incumbent.values else { return Vec::new() };
+    let finding = |key: &str, from_now_on: &str, fix: &str| {
+        let cause = format!("its Helm release has the value {key}, which the older chart ignores. {from_now_on}");
+        warning("ignored-value", &incumbent.workload.object(), cause, fix)
+    };
+    let now_read = values.now_read.iter().map(|key| {
+        finding(key, "After the upgrade it takes effect", &format!("If you do not want that, add --set {key}=null"))
+    });
+    let removed = "The command below removes it. Remove it from your values file too";
+    now_read.chain(values.unknown.iter().map(|key| finding(key, "This chart refuses it", removed))).collect()
 }
 
 fn object(volume: &Volume) -> String {

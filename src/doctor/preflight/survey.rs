@@ -7,7 +7,9 @@ use serde::Serialize;
 use super::{
     commands::Target,
     incumbent::Incumbent,
+    nodes::NodeFacts,
     plan::{Plan, plan},
+    release::IgnoredValues,
 };
 use crate::{
     cluster::{self, ApiError, convert},
@@ -25,6 +27,12 @@ pub struct Survey {
     /// The installs whose settings cannot be read.
     pub unreadable: Vec<Finding>,
     pub replaced: Vec<Replaced>,
+}
+
+impl Survey {
+    pub fn has_fault(&self) -> bool {
+        !self.unreadable.is_empty() || self.installs.iter().any(|plan| !plan.faults.is_empty())
+    }
 }
 
 /// An install of this provisioner.
@@ -51,6 +59,7 @@ pub async fn survey(
     let workloads = gather::workloads(client).await.map_err(explained)?;
     let cluster = cluster::cluster_id(client).await.map_err(explained)?;
     let classes = gather::list(client, None, |class| Some(convert::class(class))).await.map_err(explained)?;
+    let nodes = gather::list(client, None, NodeFacts::of).await.ok();
     let mut survey = Survey::default();
     for workload in workloads.iter().filter(|workload| namespace.is_none_or(|only| workload.namespace() == only)) {
         if workload.is_ours() {
@@ -64,7 +73,14 @@ pub async fn survey(
         match workload.install(given, &cluster) {
             Ok(install) => {
                 let volumes = gather::volumes(client, install.address()).await.map_err(explained)?;
+                let mut values = None;
+                if let Some(release) = workload.release() {
+                    let read = IgnoredValues::read(client, &workload.namespace(), release).await;
+                    values = Some(read.map_err(|error| format!("{error:#}")));
+                }
                 let incumbent = Incumbent {
+                    nodes: nodes.as_deref(),
+                    values,
                     install: &install,
                     workload,
                     workloads: &workloads,

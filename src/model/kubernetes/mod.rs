@@ -1,5 +1,6 @@
 //! What decisions need to know of the cluster.
 
+pub mod claim_metadata;
 pub mod identity;
 pub mod metadata;
 pub mod objects;

@@ -1,5 +1,6 @@
 //! The fields of claims, PVs and classes that decisions need.
 
+use super::claim_metadata::ClaimMetadata;
 use std::{collections::BTreeMap, sync::Arc};
 
 use compact_str::CompactString;
@@ -7,11 +8,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
+    error::{Explain, Explanation},
     paths::{
         address::{Address, Unserved},
         export_path::ExportPath,
     },
     records::proof::Proof,
+    text::counted,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,11 +45,27 @@ pub struct Claim {
     pub request: Option<Box<Request>>,
     /// The size asked for, while a bound claim asks for more than it has.
     pub growth: Option<Box<str>>,
+    pub metadata: Option<Arc<ClaimMetadata>>,
+    /// It has the annotation `nfs-provisioner/onDelete`, which counts only on a PV or a class.
+    pub has_policy: bool,
+    /// We saw it get its `restore_from` when it had a volume already.
+    pub restores_too_late: bool,
 }
 
 impl Claim {
     pub fn is_waiting(&self) -> bool {
         self.volume.is_none() && !self.terminating
+    }
+
+    pub fn has_ignored_annotation(&self) -> bool {
+        self.volume.is_some() && (self.has_policy || self.restores_too_late)
+    }
+
+    /// This claim, with what only a comparison with its `earlier` state can tell.
+    pub fn after(self, earlier: Option<&Self>) -> Self {
+        let earlier = earlier.filter(|earlier| earlier.id == self.id && earlier.volume.is_some());
+        let is_late = earlier.is_some_and(|it| it.restores_too_late || it.restore_from != self.restore_from);
+        Self { restores_too_late: is_late && self.restore_from.is_some(), ..self }
     }
 }
 
@@ -160,6 +179,23 @@ impl Volume {
     pub fn is_due(&self) -> bool {
         self.is_reclaimable() && self.phase == Phase::Released
     }
+}
+
+/// Counts the volumes that name another server or export than `address`.
+pub fn volumes_elsewhere<'a>(volumes: impl Iterator<Item = &'a Volume>, address: &Address) -> Option<Explanation> {
+    let is_elsewhere = |cause: &Unserved| matches!(cause, Unserved::Server { .. } | Unserved::Path { .. });
+    let mut elsewhere = volumes.filter_map(|it| Some((it, it.locate(address).err().filter(is_elsewhere)?)));
+    let (first, cause) = elsewhere.next()?;
+    let counted = counted(1 + elsewhere.count(), "volume is", "volumes are");
+    let (server, path) = first.nfs.as_ref()?;
+    Some(Explanation {
+        cause: format!(
+            "{counted} not on {address}, such as PV {} on {server}:{path}. Their pods go on writing there, and their data \
+             is neither archived nor erased",
+            first.name
+        ),
+        fix: cause.fix(),
+    })
 }
 
 /// Alternatives, each a list of a node label and the values that it may have.

@@ -1,5 +1,6 @@
 //! The export as nodes mount it, and how a PV's server and path relate to it.
 
+use serde::{Deserialize, Serialize};
 use std::{
     fmt,
     net::{IpAddr, Ipv6Addr},
@@ -12,7 +13,7 @@ use crate::model::{
     text::quoted,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     /// As PVs spell it: IPv6 has brackets.
     pub server: String,
@@ -39,9 +40,12 @@ impl Explain for Unserved {
         let fix = match self {
             Self::NotNfs => return None,
             Self::Server { .. } => {
-                "If both are one server, add it to NFS_SERVER_ALIASES; otherwise it needs an install with that NFS_SERVER"
+                "If both names are one server, add the PV's to the chart's value nfs.serverAliases (NFS_SERVER_ALIASES). \
+                 Otherwise its pods go on using the other server: see \"A new server\" in docs/how-to.md"
             }
-            Self::Path { .. } => "It needs an install whose NFS_PATH contains it",
+            Self::Path { .. } => {
+                "Only an install whose nfs.path (NFS_PATH) contains it can serve it: see \"A new server\" in docs/how-to.md"
+            }
             Self::Refused { .. } => "Deal with the data on the server, then delete the PV",
         };
         Some(fix.into())

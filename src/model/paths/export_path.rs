@@ -60,6 +60,21 @@ pub fn is_reserved(name: &[u8]) -> bool {
     name.get(..RESERVED.len()).is_some_and(|start| start.eq_ignore_ascii_case(RESERVED.as_bytes()))
 }
 
+/// No name has this character, so it can mark a byte that is not UTF-8. The byte follows as the character of its value.
+const RAW_BYTE: char = '\0';
+
+/// The bytes that a name of an `ExportPath` has on the export.
+pub fn name_bytes(name: &str) -> Vec<u8> {
+    let mut parts = name.split(RAW_BYTE);
+    let mut bytes = Vec::from(parts.next().unwrap_or_default());
+    for part in parts {
+        let mut characters = part.chars();
+        bytes.extend(characters.next().and_then(|raw| u8::try_from(raw).ok()));
+        bytes.extend(characters.as_str().bytes());
+    }
+    bytes
+}
+
 impl ExportPath {
     pub fn parse(text: &str) -> Result<Self, PathError> {
         if text.len() > MAX_PATH_BYTES {
@@ -99,6 +114,21 @@ impl ExportPath {
     /// `name` must be a single name that we made or read from a directory. It may be a reserved one.
     pub fn child(&self, name: &str) -> Self {
         Self(if self.is_root() { name.into() } else { format!("{}/{name}", self.0).into() })
+    }
+
+    /// For a name from a listing, which may be in any encoding.
+    pub fn listed_child(&self, name: &[u8]) -> Self {
+        let mut text = String::new();
+        for chunk in name.utf8_chunks() {
+            text.push_str(chunk.valid());
+            text.extend(chunk.invalid().iter().flat_map(|byte| [RAW_BYTE, char::from(*byte)]));
+        }
+        self.child(&text)
+    }
+
+    /// Whether a record or a PV can name it.
+    pub fn is_recordable(&self) -> bool {
+        Self::parse(&self.0).is_ok()
     }
 
     pub fn sibling(&self, name: &str) -> Self {
@@ -171,7 +201,12 @@ impl TryFrom<String> for ExportPath {
 
 impl fmt::Display for ExportPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        if !self.0.contains(RAW_BYTE) {
+            return f.write_str(&self.0);
+        }
+        name_bytes(&self.0)
+            .utf8_chunks()
+            .try_for_each(|chunk| write!(f, "{}{}", chunk.valid(), chunk.invalid().escape_ascii()))
     }
 }
 
@@ -239,6 +274,17 @@ mod tests {
                 prop_assert!(parsed.as_str().split('/').all(|name| name != ".." && !name.starts_with(RESERVED)));
                 prop_assert_eq!(ExportPath::parse(parsed.as_str()), Ok(parsed));
             }
+        }
+    }
+
+    #[test]
+    fn a_listed_name_keeps_its_bytes_and_shows_those_that_are_not_text() {
+        for (bytes, shown) in
+            [(&b"caf\xe9 \xc3\xa9"[..], r"caf\xe9 é"), (b"\xff\xfe", r"\xff\xfe"), (b"plain", "plain")]
+        {
+            let path = ExportPath::default().child("a").listed_child(bytes);
+            assert_eq!((name_bytes(path.name()), path.to_string()), (bytes.to_vec(), format!("a/{shown}")));
+            assert_eq!(path.is_recordable(), bytes.is_ascii());
         }
     }
 }

@@ -15,6 +15,8 @@ pub const PROVISIONER_LABEL: &str = "nfs-provisioner/provisioner";
 pub const ARCHIVED: &str = "archived-";
 
 const MAX_TAG_BYTES: usize = 100;
+/// Among 100,000 archives, the chance that any two have one ID is 1 in 50,000.
+const ID_DIGITS: usize = 12;
 
 /// Whether an annotation was meant to be `known`, give or take letter case, a slip or two, and a likely prefix.
 pub fn resembles(key: &str, known: &str) -> bool {
@@ -47,6 +49,15 @@ pub fn digest(text: &str) -> String {
     digest.as_ref().iter().take(8).map(|byte| format!("{byte:02x}")).collect()
 }
 
+/// The ID by which commands know a directory. `pv` is empty for one that has no record.
+pub fn id(pv: &str, directory: &ExportPath) -> String {
+    cut(&digest(&format!("{pv}/{directory}")), ID_DIGITS).to_owned()
+}
+
+pub fn is_id(text: &str) -> bool {
+    text.len() == ID_DIGITS && text.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
+}
+
 /// Shortens only the start, since the end makes a name unique.
 fn fitted(start: &str, end: &str) -> String {
     format!("{}{end}", cut(start, MAX_NAME_BYTES.saturating_sub(end.len())))
@@ -74,8 +85,12 @@ pub fn archive_paths<'a>(path: &'a ExportPath, pv: &str) -> impl Iterator<Item =
 
 /// The unique PV name in the name of an archive, ours or the incumbent's.
 pub fn archived_volume(name: &str) -> Option<&str> {
-    let rest = name.strip_prefix(ARCHIVED)?;
-    rest.rmatch_indices("pvc-").filter_map(|(start, _)| rest.get(start..start + 40)).find(|pv| is_unique(pv))
+    volume_in(name.strip_prefix(ARCHIVED)?)
+}
+
+/// The last unique PV name in a directory's name.
+pub fn volume_in(name: &str) -> Option<&str> {
+    name.rmatch_indices("pvc-").filter_map(|(start, _)| name.get(start..start + 40)).find(|pv| is_unique(pv))
 }
 
 pub fn erase_path(path: &ExportPath, pv: &str) -> ExportPath {

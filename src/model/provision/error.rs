@@ -116,7 +116,9 @@ impl Explain for PlacementError {
             }
             Self::OtherNamespace { .. } => SHARE.into(),
             Self::OtherCluster { cluster, .. } => {
-                format!("{SHARE} If that cluster no longer exists, set FORMER_CLUSTERS={cluster}.")
+                format!(
+                    "{SHARE} If that cluster no longer exists, add it to formerClusters (FORMER_CLUSTERS={cluster})."
+                )
             }
             Self::Obstructed(_) => "Move it, or choose another path".into(),
             Self::Occupied(_) => "Choose another path".into(),

@@ -18,7 +18,7 @@ use crate::model::{
     },
     settings::{
         lookup::look_up,
-        parameters::{Parameters, unknown_names},
+        parameters::{Parameters, class_warnings},
         pattern::Pattern,
         permissions::Permissions,
         values::{self, Expected, clean},
@@ -43,6 +43,8 @@ pub struct ProvisionPlan {
     pub pv: String,
     pub path: ExportPath,
     pub has_default_path: bool,
+    /// The path that the older provisioner would have given the claim, if it reads the pattern otherwise.
+    pub incumbents_path: Option<ExportPath>,
     pub content: Content,
     pub parameters: Parameters,
     /// From the claim's annotations alone.
@@ -158,7 +160,7 @@ impl ProvisionPlan {
         let parameters = Parameters::parse(class)?;
         let content = content(claim, request, &parameters)?;
         let pv = names::volume_name(&claim.uid);
-        let mut warnings = [unknown_names(class), unknown_annotations(request)?].concat();
+        let mut warnings = [class_warnings(class), unknown_annotations(request)?].concat();
         let custom = parameters.pattern.as_ref().map(|pattern| patterned(pattern, claim, request, &pv, &mut warnings));
         let custom = custom.transpose()?.flatten();
         let has_default_path = custom.is_none();
@@ -168,7 +170,20 @@ impl ProvisionPlan {
             return Err(PlanError::LongPath(whole));
         }
         let asked = asked_permissions(request, &parameters)?;
-        Ok(Some(Self { claim: claim.clone(), pv, path, has_default_path, content, parameters, asked, warnings }))
+        let incumbents = parameters.pattern.as_ref().and_then(Pattern::as_incumbent);
+        let incumbents_path =
+            incumbents.and_then(|pattern| ExportPath::parse(&pattern.render(claim, request, &pv).text).ok());
+        Ok(Some(Self {
+            claim: claim.clone(),
+            pv,
+            path,
+            has_default_path,
+            incumbents_path,
+            content,
+            parameters,
+            asked,
+            warnings,
+        }))
     }
 
     /// An empty volume with the default name and no group of its own, which depends on no other volume.

@@ -73,6 +73,8 @@ pub enum DirectoryAction {
 pub struct NewDirectory {
     pub record: Record,
     pub action: DirectoryAction,
+    /// Nobody has asked for a mode, so the volume is made even if the server refuses the default one.
+    pub wants_default_mode: bool,
 }
 
 /// The archive that a claim is to get, as the export has it now.
@@ -146,13 +148,15 @@ impl Attempt {
             let shared_gid = holders.iter().filter(|holder| holder.path == plan.path).find_map(|holder| holder.gid);
             shared_gid.filter(|_| plan.parameters.gid_range.is_some())
         };
-        let permissions = plan.asked.or(Permissions::private_to(gid)).or(plan.parameters.permissions).or(defaults);
+        let asked = plan.asked.or(Permissions::private_to(gid)).or(plan.parameters.permissions).or(defaults);
+        let permissions = asked.to_apply();
         let action = match target.found {
             Found::Nothing => DirectoryAction::Make(permissions),
             _ if is_new => DirectoryAction::SetPermissions(permissions),
             _ => DirectoryAction::Keep,
         };
-        Ok(NewDirectory { record: Record { proof, ..self.draft.clone() }.with_gid(gid), action })
+        let wants_default_mode = asked.mode.is_none() && action != DirectoryAction::Keep;
+        Ok(NewDirectory { record: Record { proof, ..self.draft.clone() }.with_gid(gid), action, wants_default_mode })
     }
 
     /// `copied` is the record of a finished copy, and `staged` what is under the copy's reserved name.
@@ -209,7 +213,7 @@ impl Attempt {
     pub fn kept_permissions(&self, has: Permissions, gid: Option<u32>) -> Option<String> {
         let plan = &self.plan;
         let lacks_group = plan.parameters.gid_range.is_some() && gid.is_none();
-        (lacks_group || plan.asked.or(plan.parameters.permissions).or(has) != has).then(|| {
+        (lacks_group || plan.asked.or(plan.parameters.permissions).to_apply().or(has) != has).then(|| {
             format!(
                 "restored data keeps {has}, whatever the claim or its class asks. To change that, do so on the server"
             )

@@ -27,9 +27,9 @@ pub enum ReclaimError {
 impl Explain for ReclaimError {
     fn fix(&self) -> Option<String> {
         match self {
-            Self::BeingCopied { cluster: Some(cluster), .. } => {
-                Some(format!("That claim is in cluster {cluster}. If that no longer exists, add it to FORMER_CLUSTERS"))
-            }
+            Self::BeingCopied { cluster: Some(cluster), .. } => Some(format!(
+                "That claim is in cluster {cluster}. If that no longer exists, add it to formerClusters (FORMER_CLUSTERS)"
+            )),
             Self::BeingCopied { .. } => {
                 Some("If this lasts, that claim's events say why. Deleting it ends the wait".into())
             }

@@ -57,7 +57,9 @@ pub enum Stay {
 pub enum InUse {
     #[error("it is the export's root")]
     Root,
-    #[error("the PV belongs to cluster {0}. If that cluster no longer exists, add it to FORMER_CLUSTERS")]
+    #[error(
+        "the PV belongs to cluster {0}. If that cluster no longer exists, add it to formerClusters (FORMER_CLUSTERS)"
+    )]
     OtherCluster(String),
     #[error("it is in use by {0}")]
     Held(String),
@@ -157,6 +159,20 @@ pub fn fate(facts: &ReclaimFacts) -> Fate {
         (Policy::Delete, Proof::None) => Fate::ArchiveInstead(Doubt::Unproven),
         (Policy::Delete, Proof::Shared) => Fate::ArchiveInstead(Doubt::Shared),
         _ => Fate::Archive,
+    }
+}
+
+impl Fate {
+    /// For a column of a table.
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Stay(_) => "keep",
+            Self::Retain => "retain",
+            Self::Leave(_) => "leave",
+            Self::Missing => "missing",
+            Self::Archive | Self::ArchiveInstead(_) => "archive",
+            Self::Erase => "erase",
+        }
     }
 }
 

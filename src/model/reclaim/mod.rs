@@ -1,5 +1,6 @@
-//! What happens to a released volume.
+//! What happens to a released volume, and to data that an administrator deletes.
 
+pub mod deletion;
 pub mod error;
 pub mod fate;
 pub mod step;

@@ -94,6 +94,7 @@ pub fn outcome_record(
         pv: name.clone(),
         proof: fate::proof(facts.volume, path, facts.record, facts.holders).max(at_best),
         released_at: Some(now),
+        claim_metadata: known.and_then(|known| known.claim_metadata.clone()).filter(|_| state == State::Retained),
         ..live_record(facts.volume, path, known, facts.identity)
     };
     let has_own_directory = matches!(facts.found, Found::Directory { .. }) && !is_shared(path, facts.holders);

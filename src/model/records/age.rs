@@ -4,11 +4,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{
-    proof::Proof,
-    record::{Record, State},
-};
-use crate::model::paths::names;
+use super::record::{Record, State};
 
 /// Clocks that differ by less than this are taken to be right.
 pub const CLOCK_SKEW: SignedDuration = SignedDuration::from_hours(1);
@@ -34,10 +30,14 @@ fn archived_at(record: &Record, now: Timestamp) -> Option<Timestamp> {
     if_possible(record.released_at?, now).filter(|date| record.created_at.duration_since(*date) < CLOCK_SKEW)
 }
 
+/// For how long it has been an archive. An impossible date counts as the moment at which it was first seen.
+pub fn age(record: &Record, now: Timestamp, seen: Seen) -> Duration {
+    archived_at(record, now).map_or(seen.at_all, |date| now.duration_since(date).try_into().unwrap_or_default())
+}
+
 /// The retention in the record, if the archive may expire at all.
 fn own_retention(record: &Record) -> Option<Duration> {
-    // Only a unique PV name ties a directory to the record that claims it.
-    let may_expire = record.state == State::Archived && record.proof == Proof::Sole && names::is_unique(&record.pv);
+    let may_expire = record.state == State::Archived && record.has_proof();
     record.retention_seconds.filter(|_| may_expire && record.released_at.is_some()).map(Duration::from_secs)
 }
 
@@ -67,6 +67,7 @@ pub fn recency(record: &Record, now: Timestamp, seen: Seen) -> (Timestamp, Times
 mod tests {
     use super::*;
     use crate::model::fixtures::archive;
+    use crate::model::records::proof::Proof;
 
     const HOUR: u64 = 3600;
     const DAY: u64 = 24 * HOUR;

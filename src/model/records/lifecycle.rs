@@ -50,8 +50,8 @@ pub enum RecordAction {
     Expire {
         inode: u64,
     },
-    /// That rename has been made, and the record does not say so yet.
-    ResumeExpiry,
+    /// That rename, or the one of `archives delete`, has been made, and the record does not say so yet.
+    ResumeErase,
     /// Empty the renamed archive.
     Erase,
     StopErase,
@@ -62,8 +62,10 @@ pub fn next_action(record: &Record, facts: &RecordFacts) -> RecordAction {
     let save = |changed| RecordAction::Save(Box::new(changed));
     match (record.state, facts.survey.found) {
         (State::Erasing, _) if record.location.is_some() => RecordAction::Erase,
-        (State::Archived, Found::Nothing) if facts.survey.moved == Some(Moved::ForErasing) => {
-            RecordAction::ResumeExpiry
+        (State::Archived | State::Retained | State::Left, Found::Nothing)
+            if facts.survey.moved == Some(Moved::ForErasing) =>
+        {
+            RecordAction::ResumeErase
         }
         (_, Found::Nothing) if facts.survey.moved.is_none() && facts.survey.awaits_data => RecordAction::Keep,
         (_, Found::Nothing) => {
@@ -97,12 +99,19 @@ pub fn after_vanishing(record: &Record, moved: Option<&Moved>, now: Timestamp) -
         retention_seconds: None,
         source: None,
         copy_of: None,
+        claim_metadata: None,
         ..record.clone()
     };
     match moved? {
         Moved::Archived(location) => Some(Record { state: State::Archived, location: Some(location.clone()), ..ended }),
         Moved::ForErasing => Some(ended.in_state(State::Leftover)),
     }
+}
+
+/// The record of a directory without a PV that has been renamed for erasing.
+pub fn erasing(record: &Record) -> Record {
+    let location = record.location.clone().or_else(|| Some(record.path.clone()));
+    Record { location, claim_metadata: None, ..record.in_state(State::Erasing) }
 }
 
 fn merge_left(record: &Record, neighbours: &[Arc<Record>]) -> RecordAction {
@@ -173,6 +182,8 @@ mod tests {
             (live.in_state(State::Retained), due(DIRECTORY), "Keep"),
             (live.in_state(State::Retained), moved(Found::Nothing, by_name()), "Archived None"),
             (live.in_state(State::Retained), RecordFacts { is_shared: true, ..facts(DIRECTORY) }, "Retained Shared"),
+            (live.in_state(State::Retained), moved(Found::Nothing, Moved::ForErasing), "ResumeErase"),
+            (live.in_state(State::Retained), moved(DIRECTORY, Moved::ForErasing), "Keep"),
             (live.in_state(State::Left), facts(DIRECTORY), "Keep"),
             (record("").in_state(State::Left), facts(DIRECTORY), "Delete"),
             (live.in_state(State::Erasing), facts(DIRECTORY), "StopErase"),
@@ -193,7 +204,7 @@ mod tests {
                 },
                 "Keep",
             ),
-            (archived.clone(), moved(Found::Nothing, Moved::ForErasing), "ResumeExpiry"),
+            (archived.clone(), moved(Found::Nothing, Moved::ForErasing), "ResumeErase"),
             (archived.in_state(State::Erasing), facts(DIRECTORY), "Erase"),
         ];
         for (number, (record, facts, expected)) in cases.into_iter().enumerate() {

@@ -39,6 +39,7 @@ pub fn live_record(volume: &Volume, path: &ExportPath, earlier: Option<&Record>,
         proof,
         created_at: earlier.filter(is_dated_well).map_or(volume.created_at, |record| record.created_at),
         usage: earlier.and_then(|record| record.usage),
+        claim_metadata: earlier.and_then(|record| record.claim_metadata.clone()),
         ..Record::default()
     }
 }
@@ -64,5 +65,21 @@ mod tests {
         let proof = |earlier: Option<&Record>| live_record(&volume("a", None), &path("a"), earlier, &identity()).proof;
         assert_eq!(proof(Some(&record("a"))), Proof::Sole);
         assert_eq!(proof(None), Proof::None);
+    }
+
+    #[test]
+    fn the_api_servers_clock_corrects_the_date_of_a_new_volume() {
+        let date = |text: &str| text.parse().unwrap();
+        let volume = Volume { created_at: date("2026-05-01T12:00:00Z"), ..volume("a", None) };
+        for (state, ours, kept) in [
+            (State::Creating, "2026-05-01T11:59:00Z", true),
+            (State::Creating, "1970-01-02T00:00:00Z", false),
+            (State::Creating, "2027-05-01T12:00:00Z", false),
+            (State::Live, "2020-01-01T00:00:00Z", true),
+        ] {
+            let earlier = Record { state, created_at: date(ours), ..record("a") };
+            let created_at = live_record(&volume, &path("a"), Some(&earlier), &identity()).created_at;
+            assert_eq!(created_at, if kept { date(ours) } else { volume.created_at }, "{state:?} {ours}");
+        }
     }
 }

@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{proof::Proof, uid::Uid};
 use crate::model::{
-    kubernetes::objects::{ClaimRef, Phase, Volume, VolumeSpec},
+    kubernetes::{
+        claim_metadata::ClaimMetadata,
+        objects::{ClaimRef, Phase, Volume, VolumeSpec},
+    },
     paths::{export_path::ExportPath, names},
 };
 
@@ -81,7 +84,7 @@ pub struct Record {
     pub created_at: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub released_at: Option<Timestamp>,
-    /// The archive's path.
+    /// The archive's path. An erase that has it needs no PV to go on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub location: Option<ExportPath>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -93,6 +96,9 @@ pub struct Record {
     /// Rule 15: the volume that is being copied, until the copy is whole.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copy_of: Option<Box<CopyOf>>,
+    /// For `recover`. It is dropped when the directory leaves its path.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim_metadata: Option<Arc<ClaimMetadata>>,
 }
 
 /// A record's place: its cluster's folder, and its PV.
@@ -160,9 +166,19 @@ impl Record {
         self.claim.as_ref().map(|claim| &*claim.name)
     }
 
-    /// Whether this is the name of its claim or of its PV.
+    /// It stays the same while the data is erased, and if some is left over.
+    pub fn id(&self) -> String {
+        names::id(&self.pv, self.location.as_ref().unwrap_or(&self.path))
+    }
+
+    /// Whether this is its ID, or the name of its claim or of its PV.
     pub fn is_named(&self, name: &str) -> bool {
-        *self.pv == *name || self.claim_name() == Some(name)
+        *self.pv == *name || self.claim_name() == Some(name) || (names::is_id(name) && self.id() == name)
+    }
+
+    /// Rule 5, for a directory that has no PV. Only a unique PV name ties it to the record that claims it.
+    pub fn has_proof(&self) -> bool {
+        self.proof == Proof::Sole && names::is_unique(&self.pv)
     }
 
     /// The volume that it is being copied from.

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::record::{Record, State};
 use crate::model::{
-    kubernetes::objects::{ClaimRef, VolumeSpec},
+    kubernetes::{
+        identity::Identity,
+        objects::{ClaimRef, VolumeSpec},
+    },
     paths::{export_path::ExportPath, names},
 };
 
@@ -22,6 +25,20 @@ pub fn is_candidate(record: &Record, include_retained: bool) -> bool {
 pub fn unbound(record: Record) -> Record {
     let claim = record.claim.as_deref().map(|claim| Arc::new(ClaimRef { uid: "".into(), ..claim.clone() }));
     Record { claim, ..record }
+}
+
+/// What to do about the `cluster` whose volumes are recovered. Our own id is empty if no cluster could be asked.
+pub fn former_cluster_advice(cluster: &str, identity: &Identity) -> Option<String> {
+    let advice = format!(
+        "These volumes are of the cluster {cluster}. If that is gone for good, add it to the chart's value \
+         formerClusters (FORMER_CLUSTERS={cluster})."
+    );
+    let check = "First make sure that it is not your running cluster, whose id is printed by: \
+                 kubectl get namespace kube-system -o jsonpath={.metadata.uid}";
+    match &*identity.cluster {
+        "" => Some(format!("{advice} {check}")),
+        _ => (!identity.is_cluster(cluster)).then_some(advice),
+    }
 }
 
 /// A static Retain volume on an archive. The same input gives the same name, so that it can be applied twice.

@@ -1,5 +1,6 @@
 //! Parameters, annotations and values, as people type them.
 
+pub mod ignored;
 pub mod lookup;
 pub mod parameters;
 pub mod pattern;

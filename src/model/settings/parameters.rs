@@ -6,7 +6,7 @@ use super::{
     lookup::{look_up, read},
     pattern::{Pattern, PatternError},
     permissions::Permissions,
-    policy::Policy,
+    policy::{Policy, ignored_on_delete},
     values,
 };
 use crate::model::{
@@ -125,13 +125,36 @@ fn misspelt(kind: &str, key: &str, known: &[&str]) -> Option<String> {
     })
 }
 
-/// A warning for each parameter, and each annotation of ours, whose name is not a known one.
-pub fn unknown_names(class: &Class) -> Vec<String> {
+/// What the incumbent passes over in silence.
+fn without_effect(class: &Class) -> Vec<String> {
+    let policy = ignored_on_delete(class).map(|value| {
+        format!(
+            "the parameter onDelete is {}, which is not archive, delete or retain. It is ignored, so archiveOnDelete decides",
+            quoted(value)
+        )
+    });
+    let pattern = look_up(&class.parameters, PATH_PATTERN).and_then(|text| Pattern::parse(text).ok());
+    let blanks = pattern.iter().flat_map(Pattern::blanks).map(|variable| {
+        format!(
+            "the variable {} of pathPattern is always empty text, so claims may share a directory. For a unique name, make \
+             the class again with ${{.PV.name}}",
+            quoted(variable)
+        )
+    });
+    policy.into_iter().chain(blanks).collect()
+}
+
+/// A warning for each parameter, and each annotation of ours, that does not do what it seems to.
+pub fn class_warnings(class: &Class) -> Vec<String> {
     let all = [&ADJUSTABLE[..], &[PATH_PATTERN]].concat();
     let parameters = class.parameters.keys().filter_map(|key| misspelt("parameter", key, &all));
     let ours = class.annotations.keys().filter_map(|key| key.strip_prefix(PREFIX));
     let annotations = ours.filter_map(|key| misspelt("annotation", key, &ADJUSTABLE));
-    parameters.chain(annotations).map(|warning| format!("in class {}, {warning}", class.name)).collect()
+    parameters
+        .chain(annotations)
+        .chain(without_effect(class))
+        .map(|warning| format!("in class {}, {warning}", class.name))
+        .collect()
 }
 
 #[cfg(test)]
@@ -171,7 +194,7 @@ mod tests {
 
     #[test]
     fn an_unknown_parameter_names_the_nearest() {
-        let warnings = unknown_names(&class(&[("archiveOnDelte", "false"), ("uid", "1")]));
+        let warnings = class_warnings(&class(&[("archiveOnDelte", "false"), ("uid", "1")]));
         assert!(matches!(&warnings[..], [only] if only.ends_with("archiveOnDelete")), "{warnings:?}");
     }
 }

@@ -6,6 +6,23 @@ use crate::model::{
     text::quoted,
 };
 
+/// What people write after `.PVC.` in the belief that it is known. Any other word is taken for a slip, and refused,
+/// since an empty name would put many claims in one directory. The chart has the same list.
+const BLANK_FIELDS: [&str; 12] = [
+    "uid",
+    "id",
+    "uuid",
+    "metadata",
+    "spec",
+    "status",
+    "storageclass",
+    "storageclassname",
+    "volume",
+    "volumename",
+    "pvname",
+    "creationtimestamp",
+];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Part {
     Text(String),
@@ -14,10 +31,16 @@ enum Part {
     VolumeName,
     Label(String),
     Annotation(String),
+    /// A field of the claim that the incumbent takes for empty text.
+    Blank(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pattern(Vec<Part>);
+pub struct Pattern {
+    parts: Vec<Part>,
+    /// As the incumbent reads it: a variable that it does not know stays in the name.
+    incumbents: Vec<Part>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PatternError {
@@ -46,6 +69,10 @@ pub struct Rendered {
     pub every_variable_empty: bool,
 }
 
+fn is_blank_field(field: &str) -> bool {
+    field.split('.').next().is_some_and(|word| BLANK_FIELDS.contains(&&*word.to_ascii_lowercase()))
+}
+
 fn variable(name: &str) -> Result<Part, PatternError> {
     let lower = name.to_ascii_lowercase();
     let key = |prefix: &str| name.get(prefix.len()..).filter(|key| lower.starts_with(prefix) && !key.is_empty());
@@ -53,6 +80,7 @@ fn variable(name: &str) -> Result<Part, PatternError> {
         ".pvc.namespace" | "pvc.metadata.namespace" => Ok(Part::Namespace),
         ".pvc.name" | "pvc.metadata.name" => Ok(Part::ClaimName),
         ".pv.name" | "pv.metadata.name" => Ok(Part::VolumeName),
+        _ if key(".pvc.").is_some_and(is_blank_field) => Ok(Part::Blank(format!("${{{name}}}"))),
         _ => (key(".pvc.labels.").map(|key| Part::Label(key.to_owned())))
             .or_else(|| key(".pvc.annotations.").map(|key| Part::Annotation(key.to_owned())))
             .ok_or_else(|| PatternError::Unknown(format!("${{{name}}}"))),
@@ -67,24 +95,45 @@ fn literal(text: &str) -> Result<Part, PatternError> {
 
 impl Pattern {
     pub fn parse(text: &str) -> Result<Self, PatternError> {
-        let mut parts = Vec::new();
+        let mut pattern = Self { parts: Vec::new(), incumbents: Vec::new() };
         let mut rest = clean(text);
         while let Some((before, after)) = rest.split_once("${") {
             let (name, after) = after.split_once('}').ok_or_else(|| PatternError::Broken(rest.to_owned()))?;
-            parts.extend([literal(before)?, variable(name.trim())?]);
+            let before = literal(before)?;
+            let ours = variable(name.trim())?;
+            let theirs = if name.starts_with(".PVC.") { ours.clone() } else { Part::Text(format!("${{{name}}}")) };
+            pattern.parts.extend([before.clone(), ours]);
+            pattern.incumbents.extend([before, theirs]);
             rest = after;
         }
-        parts.push(literal(rest)?);
-        Ok(Self(parts))
+        pattern.parts.push(literal(rest)?);
+        pattern.incumbents.push(literal(rest)?);
+        Ok(pattern)
     }
 
     pub fn has_variable(&self) -> bool {
-        self.0.iter().any(|part| !matches!(part, Part::Text(_)))
+        self.parts.iter().any(|part| !matches!(part, Part::Text(_)))
+    }
+
+    /// Whether a claim that is made again gets the same path.
+    pub fn gives_stable_names(&self) -> bool {
+        !self.parts.contains(&Part::VolumeName)
+    }
+
+    /// The variables that are always empty text.
+    pub fn blanks(&self) -> impl Iterator<Item = &str> {
+        self.parts.iter().filter_map(|part| if let Part::Blank(variable) = part { Some(&**variable) } else { None })
+    }
+
+    /// The incumbent's reading, if that differs.
+    pub fn as_incumbent(&self) -> Option<Self> {
+        (self.parts != self.incumbents)
+            .then(|| Self { parts: self.incumbents.clone(), incumbents: self.incumbents.clone() })
     }
 
     pub fn render(&self, claim: &ClaimRef, request: &Request, pv: &str) -> Rendered {
         let mut rendered = Rendered { every_variable_empty: self.has_variable(), ..Rendered::default() };
-        for part in &self.0 {
+        for part in &self.parts {
             let mut look_up = |kind: &str, key: &str, value: Option<&String>| {
                 let value = value.map_or("", |value| value.trim()).to_owned();
                 rendered.missing.extend(value.is_empty().then(|| format!("{kind} {}", quoted(key))));
@@ -92,6 +141,7 @@ impl Pattern {
             };
             let value = match part {
                 Part::Text(text) => text.clone(),
+                Part::Blank(_) => String::new(),
                 Part::Namespace => claim.namespace.to_string(),
                 Part::ClaimName => claim.name.to_string(),
                 Part::VolumeName => pv.to_owned(),

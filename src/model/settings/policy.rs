@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use super::{
-    lookup::read,
+    lookup::{look_up, read},
     values::{self, Expected, clean},
 };
 use crate::model::{
@@ -37,6 +37,14 @@ fn asks_for_archive(annotations: &BTreeMap<String, String>) -> bool {
     annotations.iter().any(|(key, value)| resembles(key, "archiveOnDelete") && values::boolean(value) == Ok(true))
 }
 
+/// People write the parameter `onDelete: "true"`, which the incumbent ignores. Our own annotation gets no such pardon.
+pub fn ignored_on_delete(class: &Class) -> Option<&str> {
+    let is_boolean = |value: &&str| values::boolean(value).is_ok();
+    let is_only_one = class.parameters.keys().filter(|key| key.trim().eq_ignore_ascii_case("onDelete")).count() == 1;
+    let is_overridden = look_up(&class.annotations, ON_DELETE).is_some();
+    look_up(&class.parameters, "onDelete").filter(is_boolean).filter(|_| is_only_one && !is_overridden)
+}
+
 impl Policy {
     pub fn parse(text: &str) -> Result<Self, Expected> {
         let named = |policy: &Self| policy.to_string().eq_ignore_ascii_case(clean(text));
@@ -44,7 +52,8 @@ impl Policy {
     }
 
     pub fn of_class(class: &Class) -> Result<Self, InvalidSetting> {
-        let policy = match read(class, "onDelete", Self::parse)? {
+        let named = if ignored_on_delete(class).is_some() { None } else { read(class, "onDelete", Self::parse)? };
+        let policy = match named {
             Some(policy) => policy,
             None if read(class, "archiveOnDelete", values::boolean)? == Some(false) => Self::Delete,
             None => Self::Archive,

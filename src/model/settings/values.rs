@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::error::InvalidSetting;
+use crate::model::{error::InvalidSetting, paths::names::is_id};
 
 pub const DEFAULT_MOUNT_PATH: &str = "/persistentvolumes";
 
@@ -71,6 +71,11 @@ pub fn namespace(text: &str) -> Result<String, Expected> {
     name.ok_or("a namespace's name, of at most 63 letters, digits and dashes")
 }
 
+/// A claim's name, or `namespace/name`.
+pub fn claim(text: &str) -> Result<String, Expected> {
+    claim_key(text).or_else(|_| object_name(text)).map_err(|_| "CLAIM or NAMESPACE/CLAIM, such as default/data")
+}
+
 pub fn claim_key(text: &str) -> Result<String, Expected> {
     let key = |(space, name)| Some(format!("{}/{}", namespace(space).ok()?, object_name(name).ok()?));
     clean(text).split_once('/').and_then(key).ok_or("NAMESPACE/CLAIM, such as default/data")
@@ -88,6 +93,16 @@ pub fn retention(text: &str) -> Result<Option<Duration>, Expected> {
         return Err(EXPECTED);
     }
     humantime::parse_duration(&text).ok().filter(|time| time.as_secs() > 0).map(Some).ok_or(EXPECTED)
+}
+
+/// An age, in the units of a retention.
+pub fn age(text: &str) -> Result<Duration, Expected> {
+    retention(text).ok().flatten().ok_or("a time above zero in s, h, d or w, such as 30d (m is ambiguous)")
+}
+
+pub fn archive_id(text: &str) -> Result<String, Expected> {
+    let id = Some(clean(text).to_ascii_lowercase()).filter(|id| is_id(id));
+    id.ok_or("12 hexadecimal digits, as `archives` and `volumes` show them")
 }
 
 pub fn duration(text: &str) -> Result<Duration, Expected> {

@@ -1,0 +1,270 @@
+//! `archives delete` and `archives prune`: show what would be erased, ask, and have each leader erase it.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    io::{self, Write},
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::{Result, bail, ensure};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{
+    output::{self, Array, Format},
+    parser::defaulted,
+    settings::{Scope, Target},
+    source::{Failures, Source},
+    table::{self, Table},
+    totals::{Totals, say_none},
+};
+use crate::model::{
+    commands::{
+        protocol::{Deletion, Outcome, Reply, Request},
+        rows::DeletionRow,
+    },
+    settings::values,
+    text::{counted, printable},
+};
+
+/// With more, only their number is told.
+const REFUSALS_SHOWN: usize = 20;
+
+#[derive(clap::Args)]
+struct Common {
+    #[command(flatten)]
+    scope: Scope,
+    /// Show what would be erased, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+    #[arg(short, long, value_enum, default_value_t, ignore_case = true)]
+    output: Format,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Args)]
+pub struct DeleteArgs {
+    /// As `archives` and `volumes` show them
+    #[arg(id = "ID", required = true, value_parser = defaulted(values::archive_id))]
+    ids: Vec<String>,
+    /// Also erase data of which nothing proves that it is all one volume's. Data in use is never erased
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+pub struct PruneArgs {
+    /// Such as 30d. Archives without proof or without a record are left: `archives delete --force` erases those
+    #[arg(long, value_name = "AGE", value_parser = defaulted(values::age))]
+    older_than: Duration,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Serialize)]
+struct Planned {
+    #[serde(flatten)]
+    row: DeletionRow,
+    /// `planned`, `skipped`, `erased`, `erasing` or `failed`.
+    result: &'static str,
+    /// Which source can erase it.
+    #[serde(skip)]
+    source: usize,
+}
+
+/// One row for each directory. Of two installs on one export, the one that can erase it counts.
+async fn plan(sources: &[Source<'_>], request: &Request, failures: &mut Failures) -> Vec<Planned> {
+    let mut plan = Vec::new();
+    for (index, source) in sources.iter().enumerate() {
+        let take = |reply| {
+            if let Reply::Planned(row) = reply {
+                let result = if row.refusal.is_some() { "skipped" } else { "planned" };
+                plan.push(Planned { row: *row, result, source: index });
+            }
+            Ok(())
+        };
+        failures.note(source.ask(request, take).await);
+    }
+    plan.sort_by_key(|planned| planned.row.refusal.is_some());
+    let mut seen = HashSet::new();
+    plan.retain(|Planned { row, .. }| seen.insert((row.id.clone(), row.export.clone(), row.path.clone())));
+    plan
+}
+
+fn describe(row: &DeletionRow) -> String {
+    format!("{} (the {} {})", row.id, row.kind, row.path)
+}
+
+fn show(plan: &[Planned], format: Format) -> Result<String> {
+    let headers = ["ID", "KIND", "NAMESPACE", "NAME", "USED", "AGE", "EXPORT", "PATH"];
+    let mut table = Table::new(format, if format == Format::Wide { &headers } else { &headers[..6] });
+    let mut totals = Totals::default();
+    for row in plan.iter().filter(|planned| planned.row.refusal.is_none()).map(|planned| planned.row.clone()) {
+        totals.add(row.used_bytes);
+        let name = table::name(row.claim.as_ref(), &row.path);
+        let figures = [table::size(row.used_bytes), table::age(row.released_at)];
+        if format.is_for_people() {
+            let names = [row.id, row.kind, row.namespace.unwrap_or_default(), name];
+            table.push(names.into_iter().chain(figures).chain([row.export, row.path]))?;
+        }
+    }
+    table.finish().map(|()| totals.describe("directory", "directories"))
+}
+
+fn confirm(summary: &str) -> Result<()> {
+    write!(io::stderr(), "Erase {summary}? This cannot be undone. [y/N] ")?;
+    let mut answer = String::new();
+    if io::stdin().read_line(&mut answer)? == 0 {
+        output::advise("");
+        bail!("there was no answer, so nothing was erased. In a script, pass --yes");
+    }
+    ensure!(["y", "yes"].contains(&&*answer.trim().to_ascii_lowercase()), "nothing was erased");
+    Ok(())
+}
+
+async fn erase(sources: &[Source<'_>], plan: &mut [Planned], force: bool, format: Format, failures: &mut Failures) {
+    let total = plan.iter().filter(|planned| planned.row.refusal.is_none()).count();
+    let mut done = 0;
+    for (index, source) in sources.iter().enumerate() {
+        let own = plan.iter_mut().filter(|planned| planned.source == index && planned.row.refusal.is_none());
+        let mut pending: BTreeMap<_, _> = own.map(|planned| (planned.row.id.clone(), planned)).collect();
+        if pending.is_empty() {
+            continue;
+        }
+        let request = Request::Delete(Deletion { ids: pending.keys().cloned().collect(), force });
+        let take = |reply| {
+            let Reply::Deleted { id, outcome } = reply else { return Ok(()) };
+            let Some(planned) = pending.remove(&id) else { return Ok(()) };
+            done += 1;
+            let words;
+            (planned.result, words) = match outcome {
+                Outcome::Erased => ("erased", "erased"),
+                Outcome::Unfinished => {
+                    ("erasing", "is still being erased, and the provisioner's log says what that waits for")
+                }
+                Outcome::Kept(cause) => {
+                    planned.row.refusal = Some(cause);
+                    planned.result = "failed";
+                    return Ok(());
+                }
+            };
+            let name = table::name(planned.row.claim.as_ref(), &planned.row.path);
+            let line = printable(&format!("[{done}/{total}] {id} {name} {words}"));
+            if format.is_for_people() { output::print(&line) } else { Ok(()) }
+        };
+        let asked = source.ask(&request, take).await;
+        let cause =
+            if asked.is_ok() { "it is no longer there" } else { "the command was cut off, and it may or may not go" };
+        for planned in pending.into_values() {
+            planned.row.refusal = Some(cause.into());
+            planned.result = "failed";
+        }
+        failures.note(asked);
+    }
+    for Planned { row, .. } in plan.iter().filter(|planned| planned.result == "failed").take(REFUSALS_SHOWN) {
+        failures.note(Err(anyhow::anyhow!(
+            "{} was not erased: {}",
+            describe(row),
+            row.refusal.as_deref().unwrap_or_default()
+        )));
+    }
+}
+
+async fn carry_out(
+    sources: &[Source<'_>],
+    mut plan: Vec<Planned>,
+    force: bool,
+    common: &Common,
+    mut failures: Failures,
+) -> Result<ExitCode> {
+    let format = common.output;
+    let is_asked = !common.yes && !common.dry_run;
+    ensure!(
+        format.is_for_people() || !is_asked,
+        "-o json and -o yaml show no plan to agree to: add --dry-run or --yes"
+    );
+    let summary = show(&plan, format)?;
+    if plan.iter().any(|planned| planned.row.refusal.is_none()) {
+        if common.dry_run {
+            output::advise(&format!("This would erase {summary}. It was a dry run, so nothing has changed."));
+        } else {
+            if is_asked {
+                confirm(&summary)?;
+            }
+            erase(sources, &mut plan, force, format, &mut failures).await;
+        }
+    }
+    if !format.is_for_people() && (failures.is_empty() || !plan.is_empty()) {
+        let mut array = Array::new(format);
+        plan.iter().try_for_each(|planned| array.push(planned))?;
+        array.finish()?;
+    }
+    Ok(failures.report())
+}
+
+/// Why the directory with this ID cannot be erased.
+fn objection(id: &str, plan: &[&DeletionRow], namespace: Option<&str>) -> Option<String> {
+    match plan {
+        [] => Some(format!("nothing has the ID {id}. `archives` and `volumes` list the IDs")),
+        [row] if namespace.is_some() && row.namespace.as_deref() != namespace => {
+            Some(format!("{} is not of the namespace {}", describe(row), namespace?))
+        }
+        [row] => Some(format!("{} cannot be erased: {}", describe(row), row.refusal.as_ref()?)),
+        [first, second, ..] => Some(format!(
+            "the ID {id} is on both {} and {}. Choose the install with --provisioner-name",
+            first.export, second.export
+        )),
+    }
+}
+
+pub async fn delete(args: DeleteArgs) -> Result<ExitCode> {
+    let DeleteArgs { ids, force, common } = args;
+    let sources = Source::all(&common.target).await?;
+    let mut failures = Failures::default();
+    let plan = plan(&sources, &Request::PlanDelete(Deletion { ids: ids.clone(), force }), &mut failures).await;
+    if plan.is_empty() && !failures.is_empty() {
+        return Ok(failures.report());
+    }
+    let mut by_id: BTreeMap<_, _> = ids.iter().map(|id| (id, Vec::new())).collect();
+    plan.iter().for_each(|Planned { row, .. }| by_id.entry(&row.id).or_default().push(row));
+    let namespace = common.scope.namespace();
+    let objections: Vec<_> = by_id.iter().filter_map(|(id, rows)| objection(id, rows, namespace.as_deref())).collect();
+    if !objections.is_empty() {
+        objections
+            .into_iter()
+            .take(REFUSALS_SHOWN)
+            .for_each(|objection| failures.note(Err(anyhow::anyhow!(objection))));
+        let code = failures.report();
+        output::advise("Nothing was erased.");
+        return Ok(code);
+    }
+    // Every ID has been found, so an install that could not be asked does not matter.
+    carry_out(&sources, plan, force, &common, Failures::default()).await
+}
+
+pub async fn prune(args: PruneArgs) -> Result<ExitCode> {
+    let PruneArgs { older_than, common } = args;
+    let namespace = common.scope.namespace();
+    let sources = Source::all(&common.target).await?;
+    let mut failures = Failures::default();
+    let request = Request::PlanPrune { namespace: namespace.clone(), older_than, now: Timestamp::now() };
+    let plan = plan(&sources, &request, &mut failures).await;
+    let skipped: Vec<_> = plan.iter().filter_map(|Planned { row, .. }| Some((row, row.refusal.as_ref()?))).collect();
+    for (row, refusal) in skipped.iter().take(REFUSALS_SHOWN) {
+        output::advise(&format!("Skipping {}: {refusal}.", describe(row)));
+    }
+    if let Some(more) = skipped.len().checked_sub(REFUSALS_SHOWN).filter(|more| *more > 0) {
+        output::advise(&format!("Skipping {}, which --dry-run -o json lists.", counted(more, "other", "others")));
+    }
+    if plan.is_empty() && failures.is_empty() {
+        say_none("archives of that age", namespace.as_deref());
+    }
+    carry_out(&sources, plan, false, &common, failures).await
+}

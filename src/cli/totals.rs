@@ -1,0 +1,54 @@
+//! The lines that end a list: what its rows add up to, and how full each export is.
+
+use anyhow::Result;
+
+use super::{output, table::size};
+use crate::model::{
+    commands::protocol::ExportSummary,
+    text::{counted, printable},
+};
+
+#[derive(Default)]
+pub struct Totals {
+    pub count: usize,
+    unmeasured: usize,
+    bytes: u64,
+}
+
+impl Totals {
+    pub fn add(&mut self, used_bytes: Option<u64>) {
+        self.count += 1;
+        self.unmeasured += usize::from(used_bytes.is_none());
+        self.bytes = self.bytes.saturating_add(used_bytes.unwrap_or(0));
+    }
+
+    /// Such as "3 archives, using 2Gi (1 not measured)".
+    pub fn describe(&self, one: &str, many: &str) -> String {
+        let rows = counted(self.count, one, many);
+        match self.unmeasured {
+            0 => format!("{rows}, using {}", size(self.bytes)),
+            all if all == self.count => format!("{rows}, not measured"),
+            some => format!("{rows}, using {} ({some} not measured)", size(self.bytes)),
+        }
+    }
+}
+
+pub fn print_space(exports: &[ExportSummary]) -> Result<()> {
+    for ExportSummary { address, space } in exports {
+        if let Some(space) = space {
+            let state = if space.is_full() { "is full:" } else { "has" };
+            output::print(&printable(&format!(
+                "{address} {state} {} free of {}.",
+                size(space.free),
+                size(space.size)
+            )))?;
+        }
+    }
+    Ok(())
+}
+
+/// As kubectl does, this goes to standard error.
+pub fn say_none(rows: &str, namespace: Option<&str>) {
+    let place = namespace.map_or("any namespace".into(), |namespace| format!("{namespace} namespace"));
+    output::advise(&format!("No {rows} found in {place}."));
+}

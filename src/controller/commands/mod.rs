@@ -1,0 +1,19 @@
+//! Answers the commands: from the running controller's memory, or from an export that a command has read itself.
+
+mod answer;
+mod archives;
+mod delete;
+mod inventory;
+mod measure;
+mod recover;
+mod replies;
+mod socket;
+mod volumes;
+
+pub use self::{
+    answer::{Answerer, Role},
+    delete::Deleter,
+    inventory::Inventory,
+    replies::Replies,
+    socket::{connect, listen, serve, socket_name},
+};

@@ -1,0 +1,102 @@
+//! One fault shows in many checks. This tells the cause from its effects, so that the reader mends the right thing.
+
+use std::collections::HashMap;
+
+use crate::doctor::finding::{Finding, Severity};
+
+const IDLE: &[&str] = &["not-ready", "no-leader", "claim-waiting"];
+const MOUNTS: &[&str] = &["export-stale", "export-hangs", "export-error", "directory-missing", "mount-failed"];
+const REFUSALS: &[&str] = &["claim-refused"];
+
+/// The faults of an install that have effects, from the most basic, each with the checks that it can set off. A fault
+/// also explains the other findings of its own check.
+const CAUSES: [(&str, &[&[&str]]); 20] = [
+    ("server-unreachable", &[IDLE, MOUNTS, REFUSALS]),
+    ("not-exported", &[IDLE, MOUNTS, REFUSALS, &["export-permissions"]]),
+    ("mount-helper", &[IDLE]),
+    ("nfs-version", &[IDLE]),
+    ("mount-options", &[IDLE]),
+    ("mount-failed", &[IDLE]),
+    ("export-unbound", &[IDLE, &["not-running"]]),
+    ("not-nfs", &[IDLE, REFUSALS]),
+    ("export-stale", &[IDLE, MOUNTS, REFUSALS]),
+    ("export-hangs", &[IDLE, MOUNTS, REFUSALS]),
+    ("export-error", &[IDLE, REFUSALS]),
+    ("not-running", &[IDLE]),
+    ("rbac-namespace", &[IDLE, REFUSALS]),
+    ("missing-access", &[IDLE, REFUSALS]),
+    ("older-provisioner", &[&["claim-waiting"]]),
+    ("not-ready", &[IDLE]),
+    ("no-leader", &[IDLE]),
+    ("export-full", &[&["claim-waiting"]]),
+    ("export-read-only", &[&["claim-waiting"]]),
+    ("volume-server", &[]),
+];
+
+fn rank(finding: &Finding) -> usize {
+    CAUSES.iter().position(|(check, _)| *check == finding.check).unwrap_or(CAUSES.len())
+}
+
+pub struct Cause {
+    check: &'static str,
+    title: String,
+    effects: &'static [&'static [&'static str]],
+}
+
+impl Cause {
+    /// Finds the most basic fault among the findings of one install, and marks its effects there.
+    pub fn among(findings: &mut [Finding]) -> Option<Self> {
+        let faults = findings.iter().filter(|finding| finding.severity == Severity::Fault);
+        // What the server says is more exact than what a pod has met.
+        let fault = faults.min_by_key(|finding| (rank(finding), finding.object.starts_with("Pod ")))?;
+        let (check, effects) = *CAUSES.get(rank(fault))?;
+        let cause = Self { check, title: fault.title(), effects };
+        cause.explain(findings);
+        Some(cause)
+    }
+
+    pub fn explain(&self, findings: &mut [Finding]) {
+        for finding in findings.iter_mut().filter(|finding| finding.title() != self.title) {
+            if finding.check == self.check || self.effects.iter().any(|checks| checks.contains(&finding.check)) {
+                finding.effect_of.get_or_insert_with(|| self.title.clone());
+            }
+        }
+    }
+}
+
+/// Puts each effect right after its cause, and the more basic causes first. Otherwise the order stays.
+pub fn put_causes_first(findings: &mut [Finding]) {
+    findings.sort_by_key(|finding| (finding.severity, rank(finding)));
+    let places: HashMap<_, _> = findings.iter().enumerate().rev().map(|(place, it)| (it.title(), place)).collect();
+    findings.sort_by_cached_key(|finding| {
+        let title = finding.effect_of.clone().unwrap_or_else(|| finding.title());
+        (places.get(&title).copied(), finding.effect_of.is_some())
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::doctor::finding::fault;
+
+    #[test]
+    fn effects_follow_their_cause_and_a_fault_of_its_own_stays_apart() {
+        let found = [
+            ("missing-access", "Deployment a"),
+            ("no-leader", "Lease a"),
+            ("not-exported", "Pod a"),
+            ("not-exported", "server nas"),
+        ];
+        let mut findings = found.map(|(check, object)| fault(check, object, "", ""));
+        Cause::among(&mut findings).unwrap();
+        put_causes_first(&mut findings);
+        let told = findings.map(|finding| (finding.title(), finding.effect_of.is_some()));
+        let expected = [
+            ("not-exported: server nas", false),
+            ("not-exported: Pod a", true),
+            ("no-leader: Lease a", true),
+            ("missing-access: Deployment a", false),
+        ];
+        assert_eq!(told, expected.map(|(title, is_effect)| (title.to_owned(), is_effect)));
+    }
+}

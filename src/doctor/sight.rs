@@ -1,0 +1,43 @@
+//! What can be seen only from the provisioner's pod: its mount, and the server as the cluster's network reaches it.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use serde::{Deserialize, Serialize};
+use tokio::{net::lookup_host, time::timeout};
+
+use super::{
+    facts::{ExportFacts, ServerFacts},
+    finding::Skipped,
+    mount_options::MountOptions,
+};
+use crate::model::paths::export_path::ExportPath;
+
+const LOOKUP_DEADLINE: Duration = Duration::from_secs(3);
+
+#[derive(Serialize, Deserialize)]
+pub struct Question {
+    /// Those of bound PVs, by the PV's name.
+    pub directories: Vec<(Arc<str>, ExportPath)>,
+    pub mount_options: Vec<MountOptions>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Sight {
+    pub export: ExportFacts,
+    pub server: ServerFacts,
+    pub skipped: Vec<Skipped>,
+}
+
+/// Asks on each port that the options lead to.
+pub async fn ask_server(host: &str, options: &[MountOptions]) -> ServerFacts {
+    let servers = || options.iter().filter_map(|options| options.server(host));
+    let by_port: BTreeMap<_, _> = servers().map(|server| (server.port(), server)).collect();
+    let versions = join_all(
+        by_port.iter().map(async |(port, server)| (*port, server.versions().await.map_err(|error| error.to_string()))),
+    );
+    let exports = async { servers().next()?.exports().await.ok() };
+    let (versions, exports, lookup) =
+        futures::join!(versions, exports, timeout(LOOKUP_DEADLINE, lookup_host((host, 0))));
+    ServerFacts { versions: versions.into_iter().collect(), exports, is_unresolved: !matches!(lookup, Ok(Ok(_))) }
+}

@@ -1,0 +1,48 @@
+//! A full filesystem may refuse even a rename, since the new name needs room in its directory.
+
+use nix::{errno::Errno, sys::stat::SFlag};
+
+use super::{dir::Dir, error::FsError, root::Export};
+use crate::model::paths::export_path::ExportPath;
+
+const ROOM_BYTES: u64 = 1 << 20;
+const MAX_DEPTH: usize = 32;
+
+/// Removes files until `freed` is enough. What cannot be removed is left for the erase to report.
+fn remove_some(dir: &Dir, depth: usize, freed: &mut u64) {
+    for entry in dir.entries().into_iter().flatten().map_while(Result::ok) {
+        if *freed >= ROOM_BYTES {
+            return;
+        }
+        match dir.stat_entry(&entry.name) {
+            Ok(stat) if stat.kind == SFlag::S_IFREG && dir.unlink(&entry.name).is_ok() => {
+                *freed += stat.allocated.max(1)
+            }
+            Ok(stat) if stat.kind == SFlag::S_IFDIR && depth < MAX_DEPTH && !dir.holds_snapshots(&entry.name) => {
+                dir.open_dir(&entry.name).iter().for_each(|below| remove_some(below, depth + 1, freed));
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Export {
+    /// Renames a directory whose erase an administrator has ordered. If there is no room for that, some of its files go
+    /// first. This is the one exception to rule 7: without it, a full export could never be freed.
+    pub fn rename_making_room(&self, from: &ExportPath, inode: u64, to: &ExportPath) -> Result<(), FsError> {
+        loop {
+            let full = match self.rename(from, inode, to) {
+                Err(error) if matches!(error.errno, Errno::ENOSPC | Errno::EDQUOT) => error,
+                renamed => return renamed,
+            };
+            let dir = self.open(from)?;
+            let mut freed = 0;
+            if dir.stat().is_ok_and(|stat| stat.inode == inode) {
+                remove_some(&dir, 0, &mut freed);
+            }
+            if freed == 0 {
+                return Err(full);
+            }
+        }
+    }
+}

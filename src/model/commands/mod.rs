@@ -1,0 +1,4 @@
+//! What a command asks of the controller, and what it is told.
+
+pub mod protocol;
+pub mod rows;

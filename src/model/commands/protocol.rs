@@ -1,0 +1,111 @@
+//! A command sends one request, and gets replies until `Done`, `Failed` or `Unavailable`. Each is one line of JSON.
+//!
+//! The command and the controller may be of different releases. So a variant is never renamed, and one whose meaning
+//! must change is replaced by a new one, which an older controller refuses.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::rows::{ArchiveRow, DeletionRow, VolumeRow};
+use crate::model::{paths::address::Address, records::record::Record, space::Space};
+
+/// Enough for the IDs of five times as many records as an export should have.
+pub const MAX_REQUEST_BYTES: u64 = 8 << 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    Status,
+    Volumes(Listing),
+    Archives(Listing),
+    Recover(Recovery),
+    /// Says what `Delete` would do.
+    PlanDelete(Deletion),
+    /// Lists the archives that are older. `now` is the caller's clock, and both clocks must find an archive old.
+    PlanPrune {
+        namespace: Option<String>,
+        older_than: Duration,
+        now: Timestamp,
+    },
+    Delete(Deletion),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Listing {
+    pub namespace: Option<String>,
+    pub measure: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Deletion {
+    pub ids: Vec<String>,
+    pub force: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Recovery {
+    Cluster {
+        namespace: Option<String>,
+        cluster: Option<String>,
+        include_retained: bool,
+    },
+    /// `claim` is `namespace/name`.
+    Lost {
+        claim: String,
+        cluster: Option<String>,
+    },
+    /// `archive` is an ID or a path, as typed.
+    Archive {
+        archive: String,
+        into: String,
+        claim: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    /// What keeps this replica from working.
+    pub troubles: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ExportSummary {
+    pub address: Address,
+    pub space: Option<Space>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Erased,
+    /// The erase goes on without the command.
+    Unfinished,
+    /// It was not erased, or not wholly, for this reason.
+    Kept(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Status(Status),
+    /// Comes before all that is said of an export.
+    Export(ExportSummary),
+    Volume(Box<VolumeRow>),
+    Archive(Box<ArchiveRow>),
+    /// A volume for `recover` to print.
+    Recovered(Box<Record>),
+    Planned(Box<DeletionRow>),
+    Deleted {
+        id: String,
+        outcome: Outcome,
+    },
+    Progress(String),
+    /// For people, beside the output.
+    Advice(String),
+    /// This export does not have what was asked for. Another may.
+    NotFound(String),
+    Done,
+    Failed(String),
+    /// The controller cannot answer now, and has done nothing.
+    Unavailable(String),
+}
