@@ -37,10 +37,11 @@ test-long: build ## What is too slow for CI: long histories, turns with the rele
 	scripts/check-install.sh
 	KUBE_TOOLS=kube-oldest $(TEST) --test blackbox
 
-lint: ## Formatting, clippy, licences, shell, workflows, the chart, and drift of deploy/
+lint: ## Formatting, clippy, the build for macOS, licences, shell, workflows, the chart, and drift of deploy/
 	scripts/tools.sh lint kube
 	cargo fmt --all --check
 	cargo clippy $(WORKSPACE) --lib --bins --tests --test node -- -D warnings
+	scripts/check-macos.sh
 	$(LINT)/cargo-deny --locked check --hide-inclusion-graph licenses bans sources
 	$(LINT)/shellcheck -x .ci/run scripts/*.sh e2e/nodelab/*.sh
 	$(LINT)/actionlint -shellcheck $(LINT)/shellcheck .github/workflows/*

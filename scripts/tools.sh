@@ -13,6 +13,8 @@ packages_of() {
     node) echo kubernetes-node=1.34.3 ;;
     prometheus) echo prometheus=2.34.0 ;;
     lint) echo shellcheck=0.11.0 actionlint=1.7.12 cargo-deny=0.19.0 ;;
+    # A standard library fits only its own compiler. The machine's C compiler links the build scripts.
+    macos) echo --no-deps rust=1.96.0 "rust-std-$(uname -m)-unknown-linux-gnu=1.96.0" rust-std-aarch64-apple-darwin=1.96.0 ;;
     *) echo "tools.sh: no set is named '$1'" >&2; return 1 ;;
   esac
 }

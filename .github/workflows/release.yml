@@ -68,6 +68,55 @@ jobs:
           password: ${{ secrets.GITHUB_TOKEN }}
       - run: docker build --tag "$TAG" . && docker push "$TAG"
 
+  # The commands, for administrators' workstations.
+  command:
+    needs: [ci, long, names]
+    strategy:
+      matrix:
+        include:
+          - {name: linux-amd64, runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu, flags: -C target-feature=+crt-static}
+          - {name: linux-arm64, runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu, flags: -C target-feature=+crt-static}
+          - {name: darwin-amd64, runner: macos-15, target: x86_64-apple-darwin, flags: ""}
+          - {name: darwin-arm64, runner: macos-15, target: aarch64-apple-darwin, flags: ""}
+    runs-on: ${{ matrix.runner }}
+    env:
+      ARCHIVE: nfs-provisioner-${{ needs.names.outputs.version }}-${{ matrix.name }}.tar.gz
+      TARGET: ${{ matrix.target }}
+      RUSTFLAGS: ${{ matrix.flags }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: rustup toolchain install stable --target "$TARGET" && rustup default stable
+      - run: cargo build --release --locked --target "$TARGET"
+      - name: Pack it, with the name by which kubectl finds it
+        run: |
+          mkdir package
+          cp "target/$TARGET/release/nfs-provisioner" LICENSE package
+          ln -s nfs-provisioner package/kubectl-nfs
+          tar -czf "$ARCHIVE" -C package nfs-provisioner kubectl-nfs LICENSE
+      - uses: actions/upload-artifact@v4
+        with:
+          name: command-${{ matrix.name }}
+          path: ${{ env.ARCHIVE }}
+
+  release:
+    needs: [command, publish]
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: command-*
+          merge-multiple: true
+      - name: Publish the commands with their checksums
+        env:
+          GH_TOKEN: ${{ secrets.GITHUB_TOKEN }}
+        run: |
+          sha256sum -- *.tar.gz >SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --verify-tag --generate-notes ./*.tar.gz SHA256SUMS
+
   publish:
     needs: [names, image]
     runs-on: ubuntu-24.04
