@@ -17,7 +17,7 @@ cp "qemu/boot/vmlinuz-$kernel" vmlinuz
 
 debian --variant=essential --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/'{doc,man,locale}'/*' \
   --include=nfs-kernel-server,nfs-common,containerd,runc,containernetworking-plugins,dnsmasq-base \
-  --include=iptables,iproute2,kmod,mount,procps,netbase,dropbear-bin,busybox-static bookworm root
+  --include=iptables,iproute2,kmod,mount,procps,netbase,dropbear-bin,busybox-static,e2fsprogs bookworm root
 mv qemu/lib/modules root/usr/lib/
 chroot root depmod "$kernel"
 

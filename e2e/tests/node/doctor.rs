@@ -1,6 +1,6 @@
 //! `doctor` on faults that need a real kubelet or a real NFS server.
 
-use e2e::{Outcome, provisioner_program, run, text};
+use e2e::{Outcome, text};
 use serde_json::{Value, json};
 
 use crate::lab::*;
@@ -11,9 +11,7 @@ fn report(outcome: Outcome) -> Value {
 
 /// From a workstation, with the administrator's kubeconfig.
 fn outside(install: &Install, arguments: &[&str]) -> Value {
-    let mut doctor = client(provisioner_program());
-    doctor.args(["doctor", "-o", "json", "--provisioner-name", &format!("cluster.local/{}", install.name)]);
-    report(run(doctor.args(arguments)))
+    report(workstation(&[&["doctor", "-o", "json", "--provisioner-name", &install.provisioner()], arguments].concat()))
 }
 
 fn inside(install: &Install, arguments: &[&str]) -> Value {
@@ -43,10 +41,11 @@ fn a_healthy_install_gives_no_finding_until_its_export_goes_wrong() {
     for report in [outside(&install, &[key]), inside(&install, &[key])] {
         assert_eq!(report["findings"], json!([]));
         assert!(!report["skipped"].to_string().contains(SERVER), "the server did not answer: {report}");
+        assert!(!report["skipped"].to_string().contains("the export"), "the export was not seen: {report}");
     }
 
     install.export.run("cat /dev/zero >filler || true");
-    finds("export-full", &[], || inside(&install, &[]));
+    finds("export-full", &[], || outside(&install, &[]));
     install.export.run("rm filler");
     // The server keeps files open for a while after their writers have gone.
     until("the file system to turn read-only", || {
@@ -67,6 +66,12 @@ fn a_stale_export_and_one_that_the_settings_do_not_name() {
     finds("other-export", &[&install.export.path], || inside(&install, &["--nfs-path", &parent.path]));
     parent.run("rm -r root; mkdir root");
     finds("export-stale", &["pod"], || inside(&install, &[]));
+    let findings = eventually("the replica to be unready", || {
+        Some(outside(&install, &[])["findings"].take()).filter(|findings| findings[1]["check"] == "not-ready")
+    });
+    assert_eq!(findings[0]["check"], "export-stale");
+    assert!(text(&findings[1]["effectOf"]).starts_with("export-stale"), "{findings:#}");
+    assert!(text(&findings[1]["cause"]).contains("Stale"), "the replica was not asked: {findings:#}");
 }
 
 #[test]
@@ -118,4 +123,21 @@ fn a_version_that_the_server_lacks_and_a_node_without_the_helper() {
     finds("nfs-version", &["PersistentVolume", "nfsvers=4.1"], doctor);
     tenant.pod("too-new", 1000, &["data"]);
     finds("nfs-version", &["/too-new"], doctor);
+}
+
+#[test]
+fn an_export_that_the_server_has_dropped_comes_before_its_effects() {
+    let tenant = Tenant::new("doctor-dropped");
+    let values = json!({"nfs": {"server": SERVER_NAME, "mountOptions": ["nfsvers=3"]}});
+    let install = tenant.install(Export::open("doctor-dropped"), values).ready();
+    // Only the node knows the server's name, so its answers prove that the pod has asked.
+    let healthy = outside(&install, &[]);
+    assert!(!healthy["skipped"].to_string().contains(SERVER_NAME), "{healthy:#}");
+
+    on_node(&format!("flock /run/exports.lock exportfs -u '*:{}'", install.export.path));
+    finds("not-exported", &[&install.export.path], || outside(&install, &[]));
+    let mut findings = outside(&install, &[])["findings"].as_array().unwrap().clone();
+    findings.retain(|finding| finding["severity"] == "fault");
+    assert_eq!(findings[0]["check"], "not-exported");
+    assert!(findings.len() > 1 && findings[1..].iter().all(|it| it["effectOf"].is_string()), "{findings:#?}");
 }

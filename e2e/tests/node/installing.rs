@@ -125,18 +125,7 @@ fn kubectl_installs_from_the_one_file_and_from_the_kustomization() {
 }
 
 fn a_stateful_set_keeps_a_volume_for_each_replica(tenant: &Tenant, export: &Export) {
-    let labels = json!({"app": "db"});
-    API.create(&json!({
-        "apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "db", "namespace": tenant.name},
-        "spec": {
-            "replicas": 2, "podManagementPolicy": "Parallel", "selector": {"matchLabels": labels},
-            "template": {"metadata": {"labels": labels}, "spec": pod_spec(1000, &["state"])},
-            "volumeClaimTemplates": [{"metadata": {"name": "state"}, "spec": {
-                "storageClassName": "manifests-client", "accessModes": ["ReadWriteOnce"],
-                "resources": {"requests": {"storage": "1Gi"}},
-            }}],
-        },
-    }));
+    tenant.stateful_set("db", 2, "state", "manifests-client");
     for name in ["db-0", "db-1"] {
         tenant.pod_named(name).run("hostname >>/state/owner; grep -q '/state .*,vers=3,' /proc/mounts").ok();
     }

@@ -1,5 +1,6 @@
 //! The image on a real kubelet with kernel NFS. These tests run only inside `e2e/nodelab/run.sh`: `make test-node`.
 
+mod commands;
 mod copying;
 mod data;
 mod doctor;
@@ -7,5 +8,6 @@ mod faults;
 mod installing;
 mod lab;
 mod owners;
+mod recipes;
 mod takeover;
 mod timing;

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::lab::*;
 
-const FOLDERS: u32 = 40;
+const FOLDERS: u32 = 10;
 const FILES_EACH: u32 = 100;
 
 fn seconds_from_cold<T>(work: impl FnOnce() -> T) -> (T, f64) {

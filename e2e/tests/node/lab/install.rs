@@ -85,6 +85,10 @@ impl Install {
         kubectl(&[&["exec", "-n", &self.namespace, &deployment, "--", "nfs-provisioner"], arguments].concat())
     }
 
+    pub fn provisioner(&self) -> String {
+        format!("cluster.local/{}", self.name)
+    }
+
     /// The StorageClass that the chart made.
     pub fn class(&self) -> Value {
         API.get(&format!("/apis/storage.k8s.io/v1/storageclasses/{}", self.name)).expect("the install made a class")

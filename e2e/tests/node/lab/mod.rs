@@ -11,12 +11,11 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use e2e::{Api, Outcome, parse_yaml, run, run_with_input, text, within};
+use e2e::{Api, Outcome, parse_yaml, provisioner_program, run, run_with_input, text, within};
 use serde_json::json;
 
 pub use export::Export;
 pub use install::{Install, OPEN_V3, OPEN_V4, SQUASHED_V3, SQUASHED_V4};
-pub use pod::pod_spec;
 pub use tenant::{Tenant, Volume};
 
 pub const SERVER: &str = "10.77.0.2";
@@ -50,6 +49,11 @@ pub fn client(program: impl Into<PathBuf>) -> Command {
 
 pub fn kubectl(arguments: &[&str]) -> Outcome {
     run(client("kubectl").args(arguments))
+}
+
+/// Runs a command outside the cluster, with nothing but the administrator's kubeconfig.
+pub fn workstation(arguments: &[&str]) -> Outcome {
+    run(client(provisioner_program()).args(arguments))
 }
 
 pub fn helm(arguments: &[&str]) -> Outcome {

@@ -12,7 +12,7 @@ pub struct Pod {
 }
 
 /// Mounts each volume at `/NAME`. It passes Pod Security `restricted` unless the user is root.
-pub fn pod_spec(user: u32, volumes: &[&str]) -> Value {
+fn pod_spec(user: u32, volumes: &[&str]) -> Value {
     let mounts: Vec<_> = volumes.iter().map(|name| json!({"name": name, "mountPath": format!("/{name}")})).collect();
     json!({
         "terminationGracePeriodSeconds": 1, "automountServiceAccountToken": false,
@@ -43,6 +43,22 @@ impl Tenant {
         let metadata = json!({"name": name, "namespace": self.name});
         API.create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": merged(spec, &patch)}));
         self.pod_named(name)
+    }
+
+    /// Its pods have a claim of this class at `/VOLUME`.
+    pub fn stateful_set(&self, name: &str, replicas: u32, volume: &str, class: &str) {
+        let labels = json!({"app": name});
+        API.create(&json!({
+            "apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": name, "namespace": self.name},
+            "spec": {
+                "replicas": replicas, "podManagementPolicy": "Parallel", "selector": {"matchLabels": labels},
+                "template": {"metadata": {"labels": labels}, "spec": pod_spec(1000, &[volume])},
+                "volumeClaimTemplates": [{"metadata": {"name": volume}, "spec": {
+                    "storageClassName": class, "accessModes": ["ReadWriteOnce"],
+                    "resources": {"requests": {"storage": "1Gi"}},
+                }}],
+            },
+        }));
     }
 
     pub fn pod_named(&self, name: &str) -> Pod {
