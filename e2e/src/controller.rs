@@ -8,7 +8,9 @@ use std::process::Command;
 
 use nix::unistd::geteuid;
 
-use crate::{FaultServer, Outcome, PATIENCE, Process, Proxy, TestEnv, provisioner_program, run, scratch_dir, until};
+use crate::{
+    FaultServer, Outcome, PATIENCE, Process, Proxy, TestEnv, provisioner_program, run_with_input, scratch_dir, until,
+};
 
 /// Settings for one run. They start as an environment's, with the ServiceAccount's token.
 /// The binary has no capabilities, as in the chart's pod, so file modes apply to it as they do under `root_squash`.
@@ -124,8 +126,12 @@ impl<'a> Launch<'a> {
 
     /// Runs it with these arguments to its end, which must come soon.
     pub fn run(&self, arguments: &[&str]) -> Outcome {
+        self.run_typing(arguments, "")
+    }
+
+    pub fn run_typing(&self, arguments: &[&str], input: &str) -> Outcome {
         let limited = ["timeout", "--signal=KILL", &PATIENCE.as_secs().to_string()];
-        run(&mut self.clone().under(&limited).args(arguments).command())
+        run_with_input(&mut self.clone().under(&limited).args(arguments).command(), input)
     }
 
     fn talking_to(self, url: &str) -> Self {

@@ -61,7 +61,7 @@ fn print_volumes(rows: &[VolumeRow], format: Format) -> Result<Totals> {
         "ON-DELETE",
         "VOLUME",
         "PATH",
-        "FATE",
+        "REASON",
     ];
     let mut table = Table::new(format, if format == Format::Wide { &headers } else { &headers[..9] });
     let mut totals = Totals::default();

@@ -3,13 +3,16 @@
 mod access;
 mod archives;
 mod clones;
+mod commands;
 mod confinement;
 mod copying;
 mod dates;
+mod deleting;
 mod demo;
 mod election;
 mod erasing;
 mod expansion;
+mod filling;
 mod growth;
 mod how_to;
 mod inherited;

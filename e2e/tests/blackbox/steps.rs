@@ -213,6 +213,18 @@ pub trait Steps {
         (volume, place)
     }
 
+    /// The ID under which `archives` or `volumes` lists this directory.
+    #[track_caller]
+    fn id_of(&self, path: &str) -> String {
+        let env = self.env();
+        let id_in = |list| {
+            let rows = env.controller().run(&[list, "-o", "json"]).json();
+            let mut here = rows.as_array()?.iter().filter(|row| row["path"] == env.export.on_server(path));
+            here.find_map(|row| row["id"].as_str()).map(String::from)
+        };
+        eventually(&format!("{path} to have an ID"), || id_in("archives").or_else(|| id_in("volumes")))
+    }
+
     /// Waits for the warning that keeps a claim Pending.
     #[track_caller]
     fn refused(&self, claim: &Claim, words: &[&str]) -> String {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use e2e::{Controller, FaultServer, Launch, Proxy, TestEnv, text, until};
+use e2e::{Controller, FaultServer, Launch, Outcome, Proxy, TestEnv, text, until};
 
 use crate::trap::{describe_request, describe_write};
 
@@ -74,6 +74,11 @@ impl<'a> Replica<'a> {
     #[track_caller]
     pub fn start(&self) {
         self.spawn().logged(&["leading"]);
+    }
+
+    /// Runs a command as in its pod.
+    pub fn command(&self, arguments: &[&str]) -> Outcome {
+        self.launch.run(arguments)
     }
 
     pub fn process(&self) -> Arc<Controller> {

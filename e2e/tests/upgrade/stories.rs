@@ -2,15 +2,15 @@
 //!
 //! A feature that stores something new adds a story here. Each is played twice, so that either binary begins it.
 
-use e2e::{Cluster, FsWrite, Phase, TestEnv, Volume, merged, provisioner_program, released_program, until};
+use e2e::{Cluster, FsWrite, Phase, TestEnv, Volume, merged, provisioner_program, released_program, text, until};
 use serde_json::{Value, json};
 
-use crate::data::{Outcome, class, clone_of, holds, is_midway, outcome, record_in, restore_from};
+use crate::data::{Outcome, class, clone_of, holds, is_midway, outcome, record_in, record_where, restore_from};
 use crate::turns::Turns;
 
 type Story = fn(&mut Turns);
 
-const STORIES: [(&str, Story); 10] = [
+const STORIES: [(&str, Story); 12] = [
     ("archive", archive),
     ("erase", erase),
     ("interrupted provisioning", interrupted_provisioning),
@@ -21,6 +21,8 @@ const STORIES: [(&str, Story); 10] = [
     ("expiry", expiry),
     ("sharing", sharing),
     ("resize", resize),
+    ("labels", labels),
+    ("interrupted deletion", interrupted_deletion),
 ];
 
 #[test]
@@ -31,6 +33,7 @@ fn the_released_binary_and_todays_take_turns() {
     class(&env, "erasing", json!({"onDelete": "delete", "pathPattern": "${.PVC.namespace}/${.PVC.name}"}));
     class(&env, "expiring", json!({"archiveRetention": "8s"}));
     class(&env, "sharing", json!({"onDelete": "delete", "pathPattern": "shared"}));
+    class(&env, "retaining", json!({"onDelete": "retain"}));
     let programs = [released_program(), provisioner_program()];
     let mut turns = Turns::start(&env, programs.clone());
     turns.volume("bystander", of_class(&env, "erasing"));
@@ -166,5 +169,33 @@ fn resize(turns: &mut Turns) {
             env.api.get(&volume.claim.api_path()).unwrap()["status"]["capacity"]["storage"] == size
         });
         assert_eq!(env.pv(&volume.name).unwrap()["spec"]["capacity"]["storage"], size);
+    }
+}
+
+/// The released binary drops the claim's labels from the record, and today's puts them back.
+fn labels(turns: &mut Turns) {
+    let env = turns.env;
+    let volume = turns.volume("labelled", json!({"metadata": {"labels": {"app": "db"}}}));
+    turns.switch();
+    env.api.patch(&volume.claim.api_path(), &json!({"spec": {"resources": {"requests": {"storage": "2Mi"}}}}));
+    record_where(env, &volume.name, |record| record["size"] == "2Mi");
+    turns.switch_to(&provisioner_program());
+    record_where(env, &volume.name, |record| record["claimMetadata"]["labels"]["app"] == "db");
+    assert_eq!(release(env, &volume), Outcome::Archived);
+}
+
+/// Only today's binary takes the order, and the released one finishes it.
+fn interrupted_deletion(turns: &mut Turns) {
+    let env = turns.env;
+    for class in [json!({}), of_class(env, "retaining")] {
+        let volume = turns.volume("deleted", class);
+        env.reclaim(&volume);
+        turns.switch_to(&provisioner_program());
+        let lists = ["archives", "volumes"].map(|list| turns.launch().run(&[list, "-o", "json"]).json());
+        let mut rows = lists.iter().flat_map(|rows| rows.as_array().unwrap());
+        let id = text(&rows.find(|row| row["volume"] == *volume.name).expect("it is listed")["id"]);
+        turns.switch_at(is_midway, |turns| turns.launch().args(&["archives", "delete", "--yes", id]).spawn());
+        until("the erase to end", || env.export.record(&env.cluster.id(), &volume.name).is_none());
+        assert_eq!(outcome(env, &volume, &volume.claim.name), Outcome::Erased);
     }
 }

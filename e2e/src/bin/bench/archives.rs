@@ -1,5 +1,6 @@
 //! Beside many archives. All are in one folder, in which the new claims get their directories too.
 
+use std::fs;
 use std::sync::Arc;
 use std::thread::sleep;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use e2e::{Cluster, Controller, PATIENCE, TestEnv, within};
 use serde_json::json;
 
 use crate::Options;
-use crate::footprint::{after_cold_starts, await_idle, processor_milliseconds};
+use crate::footprint::{after_cold_starts, await_idle, mebibytes, processor_milliseconds, try_mebibytes};
 use crate::load::{Claims, PAUSE, SAMPLES, Server, start};
 use crate::report::{Runs, Target, alone, beside};
 use crate::seed::Original;
@@ -39,6 +40,9 @@ pub fn measure(&Options { archives, expiring, runs, .. }: &Options) {
         let work = format!("Processor time for {work} beside {archives} archives");
         beside(&work, "ms", ours, (&format!("beside {few}"), theirs), Target::AtMostTimes(1.5));
     }
+
+    let work = format!("Memory that listing {archives} archives adds to the pod");
+    alone(&work, "MiB", &(0..runs).map(|_| memory_for_listing(&env, archives)).collect(), Target::AtMost(16.0));
 
     original.copy(archives..2 * archives);
     let work = format!("Peak memory from a cold start with {} archives", 2 * archives);
@@ -72,6 +76,25 @@ fn costs(env: &TestEnv, archives: usize, runs: usize) -> Costs {
     }
     controller.terminate();
     costs
+}
+
+/// The growth of the controller's peak, and the whole peak of a command that prints the widest table beside it.
+fn memory_for_listing(env: &TestEnv, archives: usize) -> f64 {
+    let controller = start(env.controller());
+    await_idle(&controller);
+    // This sets the peak back to the present figure.
+    fs::write(format!("/proc/{}/clear_refs", controller.id()), "5").expect("the controller is ours");
+    let before = mebibytes(&controller, "VmRSS");
+    let command = env.controller().args(&["archives", "-o", "wide"]).spawn();
+    let mut peak = 0.0;
+    while command.status().is_none() {
+        peak = try_mebibytes(&command, "VmHWM").unwrap_or(peak);
+        sleep(Duration::from_millis(5));
+    }
+    assert!(command.exited().success() && command.log().lines().count() > archives, "the list is incomplete");
+    let growth = mebibytes(&controller, "VmHWM") - before;
+    controller.terminate();
+    growth + peak
 }
 
 fn cost_of_each<'a>(controller: &Controller, claims: &[Claims<'a>], work: fn(&Claims<'a>) -> f64) -> f64 {

@@ -20,9 +20,14 @@ const COUNTED_CLAIMS: usize = 20;
 
 /// A field of /proc/PID/status: `VmRSS` is the resident memory now, and `VmHWM` its peak.
 pub fn mebibytes(controller: &Controller, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", controller.id())).expect("the controller runs");
-    let line = status.lines().find(|line| line.starts_with(field)).expect("a field on memory");
-    line.split_whitespace().find_map(|word| word.parse::<f64>().ok()).expect("a number of KiB") / 1024.0
+    try_mebibytes(controller, field).expect("the controller runs")
+}
+
+/// Absent once the process has ended.
+pub fn try_mebibytes(process: &Controller, field: &str) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).ok()?;
+    let line = status.lines().find(|line| line.starts_with(field))?;
+    Some(line.split_whitespace().find_map(|word| word.parse::<f64>().ok())? / 1024.0)
 }
 
 /// The processor time of all its threads since it started, including those that have ended.

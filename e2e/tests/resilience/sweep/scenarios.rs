@@ -28,6 +28,10 @@ sweeps! {
     erase_default_name: |run| reclaiming(run, json!({"onDelete": "delete"}), is_erased),
     retain: |run| reclaiming(run, json!({"onDelete": "retain"}), is_intact),
     expire: |run| reclaiming(run, json!({"archiveRetention": "1s"}), is_erased),
+    delete_an_archive: |run| deleting(run, json!({}), "archives"),
+    delete_retained_data: |run| deleting(run, json!({"onDelete": "retain"}), "volumes"),
+    delete_an_unrecorded_archive: deleting_unrecorded,
+    prune: pruning,
     provision_on_data: provisioning_on_data,
     gid_range_with_owner, as_owner_of_all: giving_a_group,
     expand: expanding,
@@ -90,6 +94,52 @@ fn releasing<'a>(run: &'a Run, volume: Volume, outcome: fn(&e2e::TestEnv, &Volum
     run.begin();
     run.env.delete_claim(&volume.claim);
     Box::new(move || run.env.pv(&volume.name).is_none() && outcome(run.env, &volume))
+}
+
+/// A directory with one file, since the erase of a whole tree has sweeps of its own.
+fn leave_behind(run: &Run, parameters: Value) {
+    open(run, parameters);
+    let volume = run.env.bound(&run.claim("data", json!({})));
+    run.env.export.write(&volume.file("file"), "doomed");
+    run.env.reclaim(&volume);
+    run.replica.lull();
+}
+
+/// Runs a command, and again after each failure, as its user would, until the file and all records are gone.
+fn ordering<'a>(run: &'a Run, command: Vec<String>) -> Goal<'a> {
+    let order = move || run.replica.command(&command.iter().map(String::as_str).collect::<Vec<_>>());
+    run.begin();
+    order();
+    Box::new(move || {
+        let is_done = run.env.export.names("") == ["bystander"];
+        if !is_done {
+            order();
+        }
+        is_done && run.env.export.record_files(&run.env.cluster.id()).is_empty()
+    })
+}
+
+fn deleting_listed<'a>(run: &'a Run, list: &str, flags: &[&str]) -> Goal<'a> {
+    let rows = run.replica.command(&[list, "-o", "json"]).json();
+    let id = rows.as_array().unwrap().iter().find_map(|row| row["id"].as_str()).expect("an ID");
+    ordering(run, ["archives", "delete", "--yes", id].iter().chain(flags).map(|word| word.to_string()).collect())
+}
+
+fn deleting<'a>(run: &'a Run, parameters: Value, list: &str) -> Goal<'a> {
+    leave_behind(run, parameters);
+    deleting_listed(run, list, &[])
+}
+
+fn deleting_unrecorded<'a>(run: &'a Run) -> Goal<'a> {
+    run.env.export.write("archived-long-ago/file", "doomed");
+    open(run, json!({}));
+    run.replica.lull();
+    deleting_listed(run, "archives", &["--force"])
+}
+
+fn pruning<'a>(run: &'a Run) -> Goal<'a> {
+    leave_behind(run, json!({}));
+    ordering(run, ["archives", "prune", "--yes", "--older-than=1s"].map(String::from).into())
 }
 
 fn expanding<'a>(run: &'a Run) -> Goal<'a> {
