@@ -54,7 +54,8 @@ pub async fn stop_erasing(
     let record = store.records.of_volume(&volume.name);
     if let Some(record) = record.filter(|record| record.state == State::Erasing && record.pv_uid.is(&volume.uid)) {
         store.erases.cancel(&volume.name);
-        record_leftover(store, events, guard, volume, &record, "its policy or its binding changed meanwhile").await?;
+        record_leftover(store, events, guard, volume, &record, "the PV's policy or its binding changed meanwhile")
+            .await?;
     }
     Ok(())
 }

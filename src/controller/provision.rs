@@ -195,9 +195,10 @@ impl Provisioner<'_> {
         }
         let old = self.store.server_path(old);
         Ok(Some(format!(
-            "the claim does not get the directory {old}, which nfs-subdir-external-provisioner would have given it: that \
-             did not fill in all of pathPattern's variables. If it has this claim's earlier data, move that into {} on the \
-             server, or open it with `nfs-provisioner recover --archive {} --into {}`",
+            "the claim does not get the directory {old}, which nfs-subdir-external-provisioner would have given \
+             it, because that provisioner did not fill in all of pathPattern's variables. If that directory has \
+             this claim's earlier data, move the data into {} on the server, or have an administrator open it \
+             with `nfs-provisioner recover --archive {} --into {}`",
             self.store.server_path(&plan.path),
             shell_word(&old),
             plan.claim.namespace

@@ -108,12 +108,17 @@ impl Replica {
                 }
                 Ok(Some(missing)) => {
                     let remedy = missing.remedy(access::own_account(client).await.as_ref());
-                    let cause = format!("the provisioner is {}. Its log has the role to apply", missing.describe());
+                    let cause =
+                        format!("the provisioner is {}. Apply the role that its log prints", missing.describe());
                     if self.health.report(Area::Access, Some(cause)) {
                         tracing::error!("to grant the missing access, apply this:\n{remedy}");
                     }
                 }
-                Err(error) => _ = self.health.report(Area::Access, Some(format!("cannot review our access: {error}"))),
+                Err(error) => {
+                    _ = self
+                        .health
+                        .report(Area::Access, Some(format!("cannot review the provisioner's access: {error}")))
+                }
             }
             sleep(REVIEW_PAUSE).await;
         }

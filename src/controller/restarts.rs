@@ -12,13 +12,18 @@ const TOLERATED: u32 = 7;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "the work keeps starting over, because the cluster or the export does not agree with what was read of it before"
+    "the work keeps starting over, because the cluster or the export does not agree with what the provisioner \
+     last read from it"
 )]
 struct Restarting;
 
 impl Explain for Restarting {
     fn fix(&self) -> Option<String> {
-        Some("If this lasts, look for another program that changes this object or the records, and read the provisioner's log".into())
+        Some(
+            "If this lasts, look for another program that changes this object or the provisioner's files in \
+             .nfs-provisioner on the export, and read the provisioner's log"
+                .into(),
+        )
     }
 
     fn retry(&self) -> Retry {

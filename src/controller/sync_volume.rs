@@ -61,7 +61,10 @@ impl VolumeSyncer<'_> {
         let path = match volume.locate(&view.identity.address) {
             Ok(path) => path,
             Err(cause) => {
-                let note = format!("this PV will not be reclaimed: {}", cause.explain());
+                let note = format!(
+                    "this PV will not be reclaimed (its data will be neither archived nor erased): {}",
+                    cause.explain()
+                );
                 events.warn(&**volume, "VolumeNotServed", &note).await;
                 return sync_metadata(view, api, volume, false).await.map(|_| Requeue::Never);
             }
@@ -128,7 +131,8 @@ impl VolumeSyncer<'_> {
 
     async fn warn_if_overruled(&self, volume: &Volume) {
         if let Some(cause) = overruled_policy(volume, self.view.own_class(&volume.spec.class).as_deref()) {
-            let fix = "To free the space after the claim is gone, use `nfs-provisioner archives delete`";
+            let fix = "To free the space after the claim is gone, run `nfs-provisioner archives delete` on your \
+                 workstation";
             self.events.warn(volume, "AnnotationIgnored", &format!("{cause}. {fix}")).await;
         }
     }

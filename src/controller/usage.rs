@@ -85,14 +85,16 @@ impl UsageScanner<'_> {
             ByteSize(space.size)
         );
         let named: String = culprits.iter().map(|growth| format!(" The claim {}.", growth.describe())).collect();
-        let fix = "`nfs-provisioner volumes --sort used` and `nfs-provisioner archives --sort used` show what takes it";
+        let fix = "To see what takes the space, run `nfs-provisioner volumes --sort used` and `nfs-provisioner \
+             archives --sort used` on your workstation";
         for class in view.cache.classes().iter().filter(|class| view.identity.owns_class(class)) {
             events.warn(&**class, FILLING, &format!("{state}.{named} {fix}")).await;
         }
         // A tenant is told of its own claim only.
         for growth in culprits.iter().filter(|growth| growth.bytes() > 0) {
             if let Some(claim) = view.cache.claim(&growth.claim) {
-                let note = format!("{state}. The claim {}. Delete the data that it does not need", growth.describe());
+                let note =
+                    format!("{state}. The claim {}. Delete the files in it that you do not need", growth.describe());
                 events.warn(&claim.id, FILLING, &note).await;
             }
         }

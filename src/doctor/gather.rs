@@ -131,19 +131,24 @@ fn installs(
         return Ok(vec![Install::read(given, &namespace, &cluster).context(hint)?]);
     }
     if meant.is_empty() {
-        let named = name.map(|name| format!(" with the PROVISIONER_NAME {name}")).unwrap_or_default();
+        let named = name
+            .map(|name| format!(" with the storageClass.provisionerName (PROVISIONER_NAME) {name}"))
+            .unwrap_or_default();
         let fix = "Install the chart. To replace nfs-subdir-external-provisioner, run `nfs-provisioner preflight`";
         report.add(fault(
             "not-installed",
             "the cluster",
-            format!("it has no Deployment of nfs-provisioner{named}"),
+            format!("the cluster has no Deployment of nfs-provisioner{named}"),
             fix,
         ));
     }
     let mut installs = Vec::new();
     for workload in meant {
         for name in workload.overrules(given) {
-            report.skip("a setting given here", format!("{} has its own {name}, which counts", workload.object()));
+            report.skip(
+                "a setting given here",
+                format!("{} has its own {name}, which is used instead", workload.object()),
+            );
         }
         match workload.install(given, &cluster) {
             Ok(install) => installs.push(install),

@@ -79,8 +79,10 @@ pub enum SettingError {
 impl SettingError {
     pub fn fix(&self) -> &'static str {
         match self {
-            Self::Indirect(_) => "Set that variable here too, and run this again",
-            Self::Unset(_) | Self::InvalidSetting(_) => "Correct that variable in the Deployment",
+            Self::Indirect(_) => "Set that variable in your shell too, and run this command again",
+            Self::Unset(_) | Self::InvalidSetting(_) => {
+                "Correct that variable in the Deployment, or the chart's value that sets it (docs/settings.md)"
+            }
         }
     }
 }

@@ -34,7 +34,7 @@ impl Mount {
     ) -> Result<T, FsError> {
         let export = self.export.clone();
         tokio::time::timeout(DEADLINE, self.threads.run(move || call(&export))).await.unwrap_or_else(|_| {
-            let cause = format!("it gave no answer within {} s", DEADLINE.as_secs());
+            let cause = format!("the export gave no answer within {} s", DEADLINE.as_secs());
             Err(FsError::new(Errno::ETIMEDOUT, cause)
                 .with_fix("Bring the server or the network back, and work resumes"))
         })
@@ -77,7 +77,12 @@ async fn look(
         }
         Err(error) if is_timeout(&error) => return Err(error),
         Err(FsError { errno: Errno::EACCES, .. }) if pods_uid.is_some_and(|uid| uid != i64::from(us)) => {
-            report.skip("whether the provisioner may write", format!("uid {us} may not, but its pod has another"));
+            report.skip(
+                "whether the provisioner may write",
+                format!(
+                    "this command runs as uid {us}, which may not write, but the provisioner's pod has another uid"
+                ),
+            );
         }
         Err(error) => found.trouble = Some(trouble(error)),
     }

@@ -19,8 +19,8 @@ pub fn general(error: CallError) -> String {
             "The server does not know that owner or group: check its NFSv4 id mapping, or use numeric ids".into()
         }
         (Errno::EPERM | Errno::EOPNOTSUPP, Call::Chmod) => format!(
-            "{}, and the server refuses it a chmod. The entry has another owner, or the share's ACL forbids a change \
-             of mode: allow it on the server",
+            "{}, and the server refuses it a chmod. The file or directory has another owner, or the share's ACL \
+             forbids a change of mode: allow it on the server",
             our_identity()
         ),
         (Errno::EPERM | Errno::EOPNOTSUPP, Call::Link) => {
@@ -32,15 +32,21 @@ pub fn general(error: CallError) -> String {
             our_identity()
         ),
         (Errno::EACCES, _) => format!(
-            "{}, which root_squash maps to 65534 if it is root. Give it access, or export with no_root_squash",
+            "{}, which root_squash maps to 65534 if it is root. On the server, give that user access, or export \
+             with no_root_squash",
             our_identity()
         ),
         (Errno::EROFS, _) => "The export is read-only: export it with rw, and check the mount options".into(),
-        (Errno::ENOSPC | Errno::EDQUOT, _) => "The export is full. `nfs-provisioner volumes --sort used` and `nfs-provisioner archives --sort used` show what \
-             takes the space".into(),
-        (Errno::ESTALE, _) => "The handle is stale. If this lasts, the export was replaced on the server, and the \
-                               provisioner's pod must be replaced: delete it"
-            .into(),
+        (Errno::ENOSPC | Errno::EDQUOT, _) => {
+            "The export is full. To see what takes the space, an administrator can run `nfs-provisioner volumes \
+             --sort used` and `nfs-provisioner archives --sort used` on a workstation"
+                .into()
+        }
+        (Errno::ESTALE, _) => {
+            "The NFS file handle is stale. If this lasts, the export was replaced on the server, and the \
+             provisioner's pod must be replaced: delete it, so that it mounts the export again"
+                .into()
+        }
         (Errno::ENOTDIR | Errno::ELOOP | Errno::EXDEV, _) => {
             "A file, a symlink or another mount is at that path or on the way to it: move it, or choose another path"
                 .into()
@@ -49,7 +55,7 @@ pub fn general(error: CallError) -> String {
         (Errno::ENOSYS, _) => {
             "The provisioner needs Linux 5.6 or later, and a seccomp profile that allows openat2".into()
         }
-        _ => "If this lasts, check the server".into(),
+        _ => "If this lasts, check the NFS server".into(),
     }
 }
 
@@ -83,9 +89,10 @@ pub fn sticky_parent(server_path: &str, parent: &Stat, entry: &Stat) -> Option<S
         return None;
     }
     let judge = if parent.uid != us.as_raw() {
-        "The node's kernel checks that itself, whatever the export's options, and the pod has no capability to pass it"
+        "The node's kernel checks that itself, whatever the export's options, and the pod has no capability that \
+         overrides the check"
     } else if us.is_root() {
-        "The server checks that, and may take root for its anonymous user"
+        "The server checks that, and may treat root as its anonymous user"
     } else {
         return None;
     };

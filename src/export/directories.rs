@@ -40,8 +40,9 @@ impl Export {
     pub fn try_default_mode(&self, path: &ExportPath) -> Result<Option<String>, FsError> {
         match self.set_permissions(path, Permissions { mode: Some(DEFAULT_MODE), ..Permissions::default() }) {
             Err(error) if matches!(error.errno, Errno::EPERM | Errno::EACCES | Errno::EOPNOTSUPP) => Ok(Some(format!(
-                "{}. The share's own ACL therefore decides who may write in it. If that is as you want it, set the class's \
-                 annotation nfs-provisioner/mountPermissions to 0, and no mode is tried",
+                "{}. The share's own ACL therefore decides who may write in the directory. If that is what you \
+                 want, set the class's annotation nfs-provisioner/mountPermissions to 0, and the provisioner no \
+                 longer tries to set a mode",
                 error.cause
             ))),
             set => set.map(|()| None),
@@ -84,7 +85,10 @@ impl Export {
         }
         match target.stat_entry(to.name().as_ref()) {
             Err(Errno::ENOENT) => {}
-            Ok(_) => return Err(refused(Errno::EEXIST, "that name is taken").with_fix("Move what is there")),
+            Ok(_) => {
+                return Err(refused(Errno::EEXIST, "that name is taken")
+                    .with_fix("On the server, move away what has that name"));
+            }
             Err(errno) => return Err(self.cannot("look at", to)(errno)),
         }
         match source.rename(&os_name(from.name()), &target, to.name().as_ref()) {

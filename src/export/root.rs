@@ -125,7 +125,8 @@ impl Export {
         }
         let path = self.mount.path.display();
         let address = &self.mount.address;
-        FsError::new(errno, format!("MOUNT_PATH {path} is not a directory")).with_fix(format!("Mount {address} there"))
+        FsError::new(errno, format!("MOUNT_PATH {path} is not a directory"))
+            .with_fix(format!("Mount {address} there, or correct mountPath (MOUNT_PATH)"))
     }
 
     /// Makes the error of a call on `path`, with the best fix that a look at its parents gives.

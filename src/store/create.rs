@@ -38,9 +38,10 @@ pub async fn make_directory(
     let unrecorded = match store.records.save(guard, new.record.clone()).await {
         Ok(()) => None,
         // Only the record keeps a group from being given twice.
-        Err(ReconcileError::Failed(cause)) if new.record.spec.gid.is_none() => {
-            Some(format!("until its record is written, the volume cannot be recovered: {cause}"))
-        }
+        Err(ReconcileError::Failed(cause)) if new.record.spec.gid.is_none() => Some(format!(
+            "until its record is written, the volume cannot be recovered after a loss of the cluster (the \
+                 record is the provisioner's file about the volume, on the export): {cause}"
+        )),
         Err(error) => return Err(error),
     };
     let path = new.record.path.clone();

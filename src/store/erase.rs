@@ -36,5 +36,8 @@ pub async fn erase(
 
 pub fn how_to_remove(store: &Store, record: &Record) -> String {
     let directory = shell_word(&store.server_path(&record.directory()));
-    format!("To remove what is left, unmount anything inside it and run on the server: rm -rf {directory}")
+    format!(
+        "To remove what is left of the directory, unmount anything inside it and run on the server: rm -rf \
+         {directory}"
+    )
 }

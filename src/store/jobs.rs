@@ -98,7 +98,7 @@ impl<T: Send + 'static> Jobs<T> {
         let report = is_time.then(|| {
             *reported_at = Some(Instant::now());
             match (job.progress.files.load(SeqCst), job.progress.bytes.load(SeqCst)) {
-                _ if !begun => "it waits for others to end".to_owned(),
+                _ if !begun => "it waits for others to end, since only a few run at once".to_owned(),
                 (files, 0) => format!("{files} files so far"),
                 (files, bytes) => format!("{files} files and {} so far", ByteSize(bytes)),
             }

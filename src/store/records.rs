@@ -28,12 +28,18 @@ const MAX_RECORDS: usize = 100_000;
 
 /// Rule 14: the record of this PV is never changed.
 #[derive(Debug, thiserror::Error)]
-#[error("the record {0} is of a newer release, or has a value that this release does not know")]
+#[error(
+    "the record {0}, which is the provisioner's file about a volume, is of a newer release, or has a value that \
+     this release does not know"
+)]
 struct UnknownRecord(String);
 
 impl Explain for UnknownRecord {
     fn fix(&self) -> Option<String> {
-        Some("Its directory is neither archived nor erased. Upgrade the provisioner, or correct that file".into())
+        Some(
+            "That volume's directory is neither archived nor erased. Upgrade the provisioner, or correct that file"
+                .into(),
+        )
     }
 
     fn retry(&self) -> Retry {

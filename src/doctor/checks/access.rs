@@ -22,15 +22,27 @@ pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
         Some(Leadership::Lapsed { holder }) => format!("nobody holds it: {holder} has stopped renewing it"),
     };
     let fix = match &install.workload {
-        _ if examined.denial.is_some() => "Grant the missing access".into(),
+        _ if examined.denial.is_some() => {
+            "Grant the missing access, as the finding missing-access or rbac-namespace shows".into()
+        }
         Some(workload) if !facts.pods_of(workload).any(is_ready) => {
             "Get the provisioner's pod running and ready".into()
         }
-        Some(workload) => format!("The log says what it waits for: {}", workload.kubectl("logs")),
+        Some(workload) => {
+            format!("Read the provisioner's log, which says what it waits for: {}", workload.kubectl("logs"))
+        }
         None => "Start the provisioner. If it runs, its log says what it waits for".into(),
     };
     let object = format!("Lease {}/{}", install.namespace, lock_name(&install.identity.provisioner));
-    report.add(fault("no-leader", &object, format!("{cause}, so no volume is made or reclaimed"), fix));
+    report.add(fault(
+        "no-leader",
+        &object,
+        format!(
+            "the provisioner works only while one of its pods holds this Lease. Now {cause}, so no volume is made or \
+         reclaimed"
+        ),
+        fix,
+    ));
 }
 
 fn denied(object: &str, denial: &Denial) -> Finding {
@@ -38,7 +50,8 @@ fn denied(object: &str, denial: &Denial) -> Finding {
     let misplaced: Vec<_> = denial.account.iter().flat_map(misplaced).collect();
     let check = if misplaced.is_empty() { "missing-access" } else { "rbac-namespace" };
     let cause = [vec![denial.missing.describe()], misplaced].concat().join(". ");
-    let fix = "Install the shipped RBAC in the pod's namespace, or give this to `kubectl apply -f -`:";
+    let fix = "Install the RBAC of the chart or of deploy/ in the namespace of the provisioner's pod, or give this to \
+         `kubectl apply -f -`:";
     Finding { manifest: Some(denial.missing.remedy(denial.account.as_ref())), ..fault(check, object, cause, fix) }
 }
 

@@ -28,15 +28,15 @@ pub fn check(facts: &Facts, storage: &Storage, report: &mut Report) {
     }
     if storage.default_classes.len() > 1 && storage.default_classes.iter().any(|name| matters(name)) {
         let cause = format!(
-            "{} are each marked as the default class. A claim that names none gets the newest, or before Kubernetes \
-             1.26 is refused",
+            "{} are each marked as the default class. A claim that names no class gets the newest of them. \
+             Before Kubernetes 1.26, such a claim is refused",
             storage.default_classes.join(" and ")
         );
         report.add(warning(
             "two-default-classes",
             "the cluster",
             cause,
-            format!("Keep one: {}", set_default("OTHER", false)),
+            format!("Keep one default, and run this for each of the others: {}", set_default("OTHER", false)),
         ));
     }
 }
@@ -68,9 +68,10 @@ fn squashed(examined: &InstallFacts, class: &Class) -> Option<Finding> {
         || asked.uid.is_some_and(|uid| uid != anonymous.uid)
         || asked.gid.is_some_and(|gid| !anonymous.groups.contains(&gid));
     let cause = format!(
-        "its volumes get an owner or group of their own, but the server squashes root to {anonymous}, who may not chown"
+        "the class gives its volumes an owner or group of their own, but the server squashes root to \
+         {anonymous}, who may not chown (change a directory's owner)"
     );
-    let fix = "Export with no_root_squash, or ask for no uid, gid or gid range";
+    let fix = "Export with no_root_squash on the server, or ask for no uid, gid or gid range in the class";
     is_other.then(|| fault(PERMISSIONS, &object(class), cause, fix))
 }
 

@@ -61,7 +61,9 @@ fn follow_claims(facts: &Facts, storage: &Storage, causes: &[(&Install, Cause)],
     if let Some(key) = focus.filter(|_| storage.followed(focus).next().is_none()) {
         let keys: Vec<_> = storage.claims.iter().map(|claim| claim.id.key()).collect();
         let fix = nearest(key, keys.iter().map(|key| &**key))
-            .map_or("See `kubectl get pvc --all-namespaces`".into(), |near| format!("The nearest name is {near}"));
+            .map_or("Look up its name with `kubectl get pvc --all-namespaces`".into(), |near| {
+                format!("Check the spelling. The nearest name is {near}")
+            });
         report.add(fault("claim-missing", "the cluster", format!("there is no claim {}", quoted(key)), fix));
     }
     let mut users: HashMap<String, Vec<&Pod>> = HashMap::new();

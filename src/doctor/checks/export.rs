@@ -22,9 +22,13 @@ pub fn check(examined: &InstallFacts, report: &mut Report) {
     let trouble =
         trouble.map(|(kind, message)| explained(check_of(*kind), &object, message.clone(), "Mend it on the server"));
     let full = export.space.filter(|space| space.is_full()).map(|space| {
-        let cause = format!("it is full, with {} free of {}, so no volume can be written", ByteSize(space.free), ByteSize(space.size));
-        let fix = "`nfs-provisioner volumes --sort used` and `nfs-provisioner archives --sort used` show what takes the \
-                   space, and `nfs-provisioner archives delete ID` frees an archive's";
+        let cause = format!(
+            "the export is full, with {} free of {}, so no volume can be written",
+            ByteSize(space.free),
+            ByteSize(space.size)
+        );
+        let fix = "`nfs-provisioner volumes --sort used` and `nfs-provisioner archives --sort used` show what takes \
+             the space, and `nfs-provisioner archives delete ID` erases an archive. Run them on your workstation";
         fault(FULL, &object, cause, fix)
     });
     let other = export.source.as_ref().and_then(|source| other_export(install, source));
@@ -51,7 +55,7 @@ fn declared(install: &Install, mounted: &Mounted) -> Option<Finding> {
     let path = &install.mount_path;
     match mounted {
         Mounted::Local(what) if !install.local_export => {
-            let cause = format!("its mount path {path} is {what}, not NFS, so it makes no volume");
+            let cause = format!("the provisioner's mount path {path} is {what}, not NFS, so it makes no volume");
             Some(fault(
                 NOT_NFS,
                 &object,
@@ -60,13 +64,19 @@ fn declared(install: &Install, mounted: &Mounted) -> Option<Finding> {
             ))
         }
         Mounted::UnboundClaim(claim) => {
-            let cause = format!("the claim {claim}, through which it mounts the export, is not bound");
-            let fix = "Apply its PV and claim again. If that PV is Released, first delete it, which touches no data";
+            let cause = format!("the claim {claim}, through which the provisioner mounts the export, is not bound");
+            let fix =
+                "Apply that claim and its PV again. If that PV is Released, first delete it, which touches no data";
             Some(fault("export-unbound", &object, cause, fix))
         }
-        Mounted::Nfs { options, read_only, .. } if *read_only || options.iter().any(|option| option == "ro") => Some(
-            fault(READ_ONLY, &object, "it mounts the export read-only", "Remove readOnly, and the mount option ro"),
-        ),
+        Mounted::Nfs { options, read_only, .. } if *read_only || options.iter().any(|option| option == "ro") => {
+            Some(fault(
+                READ_ONLY,
+                &object,
+                "the provisioner mounts the export read-only",
+                "Remove readOnly from the Deployment's volume, and ro from its mount options",
+            ))
+        }
         Mounted::Nfs { source, .. } => other_export(install, source),
         Mounted::Local(_) | Mounted::Unknown => None,
     }
@@ -75,9 +85,11 @@ fn declared(install: &Install, mounted: &Mounted) -> Option<Finding> {
 fn other_export(install: &Install, source: &str) -> Option<Finding> {
     let address = install.address();
     let cause = format!(
-        "{source} is mounted, but nfs.server and nfs.path (NFS_SERVER and NFS_PATH) say {address}. Directories are made on the first, and pods are sent to the second"
+        "{source} is mounted, but nfs.server and nfs.path (NFS_SERVER and NFS_PATH) say {address}. The \
+         provisioner makes directories on the mounted export, but its PVs send pods to the other"
     );
-    let fix = "Make the two agree. If they are two names of one server, add the mounted one to nfs.serverAliases (NFS_SERVER_ALIASES)";
+    let fix = "Change the mount or those values, so that the two agree. If they are two names of one server, add the \
+         mounted one to nfs.serverAliases (NFS_SERVER_ALIASES)";
     let finding = (!address.is_source(source)).then(|| fault("other-export", &install.object(), cause, fix))?;
     // A node shows all its NFSv4 mounts of a server under the name by which it first mounted that server.
     Some(if address.server_in(source).is_some() { finding.softened() } else { finding })

@@ -26,7 +26,8 @@ const KNOWN: [(&[&str], &str, &str, &str); 8] = [
         &["protocol not supported", "requested nfs version", "program not registered"],
         "nfs-version",
         "the server does not serve the NFS version in its mount options",
-        "Name a served version in the PV's and the class's mountOptions, or turn this one on at the server",
+        "Put a version that the server serves in the PV's and the class's mountOptions, or turn this one on at \
+         the server",
     ),
     (
         &["incorrect mount option", "parsing error on", "rpc.statd is not running"],
@@ -38,26 +39,28 @@ const KNOWN: [(&[&str], &str, &str, &str); 8] = [
         &["access denied by server"],
         "not-exported",
         "the server does not export that path to this node",
-        "Export it to every node's address in /etc/exports, and run `exportfs -ra`. A BSD server also needs the option \
-         -alldirs, or it lets nobody mount a directory inside the export",
+        "On the server, export the path to every node's address in /etc/exports, and run `exportfs -ra`. A BSD \
+         server also needs the option -alldirs, or it lets nobody mount a directory inside the export",
     ),
     (
         &["no such file or directory"],
         "not-exported",
         "the server has no such path, or does not export it to this node",
-        "Check the path and /etc/exports. NFSv4 counts its paths from the export with fsid=0, if there is one",
+        "Compare the path with /etc/exports on the server. NFSv4 counts its paths from the export with fsid=0, \
+         if there is one",
     ),
     (
         &["operation not permitted"],
         "not-exported",
         "the server refuses the node's source port or security flavour",
-        "Behind NAT, add the option insecure to the export. Check its sec= option",
+        "If the node is behind NAT, add the option insecure to the export on the server. Also check the export's \
+         sec= option",
     ),
     (
         &["failed to resolve server"],
         "server-unreachable",
         "the node cannot resolve the server's name",
-        "Use an address, or a name that the node's own DNS knows: nodes do not use the cluster's",
+        "Use an address, or a name that the node's own DNS knows: nodes do not use the cluster's DNS",
     ),
     (
         &["timed out", "connection refused", "no route to host", "network is unreachable", "deadline exceeded"],
@@ -82,7 +85,7 @@ pub fn failure(facts: &Facts, pod: &Pod, address: &Address, volume: Option<&Volu
     let (check, cause, fix) =
         classify(&output, volume.is_some()).unwrap_or(("mount-failed", "the mount fails", &describe));
     let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or("its node");
-    let cause = format!("it cannot mount {source} on {node}: {cause} ({})", abridged(&output, 300));
+    let cause = format!("the pod cannot mount {source} on {node}: {cause} ({})", abridged(&output, 300));
     Some(fault(check, &pod_object(pod), cause, fix))
 }
 

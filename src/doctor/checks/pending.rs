@@ -57,12 +57,12 @@ fn classless(facts: &Facts, storage: &Storage, claim: &ClaimFacts) -> Finding {
         fault("class-missing", &object, "its storageClassName is \"\", which asks for a PV made by hand", again(ours))
     } else if storage.default_classes.is_empty() {
         let fix = format!("{}, or make that the default: {}", again(ours), set_default(ours, true));
-        fault("no-default-class", &object, "it names no class, and the cluster has no default class", fix)
+        fault("no-default-class", &object, "the claim names no class, and the cluster has no default class", fix)
     } else {
         fault(
             "no-default-class",
             &object,
-            "it names no class, and was made before there was a default class",
+            "the claim names no class, and was made before there was a default class",
             again(ours),
         )
     }
@@ -84,8 +84,8 @@ fn of_other_provisioner(
     if is_shared && !is_nfs && storage.default_classes.contains(name) && (facts.focus.is_some() || !is_idle) {
         let ours = our_class(facts, storage);
         let cause = format!(
-            "it asks for ReadWriteMany and landed on the default class {name}, whose provisioner {provisioner} has not \
-             served it. Block storage cannot"
+            "the claim asks for ReadWriteMany and landed on the default class {name}, whose provisioner \
+             {provisioner} has not served it. Block storage cannot give ReadWriteMany"
         );
         let fix = format!(
             "Make the claim again with `storageClassName: {ours}`. To change the default: {} && {}",
@@ -100,8 +100,10 @@ fn of_other_provisioner(
         return Some(waiting_for_pod(facts, class, claim, pods));
     }
     let ours = nearest(provisioner, facts.installs.iter().map(|examined| &*examined.install.identity.provisioner))?;
-    let cause =
-        format!("its class {name} names the provisioner {provisioner}, but this install's PROVISIONER_NAME is {ours}");
+    let cause = format!(
+        "its class {name} names the provisioner {provisioner}, but this install's \
+             storageClass.provisionerName (PROVISIONER_NAME) is {ours}"
+    );
     Some(fault("class-provisioner", &object, cause, rename_fix(class, ours)))
 }
 
@@ -115,7 +117,8 @@ fn of_our_class(
     let object = claim.object();
     let id = &claim.id;
     let describe = format!("kubectl describe --namespace {} pvc/{}", id.namespace, id.name);
-    let waiting = |cause: &str| warning("claim-waiting", &object, cause, format!("Its events tell more: {describe}"));
+    let waiting =
+        |cause: &str| warning("claim-waiting", &object, cause, format!("Read the claim's events: {describe}"));
     match ProvisionPlan::new(id, &claim.request, class, examined.install.address()) {
         Ok(None) => facts.focus.as_ref().map(|_| waiting_for_pod(facts, class, claim, pods)),
         Err(cause) if cause.retry() == Retry::Wait => Some(waiting(&cause.explain().to_string())),
@@ -125,7 +128,7 @@ fn of_our_class(
         Ok(Some(_)) => match facts.warnings_of(&id.uid, FAILED).last() {
             Some(message) => Some(fault("claim-refused", &object, message, describe.as_str())),
             None if facts.focus.is_none() && facts.now.duration_since(claim.created_at) < PATIENCE => None,
-            None => Some(waiting("it is Pending, though the claim and its class are in order")),
+            None => Some(waiting("the claim is Pending, though it and its class are in order")),
         },
     }
 }

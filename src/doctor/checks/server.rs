@@ -34,8 +34,10 @@ pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
         } else if examined.server.is_unresolved {
             report.skip("NFS versions", format!("{cause}. The nodes may know that name, and they do the mounting"));
         } else {
-            let fix =
-                format!("Check the name, that the NFS service runs, and that the nodes may reach TCP port {port}");
+            let fix = format!(
+                "Check that the server's name is right, that its NFS service runs, and that the nodes may \
+                     reach TCP port {port}"
+            );
             report.add(fault("server-unreachable", &object, cause, fix));
         }
     }
@@ -78,10 +80,11 @@ fn covers(export: &str, path: &str) -> bool {
 fn unexported(object: &str, address: &Address, exports: &[String], may_be_right: bool) -> Finding {
     let listed = if exports.is_empty() { "nothing".into() } else { abridged(&exports.join(", "), 400) };
     let cause = format!("{} is not exported: the server lists {listed}", address.path);
-    let fix = "Set nfs.path (NFS_PATH) to an exported path, or add it to /etc/exports and run `exportfs -ra`";
+    let fix = "Set nfs.path (NFS_PATH) to an exported path, or add it to /etc/exports on the server and run `exportfs \
+         -ra` there";
     if !may_be_right {
         return fault("not-exported", object, cause, fix);
     }
-    let doubt = "NFSv4 counts its paths from the export with fsid=0, if there is one, and then this may be right";
+    let doubt = "NFSv4 counts its paths from the export with fsid=0, if there is one, and then this path may be right";
     fault("not-exported", object, format!("{cause}. {doubt}"), fix).softened()
 }

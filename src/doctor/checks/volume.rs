@@ -66,7 +66,8 @@ pub fn check(facts: &Facts, storage: &Storage, claim: &ClaimFacts, pods: &[&Pod]
         Some(None) => {
             let cause = format!("{path}, the directory of claim {}, is gone", claim.id.key());
             let fix = format!(
-                "Restore it on the server, or start empty with `mkdir -m 0777 {}`. Then restart its pods",
+                "Restore it on the server, or start empty by running `mkdir -m 0777 {}` there. Then restart the \
+                 claim's pods",
                 shell_word(&path)
             );
             return report.add(fault(DIRECTORY_MISSING, &object, cause, fix));
@@ -86,14 +87,20 @@ fn taken(claim: &ClaimFacts, volume: &Volume) -> Option<Finding> {
     let (state, fix) = if volume.phase == Phase::Released {
         let id = &claim.id;
         let patch = json!({"spec": {"claimRef": {"namespace": id.namespace, "name": id.name, "uid": id.uid}}});
-        ("was", format!("To give it that data: kubectl patch pv {pv} -p {}", shell_word(&patch.to_string())))
+        (
+            "was",
+            format!(
+                "To give this claim that PV and its data, run: kubectl patch pv {pv} -p {}",
+                shell_word(&patch.to_string())
+            ),
+        )
     } else {
         ("is", "Make the claim again without volumeName".to_owned())
     };
     Some(fault(
         "volume-taken",
         &claim.object(),
-        format!("it names PV {pv}, which {state} that of another claim, {other}"),
+        format!("the claim names PV {pv}, which {state} that of another claim, {other}"),
         fix,
     ))
 }
@@ -108,7 +115,7 @@ fn not_ours(facts: &Facts, claim: &ClaimFacts, volume: Option<&Volume>, pods: &[
         );
         return report.add(fault("volume-missing", &claim.object(), cause, fix));
     };
-    report.skip("the volume and its directory", format!("PV {} is not of this provisioner", volume.name));
+    report.skip("the volume and its directory", format!("PV {} was not made by this provisioner", volume.name));
     let failures =
         pods.iter().filter_map(|pod| mounting::failure(facts, pod, examined.install.address(), Some(volume)));
     report.findings.extend(failures.filter(|_| volume.nfs.is_some()));
@@ -119,7 +126,7 @@ fn changed_mount_options(object: &str, volume: &Volume, class: &Class) -> Option
     let now = &class.mount_options;
     (MountOptions::new(theirs) != MountOptions::new(now)).then(|| {
         let cause = format!(
-            "it has the mount options [{}], but class {} now has [{}]",
+            "the PV has the mount options [{}], but class {} now has [{}]",
             theirs.join(","),
             class.name,
             now.join(",")
@@ -129,7 +136,7 @@ fn changed_mount_options(object: &str, volume: &Volume, class: &Class) -> Option
             "volume-options",
             object,
             cause,
-            format!("Run this, then restart its pods: kubectl patch pv {} -p {patch}", volume.name),
+            format!("Run this, then restart the pods that use the PV: kubectl patch pv {} -p {patch}", volume.name),
         )
     })
 }
@@ -187,7 +194,14 @@ fn check_writers(
         if facts.focus.is_some() && examined.export.is_none() {
             report.skip(checks, "the directory was not seen, so it is taken to be as it was made");
         } else if facts.focus.is_some() && user.is_none() && facts.user.is_none() {
-            report.skip(checks, format!("the user of {} is its image's. Give it as --user UID:GID", pod_object(pod)));
+            report.skip(
+                checks,
+                format!(
+                    "{} runs as the user that its image names, which cannot be seen from here. Give it as --user \
+                 UID:GID",
+                    pod_object(pod)
+                ),
+            );
         }
     }
 }
@@ -226,6 +240,6 @@ fn write_denied(
     // A database may write here, and still end at its first start because it must own the directory to chmod it.
     let mut statuses = pod?.status.as_ref()?.container_statuses.iter().flatten();
     let is_failing = statuses.any(|status| status.restart_count > 0 && !status.ready);
-    let cause = format!("it keeps ending, and uid {} does not own its volume: {state}{}", user.uid, ignored?);
+    let cause = format!("the pod keeps ending, and uid {} does not own its volume: {state}{}", user.uid, ignored?);
     (is_failing && user.uid != 0 && permissions.uid != Some(user.uid)).then(|| warning(check, object, cause, fix))
 }

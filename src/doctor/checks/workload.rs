@@ -33,11 +33,12 @@ pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
 fn name_conflict(install: &Install, other: &Workload) -> Option<Finding> {
     let name = other.provisioner().filter(|name| install.identity.answers_to(name) && other.replicas() > 0)?;
     let (check, cause, fix) = if !other.is_ours() {
-        let outcome = if other.namespace() == install.namespace { "this one waits for it" } else { "both act" };
+        let outcome = if other.namespace() == install.namespace { "this install waits for it" } else { "both act" };
         let cause = format!("the older provisioner, {}, also serves {name}, so {outcome}", other.object());
         ("older-provisioner", cause, format!("{} --replicas=0", other.kubectl("scale")))
     } else if install.workload.as_ref().is_some_and(|own| own.object() != other.object()) {
-        let cause = format!("{} also serves {name}, so a claim may land on either's export", other.object());
+        let cause =
+            format!("{} also serves {name}, so a claim may land on the export of either install", other.object());
         ("shared-name", cause, "Give each install its own storageClass.provisionerName, or uninstall one".into())
     } else {
         return None;
@@ -49,15 +50,20 @@ fn podless(workload: &Workload) -> Finding {
     let conditions = workload.deployment.status.iter().flat_map(|status| status.conditions.iter().flatten());
     let refusal = conditions.filter(|found| found.type_ == "ReplicaFailure").find_map(|found| found.message.as_deref());
     let (cause, fix) = match refusal {
-        _ if workload.replicas() == 0 => ("it is scaled to zero".into(), format!("{} --replicas=1", workload.kubectl("scale"))),
+        _ if workload.replicas() == 0 => {
+            ("the Deployment is scaled to zero".into(), format!("{} --replicas=1", workload.kubectl("scale")))
+        }
         Some(message) if message.contains("PodSecurity") => (
             format!("its pod is refused: {message}"),
             "Set podSecurityContext to {runAsNonRoot: true, runAsUser: 65534, runAsGroup: 65534}, or to other ids that \
              may write in the export's root"
                 .into(),
         ),
-        Some(message) => (format!("its pod is refused: {message}"), "Provide what is missing, or raise the limit".into()),
-        None => ("it has no pod".into(), workload.kubectl("describe")),
+        Some(message) => (
+            format!("its pod is refused: {message}"),
+            "Create what that message says is missing, or raise the limit that it names".into(),
+        ),
+        None => ("the Deployment has no pod".into(), workload.kubectl("describe")),
     };
     fault(NOT_RUNNING, &workload.object(), cause, fix)
 }
@@ -73,14 +79,14 @@ fn unready(examined: &InstallFacts, workload: &Workload, pod: &Pod) -> Finding {
         let logs = kubectl("logs");
         return match examined.troubles.get(&pod.name_any()).and_then(|troubles| troubles.first()) {
             Some(trouble) => {
-                let fix = format!("It starts work by itself once that is mended. Its log has more: {logs}");
+                let fix = format!("Mend that, and the provisioner starts work by itself. Its log has more: {logs}");
                 fault("not-ready", &object, format!("the provisioner runs, but cannot work: {trouble}"), fix)
             }
             None => fault(
                 "not-ready",
                 &object,
                 "the provisioner runs, but is not ready",
-                format!("Its log says why: {logs}"),
+                format!("Read its log, which says why: {logs}"),
             ),
         };
     }
@@ -88,7 +94,7 @@ fn unready(examined: &InstallFacts, workload: &Workload, pod: &Pod) -> Finding {
     let reason = waiting.reason.unwrap_or_default();
     let message = waiting.message.unwrap_or_default();
     let (cause, fix) = if let Some((false, message)) = condition(pod, "PodScheduled") {
-        (format!("no node takes it: {message}"), "Check nodeSelector, tolerations, affinity and resources".into())
+        (format!("no node takes the pod: {message}"), "Check nodeSelector, tolerations, affinity and resources".into())
     } else if reason.contains("Image") {
         let image = workload.container.image.as_deref().unwrap_or_default();
         let fix = "Build and push the image, and set image.repository, image.tag and imagePullSecrets to match";
@@ -97,9 +103,12 @@ fn unready(examined: &InstallFacts, workload: &Workload, pod: &Pod) -> Finding {
         let words = end.message.as_deref().and_then(|log| log.trim().lines().last()).or(end.reason.as_deref());
         let cause =
             format!("the provisioner ended with status {}: {}", end.exit_code, words.unwrap_or("it gave no reason"));
-        (cause, format!("Correct what it names. The whole log: {} --previous", kubectl("logs")))
+        (cause, format!("Correct what that message names. To read the whole log, run: {} --previous", kubectl("logs")))
     } else {
-        (format!("it has not started. {reason} {message}").trim_end_matches(['.', ' ']).into(), kubectl("describe"))
+        (
+            format!("the pod has not started. {reason} {message}").trim_end_matches(['.', ' ']).into(),
+            kubectl("describe"),
+        )
     };
     fault(NOT_RUNNING, &object, cause, fix)
 }

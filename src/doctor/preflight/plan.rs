@@ -115,8 +115,8 @@ fn object(volume: &Volume) -> String {
 }
 
 fn scrubs_the_export(root: &Volume) -> Finding {
-    let cause = "it is the export's root and its policy is Recycle. Once its claim goes, as it does in the upgrade, \
-                 Kubernetes would ERASE THE WHOLE EXPORT";
+    let cause = "this PV is the export's root and its policy is Recycle. Once its claim goes, as it does in the \
+         upgrade, Kubernetes would ERASE THE WHOLE EXPORT";
     warning(RECYCLE, &object(root), cause, format!("Before anything else: {}", commands::retain(root)))
 }
 
@@ -124,9 +124,17 @@ fn scrubs_the_export(root: &Volume) -> Finding {
 fn orphan(incumbent: &Incumbent, volume: &Volume) -> Option<Finding> {
     let name = volume.provisioner.as_deref().filter(|_| volume.locate(incumbent.install.address()).is_ok())?;
     let is_served = incumbent.workloads.iter().any(|other| other.provisioner().as_deref() == Some(name));
-    let cause = format!("it is on this export, but was made by {name}, so nothing reclaims it");
+    let cause = format!(
+        "this PV is on this export, but was made by {name}, which no Deployment serves, so nothing archives or \
+         erases its data"
+    );
     (!is_served).then(|| {
-        warning("older-name", &object(volume), cause, format!("To take it over, add {name} to provisionerAliases"))
+        warning(
+            "older-name",
+            &object(volume),
+            cause,
+            format!("To take it over, add {name} to provisionerAliases (PROVISIONER_ALIASES)"),
+        )
     })
 }
 
@@ -161,8 +169,8 @@ fn of_volume(install: &Install, volume: &Volume, others: &[Holder]) -> Vec<Findi
         )
     });
     let overlap = overlap.or_else(|| path.is_root().then(|| ("shared-path", format!("{whole} is the export's root"))));
-    let fix = "None is needed: a directory that another volume uses is left in place. A pathPattern that gives new \
-               claims of two namespaces one path needs the class's annotation nfs-provisioner/allowSharing";
+    let fix = "You need do nothing: a directory that another volume uses is left in place. A pathPattern that gives \
+         new claims of two namespaces one path needs the class's annotation nfs-provisioner/allowSharing";
     warnings.extend(overlap.map(|(check, cause)| warning(check, &object, cause, fix)));
     warnings
 }

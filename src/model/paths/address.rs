@@ -40,13 +40,15 @@ impl Explain for Unserved {
         let fix = match self {
             Self::NotNfs => return None,
             Self::Server { .. } => {
-                "If both names are one server, add the PV's to the chart's value nfs.serverAliases (NFS_SERVER_ALIASES). \
-                 Otherwise its pods go on using the other server: see \"A new server\" in docs/how-to.md"
+                "If both names are one server, add the name in the PV to the chart's value nfs.serverAliases \
+                 (NFS_SERVER_ALIASES). Otherwise its pods go on using the other server: see \"A new server\" in \
+                 docs/how-to.md"
             }
             Self::Path { .. } => {
-                "Only an install whose nfs.path (NFS_PATH) contains it can serve it: see \"A new server\" in docs/how-to.md"
+                "Only an install whose nfs.path (NFS_PATH) contains that path can serve the PV: see \"A new \
+                 server\" in docs/how-to.md"
             }
-            Self::Refused { .. } => "Deal with the data on the server, then delete the PV",
+            Self::Refused { .. } => "Move or remove the data on the server yourself, then delete the PV",
         };
         Some(fix.into())
     }

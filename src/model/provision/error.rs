@@ -45,7 +45,7 @@ pub enum PlanError {
 impl Explain for PlanError {
     fn fix(&self) -> Option<String> {
         Some(match self {
-            Self::NoClass { .. } => "Create it".into(),
+            Self::NoClass { .. } => "Create that StorageClass".into(),
             Self::Class(error) => return error.fix(),
             Self::Unsupported { instead, .. } => format!("Make the claim again {instead}"),
             Self::MistypedRestore(_) => format!("Change it to {RESTORE_FROM}, or remove it"),
@@ -53,9 +53,9 @@ impl Explain for PlanError {
             Self::VolumeSnapshot => format!(
                 "Make the claim again with a PersistentVolumeClaim as its dataSource, or with the annotation {RESTORE_FROM}"
             ),
-            Self::Populator(_) => "If nothing happens, check that it is installed".into(),
+            Self::Populator(_) => "If nothing happens, check that the populator is installed".into(),
             Self::PatternPath { .. } | Self::PatternRoot(_) => {
-                "Change the name, label or annotation that it comes from".into()
+                "Change the name, label or annotation that the path comes from".into()
             }
             Self::LongPath(_) => "Shorten it".into(),
             Self::Setting(_)
@@ -80,9 +80,12 @@ pub enum PlacementError {
     InArchive(String),
     #[error("waiting for PV {pv} to be reclaimed, since it is still on {path}")]
     AwaitsReclaim { pv: Arc<str>, path: String },
-    #[error("waiting for {directory}, which has a record but is not on the export")]
+    #[error(
+        "waiting for {directory}, which has a record (the provisioner's file about a volume) but is not on the \
+         export"
+    )]
     AwaitsData { directory: String, record: String },
-    #[error("{path} overlaps {holder}, which is not of this namespace")]
+    #[error("{path} overlaps {holder}, which belongs to another namespace")]
     OtherNamespace { path: String, holder: String },
     #[error("{path} overlaps {holder}")]
     OtherCluster { path: String, holder: String, cluster: String },
@@ -107,7 +110,7 @@ impl Explain for PlacementError {
                  `nfs-provisioner recover --archive`"
             ),
             Self::AwaitsReclaim { .. } => {
-                "If this lasts, a pod still uses its claim, or that PV's events say why".into()
+                "If this lasts, stop any pod that still uses that PV's claim, and read that PV's events".into()
             }
             Self::AwaitsData { record, .. } => {
                 format!(
@@ -120,7 +123,7 @@ impl Explain for PlacementError {
                     "{SHARE} If that cluster no longer exists, add it to formerClusters (FORMER_CLUSTERS={cluster})."
                 )
             }
-            Self::Obstructed(_) => "Move it, or choose another path".into(),
+            Self::Obstructed(_) => "Move it away on the server, or choose another path".into(),
             Self::Occupied(_) => "Choose another path".into(),
             Self::GidRangeFull(_) => {
                 "Raise the class's annotation nfs-provisioner/gidMax, or remove data that is no longer needed".into()
@@ -170,7 +173,7 @@ impl Explain for CloneError {
 /// The archive that the claim asks for cannot be given to it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RestoreError {
-    #[error("waiting for PV {0} to be archived, to restore it")]
+    #[error("waiting for PV {0} to be archived, so that its data can be restored")]
     AwaitsArchive(Arc<str>),
     /// `choices` has some of the namespace's archives.
     #[error("{RESTORE_FROM} is {}, but this namespace has no archive of that name", quoted(.name))]
@@ -184,16 +187,16 @@ pub enum RestoreError {
 impl Explain for RestoreError {
     fn fix(&self) -> Option<String> {
         Some(match self {
-            Self::AwaitsArchive(_) => "If this lasts, its events say why".into(),
+            Self::AwaitsArchive(_) => "If this lasts, read that PV's events".into(),
             Self::NoArchive { choices, .. } if choices.is_empty() => {
                 "It has no archives. Correct or remove the annotation".into()
             }
             Self::NoArchive { choices, has_more, .. } => {
                 let more = if *has_more { " and more" } else { "" };
-                format!("It can restore {}{more}. Correct or remove the annotation", choices.join(", "))
+                format!("The claim can restore {}{more}. Correct or remove the annotation", choices.join(", "))
             }
-            Self::Obstructed(_) => "Put the directory back".into(),
-            Self::InUse { .. } => "Remove that first".into(),
+            Self::Obstructed(_) => "On the server, put the archive's directory back in its place".into(),
+            Self::InUse { .. } => "Remove what uses the archive first".into(),
         })
     }
 

@@ -108,7 +108,11 @@ fn patterned(
     warnings: &mut Vec<String>,
 ) -> Result<Option<ExportPath>, PlanError> {
     let rendered = pattern.render(claim, request, pv);
-    let outcome = if rendered.every_variable_empty { "the directory has the default name" } else { "it is left out" };
+    let outcome = if rendered.every_variable_empty {
+        "the directory has the default name"
+    } else {
+        "that part of the path is left out"
+    };
     warnings.extend(
         rendered.missing.iter().map(|key| format!("the claim lacks the {key} that pathPattern uses, so {outcome}")),
     );

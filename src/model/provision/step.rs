@@ -215,7 +215,8 @@ impl Attempt {
         let lacks_group = plan.parameters.gid_range.is_some() && gid.is_none();
         (lacks_group || plan.asked.or(plan.parameters.permissions).to_apply().or(has) != has).then(|| {
             format!(
-                "restored data keeps {has}, whatever the claim or its class asks. To change that, do so on the server"
+                "restored data keeps {has}, whatever the claim or its class asks. To change that, run chown or \
+                 chmod on the server"
             )
         })
     }

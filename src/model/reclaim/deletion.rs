@@ -129,9 +129,12 @@ pub enum Refusal {
     InUse(InUse),
     #[error("{0}, inside it, is still being erased")]
     ErasingInside(String),
-    #[error("it has no record, so nothing proves whose data is in it")]
+    #[error("it has no record (the provisioner's file about a volume), so nothing proves whose data is in it")]
     Unrecorded,
-    #[error("it held data before its volume got it, or nobody knows, so some of that data may be another's")]
+    #[error(
+        "it held data before its volume got it, or nobody knows whether it did, so some of that data may be \
+         another's"
+    )]
     Unproven,
     #[error("another volume has used it too, so some of its data may be another's")]
     Shared,
@@ -141,7 +144,8 @@ impl Explain for Refusal {
     fn fix(&self) -> Option<String> {
         let fix = match self {
             Self::OtherCluster(_) => {
-                "Delete it from that cluster. If that no longer exists, add its id to formerClusters (FORMER_CLUSTERS)"
+                "Delete it from that cluster. If that cluster no longer exists, add its id to formerClusters \
+                 (FORMER_CLUSTERS)"
             }
             Self::OtherProvisioner(_) => {
                 "If that install no longer exists, add its name to provisionerAliases (PROVISIONER_ALIASES)"
@@ -154,7 +158,7 @@ impl Explain for Refusal {
                 "Delete that first. If it is retained data in the same directory, name both IDs in one command"
             }
             Self::InUse(_) => "It is never erased",
-            Self::ErasingInside(_) => "Try again when that has ended",
+            Self::ErasingInside(_) => "Try again when that erase has ended",
             Self::Unrecorded | Self::Unproven | Self::Shared => {
                 "If you are sure that nobody needs it, run `archives delete` with its ID and --force"
             }

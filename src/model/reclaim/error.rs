@@ -20,7 +20,7 @@ pub enum ReclaimError {
     NoArchiveName(String),
     #[error("erasing waits for {0}, which is still open")]
     StillOpen(String),
-    #[error("cannot list the PVs, so it is not known who else uses the directory")]
+    #[error("cannot list the PVs, so the provisioner cannot tell who else uses the directory")]
     VolumesUnknown,
 }
 
@@ -28,12 +28,13 @@ impl Explain for ReclaimError {
     fn fix(&self) -> Option<String> {
         match self {
             Self::BeingCopied { cluster: Some(cluster), .. } => Some(format!(
-                "That claim is in cluster {cluster}. If that no longer exists, add it to formerClusters (FORMER_CLUSTERS)"
+                "That claim is in cluster {cluster}. If that cluster no longer exists, add it to formerClusters \
+                 (FORMER_CLUSTERS)"
             )),
             Self::BeingCopied { .. } => {
-                Some("If this lasts, that claim's events say why. Deleting it ends the wait".into())
+                Some("If this lasts, read that claim's events. Deleting that claim ends the wait".into())
             }
-            Self::NoArchiveName(_) => Some("Move those directories away".into()),
+            Self::NoArchiveName(_) => Some("On the server, move the directories with those names away".into()),
             Self::StillOpen(_) => Some("Stop the pod or process that uses it".into()),
             Self::Stays(_) | Self::AwaitsClass(_) | Self::VolumesUnknown => None,
         }

@@ -30,8 +30,8 @@ pub fn unbound(record: Record) -> Record {
 /// What to do about the `cluster` whose volumes are recovered. Our own id is empty if no cluster could be asked.
 pub fn former_cluster_advice(cluster: &str, identity: &Identity) -> Option<String> {
     let advice = format!(
-        "These volumes are of the cluster {cluster}. If that is gone for good, add it to the chart's value \
-         formerClusters (FORMER_CLUSTERS={cluster})."
+        "These volumes are of the cluster {cluster}. If that cluster is gone for good, add it to the chart's \
+         value formerClusters (FORMER_CLUSTERS={cluster})."
     );
     let check = "First make sure that it is not your running cluster, whose id is printed by: \
                  kubectl get namespace kube-system -o jsonpath={.metadata.uid}";

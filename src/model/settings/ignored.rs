@@ -28,8 +28,8 @@ pub fn overruled_policy(volume: &Volume, class: Option<&Class>) -> Option<String
     let promised = Policy::promised(volume, class).ok()?;
     let effective = Policy::effective(volume, class).ok().filter(|effective| *effective < promised)?;
     Some(format!(
-        "the PV's annotation {ON_DELETE} says {promised}, but its class {} says {effective}, and the gentler of the two \
-         applies",
+        "the PV's annotation {ON_DELETE} says {promised}, but its class {} says {effective}, and the gentler of \
+         the two applies (retain before archive, archive before delete)",
         class?.name
     ))
 }

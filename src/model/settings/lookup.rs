@@ -24,7 +24,11 @@ pub fn read<T>(class: &Class, name: &str, parse: fn(&str) -> Result<T, Expected>
     };
     let Some(value) = look_up(map, key) else { return Ok(None) };
     let is_agreed = spellings(map, key).all(|other| clean(other).eq_ignore_ascii_case(clean(value)));
-    let parsed = if is_agreed { parse(value) } else { Err("given once, and its name is also there in other letters") };
+    let parsed = if is_agreed {
+        parse(value)
+    } else {
+        Err("given once, and its name is also there in other letters (upper or lower case)")
+    };
     parsed.map(Some).map_err(|expected| InvalidSetting {
         setting: format!("the {kind} {key} of class {} (set its annotation {annotation} to correct it)", class.name),
         value: value.to_owned(),

@@ -56,7 +56,7 @@ impl PatternError {
             Self::Unknown(_) => {
                 "Use ${.PVC.namespace}, ${.PVC.name}, ${.PVC.labels.KEY}, ${.PVC.annotations.KEY} or ${.PV.name}"
             }
-            Self::Broken(_) => "Write it as in ${.PVC.name}",
+            Self::Broken(_) => "Write each variable in the form ${.PVC.name}",
         }
     }
 }
