@@ -2,10 +2,12 @@
 //! There is no kubelet here, so tests write its statuses and events. `tests/node/doctor.rs` uses a real one.
 
 mod access;
+mod causes;
 mod claims;
 mod export;
 mod fixture;
 mod nfs_server;
+mod outlook;
 mod pods;
 mod preflight;
 mod server;

@@ -13,7 +13,7 @@ use crate::fixture::paste;
 const IMAGE: &str = "registry.test:5000/ours:1.10";
 
 /// `helm VERB` of the older chart, with the environment's names and a merge patch for its values.
-fn older(env: &TestEnv, helm: &Path, verb: &str, values: Value) -> String {
+pub fn older(env: &TestEnv, helm: &Path, verb: &str, values: Value) -> String {
     let base = json!({
         "nfs": {"server": "127.0.0.1", "path": env.export.server_path},
         "storageClass": {"name": env.id, "provisionerName": env.provisioner},
@@ -45,24 +45,24 @@ fn preflight(env: &TestEnv, arguments: &[&str]) -> String {
     launch.run(&[&["preflight", "--namespace", &env.id, "--image", IMAGE], arguments].concat()).ok()
 }
 
-fn plan(env: &TestEnv) -> Value {
+pub fn plan(env: &TestEnv) -> Value {
     let mut report: Value = serde_json::from_str(&preflight(env, &["-o", "json"])).unwrap();
     assert_eq!(report["installs"].as_array().unwrap().len(), 1, "{report:#}");
     report["installs"][0].take()
 }
 
 /// The commands in the printed report, up to the way back.
-fn printed_upgrade(env: &TestEnv) -> String {
+pub fn printed_upgrade(env: &TestEnv) -> String {
     let printed = preflight(env, &[]);
     let lines = printed.lines().map(str::trim).filter(|line| !line.contains("xargs"));
     lines.filter(|line| line.starts_with("kubectl ") || line.starts_with("helm ")).collect::<Vec<_>>().join("\n")
 }
 
-fn deployments(env: &TestEnv) -> Vec<Value> {
+pub fn deployments(env: &TestEnv) -> Vec<Value> {
     env.api.list(&format!("/apis/apps/v1/namespaces/{}/deployments", env.id))
 }
 
-fn warned(plan: &Value, check: &str) -> Vec<String> {
+pub fn warned(plan: &Value, check: &str) -> Vec<String> {
     let warnings = plan["warnings"].as_array().unwrap().iter().filter(|warning| warning["check"] == check);
     let mut objects: Vec<_> =
         warnings.map(|warning| text(&warning["object"]).replace("PersistentVolume ", "")).collect();
