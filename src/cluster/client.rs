@@ -1,20 +1,21 @@
 //! Connects to a cluster, and tells which one it is.
 
-use std::{net::IpAddr, path::Path, sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use http::{Response, StatusCode, Uri, header::RETRY_AFTER};
+use http::{Response, StatusCode, header::RETRY_AFTER};
 use http_body_util::BodyExt;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{
     Api, Client, Config,
     client::{Body, ClientBuilder, DynBody},
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{ExecAuthCluster, Kubeconfig},
 };
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::json;
 use tower::util::MapResponseLayer;
 
-use super::{error::ApiError, request::patiently};
+use super::{error::ApiError, proxy::proxy_for, request::patiently};
 
 const UNUSABLE: &str = "KUBECONFIG names no usable cluster";
 
@@ -40,32 +41,41 @@ fn read_kubeconfigs(list: &Path) -> anyhow::Result<Kubeconfig> {
     Ok(files.iter().try_fold(Kubeconfig::default(), |all, file| all.merge(Kubeconfig::read_from(file)?))?)
 }
 
-/// kubectl takes a proxy without a scheme for HTTP, and does not use the one of HTTPS_PROXY for this machine itself.
-fn proxy_as_kubectl(config: &Config, kubeconfig: &Kubeconfig) -> anyhow::Result<Option<Uri>> {
-    let Some(proxy) = &config.proxy_url else { return Ok(None) };
-    let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
-    let mut named = kubeconfig.clusters.iter().filter_map(|named| named.cluster.as_ref()?.proxy_url.as_ref());
-    Ok(match proxy.scheme() {
-        _ if is_local && !named.any(|url| url.parse::<Uri>().is_ok_and(|url| url == *proxy)) => None,
-        Some(_) => Some(proxy.clone()),
-        None => Some(format!("http://{proxy}").parse()?),
-    })
+/// As `Config::from_custom_kubeconfig`, which cannot be used: it fails on a NO_PROXY that ends in a comma.
+fn of_context(kubeconfig: Kubeconfig, name: Option<&str>) -> anyhow::Result<Config> {
+    let Kubeconfig { contexts, clusters, auth_infos, current_context, .. } = kubeconfig;
+    let name = name.or(current_context.as_deref()).context("it has no current context. Name one with --context")?;
+    let Some(context) = contexts.iter().find(|it| it.name == name).and_then(|it| it.context.clone()) else {
+        let known: Vec<_> = contexts.iter().map(|known| &*known.name).collect();
+        bail!("it has no context named {name}, only: {}", known.join(", "));
+    };
+    let cluster = clusters.into_iter().find(|it| it.name == context.cluster).and_then(|it| it.cluster);
+    let cluster = cluster.with_context(|| format!("it has no cluster named {}", context.cluster))?;
+    let user = auth_infos.into_iter().find(|it| Some(&it.name) == context.user.as_ref()).and_then(|it| it.auth_info);
+    let loaded = ExecAuthCluster::try_from(&cluster)?;
+    let authorities = loaded.certificate_authority_data.as_deref().map(|pem| {
+        CertificateDer::pem_slice_iter(pem).map(|found| found.map(|der| der.to_vec())).collect::<Result<_, _>>()
+    });
+
+    let mut config = Config::new(cluster.server.context("its cluster has no server")?.parse()?);
+    config.default_namespace = context.namespace.unwrap_or(config.default_namespace);
+    config.root_cert = authorities.transpose().map_err(|error| anyhow!("its certificate authority: {error}"))?;
+    config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or(false);
+    config.disable_compression = cluster.disable_compression.unwrap_or(false);
+    config.tls_server_name = cluster.tls_server_name;
+    config.proxy_url = proxy_for(&config.cluster_url, cluster.proxy_url)?;
+    config.auth_info = user.unwrap_or_default();
+    if let Some(exec) = config.auth_info.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
+        exec.cluster = Some(loaded);
+    }
+    Ok(config)
 }
 
-async fn configure(list: Option<&Path>, context: Option<&str>) -> anyhow::Result<Config> {
-    let kubeconfig = match list.map_or_else(|| Ok(Kubeconfig::read()?), read_kubeconfigs) {
-        Err(error) if list.is_none() && context.is_none() => return Config::incluster().map_err(|_| error),
-        read => read?,
-    };
-    if let Some(name) = context.filter(|name| kubeconfig.contexts.iter().all(|known| known.name != *name)) {
-        let known: Vec<_> = kubeconfig.contexts.iter().map(|known| &*known.name).collect();
-        bail!("it has no context named {name}, only: {}", known.join(", "));
+fn configure(list: Option<&Path>, context: Option<&str>) -> anyhow::Result<Config> {
+    match list.map_or_else(|| Ok(Kubeconfig::read()?), read_kubeconfigs) {
+        Err(error) if list.is_none() && context.is_none() => Config::incluster().map_err(|_| error),
+        read => of_context(read?, context),
     }
-    let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
-    let mut config = Config::from_custom_kubeconfig(kubeconfig.clone(), &options).await?;
-    config.proxy_url = proxy_as_kubectl(&config, &kubeconfig)?;
-    Ok(config)
 }
 
 fn unusable(error: kube::Error) -> anyhow::Error {
@@ -82,7 +92,7 @@ fn unusable(error: kube::Error) -> anyhow::Error {
 
 /// `kubeconfig` may list several files, as `KUBECONFIG` does.
 pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow::Result<Client> {
-    let mut config = configure(kubeconfig, context).await.context(UNUSABLE)?;
+    let mut config = configure(kubeconfig, context).context(UNUSABLE)?;
     // A retry inside the client could send a write after the Lease has ended.
     config.default_retry = false;
     // Longer than a watch lasts.

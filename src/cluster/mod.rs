@@ -15,6 +15,7 @@ mod handover;
 pub mod incumbent;
 mod list;
 pub mod manifests;
+mod proxy;
 mod request;
 mod shared_read;
 mod table;
