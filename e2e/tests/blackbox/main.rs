@@ -1,10 +1,12 @@
 //! The built binary against a real control plane, with the chart's RBAC and a local folder as the export.
 
 mod access;
+mod annotations;
 mod archives;
 mod clones;
 mod commands;
 mod confinement;
+mod connecting;
 mod copying;
 mod dates;
 mod deleting;
@@ -28,6 +30,7 @@ mod settings;
 mod sharing;
 mod spellings;
 mod steps;
+mod taking_over;
 mod telemetry;
 mod undelete;
 mod usage;

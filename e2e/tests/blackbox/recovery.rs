@@ -107,3 +107,29 @@ fn a_claim_whose_pv_was_removed_by_force_gets_it_back() {
     assert_eq!(env.data_of(&env.bound(&volume.claim)), InPlace);
     env.record(&volume, "live");
 }
+
+#[test]
+fn recover_keeps_a_claims_own_labels_and_annotations_and_knows_the_running_cluster() {
+    let (env, controller) = serving(json!({}));
+    let first = json!({"labels": {"app": "db", "gone": "soon"}, "annotations": {"note": "one: \"é\"\ntwo"}});
+    let volume = env.filled(&env.claim_with("data", json!({"metadata": first})));
+    env.record(&volume, "live");
+    let later = json!({
+        "labels": {"gone": null, "app.kubernetes.io/version": "1.10", "backup": "no"},
+        "annotations": {"meta.helm.sh/release-name": "db", "kubectl.kubernetes.io/last-applied-configuration": "{}"},
+    });
+    env.api.patch(&volume.claim.api_path(), &json!({"metadata": later}));
+    until("the record to have the change", || env.record(&volume, "live").to_string().contains("release-name"));
+
+    let check = || {
+        let recovered = env.controller().run(&["recover"]);
+        assert!(!recovered.stderr.to_lowercase().contains("former"), "{recovered:?}");
+        let objects = parse_yaml(&recovered.ok()).into();
+        let metadata = &row(&objects, "kind", "PersistentVolumeClaim")["metadata"];
+        assert_eq!(metadata["labels"], json!({"app": "db", "app.kubernetes.io/version": "1.10", "backup": "no"}));
+        assert_eq!(metadata["annotations"], json!({"note": "one: \"é\"\ntwo", "meta.helm.sh/release-name": "db"}));
+    };
+    check();
+    controller.terminate();
+    check();
+}
