@@ -5,10 +5,9 @@ cd "$(dirname "$0")/.."
 scripts/tools.sh macos
 bin=$PWD/.tools/macos/bin
 target=aarch64-apple-darwin
-# ring's build script would compile C for the target. Saying what it links makes cargo skip it.
-ring=$(sed -n '/^name = "ring"$/{n;s/version = "\(.*\)"/\1/;s/\./_/gp}' Cargo.lock)
 
-RUSTC=$bin/rustc CARGO_INCREMENTAL=0 "$bin/cargo" check --locked --target $target --target-dir target/macos \
-  --config "target.$target.ring_core_${ring}_.rustc-link-lib = []" \
+# Some crates compile C for the target, which only linking would need. `true` stands in for that compiler.
+CC_aarch64_apple_darwin=true AR_aarch64_apple_darwin=true RUSTC=$bin/rustc CARGO_INCREMENTAL=0 \
+  "$bin/cargo" check --locked --target $target --target-dir target/macos \
   --config "target.$(uname -m)-unknown-linux-gnu.linker = 'cc'" \
   --config "target.$target.rustflags = ['-D', 'warnings']"
