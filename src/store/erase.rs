@@ -37,7 +37,8 @@ pub async fn erase(
 pub fn how_to_remove(store: &Store, record: &Record) -> String {
     let directory = shell_word(&store.server_path(&record.directory()));
     format!(
-        "To remove what is left of the directory, unmount anything inside it and run on the server: rm -rf \
-         {directory}"
+        "If what is left is not wanted, unmount anything inside it. Then run `nfs-provisioner archives delete {}`, or on \
+         the server: rm -rf {directory}",
+        record.id()
     )
 }

@@ -44,15 +44,20 @@ pub struct Cause {
 }
 
 impl Cause {
-    /// Finds the most basic fault among the findings of one install, and marks its effects there.
-    pub fn among(findings: &mut [Finding]) -> Option<Self> {
-        let faults = findings.iter().filter(|finding| finding.severity == Severity::Fault);
-        // What the server says is more exact than what a pod has met.
-        let fault = faults.min_by_key(|finding| (rank(finding), finding.object.starts_with("Pod ")))?;
-        let (check, effects) = *CAUSES.get(rank(fault))?;
-        let cause = Self { check, title: fault.title(), effects };
-        cause.explain(findings);
-        Some(cause)
+    /// Finds the faults of one install that no more basic one explains, and marks their effects.
+    pub fn among(findings: &mut [Finding]) -> Vec<Self> {
+        let mut causes = Vec::new();
+        for (check, effects) in CAUSES {
+            let is_candidate =
+                |it: &&Finding| it.check == check && it.severity == Severity::Fault && it.effect_of.is_none();
+            // What the server says is more exact than what a pod has met.
+            let fault = findings.iter().filter(is_candidate).min_by_key(|finding| finding.object.starts_with("Pod "));
+            if let Some(cause) = fault.map(|fault| Self { check, title: fault.title(), effects }) {
+                cause.explain(findings);
+                causes.push(cause);
+            }
+        }
+        causes
     }
 
     pub fn explain(&self, findings: &mut [Finding]) {
@@ -88,7 +93,7 @@ mod tests {
             ("not-exported", "server nas"),
         ];
         let mut findings = found.map(|(check, object)| fault(check, object, "", ""));
-        Cause::among(&mut findings).unwrap();
+        assert_eq!(Cause::among(&mut findings).len(), 2);
         put_causes_first(&mut findings);
         let told = findings.map(|finding| (finding.title(), finding.effect_of.is_some()));
         let expected = [

@@ -32,9 +32,9 @@ pub fn diagnose(facts: &Facts, report: &mut Report) {
         access::check(facts, examined, report);
         server::check(facts, examined, report);
         export::check(examined, report);
-        causes.extend(Cause::among(&mut report.findings[first..]).map(|cause| (&examined.install, cause)));
+        causes.extend(Cause::among(&mut report.findings[first..]).into_iter().map(|cause| (&examined.install, cause)));
         if let Some(mut counted) = elsewhere(facts, &examined.install).map(|finding| [finding]) {
-            causes.extend(Cause::among(&mut counted).map(|cause| (&examined.install, cause)));
+            causes.extend(Cause::among(&mut counted).into_iter().map(|cause| (&examined.install, cause)));
             report.findings.extend(counted);
         }
     }

@@ -25,18 +25,23 @@ pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
         (None, Some(workload)) => !install.local_export && facts.pods_of(workload).any(is_ready),
         (None, None) => false,
     };
+    let pods = install.workload.iter().flat_map(|workload| facts.pods_of(workload));
+    let failures: Vec<_> = pods.filter_map(|pod| mounting::failure(facts, pod, address, None)).collect();
+    let node_was_answered = failures.iter().any(|failure| failure.check == "not-exported");
     let answers_somewhere = examined.server.versions.values().any(Result::is_ok);
     for (port, answer) in &examined.server.versions {
         let Err(error) = answer else { continue };
         let cause = format!("{} gives no NFS answer from here on port {port}: {error}", address.server);
         if node_has_mounted && !answers_somewhere {
             report.skip("NFS versions", format!("{cause}. A node has mounted it"));
+        } else if node_was_answered && !answers_somewhere {
+            report.skip("NFS versions", format!("{cause}. It does answer the nodes"));
         } else if examined.server.is_unresolved {
             report.skip("NFS versions", format!("{cause}. The nodes may know that name, and they do the mounting"));
         } else {
             let fix = format!(
                 "Check that the server's name is right, that its NFS service runs, and that the nodes may \
-                     reach TCP port {port}"
+                 reach TCP port {port}"
             );
             report.add(fault("server-unreachable", &object, cause, fix));
         }
@@ -49,12 +54,8 @@ pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
         Some(exports) if !exports.iter().any(|export| covers(export, &address.path)) => {
             let has_four =
                 examined.server.versions.values().flatten().any(|versions| !versions.refuses(Version::major(4)));
-            let is_failing = examined.export.as_ref().is_some_and(|export| export.trouble.is_some())
-                || install
-                    .workload
-                    .iter()
-                    .flat_map(|it| facts.pods_of(it))
-                    .any(|pod| mounting::failure(facts, pod, address, None).is_some());
+            let is_failing =
+                node_was_answered || examined.export.as_ref().is_some_and(|export| export.trouble.is_some());
             report.add(unexported(&object, address, exports, has_four && !is_failing));
         }
         Some(_) => {}
