@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::{
     output::{self, Array, Format},
     parser::defaulted,
-    settings::{Scope, Target},
+    settings::Target,
     source::{Failures, Source},
     table::{self, Table},
     totals::{Totals, say_none},
@@ -33,8 +33,13 @@ const REFUSALS_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 struct Common {
-    #[command(flatten)]
-    scope: Scope,
+    // Unlike for a list, a blank one is refused: an unset variable in a script must not widen an erase.
+    /// Only this namespace
+    #[arg(short, long, value_parser = defaulted(values::namespace))]
+    namespace: Option<String>,
+    /// All namespaces, which is the default
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    all_namespaces: bool,
     /// Show what would be erased, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -52,7 +57,7 @@ pub struct DeleteArgs {
     /// As `archives` and `volumes` show them
     #[arg(id = "ID", required = true, value_parser = defaulted(values::archive_id))]
     ids: Vec<String>,
-    /// Also erase data of which nothing proves that it is all one volume's. Data in use is never erased
+    /// Also erase data of which nothing proves that it is all one volume's. The directory of a PV is never erased
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -72,11 +77,13 @@ pub struct PruneArgs {
 struct Planned {
     #[serde(flatten)]
     row: DeletionRow,
-    /// `planned`, `skipped`, `erased`, `erasing` or `failed`.
+    /// `planned`, `skipped`, `erased`, `erasing`, `partly-erased` or `failed`.
     result: &'static str,
     /// Which source can erase it.
     #[serde(skip)]
     source: usize,
+    #[serde(skip)]
+    fingerprint: String,
 }
 
 /// One row for each directory. Of two installs on one export, the one that can erase it counts.
@@ -84,9 +91,9 @@ async fn plan(sources: &[Source<'_>], request: &Request, failures: &mut Failures
     let mut plan = Vec::new();
     for (index, source) in sources.iter().enumerate() {
         let take = |reply| {
-            if let Reply::Planned(row) = reply {
+            if let Reply::Planned { row, fingerprint } = reply {
                 let result = if row.refusal.is_some() { "skipped" } else { "planned" };
-                plan.push(Planned { row: *row, result, source: index });
+                plan.push(Planned { row: *row, result, source: index, fingerprint });
             }
             Ok(())
         };
@@ -115,7 +122,12 @@ fn show(plan: &[Planned], format: Format) -> Result<String> {
             table.push(names.into_iter().chain(figures).chain([row.export, row.path]))?;
         }
     }
-    table.finish().map(|()| totals.describe("directory", "directories"))
+    table.finish()?;
+    let doubts = plan.iter().filter_map(|Planned { row, .. }| Some((row, row.forced.as_ref()?)));
+    for (row, doubt) in doubts.take(REFUSALS_SHOWN) {
+        output::advise(&format!("Forcing {} on {}, although {doubt}.", describe(row), row.export));
+    }
+    Ok(totals.describe("directory", "directories"))
 }
 
 fn confirm(summary: &str) -> Result<()> {
@@ -138,7 +150,8 @@ async fn erase(sources: &[Source<'_>], plan: &mut [Planned], force: bool, format
         if pending.is_empty() {
             continue;
         }
-        let request = Request::Delete(Deletion { ids: pending.keys().cloned().collect(), force });
+        let shown = pending.iter().map(|(id, planned)| (id.clone(), planned.fingerprint.clone())).collect();
+        let request = Request::Delete { shown, force };
         let take = |reply| {
             let Reply::Deleted { id, outcome } = reply else { return Ok(()) };
             let Some(planned) = pending.remove(&id) else { return Ok(()) };
@@ -152,6 +165,11 @@ async fn erase(sources: &[Source<'_>], plan: &mut [Planned], force: bool, format
                 Outcome::Kept(cause) => {
                     planned.row.refusal = Some(cause);
                     planned.result = "failed";
+                    return Ok(());
+                }
+                Outcome::PartlyKept(cause) => {
+                    planned.row.refusal = Some(cause);
+                    planned.result = "partly-erased";
                     return Ok(());
                 }
             };
@@ -168,12 +186,11 @@ async fn erase(sources: &[Source<'_>], plan: &mut [Planned], force: bool, format
         }
         failures.note(asked);
     }
-    for Planned { row, .. } in plan.iter().filter(|planned| planned.result == "failed").take(REFUSALS_SHOWN) {
-        failures.note(Err(anyhow::anyhow!(
-            "{} was not erased: {}",
-            describe(row),
-            row.refusal.as_deref().unwrap_or_default()
-        )));
+    for (result, words) in [("partly-erased", "was only partly erased"), ("failed", "was not erased")] {
+        for Planned { row, .. } in plan.iter().filter(|planned| planned.result == result).take(REFUSALS_SHOWN) {
+            let cause = row.refusal.as_deref().unwrap_or_default();
+            failures.note(Err(anyhow::anyhow!("{} {words}: {cause}", describe(row))));
+        }
     }
 }
 
@@ -234,8 +251,13 @@ pub async fn delete(args: DeleteArgs) -> Result<ExitCode> {
     }
     let mut by_id: BTreeMap<_, _> = ids.iter().map(|id| (id, Vec::new())).collect();
     plan.iter().for_each(|Planned { row, .. }| by_id.entry(&row.id).or_default().push(row));
-    let namespace = common.scope.namespace();
-    let objections: Vec<_> = by_id.iter().filter_map(|(id, rows)| objection(id, rows, namespace.as_deref())).collect();
+    let namespace = common.namespace.clone();
+    let mut objections: Vec<_> =
+        by_id.iter().filter_map(|(id, rows)| objection(id, rows, namespace.as_deref())).collect();
+    // A directory without a record has the same ID on every export, and only --force erases one.
+    if force && !failures.is_empty() {
+        objections.push("--force needs an answer from every install. Choose one with --provisioner-name".into());
+    }
     if !objections.is_empty() {
         objections
             .into_iter()
@@ -251,7 +273,7 @@ pub async fn delete(args: DeleteArgs) -> Result<ExitCode> {
 
 pub async fn prune(args: PruneArgs) -> Result<ExitCode> {
     let PruneArgs { older_than, common } = args;
-    let namespace = common.scope.namespace();
+    let namespace = common.namespace.clone();
     let sources = Source::all(&common.target).await?;
     let mut failures = Failures::default();
     let request = Request::PlanPrune { namespace: namespace.clone(), older_than, now: Timestamp::now() };

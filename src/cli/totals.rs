@@ -22,13 +22,13 @@ impl Totals {
         self.bytes = self.bytes.saturating_add(used_bytes.unwrap_or(0));
     }
 
-    /// Such as "3 archives, using 2Gi (1 not measured)".
+    /// Such as "3 archives, using 2Gi at the last scan (1 not measured)".
     pub fn describe(&self, one: &str, many: &str) -> String {
         let rows = counted(self.count, one, many);
         match self.unmeasured {
-            0 => format!("{rows}, using {}", size(self.bytes)),
+            0 => format!("{rows}, using {} at the last scan", size(self.bytes)),
             all if all == self.count => format!("{rows}, not measured"),
-            some => format!("{rows}, using {} ({some} not measured)", size(self.bytes)),
+            some => format!("{rows}, using {} at the last scan ({some} not measured)", size(self.bytes)),
         }
     }
 }

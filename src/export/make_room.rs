@@ -27,22 +27,35 @@ fn remove_some(dir: &Dir, depth: usize, freed: &mut u64) {
 }
 
 impl Export {
-    /// Renames a directory whose erase an administrator has ordered. If there is no room for that, some of its files go
-    /// first. This is the one exception to rule 7: without it, a full export could never be freed.
+    /// The inner error is the one of an export that has no room for the rename.
+    pub fn rename_if_room(
+        &self,
+        from: &ExportPath,
+        inode: u64,
+        to: &ExportPath,
+    ) -> Result<Result<(), FsError>, FsError> {
+        match self.rename(from, inode, to) {
+            Err(error) if matches!(error.errno, Errno::ENOSPC | Errno::EDQUOT) => Ok(Err(error)),
+            renamed => renamed.map(Ok),
+        }
+    }
+
+    /// Renames a directory whose erase an administrator has ordered, after removing as many of its files as that takes.
+    /// This is the one exception to rule 7: without it, a full export could never be freed.
     pub fn rename_making_room(&self, from: &ExportPath, inode: u64, to: &ExportPath) -> Result<(), FsError> {
-        loop {
-            let full = match self.rename(from, inode, to) {
-                Err(error) if matches!(error.errno, Errno::ENOSPC | Errno::EDQUOT) => error,
-                renamed => return renamed,
-            };
+        while let Err(full) = self.rename_if_room(from, inode, to)? {
             let dir = self.open(from)?;
             let mut freed = 0;
             if dir.stat().is_ok_and(|stat| stat.inode == inode) {
                 remove_some(&dir, 0, &mut freed);
             }
             if freed == 0 {
-                return Err(full);
+                return Err(full.with_fix(
+                    "Removing its files has not made room either. If the server's snapshots hold the space, delete \
+                     some of those. Then delete what is left of this directory",
+                ));
             }
         }
+        Ok(())
     }
 }

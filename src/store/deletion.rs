@@ -3,8 +3,18 @@
 use super::{handle::Store, locks::PathGuard};
 use crate::{
     export::Export,
-    model::{error::ReconcileError, paths::export_path::ExportPath, records::record::Record},
+    model::{
+        error::ReconcileError,
+        paths::export_path::ExportPath,
+        records::record::{Record, State},
+    },
 };
+
+pub enum Started {
+    Erasing,
+    /// The directory is where it was, and may have lost files in the attempt to make room.
+    Stuck(ReconcileError),
+}
 
 /// `erasing` is the directory's record from now on. `inode` is absent if it has its reserved name already.
 pub async fn start(
@@ -13,15 +23,24 @@ pub async fn start(
     directory: &ExportPath,
     inode: Option<u64>,
     erasing: Record,
-) -> Result<(), ReconcileError> {
+) -> Result<Started, ReconcileError> {
     let key = erasing.key();
     if store.records.get(&key).is_none() {
         // No other record would tell the next leader of the rename. Without the rename, this one is simply dropped.
         store.records.save_eventually(guard, erasing.clone()).await?;
-        store.records.ask_for_a_look(key);
+        store.records.ask_for_a_look(key.clone());
     }
-    if let Some(inode) = inode {
-        store.rename_by(Export::rename_making_room, guard, directory, inode, &erasing.directory()).await?;
+    let to = erasing.directory();
+    if let Some(inode) = inode
+        && store.rename_by(Export::rename_if_room, guard, directory, inode, &to).await?.is_err()
+    {
+        // An archive that lacks files must never be restored as if it were whole, even after a crash.
+        if store.records.get(&key).is_some_and(|record| record.state == State::Archived) {
+            store.records.delete(guard, &key).await?;
+        }
+        if let Err(error) = store.rename_by(Export::rename_making_room, guard, directory, inode, &to).await {
+            return Ok(Started::Stuck(error));
+        }
     }
-    store.records.save_eventually(guard, erasing).await
+    store.records.save_eventually(guard, erasing).await.map(|()| Started::Erasing)
 }

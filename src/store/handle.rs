@@ -12,8 +12,10 @@ use super::{
 use crate::{
     export::{Copied, Erased, Export, FsError, WriteGate},
     model::{
-        error::ReconcileError, kubernetes::identity::Identity, paths::export_path::ExportPath,
-        reclaim::step::spare_sources,
+        error::ReconcileError,
+        kubernetes::identity::Identity,
+        paths::export_path::ExportPath,
+        reclaim::{error::ReclaimError, step::spare_sources},
     },
 };
 
@@ -77,19 +79,24 @@ impl Store {
         self.rename_by(Export::rename, guard, from, inode, to).await
     }
 
-    pub(super) async fn rename_by(
+    /// Rule 15: fails while a volume at or inside this directory is being copied.
+    pub fn spare_sources(&self, directory: &ExportPath) -> Result<(), ReclaimError> {
+        spare_sources(self.records.identity(), self.records.cache().index().creating(), |source| {
+            directory.folded().contains(&source.path.folded())
+        })
+    }
+
+    pub(super) async fn rename_by<T: Send + 'static>(
         &self,
-        rename: fn(&Export, &ExportPath, u64, &ExportPath) -> Result<(), FsError>,
+        rename: fn(&Export, &ExportPath, u64, &ExportPath) -> Result<T, FsError>,
         guard: &PathGuard<'_>,
         from: &ExportPath,
         inode: u64,
         to: &ExportPath,
-    ) -> Result<(), ReconcileError> {
+    ) -> Result<T, ReconcileError> {
         debug_assert!(guard.covers(from) || guard.covers(to));
         self.records.check_all_read(guard)?;
-        spare_sources(self.records.identity(), self.records.cache().index().creating(), |source| {
-            from.folded().contains(&source.path.folded())
-        })?;
+        self.spare_sources(from)?;
         tracing::debug!(from = ?from.to_string(), to = ?to.to_string(), "renaming a directory");
         let from = from.clone();
         let to = to.clone();

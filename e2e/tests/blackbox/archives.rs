@@ -27,7 +27,7 @@ fn archives_lists_ours_and_the_incumbents_without_a_cluster() {
     assert_eq!(expires_at.duration_since(archived_at), SignedDuration::from_hours(30 * 24));
     assert_eq!(row(&listed, "path", &env.export.on_server("archived-by-the-incumbent\u{1b}[2J"))["recorded"], false);
 
-    let table = offline.run(&["archives"]).ok();
+    let table = offline.run(&["archives", "-o", "wide"]).ok();
     assert_says(&table, &[&env.export.on_server(&archive), "archived-by-the-incumbent"]);
     assert!(!table.contains('\u{1b}'), "{table:?}");
     let narrowed = offline.run(&["archives", "-n", &other, "-o", "json"]).json();

@@ -15,6 +15,20 @@ fn prune(env: &TestEnv, arguments: &[&str]) -> Outcome {
     env.controller().args(&["archives", "prune"]).run(arguments)
 }
 
+/// Answers yes to `archives delete --force`, once `meanwhile` has run. Returns the output of the refusal.
+fn refused_after(env: &TestEnv, id: &str, meanwhile: impl FnOnce()) -> String {
+    let folder = scratch_dir("question");
+    let answer = folder.join("answer");
+    let script = format!(r#"(until [ -e {0} ]; do sleep 0.1; done; echo y) | "$@""#, answer.display());
+    let command =
+        env.controller().under(&["sh", "-c", &script, "sh"]).args(&["archives", "delete", id, "--force"]).spawn();
+    command.logged(&["[y/N]"]);
+    meanwhile();
+    std::fs::write(answer, "").unwrap();
+    assert!(!command.exited().success(), "{}", command.log());
+    command.log()
+}
+
 #[test]
 fn an_archive_is_erased_only_after_a_yes_and_leaves_an_event() {
     let (env, _controller) = serving(json!({}));
@@ -96,19 +110,75 @@ fn what_comes_into_use_while_the_question_waits_is_kept() {
     let (env, _controller) = serving(json!({"pathPattern": BY_NAME, "onDelete": "retain"}));
     let volume = env.volume("data");
     env.reclaim(&volume);
-    let id = env.id_of("data");
-    let folder = scratch_dir("question");
-    let answer = folder.join("answer");
-    let script = format!(r#"(until [ -e {0} ]; do sleep 0.1; done; echo y) | "$@""#, answer.display());
-    let command =
-        env.controller().under(&["sh", "-c", &script, "sh"]).args(&["archives", "delete", &id, "--force"]).spawn();
-    command.logged(&["[y/N]"]);
-
-    env.bound(&env.claim("data"));
-    std::fs::write(answer, "").unwrap();
-    assert!(!command.exited().success());
-    assert_says(&command.log(), &["was not erased", "in use"]);
+    let told = refused_after(&env, &env.id_of("data"), || drop(env.bound(&env.claim("data"))));
+    assert_says(&told, &["was not erased", "in use"]);
     assert_eq!(env.data_of(&volume), InPlace);
+}
+
+#[test]
+fn a_yes_holds_only_for_the_data_that_was_shown() {
+    let (env, _controller) = serving(json!({"pathPattern": BY_NAME}));
+    let first = env.volume("data");
+    env.api.patch(&first.api_path(), &json!({"metadata": {"annotations": {"nfs-provisioner/onDelete": "retain"}}}));
+    env.reclaim(&first);
+    let told = refused_after(&env, &env.id_of("data"), || {
+        let later = env.volume("data");
+        env.export.write("data/later", "");
+        env.reclaim(&later);
+    });
+    assert_says(&told, &["was not erased", "has changed meanwhile"]);
+    assert!(env.export.has("data/later"));
+
+    env.export.write("archived-photos/shown", "");
+    let move_away = |to| std::fs::rename(env.export.path("archived-photos"), env.export.path(to)).unwrap();
+    let told = refused_after(&env, &env.id_of("archived-photos"), || {
+        move_away("elsewhere");
+        env.export.write("archived-photos/unseen", "");
+    });
+    assert_says(&told, &["Forcing", "has no record", "has changed meanwhile"]);
+    assert!(env.export.has("archived-photos/unseen"));
+
+    let (_, archive) = env.archived(&env.claim("moved"));
+    let told = refused_after(&env, &env.id_of(&archive), || {
+        std::fs::rename(env.export.path(&archive), env.export.path("rescued")).unwrap();
+    });
+    assert_says(&told, &["was not erased", "no longer there"]);
+}
+
+#[test]
+fn force_spares_a_rescued_leftover_and_the_only_copy_of_a_patterned_claim() {
+    let (env, _controller) = serving(json!({"pathPattern": BY_NAME}));
+    let leftover = ".nfs-provisioner-erase-pvc-00000000-0000-4000-8000-000000000001";
+    env.export.write(&format!("{leftover}/file"), "");
+    env.export.write(".nfs-provisioner.bak/file", "");
+    env.record(&env.volume("bound"), "live");
+    std::fs::rename(env.export.path("bound"), env.export.path("archived-bound")).unwrap();
+    let ids = [leftover, "archived-bound"].map(|path| env.id_of(path));
+    let listed = env.controller().run(&["volumes", "-o", "json"]).json();
+    assert_eq!(row(&listed, "path", &env.export.on_server(".nfs-provisioner.bak"))["id"], Value::Null);
+    env.pv_with(&env.id, leftover, json!({}));
+    let before = env.export.tree();
+
+    for (id, cause) in ids.iter().zip([format!("PV {}", env.id), format!("claim {}/bound", env.id)]) {
+        until("the cache to have the obstacle", || !delete(&env, &[id, "--force", "--dry-run"]).success);
+        assert_says(&delete(&env, &[id, "--force"]).refused(), &["cannot be erased", &cause]);
+    }
+    assert_eq!(env.export.tree(), before);
+}
+
+#[test]
+fn the_plan_refuses_a_directory_that_is_being_copied() {
+    let (env, faults, _controller) = serving_with_faults(json!({"onDelete": "retain"}));
+    let source = env.volume("source");
+    let gate = faults.hold(|write| write.path.contains(".nfs-provisioner-copy-") && write.operation != "mkdir");
+    let clone =
+        env.claim_with("clone", json!({"spec": {"dataSource": {"kind": "PersistentVolumeClaim", "name": "source"}}}));
+    gate.reached();
+    env.api.patch(&source.api_path(), &json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}));
+    env.api.delete(&source.claim.api_path());
+    env.api.delete(&source.api_path());
+    env.record(&source, "retained");
+    assert_says(&delete(&env, &[&env.id_of(&source.path), "--dry-run"]).refused(), &[&clone.name, "waits"]);
 }
 
 #[test]
@@ -136,7 +206,7 @@ fn what_the_server_keeps_is_a_leftover_with_the_same_id() {
     faults.intercept(|write| {
         if write.operation == "unlink" && !write.is_of_records() { Answer::Fail(Errno::EROFS) } else { Answer::Go }
     });
-    assert_says(&delete(&env, &[&id]).refused(), &["rm -rf"]);
+    assert_says(&delete(&env, &[&id]).refused(), &["only partly erased", "rm -rf"]);
     assert_eq!(env.id_of(&env.place_of(&volume).unwrap()), id);
     faults.intercept(|_| Answer::Go);
     delete(&env, &[&id]).ok();
@@ -158,6 +228,24 @@ fn it_works_where_there_is_no_room_for_a_record_or_even_a_rename() {
     });
     delete(&env, &[&id]).ok();
     assert_eq!((env.data_of(&volume), env.data_of(&kept), env.export.names("").len()), (Erased, Archived, 1));
+}
+
+#[test]
+fn an_archive_that_lost_files_to_make_room_is_never_restored_as_whole() {
+    let (env, faults, _controller) = serving_with_faults(json!({}));
+    let (volume, archive) = env.archived(&env.claim("data"));
+    faults.intercept(|write| {
+        let is_refused = write.operation == "rename" && !write.is_of_records();
+        if is_refused { Answer::Fail(Errno::EDQUOT) } else { Answer::Go }
+    });
+    assert_says(&delete(&env, &[&env.id_of(&archive)]).refused(), &["only partly erased", "snapshots"]);
+    env.event(&volume.uid, "ArchiveDeleted", &["partly erased"]);
+
+    faults.intercept(|_| Answer::Go);
+    let claim = env.claim_with("again", restoring("data"));
+    env.event(&claim.uid, "ProvisioningFailed", &["archive"]);
+    delete(&env, &[&env.id_of(&archive), "--force"]).ok();
+    assert_eq!(env.export.names(""), [""; 0]);
 }
 
 #[test]
@@ -199,6 +287,7 @@ fn prune_takes_only_old_archives_with_proof_and_a_possible_date() {
     for wrong in ["30", "30m", "0d", "forever"] {
         assert_says(&prune(&env, &["--older-than", wrong, "-y"]).refused(), &["--older-than", "such as 30d"]);
     }
+    assert_says(&prune(&env, &["--older-than", "30d", "-n", "", "-y"]).refused(), &["--namespace"]);
     let plan = prune(&env, &["--older-than", "30d", "--dry-run", "-o", "json"]).json();
     let results = ["old", "neighbour", "unproven"].map(|claim| text(&row(&plan, "claim", claim)["result"]));
     assert_eq!((results, plan.as_array().unwrap().len()), (["planned", "planned", "skipped"], 3));

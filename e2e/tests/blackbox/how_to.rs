@@ -65,7 +65,10 @@ fn every_example_does_what_the_page_says() {
     env.gone(&copy);
     assert_eq!(env.record(&copy, "archived")["retentionSeconds"], 30 * 24 * 3600);
     let archive = env.export.on_server(&format!("archived-{}", copy.path));
-    assert_says(&reader.follow("List and expire archives", 1, &[]), &[&archive]);
+    assert_says(
+        &reader.follow("List and expire archives", 1, &[]),
+        &[&env.id_of(&format!("archived-{}", copy.path)), "db-copy"],
+    );
 
     reader.follow("Open any archive", 0, &[("ARCHIVE", &archive), ("NAMESPACE", &env.id)]);
     assert_eq!(env.export.read(&reader.volume("old-data").file("table")).as_deref(), Some("rows"));

@@ -33,7 +33,7 @@ fn volumes_says_what_deleting_each_would_do_and_what_else_is_there() {
     assert_eq!(row(&listed, "state", "retained")["volume"], *retained.name);
     assert_eq!(row(&listed, "state", "unexplained")["path"], env.export.on_server("team/stray\u{1b}[2J"));
 
-    let table = env.controller().run(&["volumes"]).ok();
+    let table = env.controller().run(&["volumes", "-o", "wide"]).ok();
     assert_says(&table, &[&env.export.on_server("team/own"), "retained", "unexplained"]);
     assert!(!table.contains('\u{1b}'), "{table:?}");
 }

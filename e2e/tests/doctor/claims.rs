@@ -19,7 +19,7 @@ fn a_healthy_install_gives_no_finding_until_claims_miss_its_class() {
     fixture.pod_using("data", "app", json!({"securityContext": {"runAsUser": 999, "fsGroup": 999}}));
     let bare = fixture.workstation().without("PROVISIONER_NAME");
     for arguments in [&[][..], &[&*fixture.key("data")]] {
-        assert!(fixture.doctor(&bare, arguments).only(&[]).skipped.contains("kubectl exec"));
+        assert!(fixture.doctor(&bare, arguments).only(&[]).skipped.contains("has none that runs"));
         assert!(fixture.inside(arguments).only(&[]).skipped.contains("pods"));
         assert_eq!(fixture.mounted(arguments).only(&[]).skipped, "[]");
     }
@@ -135,7 +135,8 @@ fn a_claims_name_is_read_as_typed_or_refused() {
     fixture.env.bound(&fixture.env.claim("data"));
     fixture.inside(&[&format!(" {} ", fixture.key("Data"))]).only(&[]);
     fixture.inside(&[&fixture.key("dta")]).only(&["claim-missing"]).fault("claim-missing", &[&fixture.key("data")]);
-    assert!(fixture.workstation().run(&["doctor", "data"]).refused().contains("NAMESPACE/CLAIM"));
+    fixture.inside(&["dta", "-n", &fixture.env.id]).fault("claim-missing", &[&fixture.key("data")]);
+    assert!(fixture.workstation().run(&["doctor", "a/b/c"]).refused().contains("NAMESPACE/CLAIM"));
 }
 
 #[test]

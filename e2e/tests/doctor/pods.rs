@@ -119,7 +119,7 @@ fn a_mode_that_shuts_out_the_pods_user_is_a_fault_and_fs_group_does_not_help() {
 
     let outside = fixture.outside(&[&key]);
     outside.warning("pod-permissions", &["/stranger", "was made with"]);
-    assert!(outside.skipped.contains(&format!("doctor {key} --user 4001:4001")), "{outside:?}");
+    assert!(outside.skipped.contains("the directory was not seen"), "{outside:?}");
     fixture.inside(&[&key, "--user", "4001:4001"]).only(&["pod-permissions"]);
 
     fs::set_permissions(&directory, Permissions::from_mode(0o777)).unwrap();

@@ -33,7 +33,7 @@ fn depends_on(request: &Request, area: &Area) -> bool {
         Request::Status => false,
         Request::Archives(_) | Request::Recover(_) => *area == Area::Export,
         Request::Volumes(_) => matches!(area, Area::Export | Area::Watch(_)),
-        Request::PlanDelete(_) | Request::PlanPrune { .. } | Request::Delete(_) => true,
+        Request::PlanDelete(_) | Request::PlanPrune { .. } | Request::Delete { .. } => true,
     }
 }
 
@@ -102,7 +102,7 @@ impl Answerer<'_> {
             Request::PlanPrune { namespace, older_than, now } => {
                 self.deleter(replies).await?.plan_prune(namespace.as_deref(), older_than, now, replies).await
             }
-            Request::Delete(deletion) => self.deleter(replies).await?.delete(&deletion, replies).await,
+            Request::Delete { shown, force } => self.deleter(replies).await?.delete(&shown, force, replies).await,
         }
     }
 }

@@ -19,9 +19,9 @@ use crate::{
         },
         kubernetes::objects::{ClaimRef, Phase, Volume, VolumeSpec},
         paths::{
-            export_path::{ExportPath, is_reserved},
+            export_path::ExportPath,
             found::Found,
-            names::ARCHIVED,
+            names::{self, ARCHIVED},
         },
         reclaim::{
             deletion::Deletable,
@@ -95,7 +95,7 @@ fn of_record(inventory: Inventory<'_>, record: &Arc<Record>) -> Placed {
 }
 
 fn of_stray(path: ExportPath) -> Placed {
-    let state = if is_reserved(path.name().as_bytes()) { "leftover" } else { "unexplained" };
+    let state = if names::is_leftover(path.name()) { "leftover" } else { "unexplained" };
     let id = Deletable::unrecorded(&path).map(|target| target.id());
     (VolumeRow { id, state: state.into(), ..VolumeRow::default() }, Some(path))
 }

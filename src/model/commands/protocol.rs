@@ -3,7 +3,7 @@
 //! The command and the controller may be of different releases. So a variant is never renamed, and one whose meaning
 //! must change is replaced by a new one, which an older controller refuses.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::rows::{ArchiveRow, DeletionRow, VolumeRow};
 use crate::model::{paths::address::Address, records::record::Record, space::Space};
 
-/// Enough for the IDs of five times as many records as an export should have.
+/// Enough for the IDs of twice as many records as an export should have.
 pub const MAX_REQUEST_BYTES: u64 = 8 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,7 +28,11 @@ pub enum Request {
         older_than: Duration,
         now: Timestamp,
     },
-    Delete(Deletion),
+    /// `shown` has the fingerprint that the plan gave for each ID.
+    Delete {
+        shown: BTreeMap<String, String>,
+        force: bool,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -81,8 +85,10 @@ pub enum Outcome {
     Erased,
     /// The erase goes on without the command.
     Unfinished,
-    /// It was not erased, or not wholly, for this reason.
+    /// It is untouched, for this reason.
     Kept(String),
+    /// Some of it is gone, and the rest stays for this reason.
+    PartlyKept(String),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -94,7 +100,10 @@ pub enum Reply {
     Archive(Box<ArchiveRow>),
     /// A volume for `recover` to print.
     Recovered(Box<Record>),
-    Planned(Box<DeletionRow>),
+    Planned {
+        row: Box<DeletionRow>,
+        fingerprint: String,
+    },
     Deleted {
         id: String,
         outcome: Outcome,

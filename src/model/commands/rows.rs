@@ -66,6 +66,8 @@ pub struct DeletionRow {
     pub released_at: Option<Timestamp>,
     /// Why it is not erased, and what to do about that.
     pub refusal: Option<String>,
+    /// The doubt that `--force` overrides.
+    pub forced: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

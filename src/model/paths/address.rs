@@ -127,7 +127,8 @@ impl Address {
                 resolved.push(name);
             }
         }
-        ExportPath::parse(&self.below(resolved.into_iter(), |ours, theirs| folded(ours) == folded(theirs))?).ok()
+        let rest = self.below(resolved.into_iter(), |ours, theirs| folded(ours) == folded(theirs))?;
+        ExportPath::parse_allowing_reserved(&rest).ok()
     }
 
     /// Whether a mount's source, `server:/path`, is this export.

@@ -77,12 +77,18 @@ pub fn name_bytes(name: &str) -> Vec<u8> {
 
 impl ExportPath {
     pub fn parse(text: &str) -> Result<Self, PathError> {
+        let path = Self::parse_allowing_reserved(text)?;
+        let has_reserved = path.names().any(|name| is_reserved(folded(name).as_bytes()));
+        if has_reserved { Err(PathError::Reserved) } else { Ok(path) }
+    }
+
+    /// For a path that is only protected, such as that of a PV by which somebody rescues a leftover.
+    pub(super) fn parse_allowing_reserved(text: &str) -> Result<Self, PathError> {
         if text.len() > MAX_PATH_BYTES {
             return Err(PathError::LongPath);
         }
         let checked = components(text).map(|name| match name {
             ".." => Err(PathError::Parent),
-            _ if is_reserved(folded(name).as_bytes()) => Err(PathError::Reserved),
             _ if name.contains('\0') => Err(PathError::Control),
             _ if name.len() > MAX_NAME_BYTES => Err(PathError::LongName),
             _ => Ok(name),

@@ -101,6 +101,11 @@ pub fn copy_path(path: &ExportPath, pv: &str) -> ExportPath {
     path.sibling(&format!("{RESERVED}-copy-{}", tag(pv)))
 }
 
+/// Whether `erase_path` or `copy_path` could have given this name.
+pub fn is_leftover(name: &str) -> bool {
+    name.strip_prefix(RESERVED).is_some_and(|rest| rest.starts_with("-erase-") || rest.starts_with("-copy-"))
+}
+
 /// The command that takes our finalizer off our PVs.
 pub fn way_back(label: &str) -> String {
     format!(

@@ -1,13 +1,16 @@
 //! Whether `archives delete` may erase a directory that has no PV.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
-use super::fate::{InUse, in_use};
+use super::{
+    error::ReclaimError,
+    fate::{InUse, in_use},
+};
 use crate::model::{
     error::{Explain, Retry},
     kubernetes::identity::Identity,
     paths::{
-        export_path::{ExportPath, is_reserved},
+        export_path::ExportPath,
         found::Found,
         names::{self, ARCHIVED},
     },
@@ -34,7 +37,7 @@ impl Deletable {
 
     /// Absent for a directory that no provisioner has named.
     pub fn unrecorded(path: &ExportPath) -> Option<Self> {
-        let is_named = path.name().starts_with(ARCHIVED) || is_reserved(path.name().as_bytes());
+        let is_named = path.name().starts_with(ARCHIVED) || names::is_leftover(path.name());
         is_named.then(|| Self::Unrecorded(path.clone()))
     }
 
@@ -54,6 +57,11 @@ impl Deletable {
             Self::Recorded(record) => record.directory(),
             Self::Unrecorded(path) => path.clone(),
         }
+    }
+
+    /// Whether an archive that has no record is named after this directory, by us or by the incumbent.
+    pub fn is_named_after(&self, directory: &ExportPath) -> bool {
+        matches!(self, Self::Unrecorded(path) if path.name().strip_prefix(ARCHIVED) == Some(directory.name()))
     }
 
     /// The PV whose data it is, as far as that is known.
@@ -99,9 +107,25 @@ pub struct DeletionFacts<'a> {
     pub named_too: &'a [Arc<Record>],
     /// Its PV exists, or a record of some cluster says so.
     pub has_volume: bool,
-    /// A claim that waits for this data, or that lacks its own directory.
+    /// A claim that waits for this data or a copy of it, or that lacks its own directory.
     pub needed_by: Option<Arc<str>>,
     pub force: bool,
+}
+
+impl DeletionFacts<'_> {
+    /// Changes if another directory takes the path, or another volume leaves data in it. A yes holds only for the
+    /// directory that was shown, and `force` would hide both.
+    pub fn fingerprint(&self) -> String {
+        let directory = self.target.directory();
+        let inside = self.holders.iter().filter(|holder| holder.is_at_or_inside(&directory));
+        let volumes: BTreeSet<_> = inside.map(|holder| &holder.pv).collect();
+        names::digest(&format!("{:?} {volumes:?}", self.found))
+    }
+}
+
+/// The claim that keeps a directory by rule 15.
+pub fn copying_claim(error: ReclaimError) -> Option<Arc<str>> {
+    if let ReclaimError::BeingCopied { claim, .. } = error { Some(claim) } else { None }
 }
 
 #[derive(Debug, PartialEq, Eq)]
