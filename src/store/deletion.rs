@@ -1,11 +1,18 @@
 //! Starts the erase that `model::reclaim::deletion` has allowed. From there on it is like an archive's expiry.
 
+use uuid::Uuid;
+
 use super::{handle::Store, locks::PathGuard};
 use crate::{
-    export::Export,
+    export::{Export, FsError},
     model::{
         error::ReconcileError,
-        paths::export_path::ExportPath,
+        paths::{
+            export_path::ExportPath,
+            found::Found,
+            names::{digest, volume_name},
+        },
+        reclaim::deletion::record_for_erasing,
         records::record::{Record, State},
     },
 };
@@ -14,6 +21,16 @@ pub enum Started {
     Erasing,
     /// The directory is where it was, and may have lost files in the attempt to make room.
     Stuck(ReconcileError),
+}
+
+/// A repeated command takes the same name where it is free, and so replaces a record that a crash left half written.
+pub async fn record_of_unrecorded(store: &Store, directory: &ExportPath) -> Result<Record, FsError> {
+    let named =
+        |uid: Uuid| record_for_erasing(directory, volume_name(&uid.to_string()).into(), store.records.identity());
+    let steady = named(Uuid::from_u128(u128::from_str_radix(&digest(&directory.to_string()), 16).unwrap_or_default()));
+    let is_free =
+        store.records.get(&steady.key()).is_none() && store.mount.find(&steady.directory()).await? == Found::Nothing;
+    Ok(if is_free { steady } else { named(Uuid::new_v4()) })
 }
 
 /// `erasing` is the directory's record from now on. `inode` is absent if it has its reserved name already.

@@ -28,10 +28,8 @@ use crate::{
             rows::DeletionRow,
         },
         error::{Explain, ReconcileError},
-        paths::{export_path::ExportPath, found::Found, names::volume_name},
-        reclaim::deletion::{
-            Deletable, DeletionFacts, DeletionStep, Refusal, copying_claim, deletion_step, record_for_erasing,
-        },
+        paths::{export_path::ExportPath, found::Found},
+        reclaim::deletion::{Deletable, DeletionFacts, DeletionStep, Refusal, copying_claim, deletion_step},
         records::{
             age::age,
             lifecycle::erasing,
@@ -214,9 +212,7 @@ impl Deleter<'_> {
         let directory = target.directory();
         let record = match target.record() {
             Some(record) => erasing(record),
-            None => {
-                record_for_erasing(&directory, volume_name(&uuid::Uuid::new_v4().to_string()).into(), &view.identity)
-            }
+            None => deletion::record_of_unrecorded(store, &directory).await?,
         };
         let guard = store.lock([directory.clone(), record.directory()]).await;
         store.records.refresh().await?;
