@@ -1,5 +1,6 @@
 //! One test's share of a cluster: a provisioner name, a namespace, a class and an export.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -24,6 +25,8 @@ pub struct TestEnv {
     created: Mutex<Vec<String>>,
     /// The names and UIDs of the objects whose events to show on failure.
     observed: Mutex<Vec<(String, String)>>,
+    /// The namespaces of what was created, by UID. Asking for events without one makes the API server read them all.
+    namespaces: Mutex<HashMap<String, String>>,
 }
 
 #[derive(Clone, Debug)]
@@ -118,6 +121,7 @@ impl TestEnv {
             token,
             created: Mutex::default(),
             observed: Mutex::default(),
+            namespaces: Mutex::default(),
         }
     }
 
@@ -148,6 +152,9 @@ impl TestEnv {
         let metadata = &created["metadata"];
         self.created.lock().unwrap().push(path_of(&created));
         self.observed.lock().unwrap().push((text(&metadata["name"]).into(), text(&metadata["uid"]).into()));
+        if let Some(namespace) = metadata["namespace"].as_str() {
+            self.namespaces.lock().unwrap().insert(text(&metadata["uid"]).into(), namespace.into());
+        }
         created
     }
 
@@ -255,7 +262,10 @@ impl TestEnv {
 
     /// The provisioner's events on the object with this UID. Kubernetes' own have no `action`, and are left out.
     pub fn events(&self, uid: &str) -> Vec<Value> {
-        let mut events = self.api.list(&format!("/apis/events.k8s.io/v1/events?fieldSelector=regarding.uid={uid}"));
+        let scope =
+            self.namespaces.lock().unwrap().get(uid).map(|name| format!("/namespaces/{name}")).unwrap_or_default();
+        let mut events =
+            self.api.list(&format!("/apis/events.k8s.io/v1{scope}/events?fieldSelector=regarding.uid={uid}"));
         events.retain(|event| event["action"].is_string());
         events
     }
