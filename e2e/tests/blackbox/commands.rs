@@ -78,9 +78,9 @@ fn another_user_or_another_container_cannot_use_the_socket() {
     let env = with_class(json!({}));
     let controller = env.start();
     let (volume, archive) = env.archived(&env.claim("data"));
-    let request = format!("{}\n", json!({"Delete": {"ids": [env.id_of(&archive)], "force": true}}));
+    let id = env.id_of(&archive);
     // The name of the socket that the controller has open.
-    let send = |controller: &Controller, uid: &str| {
+    let send = |controller: &Controller, uid: &str, request: &Value| {
         let open = std::fs::read_dir(format!("/proc/{}/fd", controller.id())).unwrap();
         let open: Vec<_> = open.filter_map(|fd| std::fs::read_link(fd.ok()?.path()).ok()).collect();
         let sockets = std::fs::read_to_string("/proc/net/unix").unwrap();
@@ -93,11 +93,14 @@ fn another_user_or_another_container_cannot_use_the_socket() {
             syswrite(S, <STDIN>); print while <S>"#;
         let mut client = Command::new("setpriv");
         client.args(["--reuid", uid, "perl", "-e", script, names.next().expect("the socket")]);
-        run_with_input(&mut client, &request).ok()
+        run_with_input(&mut client, &format!("{request}\n")).ok()
     };
-    assert_says(&send(&controller, "1234"), &["Failed", "own user"]);
+    let plan = send(&controller, "0", &json!({"PlanDelete": {"ids": [id], "force": true}}));
+    let planned: Value = serde_json::from_str(plan.lines().find(|line| line.contains("Planned")).unwrap()).unwrap();
+    let request = json!({"Delete": {"shown": {id: planned["Planned"]["fingerprint"]}, "force": true}});
+    assert_says(&send(&controller, "1234", &request), &["Failed", "own user"]);
     assert_eq!(env.data_of(&volume), Archived);
-    assert_says(&send(&controller, "0"), &["Erased"]);
+    assert_says(&send(&controller, "0", &request), &["Erased"]);
     controller.terminate();
 
     let contained = env.controller().under(&["unshare", "--pid", "--kill-child"]).start();

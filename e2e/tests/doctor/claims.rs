@@ -24,7 +24,7 @@ fn a_healthy_install_gives_no_finding_until_claims_miss_its_class() {
         assert_eq!(fixture.mounted(arguments).only(&[]).skipped, "[]");
     }
     let printed = bare.run(&["doctor"]).ok();
-    assert!(printed.contains("found no fault and no warning") && printed.contains("Skipped"), "{printed}");
+    assert!(printed.contains("found no faults and no warnings") && printed.contains("Skipped"), "{printed}");
     assert!(bare.run(&["doctor", "--provisioner-name", "a b!"]).refused().contains("PROVISIONER_NAME is \"a b!\""));
     assert!(fixture.outside(&["--nfs-path", "/other"]).only(&[]).skipped.contains("has its own NFS_PATH"));
 

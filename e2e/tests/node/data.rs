@@ -53,13 +53,13 @@ fn a_clone_keeps_owners_modes_times_links_and_holes() {
 
 #[test]
 fn a_clone_that_fills_the_export_is_told_and_finishes_when_there_is_room() {
-    let tenant = Tenant::new("full");
-    let install = tenant.install(Export::small("full"), json!({}));
+    let tenant = Tenant::new("small");
+    let install = tenant.install(Export::small("small"), json!({}));
     let source = tenant.volume("source", &install.name);
     source.run("head -c 3M /dev/urandom >big");
 
     let claim = tenant.clone_of(&source, "copy");
-    event(&claim.uid, "ProvisioningFailed", &["full"]);
+    event(&claim.uid, "ProvisioningFailed", &["The export is full"]);
     assert!(tenant.volume_of("copy").is_none());
     install.export.run(r#"mount -o remount,size=16m "$PWD""#);
     tenant.bound("copy").run(&format!("cmp big {}/big", source.path));

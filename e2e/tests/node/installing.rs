@@ -56,9 +56,10 @@ fn helm_test_writes_through_a_claim_and_leaves_nothing() {
 fn helm_test_fails_on_a_misspelt_mount_option_of_any_class() {
     let tenant = Tenant::new("misspelt");
     let values = json!({"extraStorageClasses": [{"name": "misspelt-extra", "mountOptions": ["hrad"]}]});
-    let install = tenant.install(Export::open("misspelt"), values);
+    let install = tenant.install(Export::open("misspelt"), values).ready();
     // Helm leaves the pod behind when it gives up, and the pod's event shows that time was not what it lacked.
-    helm(&["test", &install.name, "--namespace", &install.namespace, "--timeout=5s"]).refused();
+    // It does remove the test's classes, so the claims must bind before then.
+    helm(&["test", &install.name, "--namespace", &install.namespace, "--timeout=60s"]).refused();
     let path = format!("/api/v1/namespaces/{}/pods/{}-test", install.namespace, install.name);
     let pod = API.get(&path).expect("the test's pod stays");
     event(text(&pod["metadata"]["uid"]), "FailedMount", &["hrad"]);
