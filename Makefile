@@ -30,12 +30,13 @@ test-node: ## The image on a real kubelet with kernel NFS; needs root or sudo, a
 	cargo test $(WORKSPACE) --test node \
 	  --config 'target."cfg(unix)".runner = ["$(CURDIR)/e2e/nodelab/run.sh"]' -- --nocapture --test-threads 4 $(ARGS)
 
-test-long: build ## What is too slow for CI: long histories, turns with the released binary, installs, the oldest Kubernetes
+test-long: build ## What is too slow for CI: long histories, turns with the released binary, installs, the oldest Kubernetes, the whole node suite
 	scripts/tools.sh kube kube-oldest helm3 prometheus
 	scripts/build-released.sh
 	$(TEST) -- --ignored --nocapture --test-threads 4
 	scripts/check-install.sh
 	KUBE_TOOLS=kube-oldest $(TEST) --test blackbox
+	$(MAKE) test-node
 
 lint: ## Formatting, clippy, the build for macOS, licences, shell, workflows, the chart, and drift of deploy/
 	scripts/tools.sh lint kube

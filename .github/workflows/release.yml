@@ -21,6 +21,7 @@ jobs:
           # The tests build the released binary from the history.
           fetch-depth: 0
       - uses: ./.github/actions/setup
+      - run: sudo e2e/nodelab/install.sh
       - run: make test-long
 
   names:

@@ -33,9 +33,10 @@ impl Process {
     /// Takes the program, arguments and variables of `command`. Of our own environment, only `PATH` is inherited.
     pub fn spawn(command: &Command, log: &Path) -> Self {
         let output = File::create(log).expect("a log file");
-        let mut guarded = Command::new("setpriv");
+        // With a bare name and a changed `PATH`, Rust would fork this large process, which is slow.
+        let mut guarded = Command::new("/usr/bin/env");
         guarded
-            .args(["--pdeathsig", "KILL"])
+            .args(["setpriv", "--pdeathsig", "KILL"])
             .arg(command.get_program())
             .args(command.get_args())
             .env_clear()
@@ -46,7 +47,7 @@ impl Process {
             .stderr(output);
         let (reply, spawned) = mpsc::channel();
         SPAWNER.send((guarded, reply)).expect("the spawner runs");
-        let child = spawned.recv().expect("the spawner answers").expect("setpriv, of util-linux, starts");
+        let child = spawned.recv().expect("the spawner answers").expect("env starts");
         Self { child: Mutex::new(child), log: log.into() }
     }
 

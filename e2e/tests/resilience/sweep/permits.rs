@@ -3,7 +3,7 @@
 use std::sync::{Condvar, Mutex};
 
 /// A replay mostly waits for a lull, so it takes this many to keep two cores busy. More would only starve other tests.
-pub const PERMITS: usize = 10;
+pub const PERMITS: usize = 13;
 
 static IN_USE: Mutex<usize> = Mutex::new(0);
 static RELEASED: Condvar = Condvar::new();
