@@ -12,7 +12,7 @@ ip link set tap0 up
 # Left to itself the kernel distrusts the emulated TSC, and each look at the clock becomes a costly device access.
 qemu=$STATE/machine/qemu arch=x86_64-linux-gnu
 start qemu env QEMU_MODULE_DIR="$qemu/usr/lib/$arch/qemu" TMPDIR="$RUN" \
-  "$qemu/lib/$arch/ld-linux-x86-64.so.2" --library-path "$qemu/lib/$arch:$qemu/usr/lib/$arch" \
+  "$qemu/usr/lib/$arch/ld-linux-x86-64.so.2" --library-path "$qemu/usr/lib/$arch" \
   "$qemu/usr/bin/qemu-system-x86_64" -L "$qemu/usr/share/qemu" -L "$qemu/usr/share/seabios" \
   -machine q35,accel=tcg -cpu qemu64 -smp 2 -m 3072 -nodefaults -display none -no-reboot -serial "file:$RUN/console.log" \
   -drive "file=$STATE/machine/disk.img,format=raw,if=none,id=disk,snapshot=on" -device nvme,drive=disk,serial=root \

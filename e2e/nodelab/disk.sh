@@ -11,14 +11,16 @@ cd "$STATE/machine"
 debian() { mmdebstrap --quiet --mode=root --keyring=/usr/share/keyrings/debian-archive-keyring.gpg "$@"; }
 
 # Unpacked with its own libraries and not installed, so that it is the same on any host and disturbs none.
-debian --variant=extract --include=qemu-system-x86,linux-image-cloud-amd64 bookworm qemu
-kernel=$(ls qemu/lib/modules)
-cp "qemu/boot/vmlinuz-$kernel" vmlinuz
+# QEMU before 8.1 can run stale code while the kernel patches itself, which locks the guest up. Bookworm has 7.2.
+debian --variant=extract --include=qemu-system-x86 trixie qemu
+debian --variant=extract --include=linux-image-cloud-amd64 bookworm linux
+kernel=$(ls linux/lib/modules)
+cp "linux/boot/vmlinuz-$kernel" vmlinuz
 
 debian --variant=essential --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/'{doc,man,locale}'/*' \
   --include=nfs-kernel-server,nfs-common,containerd,runc,containernetworking-plugins,dnsmasq-base \
   --include=iptables,iproute2,kmod,mount,procps,netbase,dropbear-bin,busybox-static,e2fsprogs bookworm root
-mv qemu/lib/modules root/usr/lib/
+mv linux/lib/modules root/usr/lib/
 chroot root depmod "$kernel"
 
 ssh-keygen -q -t ed25519 -N '' -C nodelab -f id
@@ -31,6 +33,6 @@ echo "127.0.0.1 localhost node1" >root/etc/hosts
 : >root/etc/resolv.conf # mmdebstrap copied the host's
 cp root/bin/busybox .
 mke2fs -q -t ext4 -O ^has_journal -d root disk.img 8G >/dev/null
-rm -rf --one-file-system root
+rm -rf --one-file-system root linux
 echo "$recipe" >recipe
 say "made the node's disk, with Linux $kernel"
