@@ -273,7 +273,7 @@ impl Provisioner<'_> {
 /// `origin` is the archive or the volume from which the data comes.
 fn paths_to_lock(plan: &ProvisionPlan, earlier: Option<&Record>, origin: Option<ExportPath>) -> Vec<ExportPath> {
     let mut paths = vec![plan.path.clone()];
-    paths.extend(earlier.map(|earlier| earlier.path.clone()));
+    paths.extend(earlier.into_iter().flat_map(Record::paths_to_lock));
     paths.extend(origin);
     // No volume can have this path, so it serves as the lock under which groups are given out.
     paths.extend(plan.parameters.gid_range.as_ref().map(|_| ExportPath::default().child(RESERVED)));

@@ -75,9 +75,7 @@ impl RecordGc<'_> {
         if is_unfinished && view.is_awaited(&record) {
             return Ok(Requeue::Never);
         }
-        // An archive does not lock its old path, which is free for others.
-        let old_path = (!record.is_moved()).then(|| record.path.clone());
-        let guard = store.lock([record.directory()].into_iter().chain(old_path)).await;
+        let guard = store.lock(record.paths_to_lock()).await;
         if store.records.get(key).as_ref() != Some(&record) || view.cache.volume(&record.pv).is_some() {
             return Err(ReconcileError::Outdated);
         }

@@ -163,6 +163,30 @@ fn a_restore_whose_claim_is_deleted_after_a_crash_is_renamed_back() {
 }
 
 #[test]
+fn an_archive_that_is_renamed_back_while_its_record_is_being_dropped_gets_that_record_again() {
+    let env = TestEnv::new();
+    let replica = Replica::leading(&env);
+    let old = archived_then_erasing(&env);
+    let gate = replica.faults.hold(|write| is_moving(write, Phase::After));
+    let claim = env.claim_with("restored", restore_from("data"));
+    gate.reached();
+    replica.process().kill();
+    gate.open();
+    // Without its class the restore rests, and the next leader finds only a record whose archive has gone.
+    env.api.delete(&env.class_path());
+    let file = format!("{}.json", old.name);
+    let gate = replica.faults.hold(move |write| write.operation == "unlink" && write.path.ends_with(&file));
+    replica.start();
+    gate.reached();
+    env.delete_claim(&claim);
+    replica.lull();
+    gate.open();
+    replica.lull();
+    env.class(json!({}));
+    assert_renamed_back(&env, &old, &claim);
+}
+
+#[test]
 fn a_restore_whose_pv_is_refused_is_renamed_back() {
     let env = TestEnv::new();
     let replica = Replica::leading(&env);

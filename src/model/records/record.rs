@@ -158,6 +158,12 @@ impl Record {
         }
     }
 
+    /// The paths that work on it may change. An archive's old path is not among them, since that is free for others.
+    pub fn paths_to_lock(&self) -> impl Iterator<Item = ExportPath> + use<> {
+        let own_path = (!self.is_moved()).then(|| self.path.clone());
+        [self.directory()].into_iter().chain(own_path).chain(self.restoring().map(Self::directory))
+    }
+
     pub fn namespace(&self) -> Option<&str> {
         self.claim.as_ref().map(|claim| &*claim.namespace)
     }
