@@ -26,6 +26,12 @@ nfs:
   defaultGid: scalar
   volumeName: text
   reclaimPolicy: text
+  former:
+    server: text
+    path: text
+    mountOptions: items
+    serverAliases: items
+    mounted: scalar
 storageClass:
   create: scalar
   name: text
@@ -51,6 +57,8 @@ storageClass:
   archiveRetention: scalar
   autoRestore: scalar
   measureUsage: scalar
+  snapshotEvery: scalar
+  snapshotsKept: scalar
 extraStorageClasses: classes
 provisionerAliases: items
 formerClusters: items

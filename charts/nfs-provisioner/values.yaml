@@ -29,6 +29,17 @@ nfs:
   volumeName: export
   # -- From the older chart. The PV of the export's root is always Retain, and Recycle is refused.
   reclaimPolicy: Retain
+  # The export that you are leaving, for `nfs-provisioner move`. See docs/moving.md.
+  former:
+    # -- Give one or both. One that is empty is the same as the new export's.
+    server: ""
+    path: ""
+    # -- For the provisioner's own mount of it.
+    mountOptions: []
+    # -- Other names of that server, as older PVs spell it.
+    serverAliases: []
+    # -- Set this to false if the server is dead: kubelet starts no pod with a mount that does not answer.
+    mounted: true
 
 storageClass:
   create: true
@@ -74,6 +85,10 @@ storageClass:
   autoRestore: ""
   # -- Measure the space that each volume uses (true).
   measureUsage: ""
+  # -- Take a snapshot of each volume this often, such as 1d (never).
+  snapshotEvery: ""
+  # -- The number of scheduled snapshots that each volume keeps (7).
+  snapshotsKept: ""
 
 # -- More classes on the same export. Each takes the keys of storageClass, apart from create, provisionerName and
 # accessModes. A key left out has the default above, whatever storageClass is set to.

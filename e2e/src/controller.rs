@@ -9,7 +9,8 @@ use std::process::Command;
 use nix::unistd::geteuid;
 
 use crate::{
-    FaultServer, Outcome, PATIENCE, Process, Proxy, TestEnv, provisioner_program, run_with_input, scratch_dir, until,
+    Export, FaultServer, Outcome, PATIENCE, Process, Proxy, TestEnv, provisioner_program, run_with_input, scratch_dir,
+    until,
 };
 
 /// Settings for one run. They start as an environment's, with the ServiceAccount's token.
@@ -95,6 +96,16 @@ impl<'a> Launch<'a> {
     pub fn as_owner_of_all(mut self) -> Self {
         self.capabilities.push("fowner");
         self.as_unsquashed_root()
+    }
+
+    /// Serves this export in place of the environment's.
+    pub fn serving(self, export: &Export) -> Self {
+        self.env("NFS_PATH", &export.server_path).env("MOUNT_PATH", &export.dir)
+    }
+
+    /// Has this export as its former one, mounted.
+    pub fn leaving(self, former: &Export) -> Self {
+        self.env("FORMER_NFS_PATH", &former.server_path).env("FORMER_MOUNT_PATH", &former.dir)
     }
 
     pub fn via(self, proxy: &Proxy) -> Self {

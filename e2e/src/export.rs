@@ -22,10 +22,10 @@ pub struct Export {
 }
 
 impl Export {
-    pub(crate) fn new(id: &str) -> Self {
+    pub(crate) fn new(id: &str, name: &str) -> Self {
         let dir = scratch_dir(id).join("mount");
         fs::create_dir(&dir).expect("the export's folder");
-        Self { dir, server_path: format!("/srv/{id}/export"), casefold: None }
+        Self { dir, server_path: format!("/srv/{id}/{name}"), casefold: None }
     }
 
     /// Makes an export that is still empty ignore letter case and Unicode form. It keeps each name as first spelled.

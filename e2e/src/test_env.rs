@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{Api, Cluster, Controller, Export, Launch, eventually, merged, path_of, rbac, text, until};
 
+const FORMER: &str = "former";
 const PVS: &str = "/api/v1/persistentvolumes";
 
 pub struct TestEnv {
@@ -96,7 +97,7 @@ impl TestEnv {
     pub fn on(cluster: Arc<Cluster>, chart_values: &[&str]) -> Self {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let id = format!("t{:04}", COUNT.fetch_add(1, Ordering::Relaxed));
-        Self::install(cluster, Export::new(&id), id, chart_values)
+        Self::install(cluster, Export::new(&id, "export"), id, chart_values)
     }
 
     /// The same names and the same export in another cluster.
@@ -123,6 +124,11 @@ impl TestEnv {
             observed: Mutex::default(),
             namespaces: Mutex::default(),
         }
+    }
+
+    /// A second export on the same server, for a move.
+    pub fn former_export(&self) -> Export {
+        Export::new(&self.id, FORMER)
     }
 
     /// A controller with this environment's settings, to be adjusted and started.
@@ -220,6 +226,43 @@ impl TestEnv {
         self.create(&merged(pv, &patch))
     }
 
+    /// Creates a running pod that uses a claim, changed by a merge patch, and gives its API path. No kubelet ends it, so
+    /// after an eviction it stays until `end_pod`.
+    #[track_caller]
+    pub fn pod_using(&self, name: &str, claim: &Claim, patch: Value) -> String {
+        // The garbage collector leaves a pod alone whose owner is of an unknown kind, and whose node exists.
+        let owner = json!({"apiVersion": "e2e.test/v1", "kind": "Database", "name": "owner", "uid": "none", "controller": true});
+        let node = format!("{}-{name}", claim.namespace);
+        self.create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": node}}));
+        let pod = json!({
+            "apiVersion": "v1", "kind": "Pod",
+            "metadata": {"name": name, "namespace": claim.namespace, "labels": {"app": "user"}, "ownerReferences": [owner]},
+            "spec": {
+                "nodeName": node, "automountServiceAccountToken": false, "containers": [{"name": "app", "image": "none"}],
+                "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim.name}}],
+            },
+        });
+        until("the namespace's ServiceAccount", || {
+            self.api.get(&format!("/api/v1/namespaces/{}/serviceaccounts/default", claim.namespace)).is_some()
+        });
+        let path = path_of(&self.create(&merged(pod, &patch)));
+        let status = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
+        self.api.patch(&format!("{path}/status"), &status);
+        path
+    }
+
+    /// Waits until the pod at this API path has been evicted.
+    #[track_caller]
+    pub fn evicted(&self, pod: &str) {
+        until("the pod to be evicted", || {
+            self.api.get(pod).is_some_and(|pod| pod["metadata"]["deletionTimestamp"].is_string())
+        });
+    }
+
+    pub fn end_pod(&self, pod: &str) {
+        self.api.delete(&format!("{pod}?gracePeriodSeconds=0"));
+    }
+
     pub fn pv(&self, name: &str) -> Option<Value> {
         self.api.get(&format!("{PVS}/{name}"))
     }
@@ -231,7 +274,12 @@ impl TestEnv {
         let pv = self.pv(&name)?;
         let uid = text(&pv["metadata"]["uid"]).to_owned();
         let path = text(&pv["spec"]["nfs"]["path"]);
-        let path = path.strip_prefix(&self.export.server_path).unwrap_or(path).trim_start_matches('/').to_owned();
+        let path = path
+            .strip_prefix(&self.export.server_path)
+            .or(path.strip_prefix(&format!("/srv/{}/{FORMER}", self.id)))
+            .unwrap_or(path)
+            .trim_start_matches('/')
+            .to_owned();
         self.observed.lock().unwrap().push((name.clone(), uid.clone()));
         Some(Volume { claim: claim.clone(), name, uid, path, pv })
     }

@@ -8,12 +8,12 @@ use super::{
     delete::{self, DeleteArgs, PruneArgs},
     output::{self, Array, Format},
     settings::{Scope, Target},
-    source::{Failures, Source},
+    source::Source,
     table::{self, Table},
     totals::{Totals, print_space, say_none},
 };
 use crate::model::commands::{
-    protocol::{ExportSummary, Listing, Reply, Request},
+    protocol::{Listing, Reply, Request},
     rows::ArchiveRow,
 };
 
@@ -83,25 +83,15 @@ async fn list(args: Args) -> Result<ExitCode> {
         if format.is_for_people() { table.push(cells(row)) } else { array.push(&row) }
     };
     let mut unsorted = Vec::new();
-    let mut exports: Vec<ExportSummary> = Vec::new();
-    let mut failures = Failures::default();
-    for source in Source::all(&args.target).await? {
-        // Each install lists all archives on its export, so a second one there has nothing to add.
-        let mut is_new = false;
-        let take = |reply| {
-            match reply {
-                Reply::Export(export) if exports.iter().all(|known| known.address != export.address) => {
-                    is_new = true;
-                    exports.push(export);
-                }
-                Reply::Archive(row) if is_new && args.sort == Sort::Claim => print(*row)?,
-                Reply::Archive(row) if is_new => unsorted.push(*row),
-                _ => {}
-            }
-            Ok(())
-        };
-        failures.note(source.ask(&request, take).await);
-    }
+    let take = |row| {
+        if args.sort == Sort::Claim {
+            return print(row);
+        }
+        unsorted.push(row);
+        Ok(())
+    };
+    let pick = |reply| if let Reply::Archive(row) = reply { Some(*row) } else { None };
+    let (exports, failures) = Source::list_each_export(&args.target, &request, pick, take).await?;
     match args.sort {
         Sort::Claim => {}
         Sort::Age => unsorted.sort_by_key(|row| row.archived_at),

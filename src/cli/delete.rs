@@ -2,12 +2,11 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
-    io::{self, Write},
     process::ExitCode,
     time::Duration,
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -127,18 +126,12 @@ fn show(plan: &[Planned], format: Format) -> Result<String> {
     for (row, doubt) in doubts.take(REFUSALS_SHOWN) {
         output::advise(&format!("Forcing {} on {}, although {doubt}.", describe(row), row.export));
     }
-    Ok(totals.describe("directory", "directories"))
-}
-
-fn confirm(summary: &str) -> Result<()> {
-    write!(io::stderr(), "Erase {summary}? This cannot be undone. [y/N] ")?;
-    let mut answer = String::new();
-    if io::stdin().read_line(&mut answer)? == 0 {
-        output::advise("");
-        bail!("there was no answer, so nothing was erased. In a script, pass --yes");
-    }
-    ensure!(["y", "yes"].contains(&&*answer.trim().to_ascii_lowercase()), "nothing was erased");
-    Ok(())
+    let going = plan.iter().filter(|planned| planned.row.refusal.is_none());
+    let snapshots = match going.map(|planned| planned.row.snapshots).sum() {
+        0 => String::new(),
+        count => format!(", and {} of the same data", counted(count, "snapshot", "snapshots")),
+    };
+    Ok(totals.describe("directory", "directories") + &snapshots)
 }
 
 async fn erase(sources: &[Source<'_>], plan: &mut [Planned], force: bool, format: Format, failures: &mut Failures) {
@@ -213,7 +206,7 @@ async fn carry_out(
             output::advise(&format!("This would erase {summary}. It was a dry run, so nothing has changed."));
         } else {
             if is_asked {
-                confirm(&summary)?;
+                output::confirm(&format!("Erase {summary}? This cannot be undone."), "nothing was erased")?;
             }
             erase(sources, &mut plan, force, format, &mut failures).await;
         }

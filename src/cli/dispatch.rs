@@ -4,7 +4,10 @@ use std::{path::Path, process::ExitCode};
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, error::ErrorKind};
 
-use super::{archives, doctor, output, parser::hide_unset, preflight, recover, version, volumes, words::command_first};
+use super::{
+    archives, doctor, move_volumes, output, parser::hide_unset, preflight, recover, restore, snapshots, version,
+    volumes, words::command_first,
+};
 #[cfg(target_os = "linux")]
 use super::{in_pod, run};
 
@@ -32,6 +35,12 @@ enum Command {
     Volumes(volumes::Args),
     /// List the archives of deleted claims, or delete them to free space
     Archives(archives::Args),
+    /// List the snapshots, take one, or delete some
+    Snapshots(snapshots::Args),
+    /// Give an existing claim a copy of a snapshot or an archive
+    Restore(restore::Args),
+    /// Bring volumes from the former export to the new one
+    Move(move_volumes::Args),
     /// Print PVs and claims for the volumes of a lost cluster, or for one archive
     Recover(recover::Args),
     /// Print the version of this command, and of each install
@@ -67,6 +76,9 @@ async fn dispatch(matches: &ArgMatches) -> anyhow::Result<ExitCode> {
         Some(Command::Preflight(args)) => preflight::run(args).await,
         Some(Command::Volumes(args)) => volumes::run(args).await,
         Some(Command::Archives(args)) => archives::run(args).await,
+        Some(Command::Snapshots(args)) => snapshots::run(args).await,
+        Some(Command::Restore(args)) => restore::run(args).await,
+        Some(Command::Move(args)) => move_volumes::run(args).await,
         Some(Command::Recover(args)) => recover::run(args).await,
         Some(Command::Version(args)) => version::run(args).await,
         Some(Command::Completion { shell }) => completion(shell),

@@ -58,6 +58,7 @@ async fn read_cluster(target: &Target, request: &Request) -> Result<ClusterView>
             cluster: id.unwrap_or_default(),
             former_clusters: target.names.former_clusters.clone(),
             address,
+            is_former: false,
         };
         return Ok(ClusterView { cache: Arc::new(Cache::new(identity.clone())), identity: Arc::new(identity) });
     }

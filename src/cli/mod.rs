@@ -1,6 +1,7 @@
 //! Arguments and wiring.
 
 mod archives;
+mod change;
 mod delete;
 mod dispatch;
 mod doctor;
@@ -9,13 +10,16 @@ mod in_pod;
 mod installs;
 #[cfg(target_os = "linux")]
 mod local;
+mod move_volumes;
 mod output;
 mod parser;
 mod preflight;
 mod recover;
+mod restore;
 #[cfg(target_os = "linux")]
 mod run;
 mod settings;
+mod snapshots;
 mod source;
 mod table;
 mod totals;

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -98,6 +98,18 @@ pub fn end_progress() {
 pub fn advise(text: &str) {
     end_progress();
     drop(writeln!(io::stderr(), "{}", printable(text)));
+}
+
+/// Fails with `otherwise` unless the answer is yes.
+pub fn confirm(question: &str, otherwise: &str) -> Result<()> {
+    write!(io::stderr(), "{question} [y/N] ")?;
+    let mut answer = String::new();
+    if io::stdin().read_line(&mut answer)? == 0 {
+        advise("");
+        bail!("there was no answer, so {otherwise}. In a script, pass --yes");
+    }
+    ensure!(["y", "yes"].contains(&&*answer.trim().to_ascii_lowercase()), "{otherwise}");
+    Ok(())
 }
 
 /// A reader that has seen enough, such as `head`, is no error.

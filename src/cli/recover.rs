@@ -75,7 +75,7 @@ impl Args {
     fn address(&self, own: &Address) -> Address {
         let given = &self.target.export;
         let server = given.nfs_server.clone().unwrap_or_else(|| own.server.clone());
-        Address { server, path: given.nfs_path.clone().unwrap_or_else(|| own.path.clone()), aliases: Vec::new() }
+        Address::new(server, given.nfs_path.clone().unwrap_or_else(|| own.path.clone()), Vec::new())
     }
 }
 

@@ -2,21 +2,24 @@
 
 use std::{
     net::{Ipv6Addr, SocketAddr, ToSocketAddrs},
+    path::PathBuf,
     process::ExitCode,
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::ArgAction;
 use nix::sys::stat::{Mode, umask};
 use tracing::Level;
 
 use super::{
-    parser::{Optional, UNSET, defaulted, optional},
-    settings::{ClusterSettings, ExportSettings, NameSettings},
+    parser::{List, Optional, UNSET, defaulted, list, optional},
+    settings::{ClusterSettings, ExportSettings, NameSettings, path},
 };
 use crate::{
     controller::{self, Settings},
+    export::Export,
+    model::paths::address::{self, Address},
     model::settings::{
         permissions::Permissions,
         values::{self, Expected, clean},
@@ -30,6 +33,18 @@ pub struct Args {
     names: NameSettings,
     #[command(flatten)]
     export: ExportSettings,
+    /// The server of the export that is being left, for `move` [default: NFS_SERVER]
+    #[arg(long, env, default_value = UNSET, value_parser = optional(address::server))]
+    former_nfs_server: Optional<String>,
+    /// The path of the export that is being left [default: NFS_PATH]
+    #[arg(long, env, default_value = UNSET, value_parser = optional(address::export_path))]
+    former_nfs_path: Optional<String>,
+    /// Other names of the former server, separated by commas
+    #[arg(long, env, default_value = UNSET, value_parser = list(address::server))]
+    former_nfs_server_aliases: List<String>,
+    /// Where the former export is mounted here. Leave it unset if its server is dead
+    #[arg(long, env, default_value = UNSET, value_parser = optional(path))]
+    former_mount_path: Optional<PathBuf>,
     /// Let one of several replicas work at a time
     #[arg(long, env, num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
     #[arg(default_value = "true", value_parser = defaulted(values::boolean))]
@@ -94,7 +109,22 @@ fn level(text: &str) -> Result<Level, Expected> {
 
 impl Args {
     async fn settings(&self) -> Result<Settings> {
-        let identity = self.names.identity(self.export.address()?)?;
+        let aliases = self.former_nfs_server_aliases.clone();
+        let address = self.export.address()?.with_former(
+            self.former_nfs_server.clone(),
+            self.former_nfs_path.clone(),
+            aliases,
+        )?;
+        let former_export = match (&self.former_mount_path, &address.former) {
+            (Some(mount_path), Some(former)) => {
+                Some(Export::new(mount_path.clone(), Address::clone(former), self.export.local_export))
+            }
+            (Some(_), None) => {
+                bail!("FORMER_MOUNT_PATH is set, but neither FORMER_NFS_SERVER nor FORMER_NFS_PATH is. Set one of them")
+            }
+            (None, _) => None,
+        };
+        let identity = self.names.identity(address)?;
         let defaults =
             Permissions { mode: self.nfs_default_mode, uid: self.nfs_default_uid, gid: self.nfs_default_gid };
         let export = self.export.export()?;
@@ -108,6 +138,7 @@ impl Args {
             identity,
             defaults,
             export,
+            former_export,
             client,
         })
     }

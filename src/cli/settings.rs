@@ -16,7 +16,7 @@ use crate::{
     },
 };
 
-fn path(text: &str) -> Result<PathBuf, Expected> {
+pub fn path(text: &str) -> Result<PathBuf, Expected> {
     Ok(clean(text).into())
 }
 
@@ -42,6 +42,7 @@ impl NameSettings {
             cluster: "".into(),
             former_clusters: self.former_clusters.clone(),
             address,
+            is_former: false,
         })
     }
 }
@@ -68,11 +69,8 @@ pub struct ExportSettings {
 
 impl ExportSettings {
     pub fn address(&self) -> Result<Address> {
-        Ok(Address {
-            server: required("NFS_SERVER", &self.nfs_server)?,
-            path: required("NFS_PATH", &self.nfs_path)?,
-            aliases: self.nfs_server_aliases.clone(),
-        })
+        let server = required("NFS_SERVER", &self.nfs_server)?;
+        Ok(Address::new(server, required("NFS_PATH", &self.nfs_path)?, self.nfs_server_aliases.clone()))
     }
 
     pub fn mount_path(&self) -> PathBuf {

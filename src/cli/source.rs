@@ -11,7 +11,7 @@ use super::local;
 use super::{installs, output, settings::Target};
 use crate::{
     doctor::Workload,
-    model::commands::protocol::{Reply, Request},
+    model::commands::protocol::{ExportSummary, Reply, Request},
 };
 
 pub enum Source<'a> {
@@ -63,6 +63,31 @@ impl<'a> Source<'a> {
         Ok(workloads.into_iter().map(|workload| Self::Install(client.clone(), workload.into())).collect())
     }
 
+    /// Gives `take` the rows of each export once. Each install lists all that its export has, so a second one there has
+    /// nothing to add.
+    pub async fn list_each_export<T>(
+        target: &'a Target,
+        request: &Request,
+        pick: fn(Reply) -> Option<T>,
+        mut take: impl FnMut(T) -> Result<()>,
+    ) -> Result<(Vec<ExportSummary>, Failures)> {
+        let mut exports: Vec<ExportSummary> = Vec::new();
+        let mut failures = Failures::default();
+        for source in Self::all(target).await? {
+            let mut is_new = false;
+            let take = |reply| match reply {
+                Reply::Export(export) if exports.iter().all(|known| known.address != export.address) => {
+                    is_new = true;
+                    exports.push(export);
+                    Ok(())
+                }
+                other => pick(other).filter(|_| is_new).map_or(Ok(()), &mut take),
+            };
+            failures.note(source.ask(request, take).await);
+        }
+        Ok((exports, failures))
+    }
+
     /// Gives `take` the replies that are the answer, and shows the others.
     pub async fn ask(&self, request: &Request, mut take: impl FnMut(Reply) -> Result<()>) -> Result<()> {
         let mut exchange = Exchange::default();
@@ -85,7 +110,8 @@ async fn ask_here(
     exchange: &mut Exchange,
     take: &mut impl FnMut(Reply) -> Result<()>,
 ) -> Result<()> {
-    let only_reads = matches!(request, Request::Volumes(_) | Request::Archives(_) | Request::Recover(_));
+    let only_reads =
+        matches!(request, Request::Volumes(_) | Request::Archives(_) | Request::Snapshots(_) | Request::Recover(_));
     if let Ok(stream) = local::connect(target).await {
         local::ask_controller(stream, request, |reply| exchange.take(reply, take)).await?;
         if !(only_reads && matches!(exchange.last, Some(Reply::Unavailable(_)))) {

@@ -14,13 +14,15 @@ use kube::ResourceExt;
 
 use super::abridge::{abridge, shortened};
 use crate::model::{
-    kubernetes::objects::{Claim, ClaimRef, Class, DataSourceRef, Phase, ReclaimPolicy, Request, Volume, VolumeSpec},
+    kubernetes::objects::{
+        Claim, ClaimRef, Class, DataSourceRef, Phase, ReclaimPolicy, Request, SnapshotWish, Volume, VolumeSpec,
+    },
     paths::{address::Address, names},
     records::{archive::means_restore, proof::Proof},
     settings::{
         lookup::look_up,
         policy,
-        values::{bytes, clean},
+        values::{bytes, clean, interval},
     },
 };
 
@@ -118,16 +120,19 @@ pub fn claim(claim: &PersistentVolumeClaim) -> Claim {
             .keys()
             .any(|key| key.contains("nfs") && names::resembles(key, names::ON_DELETE)),
         restores_too_late: false,
+        snapshots: match look_up(claim.annotations(), names::SNAPSHOT_EVERY).map(interval) {
+            None => SnapshotWish::AsItsClass,
+            Some(Ok(None)) => SnapshotWish::Never,
+            Some(_) => SnapshotWish::Ignored,
+        },
     }
 }
 
-/// The path on its server of an in-tree volume, or of one of csi-driver-nfs and its like.
-fn server_path(spec: &PersistentVolumeSpec) -> Option<String> {
-    if let Some(nfs) = &spec.nfs {
-        return Some(nfs.path.clone());
-    }
+/// The server and path of a volume of csi-driver-nfs and its like.
+fn csi_source(spec: &PersistentVolumeSpec) -> Option<(Arc<str>, Box<str>)> {
     let attributes = spec.csi.as_ref()?.volume_attributes.as_ref()?;
-    Some(format!("{}/{}", look_up(attributes, "share")?, look_up(attributes, "subDir").unwrap_or_default()))
+    let path = format!("{}/{}", look_up(attributes, "share")?, look_up(attributes, "subDir").unwrap_or_default());
+    Some((look_up(attributes, "server").unwrap_or_default().into(), path.into()))
 }
 
 fn volume_spec(pv: &PersistentVolume, spec: &PersistentVolumeSpec) -> VolumeSpec {
@@ -154,6 +159,8 @@ pub fn volume(pv: &PersistentVolume, address: &Address) -> Volume {
         name: or_empty(claim.name.as_ref()),
         uid: or_empty(claim.uid.as_ref()),
     });
+    let nfs = spec.nfs.as_ref().map(|nfs| (nfs.server.as_str().into(), nfs.path.as_str().into()));
+    let csi = csi_source(spec);
     Volume {
         name: or_empty(meta.name.as_ref()),
         uid: or_empty(meta.uid.as_ref()),
@@ -173,8 +180,9 @@ pub fn volume(pv: &PersistentVolume, address: &Address) -> Volume {
         label: pv.labels().get(names::PROVISIONER_LABEL).map(|label| label.as_str().into()),
         claim: claim.map(Arc::new),
         spec: Arc::new(volume_spec(pv, spec)),
-        nfs: spec.nfs.as_ref().map(|nfs| (nfs.server.as_str().into(), nfs.path.as_str().into())),
-        holds: server_path(spec).and_then(|path| address.held_by(&path)),
+        holds: nfs.as_ref().or(csi.as_ref()).and_then(|(server, path)| address.held_on_either(server, path)),
+        nfs,
+        csi: csi.map(Box::new),
     }
 }
 

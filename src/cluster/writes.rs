@@ -38,8 +38,8 @@ const RESIZE_CONDITIONS: [&str; 4] =
     ["Resizing", "FileSystemResizePending", "ControllerResizeError", "NodeResizeError"];
 
 pub struct Writer {
-    client: Client,
-    cache: Arc<Cache>,
+    pub(super) client: Client,
+    pub(super) cache: Arc<Cache>,
     lease_guard: LeaseGuard,
     class_reads: SharedReads<Result<Option<Class>, ReconcileError>>,
 }
@@ -62,7 +62,7 @@ impl Explain for RequestError {
     }
 }
 
-fn cannot(action: &'static str) -> impl Fn(ApiError) -> ReconcileError {
+pub(super) fn cannot(action: &'static str) -> impl Fn(ApiError) -> ReconcileError {
     move |error| RequestError { action, error }.into()
 }
 
@@ -71,11 +71,11 @@ impl Writer {
         Self { client, cache, lease_guard, class_reads: SharedReads::default() }
     }
 
-    fn leading(&self) -> Result<(), ReconcileError> {
+    pub(super) fn leading(&self) -> Result<(), ReconcileError> {
         if self.lease_guard.holds() { Ok(()) } else { Err(ReconcileError::Outdated) }
     }
 
-    fn volumes(&self) -> Api<PersistentVolume> {
+    pub(super) fn volumes(&self) -> Api<PersistentVolume> {
         Api::all(self.client.clone())
     }
 
@@ -118,7 +118,10 @@ impl Writer {
         self.class_reads.read(name, read).await
     }
 
-    async fn read_whole_claim(&self, id: &ClaimRef) -> Result<Option<PersistentVolumeClaim>, ReconcileError> {
+    pub(super) async fn read_whole_claim(
+        &self,
+        id: &ClaimRef,
+    ) -> Result<Option<PersistentVolumeClaim>, ReconcileError> {
         let claim = timely(self.claims(id).get_opt(&id.name)).await.map_err(cannot("read the claim"))?;
         Ok(claim.filter(|claim| claim.metadata.uid.as_deref() == Some(&id.uid)))
     }

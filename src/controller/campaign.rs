@@ -96,7 +96,7 @@ impl Candidate {
                 None => LeaseGuard::unlimited(),
             };
             self.lease_guard = Some(lease_guard.clone());
-            replica.set_leading(Some(store.clone()));
+            replica.set_leading(Some((view.clone(), store.clone())));
             tracing::info!("leading");
             let keep = async {
                 match &mut self.election {
@@ -139,11 +139,17 @@ pub async fn run(settings: Settings, listener: TcpListener) -> anyhow::Result<()
     let mut interrupt = signal(SignalKind::interrupt())?;
     let replica = Replica::start(settings)?;
     let mut candidate = Candidate::new(replica.clone());
+    let stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        replica.cut_overs.wind_down().await;
+    };
     tokio::select! {
         served = http::serve(listener, replica.health.clone(), replica.metrics.clone()) => served?,
         () = candidate.serve() => {}
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = stop => {}
     }
     tracing::info!("stopping");
     candidate.retire().await;

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 
 use super::{
-    data_source::{CloneSource, source_to_clone},
+    data_source::{CloneSource, snapshot_source, source_to_clone},
     queue::{ReconcileResult, Requeue},
     view::ClusterView,
 };
@@ -85,21 +85,24 @@ impl Cloner<'_> {
         Ok(None)
     }
 
-    pub fn source(&self, plan: &ProvisionPlan, earlier: Option<&Record>) -> Result<CloneSource, ReconcileError> {
-        let Content::Clone(name) = &plan.content else { return Err(ReconcileError::Outdated) };
-        Ok(source_to_clone(self.view, self.store, plan, name, earlier)?)
+    pub async fn source(&self, plan: &ProvisionPlan, earlier: Option<&Record>) -> Result<CloneSource, ReconcileError> {
+        match &plan.content {
+            Content::Clone(name) => Ok(source_to_clone(self.view, self.store, plan, name, earlier)?),
+            Content::Snapshot(id) => snapshot_source(self.store, &plan.claim.namespace, id).await,
+            _ => Err(ReconcileError::Outdated),
+        }
     }
 
     pub async fn choose_step(&self, guard: &PathGuard<'_>, attempt: &Attempt) -> Result<ProvisionStep, ReconcileError> {
         let Attempt { plan, draft, earlier, .. } = attempt;
         let ended = self.store.copies.collect(&draft.pv).transpose()?;
         let copied = clone::record_finished(self.store, guard, earlier.as_deref(), ended.as_ref()).await?;
-        for warning in ended.iter().flat_map(|ended| &ended.warnings) {
+        for warning in ended.iter().flat_map(|ended| &ended.summary.warnings) {
             self.events.warn(&plan.claim, "ProvisioningWarning", warning).await;
         }
         // What is wrong with the source is told before what is wrong with the path.
         if let (None, Content::Clone(name)) = (&copied, &plan.content) {
-            let source = self.source(plan, earlier.as_deref())?.volume.path;
+            let source = self.source(plan, earlier.as_deref()).await?.directory;
             if overlap(self.store, &plan.path, &source).await? {
                 let [from, to] = [&source, &plan.path].map(|path| self.store.server_path(path));
                 return Err(CloneError::Overlap { claim: name.clone(), from, to }.into());
@@ -112,13 +115,16 @@ impl Cloner<'_> {
     /// `gid` is the group that the class gives the new volume, if it gives one.
     pub async fn start(&self, guard: &PathGuard<'_>, attempt: &Attempt, gid: Option<u32>) -> ReconcileResult {
         let Attempt { plan, draft, earlier, .. } = attempt;
-        let source = self.source(plan, earlier.as_deref())?;
+        let source = self.source(plan, earlier.as_deref()).await?;
         // The source's lock keeps a reclaim from passing between this look at it and the record that protects it.
-        if !guard.covers(&source.volume.path) {
+        if !guard.covers(&source.directory) {
             return Err(ReconcileError::Outdated);
         }
+        for caveat in &source.caveats {
+            self.events.warn(&plan.claim, "ProvisioningWarning", caveat).await;
+        }
         let request = CopyRequest {
-            source: source.volume.path.clone(),
+            source: source.directory,
             staging: copy_path(&plan.path, &draft.pv),
             permissions: plan.asked.or(Permissions::private_to(gid)).to_apply(),
             regroup: source.gid.zip(gid),
@@ -127,7 +133,7 @@ impl Cloner<'_> {
         let record = Record {
             proof: Proof::Sole,
             source: Some(DataSource::Copying),
-            copy_of: Some(Box::new(source.volume)),
+            copy_of: Some(Box::new(source.origin)),
             ..draft.clone()
         };
         // The files keep the source's group unless the class gives another, and a pod needs that group to use them.

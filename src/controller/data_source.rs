@@ -7,8 +7,12 @@ use jiff::Timestamp;
 use super::view::ClusterView;
 use crate::{
     model::{
+        error::ReconcileError,
         kubernetes::objects::{Phase, Volume},
-        paths::names::RESTORE_FROM,
+        paths::{
+            export_path::ExportPath,
+            names::{RESTORE_FROM, is_id},
+        },
         provision::{
             error::{CloneError, RestoreError},
             plan::{Content, ProvisionPlan},
@@ -17,6 +21,7 @@ use crate::{
             age::recency,
             record::{CopyOf, Record, State},
         },
+        snapshots::error::check_usable,
         text::{cut, quoted},
     },
     store::handle::Store,
@@ -27,8 +32,44 @@ const LISTED: usize = 8;
 
 #[derive(Clone)]
 pub struct CloneSource {
-    pub volume: CopyOf,
+    /// What the record says of it.
+    pub origin: CopyOf,
+    pub directory: ExportPath,
     pub gid: Option<u32>,
+    /// In what ways a snapshot is not a true picture of its volume.
+    pub caveats: Vec<String>,
+}
+
+impl CloneSource {
+    fn of_volume(pv: &Arc<str>, path: ExportPath, gid: Option<u32>) -> Self {
+        Self { origin: CopyOf { pv: pv.clone(), path: path.clone() }, directory: path, gid, caveats: Vec::new() }
+    }
+}
+
+/// The ID in `restore-from`, if it is that of a snapshot in the claim's namespace. `known` is the claim's own record.
+pub async fn snapshot_to_copy(
+    view: &ClusterView,
+    store: &Store,
+    plan: &ProvisionPlan,
+    known: Option<&Record>,
+) -> Result<Option<String>, ReconcileError> {
+    let Content::Restore(id) = &plan.content else { return Ok(None) };
+    if !is_id(id) || known.is_some_and(|known| plan.archive_in(known).is_some()) {
+        return Ok(None);
+    }
+    // A finished copy needs its snapshot no longer.
+    if known.and_then(Record::snapshot) == Some(id) {
+        return Ok(Some(id.clone()));
+    }
+    let snapshot = store.snapshots.find(&plan.claim.namespace, id).await?;
+    Ok(snapshot.map(|snapshot| check_usable(&snapshot, &view.identity).map(|()| id.clone())).transpose()?)
+}
+
+pub async fn snapshot_source(store: &Store, namespace: &str, id: &str) -> Result<CloneSource, ReconcileError> {
+    let snapshot = store.snapshots.find(namespace, id).await?.ok_or_else(|| no_archive(store, namespace, id))?;
+    check_usable(&snapshot, store.records.identity())?;
+    let caveats = snapshot.caveats().map(|caveat| format!("when the snapshot {id} was taken, {caveat}")).collect();
+    Ok(CloneSource { origin: CopyOf::snapshot(id), directory: snapshot.tree(), gid: snapshot.gid, caveats })
 }
 
 /// The volume of the claim `name`. A copy that has begun keeps its source, even if that claim is gone by now.
@@ -44,10 +85,7 @@ pub fn source_to_clone(
     };
     let begun = earlier.and_then(Record::copying).and_then(|source| store.records.of_volume(&source.pv));
     match begun.filter(is_the_source) {
-        Some(record) => Ok(CloneSource {
-            volume: CopyOf { pv: record.pv.clone(), path: record.path.clone() },
-            gid: record.spec.gid,
-        }),
+        Some(record) => Ok(CloneSource::of_volume(&record.pv, record.path.clone(), record.spec.gid)),
         None => bound_source(view, &plan.claim.namespace, name),
     }
 }
@@ -64,7 +102,7 @@ fn bound_source(view: &ClusterView, namespace: &str, name: &str) -> Result<Clone
         return Err(CloneError::SourceUnbound(name.into()));
     }
     let path = volume.locate(address).map_err(|cause| CloneError::Unserved { claim: name.into(), cause })?;
-    Ok(CloneSource { volume: CopyOf { pv: volume.name.clone(), path }, gid: volume.spec.gid })
+    Ok(CloneSource::of_volume(&volume.name, path, volume.spec.gid))
 }
 
 /// `known` is the record that the claim's own PV name has already.

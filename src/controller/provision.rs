@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use super::{
     classes::MountChecks,
     clone::Cloner,
-    data_source::{archive_to_restore, other_archives},
+    data_source::{archive_to_restore, other_archives, snapshot_to_copy},
+    moving::{former::Former, waiting::hold_back},
     operations::count_success,
     own_data::lock_own_data,
     queue::{ReconcileResult, Requeue},
@@ -52,6 +53,7 @@ pub struct Provisioner<'a> {
     pub metrics: &'a Metrics,
     pub mount_checks: &'a MountChecks,
     pub blocked: &'a BlockedClaims,
+    pub former: Option<&'a Former<'a>>,
     /// For a directory whose claim and class ask for nothing.
     pub defaults: Permissions,
 }
@@ -66,7 +68,7 @@ impl Provisioner<'_> {
         let no_class = || PlanError::NoClass { class: request.class.clone(), provisioner: request.provisioner.clone() };
         let class = view.own_class(&request.class).ok_or_else(no_class)?;
         let request = &*self.api.complete_request(claim, request, &class).await?;
-        let Some(plan) = ProvisionPlan::new(claim, request, &class, &view.identity.address)? else {
+        let Some(mut plan) = ProvisionPlan::new(claim, request, &class, &view.identity.address)? else {
             return Ok(Requeue::Never);
         };
         self.blocked.insert(&plan);
@@ -74,6 +76,9 @@ impl Provisioner<'_> {
             return Ok(Requeue::After(pause));
         }
 
+        if let Some(former) = self.former {
+            hold_back(former, &plan).await?;
+        }
         let loaded = store.records.load().await;
         let key = store.records.key_of(&pv);
         let known = store.records.get(&key);
@@ -96,8 +101,11 @@ impl Provisioner<'_> {
             return self.publish(&plan, &with_own_data(draft, own), &class).await.map(|()| Requeue::Never);
         }
         let earlier = known.clone().filter(|record| record.state == State::Creating);
+        if let Some(id) = snapshot_to_copy(view, store, &plan, known.as_deref()).await? {
+            plan.content = Content::Snapshot(id);
+        }
         let archive = archive_to_restore(view, store, &plan, known.as_ref())?;
-        let source = self.cloner.source(&plan, earlier.as_deref()).ok().map(|source| source.volume.path);
+        let source = self.cloner.source(&plan, earlier.as_deref()).await.ok().map(|source| source.directory);
         let origin = archive.as_ref().map(|archive| archive.directory()).or(source);
         let guard = store.lock(paths_to_lock(&plan, earlier.as_deref(), origin)).await;
         if store.records.get(&key) != known {
@@ -182,7 +190,7 @@ impl Provisioner<'_> {
             });
         }
         match attempt.plan.content {
-            Content::Clone(_) => self.cloner.choose_step(guard, attempt).await,
+            Content::Clone(_) | Content::Snapshot(_) => self.cloner.choose_step(guard, attempt).await,
             _ => Ok(ProvisionStep::MakeDirectory { warning: None }),
         }
     }
@@ -248,7 +256,8 @@ impl Provisioner<'_> {
         self.api.create(&manifests::volume(record, address, &class.topologies)).await?;
         count_success(self.metrics, Operation::Provision, record.created_at);
         let origin = record.restoring().map(|archive| address.server_path(&archive.directory()));
-        let origin = origin.map(|archive| format!(", from the archive {archive}")).unwrap_or_default();
+        let origin = origin.map(|archive| format!(", from the archive {archive}"));
+        let origin = origin.or(record.snapshot().map(|id| format!(", from the snapshot {id}"))).unwrap_or_default();
         let note = format!("made PV {} on {}:{}{origin}", record.pv, address.server, address.server_path(&record.path));
         self.events.succeeded(&plan.claim, "ProvisioningSucceeded", &note).await;
         if !plan.warnings.is_empty() || !class.mount_options.is_empty() {

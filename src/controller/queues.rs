@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 
 use super::queue::Queue;
 use crate::model::{
+    paths::export_path::ExportPath,
     provision::{
         dependencies::{ChangedVolume, Dependencies},
         plan::ProvisionPlan,
@@ -17,6 +18,11 @@ pub struct Queues {
     /// By `namespace/name`.
     pub claims: Queue<Arc<str>>,
     pub volumes: Queue<Arc<str>>,
+    /// The PVs that still name the former export.
+    pub former_volumes: Queue<Arc<str>>,
+    /// The PVs whose class has a schedule.
+    pub schedules: Queue<Arc<str>>,
+    pub snapshot_folders: Queue<ExportPath>,
     pub records: Queue<RecordKey>,
     pub classes: Queue<String>,
     pub blocked: BlockedClaims,

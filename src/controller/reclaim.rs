@@ -9,6 +9,7 @@ use super::{
     operations::count_success,
     queue::{ReconcileResult, Requeue},
     queues::BlockedClaims,
+    snapshots::following::remove_with,
     sync_volume::sync_metadata,
     view::ClusterView,
 };
@@ -85,6 +86,9 @@ impl Reclaimer<'_> {
             } else if let Requeue::After(pause) = go_on_erasing(store, events, &guard, volume, record).await? {
                 return Ok(Requeue::After(pause));
             }
+        }
+        if let Some(erased) = outcome().filter(|record| record.state == State::Erasing) {
+            remove_with(view, store, &erased).await?;
         }
         api.delete(volume).await?;
         let since = record.and_then(|record| record.released_at).unwrap_or(started).min(started);

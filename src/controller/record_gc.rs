@@ -8,9 +8,11 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
+    cut_over::open::{CUT_OVER_PAUSE, OpenCutOvers},
     operations::{count_success, counting_failure},
     queue::{ReconcileResult, Requeue},
     record_sweep::EXPIRY_HORIZON,
+    snapshots::following::remove_with,
     view::ClusterView,
 };
 use crate::{
@@ -39,6 +41,7 @@ pub struct RecordGc<'a> {
     pub store: &'a Store,
     pub api: &'a Writer,
     pub metrics: &'a Metrics,
+    pub cut_overs: &'a OpenCutOvers,
 }
 
 impl RecordGc<'_> {
@@ -78,6 +81,9 @@ impl RecordGc<'_> {
         let guard = store.lock(record.paths_to_lock()).await;
         if store.records.get(key).as_ref() != Some(&record) || view.cache.volume(&record.pv).is_some() {
             return Err(ReconcileError::Outdated);
+        }
+        if self.cut_overs.closed.has(&record.pv) {
+            return Ok(Requeue::After(CUT_OVER_PAUSE));
         }
         if !is_of_former_cluster && self.is_still_in_use(&record).await? {
             return Ok(Requeue::Never);
@@ -141,6 +147,9 @@ impl RecordGc<'_> {
             RecordAction::Expire { .. } => self.choose_afresh(record).await?,
             harmless => harmless,
         };
+        if action == RecordAction::Erase {
+            remove_with(self.view, self.store, record).await?;
+        }
         match lifecycle::advance(self.store, guard, record, action).await? {
             // The sweep brings back an archive that is due later, which saves a timer for each.
             Advanced::LookAgain(time) if time <= EXPIRY_HORIZON => return Ok(Requeue::After(time)),

@@ -8,7 +8,10 @@ use tokio::{net::UnixListener, sync::watch, time::sleep};
 
 use super::{
     commands::{self, Answerer, Role},
+    cut_over::open::OpenCutOvers,
     settings::Settings,
+    snapshots::schedule::ages,
+    view::ClusterView,
 };
 use crate::{
     cluster::{
@@ -43,8 +46,9 @@ pub struct Replica {
     pub metrics: Arc<Metrics>,
     pub events: Events,
     pub cache: Arc<Cache>,
+    pub cut_overs: OpenCutOvers,
     /// Present while this replica leads.
-    leading: Mutex<Option<Arc<Store>>>,
+    leading: Mutex<Option<(ClusterView, Arc<Store>)>>,
     /// Absent while the export does not answer.
     pub space: watch::Sender<Option<Space>>,
     pub commands: Option<UnixListener>,
@@ -70,6 +74,7 @@ impl Replica {
             metrics,
             events,
             cache,
+            cut_overs: OpenCutOvers::default(),
             leading: Mutex::default(),
             space: watch::Sender::default(),
         });
@@ -82,9 +87,9 @@ impl Replica {
         Ok(replica)
     }
 
-    pub fn set_leading(&self, store: Option<Arc<Store>>) {
-        self.metrics.leader.set(store.is_some().into());
-        *self.leading.lock() = store;
+    pub fn set_leading(&self, leading: Option<(ClusterView, Arc<Store>)>) {
+        self.metrics.leader.set(leading.is_some().into());
+        *self.leading.lock() = leading;
     }
 
     pub async fn answer_commands(&self, role: Role<'_>) -> Infallible {
@@ -168,7 +173,7 @@ impl Replica {
     }
 
     fn census(&self) -> Census {
-        let records = self.leading.lock().as_ref().map(|store| {
+        let records = self.leading.lock().as_ref().map(|(_, store)| {
             let in_state =
                 |state| store.records.select(|it| it.state == state && store.records.identity().owns_record(it));
             let mut live = in_state(State::Live);
@@ -182,6 +187,13 @@ impl Replica {
             space: *self.space.borrow(),
             export_healthy: self.health.is_well(&Area::Export),
             records,
+            snapshots: self.leading.lock().as_ref().filter(|(_, store)| store.snapshots.is_loaded()).map(
+                |(view, store)| {
+                    let count =
+                        store.snapshots.all(None).iter().filter(|snapshot| snapshot.is_ours(&view.identity)).count();
+                    (count, ages(view, store))
+                },
+            ),
         }
     }
 }

@@ -13,6 +13,8 @@ pub struct Settings {
     /// Without the cluster's id.
     pub identity: Identity,
     pub export: Export,
+    /// Absent unless a former export is mounted.
+    pub former_export: Option<Export>,
     pub client: Client,
     pub namespace: String,
     pub replica: String,

@@ -8,6 +8,7 @@ use super::{
     data_source::newest_archive,
     erase_volume::stop_erasing,
     queue::{Queue, ReconcileResult, Requeue},
+    snapshots::following::pass_on,
     view::ClusterView,
 };
 use crate::{
@@ -18,6 +19,7 @@ use crate::{
             metadata::metadata_patch,
             objects::{Phase, Volume},
         },
+        moving::error::MoveError,
         paths::{
             export_path::ExportPath,
             found::{Found, Moved},
@@ -79,6 +81,13 @@ impl VolumeSyncer<'_> {
         let is_shared = volume.proof == Some(Proof::Shared) || view.is_shared(store, &path, &volume.name).await?;
         let volume = sync_metadata(view, api, volume, is_shared).await?;
         loaded?;
+        if view.identity.is_former && store.records.of_volume(&volume.name).is_some_and(|record| record.is_stale) {
+            let stale = MoveError::Stale { pv: volume.name.clone(), path: store.server_path(&path) }.explain();
+            if let Some(claim) = volume.bound_claim() {
+                events.report(claim, "VolumeStale", &stale).await;
+            }
+            return Ok(Requeue::Never);
+        }
         self.warn_if_missing(&volume, &path).await?;
         self.sync_record(&guard, &volume, &path).await.map(|()| Requeue::Never)
     }
@@ -157,6 +166,9 @@ impl VolumeSyncer<'_> {
         let released_at = earlier.as_ref().and_then(|record| record.released_at).unwrap_or_else(Timestamp::now);
         if earlier.as_ref().is_some_and(|record| record.spec.on_delete != volume.spec.on_delete) {
             self.warn_if_overruled(volume).await;
+        }
+        if let Some(archive) = earlier.as_deref().and_then(Record::restoring) {
+            pass_on(self.view, store, archive, volume).await?;
         }
         let live = live_record(volume, path, earlier.as_deref(), &self.view.identity);
         let claim = volume.bound_claim().and_then(|claim| self.view.cache.living_claim(claim));

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::{queues::Queues, record_sweep::queue_expiring, view::ClusterView};
+use super::{queues::Queues, record_sweep::queue_expiring, snapshots::schedule::schedule_of, view::ClusterView};
 use crate::{
     cluster::{cache::Changed, events::Events},
     model::{
         kubernetes::objects::{Claim, Class, Phase, Volume},
         paths::names::volume_name,
         records::{proof::Proof, record::State},
+        snapshots::{schedule::Schedule, snapshot::top_folder},
     },
     store::{handle::Store, notice::Notice},
 };
@@ -38,6 +39,7 @@ impl Triggers<'_> {
                     self.queues.records.add(record.key());
                 }
                 Notice::RecordDue(key) => self.queues.records.add_after(key, RECORD_PAUSE),
+                Notice::SnapshotRemains(folder) => self.queues.snapshot_folders.add(folder),
                 Notice::RecordsReread => self.queue_all_volumes(),
                 Notice::RecordDeleted(record) => self.queues.blocked.wake(&(&*record).into()),
             }
@@ -48,7 +50,11 @@ impl Triggers<'_> {
         let mut changes = self.view.cache.listen();
         self.view.cache.claims(|_| true).iter().for_each(|claim| self.on_claim(claim));
         self.queue_all_volumes();
-        self.view.cache.classes().iter().for_each(|class| self.queues.classes.add(class.name.clone()));
+        self.queues.snapshot_folders.add(top_folder());
+        for class in self.view.cache.classes() {
+            self.queues.classes.add(class.name.clone());
+            self.queue_schedules(&class);
+        }
         while let Some(changed) = changes.recv().await {
             match changed {
                 Changed::Claim(claim) => self.on_claim(&claim),
@@ -61,6 +67,13 @@ impl Triggers<'_> {
     fn queue_all_volumes(&self) {
         for volume in self.view.cache.volumes(|volume| self.view.identity.owns_volume(volume)) {
             self.queues.volumes.add(volume.name.clone());
+        }
+    }
+
+    fn queue_schedules(&self, class: &Class) {
+        if self.view.identity.owns_class(class) && matches!(Schedule::of_class(class), Ok(Some(_))) {
+            let volumes = self.view.cache.volumes(|volume| *volume.spec.class == class.name);
+            volumes.iter().for_each(|volume| self.queues.schedules.add(volume.name.clone()));
         }
     }
 
@@ -87,6 +100,7 @@ impl Triggers<'_> {
                 self.queues.records.add(self.store.records.key_of(&volume.name));
             } else {
                 self.queues.volumes.add(volume.name.clone());
+                schedule_of(self.view, volume).inspect(|_| self.queues.schedules.add(volume.name.clone()));
             }
             let claim = volume.bound_claim().and_then(|claim| self.view.cache.living_claim(claim));
             claim
@@ -120,6 +134,7 @@ impl Triggers<'_> {
 
     fn on_class(&self, class: &Class) {
         self.queues.classes.add(class.name.clone());
+        self.queue_schedules(class);
         let claims = self.view.cache.claims(|claim| claim.request.as_ref().is_some_and(|it| it.class == class.name));
         claims.iter().for_each(|claim| self.on_claim(claim));
         let depends = |it: &Volume| *it.spec.class == class.name && (it.is_due() || it.spec.on_delete.is_none());

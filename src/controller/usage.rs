@@ -104,7 +104,10 @@ impl UsageScanner<'_> {
         let Self { view, store, .. } = *self;
         let is_wanted =
             |record: &Record| view.own_class(&record.spec.class).is_none_or(|it| measures_usage(&it) == Ok(true));
-        let is_served = |record: &Record| record.is_moved() || view.cache.volume(&record.pv).is_some();
+        let is_served = |record: &Record| {
+            record.is_moved()
+                || view.cache.volume(&record.pv).is_some_and(|it| !it.is_on_former_export(&view.identity.address))
+        };
         let mut scanned = Vec::new();
         for record in store.records.select(|it| is_due(it) && view.identity.owns_record(it) && !it.path.is_root()) {
             self.health.well().await;

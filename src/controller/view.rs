@@ -25,6 +25,7 @@ use crate::{
 
 const LIST_DEADLINE: Duration = Duration::from_secs(30);
 
+#[derive(Clone)]
 pub struct ClusterView {
     pub identity: Arc<Identity>,
     pub cache: Arc<Cache>,

@@ -114,6 +114,8 @@ pub struct ExportFacts {
     pub space: Option<Space>,
     /// The user to which the server squashes root, if it does.
     pub anonymous: Option<User>,
+    #[serde(default)]
+    pub has_snapshots: bool,
     /// The owner and mode of each PV's directory, or nothing if it is gone.
     pub directories: BTreeMap<Arc<str>, Option<Permissions>>,
 }

@@ -74,13 +74,15 @@ pub enum SettingError {
     Indirect(&'static str),
     #[error(transparent)]
     InvalidSetting(#[from] InvalidSetting),
+    #[error(transparent)]
+    Former(#[from] address::AmbiguousFormer),
 }
 
 impl SettingError {
     pub fn fix(&self) -> &'static str {
         match self {
             Self::Indirect(_) => "Set that variable in your shell too, and run this command again",
-            Self::Unset(_) | Self::InvalidSetting(_) => {
+            Self::Unset(_) | Self::InvalidSetting(_) | Self::Former(_) => {
                 "Correct that variable in the Deployment, or the chart's value that sets it (docs/settings.md)"
             }
         }
@@ -111,17 +113,25 @@ impl Install {
     pub fn read(variables: &Variables, namespace: &str, cluster: &Arc<str>) -> Result<Self, SettingError> {
         let read = Reader(variables);
         let mount_path = read.optional("MOUNT_PATH", values::text)?;
+        let provisioner = read.required(NAME, identity::provisioner_name)?;
+        let address = Address::new(
+            read.required("NFS_SERVER", address::server)?,
+            read.required("NFS_PATH", address::export_path)?,
+            read.list("NFS_SERVER_ALIASES", address::server)?,
+        );
+        let address = address.with_former(
+            read.optional("FORMER_NFS_SERVER", address::server)?,
+            read.optional("FORMER_NFS_PATH", address::export_path)?,
+            read.list("FORMER_NFS_SERVER_ALIASES", address::server)?,
+        )?;
         Ok(Self {
             identity: Identity {
-                provisioner: read.required(NAME, identity::provisioner_name)?,
+                provisioner,
                 aliases: read.list("PROVISIONER_ALIASES", identity::provisioner_name)?,
                 cluster: cluster.clone(),
                 former_clusters: read.list("FORMER_CLUSTERS", identity::cluster_id)?,
-                address: Address {
-                    server: read.required("NFS_SERVER", address::server)?,
-                    path: read.required("NFS_PATH", address::export_path)?,
-                    aliases: read.list("NFS_SERVER_ALIASES", address::server)?,
-                },
+                address,
+                is_former: false,
             },
             namespace: namespace.to_owned(),
             mount_path: mount_path.unwrap_or_else(|| DEFAULT_MOUNT_PATH.into()),

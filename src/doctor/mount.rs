@@ -16,6 +16,7 @@ use crate::{
         error::{Explain, Explanation},
         paths::export_path::ExportPath,
         settings::permissions::Permissions,
+        snapshots::snapshot::top_folder,
         space::Space,
     },
 };
@@ -69,6 +70,7 @@ async fn look(
     let status = mount.ask(Export::inspect).await?;
     found.space = Space::reported(status.size, status.free);
     found.source = status.source;
+    found.has_snapshots = mount.ask(|export| export.names_in(&top_folder())).await.is_ok_and(|names| !names.is_empty());
 
     let us = geteuid().as_raw();
     match mount.ask(Export::probe_write).await {

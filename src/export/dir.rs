@@ -21,6 +21,8 @@ use nix::{
     unistd::{self, AccessFlags, Gid, Uid, UnlinkatFlags},
 };
 
+use rustix::fs::{self as rustix_fs, Statx, StatxFlags, StatxTimestamp};
+
 use super::{entry_path::EntryPath, write_gate::WriteGate};
 use crate::model::{paths::export_path::SNAPSHOTS, settings::permissions::Permissions};
 
@@ -60,6 +62,27 @@ impl From<FileStat> for Stat {
             accessed: TimeSpec::new(stat.st_atime, stat.st_atime_nsec),
             modified: TimeSpec::new(stat.st_mtime, stat.st_mtime_nsec),
             changed: TimeSpec::new(stat.st_ctime, stat.st_ctime_nsec),
+        }
+    }
+}
+
+impl From<Statx> for Stat {
+    fn from(stat: Statx) -> Self {
+        let time = |time: StatxTimestamp| TimeSpec::new(time.tv_sec, time.tv_nsec.into());
+        Self {
+            uid: stat.stx_uid,
+            gid: stat.stx_gid,
+            mode: u32::from(stat.stx_mode) & 0o7777,
+            kind: SFlag::from_bits_truncate(stat.stx_mode.into()) & SFlag::S_IFMT,
+            inode: stat.stx_ino,
+            device: stat::makedev(stat.stx_dev_major.into(), stat.stx_dev_minor.into()),
+            special_device: stat::makedev(stat.stx_rdev_major.into(), stat.stx_rdev_minor.into()),
+            links: stat.stx_nlink.into(),
+            size: stat.stx_size,
+            allocated: stat.stx_blocks.saturating_mul(512),
+            accessed: time(stat.stx_atime),
+            modified: time(stat.stx_mtime),
+            changed: time(stat.stx_ctime),
         }
     }
 }
@@ -108,8 +131,12 @@ impl From<Errno> for CallError {
     }
 }
 
-pub fn errno(error: io::Error) -> Errno {
-    error.raw_os_error().map_or(Errno::EIO, Errno::from_raw)
+pub fn errno(error: impl Into<io::Error>) -> Errno {
+    error.into().raw_os_error().map_or(Errno::EIO, Errno::from_raw)
+}
+
+pub fn if_present<T>(result: nix::Result<T>) -> nix::Result<Option<T>> {
+    if matches!(result, Err(Errno::ENOENT)) { Ok(None) } else { result.map(Some) }
 }
 
 /// The errors of a lookup that met a file, a symlink or another mount.
@@ -176,6 +203,13 @@ impl Handle {
         stat::fstatat(&self.file, name, AtFlags::AT_SYMLINK_NOFOLLOW).map(Stat::from)
     }
 
+    /// Asks the server, whatever the client has cached. An empty name stands for this handle.
+    pub fn stat_afresh(&self, name: &OsStr) -> nix::Result<Stat> {
+        use rustix_fs::AtFlags as Flags;
+        let flags = Flags::STATX_FORCE_SYNC | Flags::SYMLINK_NOFOLLOW | Flags::EMPTY_PATH | Flags::NO_AUTOMOUNT;
+        rustix_fs::statx(&self.file, name, flags, StatxFlags::BASIC_STATS).map(Stat::from).map_err(errno)
+    }
+
     /// Fails unless the name is a directory of this mount. It need not be readable.
     pub fn stat_dir(&self, name: &OsStr) -> nix::Result<Stat> {
         stat::fstat(self.open_fd(name, OFlag::O_PATH | OFlag::O_DIRECTORY, 0)?).map(Stat::from)
@@ -226,7 +260,7 @@ impl Handle {
         self.change("mkdir", name, || stat::mkdirat(&self.file, name, bits(mode)))
     }
 
-    pub fn open_or_make(&self, name: &str, mode: u32) -> nix::Result<Dir> {
+    pub fn open_or_make(&self, name: &(impl AsRef<OsStr> + ?Sized), mode: u32) -> nix::Result<Dir> {
         match self.open_dir(name.as_ref()) {
             Err(Errno::ENOENT) => match self.mkdir(name.as_ref(), mode) {
                 Ok(()) | Err(Errno::EEXIST) => self.open_dir(name.as_ref()),
@@ -284,6 +318,25 @@ impl Handle {
 
     pub fn set_times(&self, like: &Stat) -> nix::Result<()> {
         self.change("utimes", "".as_ref(), || stat::futimens(&self.file, &like.accessed, &like.modified))
+    }
+
+    /// Sets the times by the server's clock.
+    pub fn touch(&self) -> nix::Result<()> {
+        self.change("touch", "".as_ref(), || stat::futimens(&self.file, &TimeSpec::UTIME_NOW, &TimeSpec::UTIME_NOW))
+    }
+
+    /// Makes this file share the data of `source`, which takes one call and no space.
+    pub fn reflink(&self, source: &Self) -> nix::Result<()> {
+        self.change("reflink", "".as_ref(), || rustix_fs::ioctl_ficlone(&self.file, &source.file).map_err(errno))
+    }
+
+    /// Sets an extended attribute, or removes it.
+    pub fn set_attribute(&self, name: &OsStr, value: Option<&[u8]>) -> nix::Result<()> {
+        let set = || match value {
+            Some(value) => rustix_fs::fsetxattr(&self.file, name, value, rustix_fs::XattrFlags::empty()),
+            None => rustix_fs::fremovexattr(&self.file, name),
+        };
+        self.change("xattr", "".as_ref(), || set().map_err(errno))
     }
 
     pub fn chmod(&self, mode: u32) -> nix::Result<()> {

@@ -5,7 +5,10 @@ use std::{collections::BTreeSet, os::unix::ffi::OsStrExt};
 use nix::errno::Errno;
 
 use super::{dir::is_obstructed, error::FsError, root::Export};
-use crate::model::paths::export_path::{ExportPath, RESERVED, SNAPSHOTS};
+use crate::model::paths::{
+    export_path::{ExportPath, RESERVED, SNAPSHOTS},
+    names::{CUT_OVER_FOLDER, SNAPSHOT_FOLDER},
+};
 
 impl Export {
     /// Whether `parent` lists both names, byte for byte. A server that ignores letter case or Unicode form finds a
@@ -33,21 +36,34 @@ impl Export {
 
     /// The directories that are not in `explained`, but lie beside one that is, or beside one of its ancestors.
     pub fn strays(&self, explained: &BTreeSet<ExportPath>) -> Result<Vec<ExportPath>, FsError> {
-        let mut parents = BTreeSet::new();
-        parents.extend(explained.iter().flat_map(ExportPath::ancestors));
+        let parents = explained.iter().flat_map(ExportPath::ancestors).collect();
+        Ok(self.strays_and_files(explained, &parents)?.0)
+    }
+
+    /// What is not in `explained`, and lies at the root or in one of `parents`: the directories, and all else.
+    pub fn strays_and_files(
+        &self,
+        explained: &BTreeSet<ExportPath>,
+        parents: &BTreeSet<ExportPath>,
+    ) -> Result<(Vec<ExportPath>, Vec<ExportPath>), FsError> {
         let mut strays = Vec::new();
+        let mut files = Vec::new();
         let mut unread = vec![ExportPath::default()];
         while let Some(parent) = unread.pop() {
             let dir = self.open(&parent)?;
             for entry in dir.entries().map_err(self.cannot("list", &parent))? {
                 let entry = entry.map_err(self.cannot("list", &parent))?;
                 let path = parent.listed_child(entry.name.as_bytes());
-                let is_known = explained.contains(&path) || [RESERVED, SNAPSHOTS, "lost+found"].contains(&path.name());
-                if !is_known && dir.is_directory(&entry) {
-                    if parents.contains(&path) { &mut unread } else { &mut strays }.push(path);
+                let is_known = explained.contains(&path)
+                    || [RESERVED, SNAPSHOT_FOLDER, CUT_OVER_FOLDER, SNAPSHOTS, "lost+found"].contains(&path.name());
+                match is_known {
+                    true => {}
+                    false if !dir.is_directory(&entry) => files.push(path),
+                    false if parents.contains(&path) => unread.push(path),
+                    false => strays.push(path),
                 }
             }
         }
-        Ok(strays)
+        Ok((strays, files))
     }
 }

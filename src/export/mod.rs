@@ -10,6 +10,7 @@ mod erase;
 mod error;
 #[cfg(feature = "failpoints")]
 mod failpoints;
+mod files;
 mod listing;
 mod make_room;
 mod measure;
@@ -26,7 +27,7 @@ mod walk_pool;
 mod write_gate;
 
 pub use self::{
-    copy::{Copied, CopyRequest},
+    copy::{Copied, CopyRequest, Increment, Mirroring, Summary},
     dir::Stat,
     erase::Erased,
     error::FsError,

@@ -1,9 +1,18 @@
 //! Asks whether the export answers, how full it is, and whether we may write on it.
 
-use nix::sys::statfs::NFS_SUPER_MAGIC;
+use nix::sys::statfs::{NFS_SUPER_MAGIC, Statfs};
 
-use super::{dir::Stat, error::FsError, mount_table::Mounted, root::Export, write_gate::WriteGate};
-use crate::model::paths::export_path::{ExportPath, RESERVED};
+use super::{
+    dir::{Stat, if_present},
+    error::FsError,
+    mount_table::Mounted,
+    root::Export,
+    write_gate::WriteGate,
+};
+use crate::model::{
+    paths::export_path::{ExportPath, RESERVED},
+    space::Space,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ExportStatus {
@@ -15,22 +24,34 @@ pub struct ExportStatus {
     pub caching_options: Vec<String>,
 }
 
+pub(super) fn space(filesystem: &Statfs) -> Space {
+    let bytes = |blocks: u64| blocks.saturating_mul(u64::try_from(i128::from(filesystem.block_size())).unwrap_or(0));
+    Space { size: bytes(filesystem.blocks()), free: bytes(filesystem.blocks_available()) }
+}
+
 impl Export {
+    /// Whether `other` is this export under another address. A copy can have all else in common with it, so the only
+    /// proof is that a file with a new random name shows there.
+    pub fn is_same_as(&self, other: &Self) -> Result<bool, FsError> {
+        // Nothing is written until the other export answers, so that one which hangs leaves no file behind.
+        let theirs = other.root()?;
+        let path = ExportPath::default().child(&format!("{RESERVED}-probe-{}", uuid::Uuid::new_v4()));
+        let root = self.root()?;
+        drop(root.create(path.name().as_ref(), 0o600).map_err(self.cannot("create", &path))?);
+        let seen = if_present(theirs.stat_afresh(path.name().as_ref()));
+        root.unlink(path.name().as_ref()).map_err(self.cannot("remove", &path))?;
+        Ok(seen.map_err(other.cannot("look at", &path))?.is_some())
+    }
+
     /// Asks the server, and changes nothing.
     pub fn inspect(&self) -> Result<ExportStatus, FsError> {
         let root = self.root()?;
         let filesystem = root.filesystem().and_then(|found| root.stat_dir(".".as_ref()).and(Ok(found)));
         let filesystem = filesystem.map_err(|errno| self.unusable(errno))?;
-        let bytes =
-            |blocks: u64| blocks.saturating_mul(u64::try_from(i128::from(filesystem.block_size())).unwrap_or(0));
+        let Space { size, free } = space(&filesystem);
         let is_nfs = filesystem.filesystem_type() == NFS_SUPER_MAGIC;
         let mounted = if is_nfs { Mounted::at(self.mount_path()) } else { Mounted::default() };
-        Ok(ExportStatus {
-            size: bytes(filesystem.blocks()),
-            free: bytes(filesystem.blocks_available()),
-            source: mounted.source,
-            caching_options: mounted.caching_options,
-        })
+        Ok(ExportStatus { size, free, source: mounted.source, caching_options: mounted.caching_options })
     }
 
     /// Makes a small file at the root, and removes it. The file's owner is the user that the server takes us for.

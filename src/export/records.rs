@@ -2,7 +2,7 @@
 
 use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    io::{Read, Write},
+    io::Read,
     sync::Arc,
 };
 
@@ -79,7 +79,7 @@ impl Export {
     /// The folder for this record, which is made if it is missing.
     pub fn make_record_folder(&self, key: &RecordKey) -> Result<RecordFolder<'_>, FsError> {
         // The top is sticky and open to all, since other clusters may come as other users.
-        let dir = self.root()?.open_or_make(RESERVED, 0o1777).and_then(|top| top.open_or_make(&key.cluster, 0o755));
+        let dir = self.root()?.open_or_make(RESERVED, 0o1777).and_then(|top| top.open_or_make(&*key.cluster, 0o755));
         let dir = dir.map_err(self.cannot("write the record", &file(key)))?;
         Ok(RecordFolder { export: self, cluster: key.cluster.clone(), dir })
     }
@@ -164,31 +164,14 @@ impl RecordFolder<'_> {
             let path = self.export.server_path(&path);
             FsError::new(Errno::EFBIG, format!("the record {path} would be larger than {MAX_RECORD_BYTES} bytes"))
         })?;
-        let draft = format!("{}.new", path.name());
-        let replace = || {
-            let create = || self.dir.create(draft.as_ref(), 0o644);
-            let file = match create() {
-                Err(Errno::EEXIST) => self.dir.unlink(draft.as_ref()).and_then(|()| create()),
-                created => created,
-            }?;
-            let inode = file.stat()?.inode;
-            file.write(|mut file| file.write_all(&bytes)).and(file.close())?;
-            self.dir.rename(draft.as_ref(), &self.dir, path.name().as_ref())?;
-            // The rename has changed the file's ctime, so only its inode is known.
-            Ok(ChangeStamp { inode, digest: 0 })
-        };
-        let replaced = replace().inspect_err(|_: &Errno| _ = self.dir.unlink(draft.as_ref()));
-        replaced.map_err(self.export.cannot("write the record", &path))
+        let inode =
+            self.dir.replace_file(path.name(), &bytes).map_err(self.export.cannot("write the record", &path))?;
+        // The rename has changed the file's ctime, so only its inode is known.
+        Ok(ChangeStamp { inode, digest: 0 })
     }
 
     pub fn remove(&self, key: &RecordKey) -> Result<(), FsError> {
         let path = file(key);
-        let draft = format!("{}.new", path.name());
-        for name in [&*draft, path.name()] {
-            if self.dir.stat_entry(name.as_ref()).err() != Some(Errno::ENOENT) {
-                self.dir.unlink(name.as_ref()).map_err(self.export.cannot("remove the record", &path))?;
-            }
-        }
-        Ok(())
+        self.dir.remove_file(path.name()).map_err(self.export.cannot("remove the record", &path))
     }
 }

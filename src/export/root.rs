@@ -59,6 +59,10 @@ impl Export {
         Self { mount: self.mount.clone(), gate }
     }
 
+    pub fn gate(&self) -> &WriteGate {
+        &self.gate
+    }
+
     pub(super) fn mount_path(&self) -> &Path {
         &self.mount.path
     }

@@ -15,20 +15,29 @@ static WRITES_IN_FLIGHT: AtomicUsize = AtomicUsize::new(0);
 
 /// Says whether we may still write.
 #[derive(Clone)]
-pub struct WriteGate(Arc<dyn Fn() -> bool + Send + Sync>);
+pub struct WriteGate {
+    is_open: Arc<dyn Fn() -> bool + Send + Sync>,
+    /// Whether `settled` waits for its writes.
+    is_awaited: bool,
+}
 
 impl WriteGate {
     pub fn new(is_open: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        Self(Arc::new(is_open))
+        Self { is_open: Arc::new(is_open), is_awaited: true }
     }
 
     pub fn and(&self, is_open: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         let outer = self.clone();
-        Self::new(move || outer.is_open() && is_open())
+        Self { is_awaited: self.is_awaited, ..Self::new(move || outer.is_open() && is_open()) }
+    }
+
+    /// For writes that may hang with a former export, which must not hold up a change of leader.
+    pub fn unawaited(&self) -> Self {
+        Self { is_awaited: false, ..self.clone() }
     }
 
     pub fn is_open(&self) -> bool {
-        (self.0)()
+        (self.is_open)()
     }
 
     /// Waits until no write is in flight. If every gate is closed by then, no write can follow.
@@ -50,11 +59,11 @@ impl WriteGate {
     ) -> nix::Result<T> {
         #[cfg(feature = "failpoints")]
         super::failpoints::ask("before", &describe)?;
-        WRITES_IN_FLIGHT.fetch_add(1, SeqCst);
+        WRITES_IN_FLIGHT.fetch_add(self.is_awaited.into(), SeqCst);
         let result = self.check().and_then(|()| call());
         #[cfg(feature = "failpoints")]
         let result = result.and_then(|done| super::failpoints::ask("after", &describe).map(|()| done));
-        WRITES_IN_FLIGHT.fetch_sub(1, SeqCst);
+        WRITES_IN_FLIGHT.fetch_sub(self.is_awaited.into(), SeqCst);
         result
     }
 }

@@ -59,6 +59,15 @@ pub enum ReconcileError {
     Outdated,
 }
 
+impl ReconcileError {
+    pub fn explanation(&self) -> Option<&Explanation> {
+        match self {
+            Self::Waiting(explanation) | Self::Refused(explanation) | Self::Failed(explanation) => Some(explanation),
+            Self::Outdated => None,
+        }
+    }
+}
+
 impl<E: Explain> From<E> for ReconcileError {
     fn from(error: E) -> Self {
         match error.retry() {

@@ -17,6 +17,7 @@ use super::{
         proof::Proof,
         record::{Record, State, VERSION},
     },
+    snapshots::snapshot::{Snapshot, folder_of},
 };
 
 pub const PV: &str = "pvc-11111111-2222-3333-4444-555555555555";
@@ -38,7 +39,7 @@ pub fn map(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
 }
 
 pub fn address() -> Address {
-    Address { server: "nas".into(), path: "/srv/nfs".into(), aliases: vec![] }
+    Address::new("nas".into(), "/srv/nfs".into(), vec![])
 }
 
 pub fn identity() -> Identity {
@@ -48,6 +49,7 @@ pub fn identity() -> Identity {
         cluster: CLUSTER.into(),
         former_clusters: vec![],
         address: address(),
+        is_former: false,
     }
 }
 
@@ -109,6 +111,22 @@ pub fn record(at: &str) -> Record {
 pub fn archive(of: &str) -> Record {
     let location = names::archive_paths(&path(of), PV).next();
     Record { state: State::Archived, location, released_at: Some(Timestamp::UNIX_EPOCH), ..record(of) }
+}
+
+/// Snapshot `number` was taken after that many hours.
+pub fn snapshot(number: u64, kept: Option<u32>) -> Snapshot {
+    Snapshot {
+        version: 1,
+        id: format!("{number:012x}").into(),
+        provisioner: PROVISIONER.into(),
+        cluster: CLUSTER.into(),
+        pv: PV.into(),
+        number,
+        kept,
+        taken_at: Timestamp::UNIX_EPOCH + std::time::Duration::from_hours(number),
+        folder: folder_of("app", "data"),
+        ..Snapshot::default()
+    }
 }
 
 pub fn holder(hold: Hold, at: &str) -> Holder {

@@ -5,6 +5,8 @@ use std::{cmp::Reverse, sync::Arc};
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
+use super::error::{Explain, Retry};
+
 /// Servers stop writes a little before they report no space at all.
 const FULL_BELOW_BYTES: u64 = 1 << 20;
 const VOLUMES_NAMED: usize = 3;
@@ -25,8 +27,31 @@ impl Space {
         self.free < FULL_BELOW_BYTES
     }
 
+    /// What is left after a copy of this size.
+    pub fn after(self, needed: u64) -> Result<Self, NoRoom> {
+        Ok(Self { free: self.free.checked_sub(needed).ok_or(NoRoom { needed, free: self.free })?, ..self })
+    }
+
     pub fn is_low(self) -> bool {
         self.free < self.size / 10
+    }
+}
+
+/// A copy that would not fit.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the copy needs {}, and the export has {} free for it", ByteSize(*.needed), ByteSize(*.free))]
+pub struct NoRoom {
+    pub needed: u64,
+    pub free: u64,
+}
+
+impl Explain for NoRoom {
+    fn fix(&self) -> Option<String> {
+        Some("Free space with `nfs-provisioner archives delete` or `snapshots delete`, or enlarge the export".into())
+    }
+
+    fn retry(&self) -> Retry {
+        Retry::AfterChange
     }
 }
 

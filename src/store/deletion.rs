@@ -1,7 +1,5 @@
 //! Starts the erase that `model::reclaim::deletion` has allowed. From there on it is like an archive's expiry.
 
-use uuid::Uuid;
-
 use super::{handle::Store, locks::PathGuard};
 use crate::{
     export::{Export, FsError},
@@ -10,7 +8,7 @@ use crate::{
         paths::{
             export_path::ExportPath,
             found::Found,
-            names::{digest, volume_name},
+            names::{derived_volume_name, fresh_volume_name},
         },
         reclaim::deletion::record_for_erasing,
         records::record::{Record, State},
@@ -25,12 +23,11 @@ pub enum Started {
 
 /// A repeated command takes the same name where it is free, and so replaces a record that a crash left half written.
 pub async fn record_of_unrecorded(store: &Store, directory: &ExportPath) -> Result<Record, FsError> {
-    let named =
-        |uid: Uuid| record_for_erasing(directory, volume_name(&uid.to_string()).into(), store.records.identity());
-    let steady = named(Uuid::from_u128(u128::from_str_radix(&digest(&directory.to_string()), 16).unwrap_or_default()));
+    let named = |pv: String| record_for_erasing(directory, pv.into(), store.records.identity());
+    let steady = named(derived_volume_name(&directory.to_string()));
     let is_free =
         store.records.get(&steady.key()).is_none() && store.mount.find(&steady.directory()).await? == Found::Nothing;
-    Ok(if is_free { steady } else { named(Uuid::new_v4()) })
+    Ok(if is_free { steady } else { named(fresh_volume_name()) })
 }
 
 /// `erasing` is the directory's record from now on. `inode` is absent if it has its reserved name already.

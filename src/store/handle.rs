@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use super::{
+    catalog::Catalog,
     jobs::Jobs,
     locks::{PathGuard, PathLocks},
     mount::Mount,
     notice::Notifier,
     records::Records,
+    registry::Registry,
 };
 use crate::{
     export::{Copied, Erased, Export, FsError, WriteGate},
@@ -28,6 +30,12 @@ pub struct Store {
     locks: PathLocks,
     pub erases: Jobs<Erased>,
     pub copies: Jobs<Copied>,
+    pub snapshots: Catalog,
+    /// Rule 15: the directories that a snapshot, a restore or a move reads, each with the claim that this is for.
+    /// None of those goes on after a restart, so no record needs to say it.
+    pub sources: Registry<(ExportPath, Arc<str>)>,
+    /// The directories that a long job writes in.
+    pub(super) stagings: Registry<ExportPath>,
     pub(super) notifier: Notifier,
 }
 
@@ -51,6 +59,9 @@ impl Store {
             erases: Jobs::new(mount.export.clone(), gate.clone(), ERASES_AT_ONCE),
             copies: Jobs::new(mount.export.clone(), gate, COPIES_AT_ONCE),
             locks: PathLocks::default(),
+            snapshots: Catalog::new(mount.clone(), records.identity().clone(), notifier.clone()),
+            sources: Registry::default(),
+            stagings: Registry::default(),
             mount,
             records,
             notifier,
@@ -81,8 +92,12 @@ impl Store {
 
     /// Rule 15: fails while a volume at or inside this directory is being copied.
     pub fn spare_sources(&self, directory: &ExportPath) -> Result<(), ReclaimError> {
+        let is_inside = |source: &ExportPath| directory.folded().contains(&source.folded());
+        if let Some(read) = self.sources.find(|(source, _)| is_inside(source)) {
+            return Err(ReclaimError::BeingCopied { claim: read.1.clone(), cluster: None });
+        }
         spare_sources(self.records.identity(), self.records.cache().index().creating(), |source| {
-            directory.folded().contains(&source.path.folded())
+            is_inside(&source.path)
         })
     }
 

@@ -17,7 +17,7 @@ use crate::{
         error::ReconcileError,
         paths::{
             found::Found,
-            names::{erase_path, volume_name},
+            names::{erase_path, fresh_volume_name},
         },
         provision::error::PlacementError,
         reclaim::error::ReclaimError,
@@ -117,7 +117,7 @@ pub fn data_missing(store: &Store, record: &Record) -> PlacementError {
 /// Gives what an erase has left a PV name of its own, since a claim needs the old one again.
 pub async fn set_leftover_aside(store: &Store, record: &Arc<Record>) -> Result<(), ReconcileError> {
     let guard = store.lock([record.directory()]).await;
-    let aside = Record { pv: volume_name(&uuid::Uuid::new_v4().to_string()).into(), ..Record::clone(record) };
+    let aside = Record { pv: fresh_volume_name().into(), ..Record::clone(record) };
     match store.mount.find(&record.directory()).await? {
         Found::Directory { inode } => {
             store.rename(&guard, &record.directory(), inode, &aside.directory()).await?;

@@ -2,6 +2,7 @@
 //!
 //! An operation looks at the export, or carries out a step that `model` has chosen. It decides nothing itself.
 
+pub mod catalog;
 pub mod clone;
 pub mod create;
 pub mod deletion;
@@ -10,9 +11,12 @@ mod folder_changes;
 pub mod handle;
 pub mod health;
 pub mod holders;
+pub mod intents;
 pub mod jobs;
 pub mod lifecycle;
 pub mod locks;
+pub mod long_copy;
+pub mod mirror;
 pub mod mount;
 pub mod notice;
 pub mod reclaim;
@@ -20,5 +24,8 @@ mod record_cache;
 mod record_files;
 mod record_index;
 pub mod records;
+pub mod registry;
+pub mod snapshots;
+pub mod swap;
 #[cfg(test)]
 mod tests;

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use crate::model::records::record::{Record, RecordKey};
+use crate::model::{
+    paths::export_path::ExportPath,
+    records::record::{Record, RecordKey},
+};
 
 pub enum Notice {
     CopyEnded(Arc<Record>),
@@ -14,6 +17,8 @@ pub enum Notice {
     RecordDeleted(Arc<Record>),
     /// The export had diverged, and all its records have been read again.
     RecordsReread,
+    /// This folder of snapshots has something that is to be erased.
+    SnapshotRemains(ExportPath),
 }
 
 /// A store that only reads has no listener.

@@ -1,6 +1,5 @@
 //! Prometheus metrics. `docs/monitoring.md` lists them.
 
-use crate::model::space::Space;
 use std::{
     iter,
     sync::{Arc, OnceLock},
@@ -16,8 +15,10 @@ use prometheus::{
 };
 
 use crate::model::{
+    kubernetes::objects::ClaimRef,
     records::record::{Record, Usage},
     settings::values::bytes,
+    space::Space,
 };
 
 #[derive(Clone, Copy)]
@@ -27,25 +28,76 @@ pub enum Operation {
     Expand,
     Expire,
     Measure,
+    Snapshot,
+    Restore,
+    Move,
 }
 
 const PREFIX: &str = "nfs_provisioner";
-const OPERATIONS: [&str; 5] = ["provision", "reclaim", "expand", "expire", "measure"];
+const OPERATIONS: [&str; 8] = ["provision", "reclaim", "expand", "expire", "measure", "snapshot", "restore", "move"];
 const RESULTS: [&str; 2] = ["success", "failure"];
 
 type Records = Vec<Arc<Record>>;
 /// A metric's name, its help, and its value for a volume.
-type VolumeFamily = (&'static str, &'static str, fn(&Record, &Usage) -> f64);
+type Family<T> = (&'static str, &'static str, fn(&T) -> f64);
+
+/// What gives the labels of a volume's series.
+trait OfVolume {
+    fn claim(&self) -> &ClaimRef;
+    fn pv(&self) -> &str;
+}
+
+/// A volume that has been measured.
+struct Measured {
+    record: Arc<Record>,
+    claim: Arc<ClaimRef>,
+    usage: Usage,
+}
+
+impl OfVolume for Measured {
+    fn claim(&self) -> &ClaimRef {
+        &self.claim
+    }
+
+    fn pv(&self) -> &str {
+        &self.record.pv
+    }
+}
+
+impl OfVolume for SnapshotAge {
+    fn claim(&self) -> &ClaimRef {
+        &self.claim
+    }
+
+    fn pv(&self) -> &str {
+        &self.pv
+    }
+}
+
 const VOLUMES_PER_PIECE: usize = 256;
-const VOLUME_FAMILIES: [VolumeFamily; 5] = [
-    ("volume_used_bytes", "Bytes that the volume took at its last scan", |_, usage| usage.bytes as f64),
-    ("volume_used_inodes", "Inodes that the volume took at its last scan", |_, usage| usage.inodes as f64),
-    ("volume_requested_bytes", "Bytes that the volume's claim asked for", |record, _| bytes(&record.spec.size) as f64),
-    ("volume_usage_partial", "1 if the last scan could not read everything", |_, usage| usage.partial.into()),
-    ("volume_usage_age_seconds", "Time since the volume's last scan", |_, usage| {
-        Timestamp::now().duration_since(usage.measured_at).as_secs_f64()
+const SNAPSHOT_FAMILIES: [Family<SnapshotAge>; 2] = [
+    ("volume_snapshot_age_seconds", "Time since the volume's last scheduled snapshot, or since it was made", |it| {
+        it.age.as_secs_f64()
+    }),
+    ("volume_snapshot_interval_seconds", "The snapshotEvery of the volume's class", |it| it.interval.as_secs_f64()),
+];
+const USAGE_FAMILIES: [Family<Measured>; 5] = [
+    ("volume_used_bytes", "Bytes that the volume took at its last scan", |it| it.usage.bytes as f64),
+    ("volume_used_inodes", "Inodes that the volume took at its last scan", |it| it.usage.inodes as f64),
+    ("volume_requested_bytes", "Bytes that the volume's claim asked for", |it| bytes(&it.record.spec.size) as f64),
+    ("volume_usage_partial", "1 if the last scan could not read everything", |it| it.usage.partial.into()),
+    ("volume_usage_age_seconds", "Time since the volume's last scan", |it| {
+        Timestamp::now().duration_since(it.usage.measured_at).as_secs_f64()
     }),
 ];
+
+/// Of a volume that has a schedule.
+pub struct SnapshotAge {
+    pub claim: ClaimRef,
+    pub pv: Arc<str>,
+    pub age: Duration,
+    pub interval: Duration,
+}
 
 /// What is counted anew for each scrape, so that no series outlives its volume.
 #[derive(Default)]
@@ -57,6 +109,8 @@ pub struct Census {
     pub export_healthy: bool,
     /// The records of live volumes, and of archives. Only the leader's are current.
     pub records: Option<(Records, Records)>,
+    /// The number of snapshots, and the age of each volume's newest. Only the leader has them.
+    pub snapshots: Option<(usize, Vec<SnapshotAge>)>,
 }
 
 pub struct Metrics {
@@ -112,6 +166,7 @@ impl Collector for Census {
             ("export_free_bytes", "Free space on the export", self.space.map(|space| space.free as f64)),
             ("archives", "Recorded archives", archives.map(|archives| archives.len() as f64)),
             ("archives_used_bytes", "Bytes that recorded archives take", archives.map(used)),
+            ("snapshots", "Snapshots of this install", self.snapshots.as_ref().map(|(count, _)| *count as f64)),
         ];
         let family =
             |(name, help, value): (_, _, Option<f64>)| Some(gauge_family(name, help, vec![sample(&[], value?)]));
@@ -120,18 +175,27 @@ impl Collector for Census {
 }
 
 /// One piece of a family. Only its first piece has the lines that describe it.
-fn volume_series((name, help, value): VolumeFamily, volumes: &[Arc<Record>], start: usize) -> Result<String> {
-    let samples = volumes.iter().skip(start).take(VOLUMES_PER_PIECE).filter_map(|record| {
-        let claim = record.claim.as_ref()?;
+fn volume_series<T: OfVolume>((name, help, value): Family<T>, volumes: &[T], start: usize) -> Result<String> {
+    let samples = volumes.iter().skip(start).take(VOLUMES_PER_PIECE).map(|volume| {
+        let claim = volume.claim();
         let labels = [
             ("namespace", &*claim.namespace),
-            ("persistentvolume", &record.pv),
+            ("persistentvolume", volume.pv()),
             ("persistentvolumeclaim", &claim.name),
         ];
-        Some(sample(&labels, value(record, record.usage.as_ref()?)))
+        sample(&labels, value(volume))
     });
     let text = TextEncoder.encode_to_string(&[gauge_family(name, help, samples.collect())])?;
     Ok(text.split_inclusive('\n').filter(|line| start == 0 || !line.starts_with('#')).collect())
+}
+
+fn pieces<T: OfVolume, const N: usize>(
+    families: [Family<T>; N],
+    volumes: Vec<T>,
+) -> impl Iterator<Item = Result<String>> {
+    let starts = (0..volumes.len()).step_by(VOLUMES_PER_PIECE);
+    let pieces = families.into_iter().flat_map(move |family| starts.clone().map(move |start| (family, start)));
+    pieces.map(move |(family, start)| volume_series(family, &volumes, start))
 }
 
 impl Metrics {
@@ -163,15 +227,14 @@ impl Metrics {
     pub fn render(&self) -> impl Iterator<Item = Result<String>> + use<> {
         let census = self.census.get().map(|take| take()).unwrap_or_default();
         let totals = TextEncoder.encode_to_string(&[self.registry.gather(), census.collect()].concat());
-        let mut volumes = census.records.map(|(live, _)| live).unwrap_or_default();
-        volumes.retain(|record| record.claim.is_some() && record.usage.is_some());
+        let measured =
+            |record: Arc<Record>| Some(Measured { claim: record.claim.clone()?, usage: record.usage?, record });
+        let mut volumes: Vec<_> = census.records.into_iter().flat_map(|(live, _)| live).filter_map(measured).collect();
         // A former cluster's record of the same PV would repeat a series.
-        volumes.sort_unstable_by(|one, other| one.pv.cmp(&other.pv));
-        volumes.dedup_by(|one, other| one.pv == other.pv);
-        let starts = (0..volumes.len()).step_by(VOLUMES_PER_PIECE);
-        let pieces =
-            VOLUME_FAMILIES.into_iter().flat_map(move |family| starts.clone().map(move |start| (family, start)));
-        iter::once(totals).chain(pieces.map(move |(family, start)| volume_series(family, &volumes, start)))
+        volumes.sort_unstable_by(|one, other| one.pv().cmp(other.pv()));
+        volumes.dedup_by(|one, other| one.pv() == other.pv());
+        let ages = census.snapshots.map(|(_, ages)| ages).unwrap_or_default();
+        iter::once(totals).chain(pieces(USAGE_FAMILIES, volumes)).chain(pieces(SNAPSHOT_FAMILIES, ages))
     }
 }
 
@@ -194,7 +257,7 @@ mod tests {
         assert!(metrics.census.set(Box::new(census)).is_ok());
 
         let text = metrics.render().collect::<Result<String>>().unwrap();
-        for (name, ..) in VOLUME_FAMILIES {
+        for (name, ..) in USAGE_FAMILIES {
             let lines: Vec<_> = text.lines().filter(|line| line.contains(name)).collect();
             assert!(lines[0].starts_with("# HELP") && lines[1].starts_with("# TYPE"), "{name}");
             assert_eq!(lines.len(), 2 + count, "{name}");

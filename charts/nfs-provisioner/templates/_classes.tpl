@@ -57,6 +57,13 @@
     {{- $_ := set $annotations (printf "nfs-provisioner/%s" $parameter) . -}}
   {{- end -}}
 {{- end -}}
+{{- with include "nfs-provisioner.interval" (list (printf "%s.snapshotEvery" $key) $values.snapshotEvery) -}}
+  {{- $_ := set $annotations "nfs-provisioner/snapshotEvery" . -}}
+{{- end -}}
+{{- with include "nfs-provisioner.number" (list (printf "%s.snapshotsKept" $key) $values.snapshotsKept) -}}
+  {{- if or (lt (atoi .) 1) (gt (atoi .) 1000) }}{{ fail (printf "%s.snapshotsKept is %s: write a number from 1 to 1000" $key .) }}{{ end -}}
+  {{- $_ := set $annotations "nfs-provisioner/snapshotsKept" . -}}
+{{- end -}}
 {{- with include "nfs-provisioner.retention" (list (printf "%s.archiveRetention" $key) $values.archiveRetention) -}}
   {{- $_ := set $annotations "nfs-provisioner/archiveRetention" . -}}
 {{- end -}}

@@ -41,6 +41,7 @@
 {{/* The controller's variables. They are literal, because `doctor` reads them from the Deployment. */}}
 {{- define "nfs-provisioner.env" -}}
 {{- $export := include "nfs-provisioner.export" . | fromJson -}}
+{{- $former := include "nfs-provisioner.formerExport" . | fromJson -}}
 {{- range $name, $value := dict
   "PROVISIONER_NAME" (include "nfs-provisioner.provisioners" (list "storageClass.provisionerName" (include "nfs-provisioner.provisionerName" .)))
   "PROVISIONER_ALIASES" (include "nfs-provisioner.provisioners" (list "provisionerAliases" .Values.provisionerAliases))
@@ -51,6 +52,10 @@
   "NFS_DEFAULT_UID" (include "nfs-provisioner.number" (list "nfs.defaultUid" .Values.nfs.defaultUid))
   "NFS_DEFAULT_GID" (include "nfs-provisioner.number" (list "nfs.defaultGid" .Values.nfs.defaultGid))
   "MOUNT_PATH" (include "nfs-provisioner.mountPath" .)
+  "FORMER_NFS_SERVER" $former.server
+  "FORMER_NFS_PATH" $former.path
+  "FORMER_NFS_SERVER_ALIASES" $former.aliases
+  "FORMER_MOUNT_PATH" $former.mountPath
   "FORMER_CLUSTERS" (include "nfs-provisioner.clusters" (list "formerClusters" .Values.formerClusters))
   "LOCAL_EXPORT" (include "nfs-provisioner.on" (list "localExport" .Values.localExport))
   "ENABLE_LEADER_ELECTION" (include "nfs-provisioner.boolean" (list "leaderElection.enabled" (.Values.leaderElection).enabled))

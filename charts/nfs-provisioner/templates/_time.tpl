@@ -42,3 +42,15 @@
   {{- . -}}
 {{- end -}}
 {{- end -}}
+
+{{/* (list KEY VALUE): the time between two snapshots. */}}
+{{- define "nfs-provisioner.interval" -}}
+{{- with include "nfs-provisioner.word" (last .) -}}
+  {{- $isWord := has . (list "never" "off" "false" "0" "hourly" "daily" "weekly") -}}
+  {{- $hasClearUnits := or (regexMatch `^[0-9]{1,9}\s*min$` .) (not (regexMatch `[0-9\s][a-ce-gi-rt-vx-z]` .)) -}}
+  {{- if not (or $isWord (and $hasClearUnits (ge (include "nfs-provisioner.seconds" . | float64) 1.0))) -}}
+    {{- fail (printf "%s is %q: write a time above zero with its unit min, h, d or w, such as 1d (m is ambiguous), or never" (first $) .) -}}
+  {{- end -}}
+  {{- . -}}
+{{- end -}}
+{{- end -}}

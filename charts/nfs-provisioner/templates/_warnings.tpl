@@ -49,14 +49,21 @@
 {{- end -}}
 {{- end -}}
 
-{{- if $counts -}}
+{{- $former := include "nfs-provisioner.formerExport" . | fromJson -}}
+{{- if $former -}}
+This provisioner is leaving {{ $former.server }}:{{ $former.path }}. New claims go to the new export, and the pods of the others go on
+writing to the former one until you move them:
+
+  nfs-provisioner move -A {{ empty $former.mountPath | ternary "--no-copy" "--archives" }} --restart
+  nfs-provisioner move --status
+{{- else if $counts -}}
 WARNING: this provisioner now serves {{ $export.server }}:{{ $export.path }}, but some of its PVs name another place:
 {{ range $place, $count := $counts }}
   {{ $count }} {{ eq $count 1 | ternary "PV" "PVs" }} {{ $place }}
 {{- end }}
 
 Their pods go on writing to the old server and path, and these volumes will not be reclaimed when their claims are deleted.
-To move them, follow "A new server" in docs/how-to.md.
+To move them, name their export in nfs.former.server and nfs.former.path, and run `nfs-provisioner move -A` (docs/moving.md).
 {{- with keys $otherNames | sortAlpha }} If it is one server with two names, list the old name in nfs.serverAliases:
 
   helm upgrade {{ $.Release.Name }} CHART --namespace {{ $.Release.Namespace }} --reset-then-reuse-values --set 'nfs.serverAliases={ {{- concat $aliases . | join "," }}}'
@@ -74,7 +81,7 @@ To move them, follow "A new server" in docs/how-to.md.
     "topologySpreadConstraints" "podLabels" "extraEnv" "extraVolumes" "extraVolumeMounts") -}}
 {{- if include "nfs-provisioner.on" (list "storageClass.create" (.Values.storageClass).create) -}}
   {{- $_ := set $sections "storageClass." (list "mountOptions" "allowedTopologies" "allowSharing" "mountPermissions" "uid"
-    "gid" "allowClaimPermissions" "gidMin" "gidMax" "archiveRetention" "autoRestore" "measureUsage") -}}
+    "gid" "allowClaimPermissions" "gidMin" "gidMax" "archiveRetention" "autoRestore" "measureUsage" "snapshotEvery" "snapshotsKept") -}}
 {{- end -}}
 {{- $found := dict -}}
 {{- range $prefix, $names := $sections -}}

@@ -65,4 +65,12 @@ spec:
           annotations:
             summary: {{ `{{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} uses {{ $value | humanizePercentage }} of its request.` | quote }}
             runbook_url: {{ printf "%s#nfsprovisionervolumeoverrequest" $runbook | quote }}
+        - alert: NfsProvisionerSnapshotOverdue
+          expr: {{ printf "max by (job, namespace, persistentvolumeclaim) (nfs_provisioner_volume_snapshot_age_seconds%s - nfs_provisioner_volume_snapshot_interval_seconds%s) > 3600" $job $job | quote }}
+          for: 1h
+          labels:
+            severity: warning
+          annotations:
+            summary: {{ `The snapshot of {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} is {{ $value | humanizeDuration }} overdue.` | quote }}
+            runbook_url: {{ printf "%s#nfsprovisionersnapshotoverdue" $runbook | quote }}
 {{- end }}

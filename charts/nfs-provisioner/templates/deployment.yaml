@@ -1,5 +1,6 @@
 {{- $replicas := include "nfs-provisioner.replicas" . | atoi -}}
 {{- $volume := include "nfs-provisioner.text" (.Values.nfs).volumeName | default "export" -}}
+{{- $former := include "nfs-provisioner.formerExport" . | fromJson -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -62,6 +63,10 @@ spec:
           volumeMounts:
             - name: {{ quote $volume }}
               mountPath: {{ include "nfs-provisioner.mountPath" . | quote }}
+            {{- with $former.mountPath }}
+            - name: former-export
+              mountPath: {{ quote . }}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -73,6 +78,15 @@ spec:
           persistentVolumeClaim:
             claimName: {{ (include "nfs-provisioner.export" . | fromJson).rootName | quote }}
           {{- end }}
+        {{- if $former.mountPath }}
+        - name: former-export
+          {{- if include "nfs-provisioner.on" (list "buildMode" .Values.buildMode) }}
+          emptyDir: {}
+          {{- else }}
+          persistentVolumeClaim:
+            claimName: {{ quote $former.rootName }}
+          {{- end }}
+        {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -1,13 +1,17 @@
 {{- if not (include "nfs-provisioner.on" (list "buildMode" .Values.buildMode)) }}
-{{- $export := include "nfs-provisioner.export" . | fromJson }}
-{{- include "nfs-provisioner.refuseLeftoverRoot" $export.rootName -}}
+{{- $exports := list (include "nfs-provisioner.export" . | fromJson) }}
+{{- $former := include "nfs-provisioner.formerExport" . | fromJson }}
+{{- if $former.mountPath }}{{ $exports = append $exports $former }}{{ end }}
+{{- range $export := $exports }}
+{{- include "nfs-provisioner.refuseLeftoverRoot" $export.rootName }}
+---
 # The export's root, for the provisioner's own pod. Unlike an inline volume, a PV takes mount options and passes
 # Pod Security "restricted".
 apiVersion: v1
 kind: PersistentVolume
 metadata:
   name: {{ quote $export.rootName }}
-  labels: {{- include "nfs-provisioner.labels" . | nindent 4 }}
+  labels: {{- include "nfs-provisioner.labels" $ | nindent 4 }}
 spec:
   capacity:
     storage: 1Mi
@@ -15,7 +19,7 @@ spec:
   # Anything else would put every volume's data at risk.
   persistentVolumeReclaimPolicy: Retain
   claimRef:
-    namespace: {{ .Release.Namespace | quote }}
+    namespace: {{ $.Release.Namespace | quote }}
     name: {{ quote $export.rootName }}
   {{- with $export.rootMountOptions }}
   mountOptions: {{- toYaml . | nindent 4 }}
@@ -28,8 +32,8 @@ apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
   name: {{ quote $export.rootName }}
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "nfs-provisioner.labels" . | nindent 4 }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "nfs-provisioner.labels" $ | nindent 4 }}
 spec:
   accessModes: [{{ $export.accessMode }}]
   storageClassName: ""
@@ -37,4 +41,5 @@ spec:
   resources:
     requests:
       storage: 1Mi
+{{- end }}
 {{- end }}

@@ -31,6 +31,14 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  # Only for `restore` and `move`: find the pods that use a claim, and wait until they have ended.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  # Only for their --restart: refuse before the PV goes if the pods could not be evicted. The command does the evicting.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
   # The UID of kube-system tells this cluster from others on the same export.
   - apiGroups: [""]
     resources: [namespaces]

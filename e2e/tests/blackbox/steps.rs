@@ -99,6 +99,35 @@ pub fn has_finalizer(pv: &Value) -> bool {
     pv["metadata"]["finalizers"].as_array().is_some_and(|all| all.contains(&FINALIZER.into()))
 }
 
+/// Lets the files that have just been written become old enough to be known as unchanged.
+pub fn let_files_settle() {
+    std::thread::sleep(Duration::from_millis(2100));
+}
+
+/// Changes a file's content, and neither its size nor its mtime.
+pub fn rewrite_in_secret(file: &std::path::Path, content: &str) {
+    let before = file.metadata().unwrap();
+    assert_eq!(before.len(), content.len() as u64);
+    fs::write(file, content).unwrap();
+    fs::File::open(file).unwrap().set_modified(before.modified().unwrap()).unwrap();
+}
+
+/// Every entry below a directory, with its kind, mode, owner, links, time, target and content.
+#[track_caller]
+pub fn picture(directory: &std::path::Path) -> String {
+    let list = r"find . \( -type d -printf '%p %m %U:%G %T@\n' \) -o -printf '%p %y %m %U:%G %n %T@ %l\n' | sort
+        find . -type f -exec cksum {} + | sort";
+    run(std::process::Command::new("sh").args(["-ec", list]).current_dir(directory)).ok()
+}
+
+/// Puts one of each common kind of entry in a directory.
+pub fn plant_variety(directory: &std::path::Path) {
+    let script =
+        "mkdir -p inner/deep empty; echo top >top; echo linked >twin; ln twin inner/twin; ln -s top link; mkfifo pipe
+        echo bottom >inner/deep/bottom; truncate -s 1M sparse; chmod 600 inner/deep/bottom; chmod 750 inner/deep";
+    run(std::process::Command::new("sh").args(["-ec", script]).current_dir(directory)).ok();
+}
+
 /// The one row of a command's JSON whose `field` is `value`.
 #[track_caller]
 pub fn row<'a>(rows: &'a Value, field: &str, value: &str) -> &'a Value {
@@ -223,6 +252,27 @@ pub trait Steps {
             here.find_map(|row| row["id"].as_str()).map(String::from)
         };
         eventually(&format!("{path} to have an ID"), || id_in("archives").or_else(|| id_in("volumes")))
+    }
+
+    /// Takes a snapshot, and gives its ID.
+    #[track_caller]
+    fn snapshot(&self, volume: &Volume) -> String {
+        let claim = format!("{}/{}", volume.claim.namespace, volume.claim.name);
+        text(&self.env().controller().run(&["snapshots", "create", &claim, "--yes", "-o", "json"]).json()[0]["id"])
+            .into()
+    }
+
+    #[track_caller]
+    fn snapshots(&self) -> Vec<Value> {
+        serde_json::from_value(self.env().controller().run(&["snapshots", "-o", "json"]).json()).expect("a list")
+    }
+
+    /// Waits until a volume's claim is Bound to a PV that has been made again, and gives that volume.
+    #[track_caller]
+    fn rebound(&self, volume: &Volume) -> Volume {
+        eventually("the PV to be made again", || {
+            self.env().volume_of(&volume.claim).filter(|now| now.uid != volume.uid)
+        })
     }
 
     /// Waits for the warning that keeps a claim Pending.

@@ -53,6 +53,12 @@ const PARAMETERS: &[Kind<&str>] = &[
         refused: &["0d", "0", "30", "6m", "1d 5min", "1y", "0.5s", "-1d", ".5d", "1.2.3d", "never", "3sols"],
     },
     Kind {
+        names: &["snapshotEvery"],
+        accepted: &["1d", "Daily", "never", "0", "30min", "1 week", "6h 30s"],
+        refused: &["7", "1m", "0min", "1h 5min", "monthly", "0 2 * * *", "forever"],
+    },
+    Kind { names: &["snapshotsKept"], accepted: &["1", " 14 ", "1000"], refused: &["0", "1001", "-1", "all"] },
+    Kind {
         names: &["pathPattern"],
         accepted: &[
             "shared",

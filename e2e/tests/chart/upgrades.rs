@@ -93,7 +93,10 @@ fn volumes_left_on_the_old_server_or_path_are_counted() {
     assert_quiet(release.upgrade("image.tag=next", &[]).ok());
 
     let notes = release.upgrade("nfs.server=localhost,nfs.serverAliases={nas.test}", &[]).ok();
-    assert_has(&notes, &["3 PVs on 127.0.0.1\n", "go on writing", "not be reclaimed", "\"A new server\""]);
+    assert_has(
+        &notes,
+        &["3 PVs on 127.0.0.1\n", "go on writing", "not be reclaimed", "nfs.former.server", "nfs-provisioner move"],
+    );
     assert_quiet(release.paste(&notes, "helm upgrade"));
     assert_eq!(variables_of(&release.deployment())["NFS_SERVER_ALIASES"], "nas.test,127.0.0.1");
 

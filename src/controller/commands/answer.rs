@@ -5,7 +5,9 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use tokio::time::{Instant, sleep};
 
-use super::{archives, delete::Deleter, inventory::Inventory, recover, replies::Replies, volumes};
+use super::{
+    archives, change::Changer, delete::Deleter, inventory::Inventory, recover, replies::Replies, snapshots, volumes,
+};
 use crate::{
     model::commands::protocol::{Reply, Request, Status},
     telemetry::health::{Area, Health},
@@ -20,7 +22,7 @@ pub enum Role<'a> {
     Starting,
     /// A standby, or a command that reads a mounted export.
     Reader(Inventory<'a>),
-    Leader(&'a Deleter<'a>),
+    Leader(&'a Deleter<'a>, &'a Changer<'a>),
 }
 
 pub struct Answerer<'a> {
@@ -31,9 +33,10 @@ pub struct Answerer<'a> {
 fn depends_on(request: &Request, area: &Area) -> bool {
     match request {
         Request::Status => false,
-        Request::Archives(_) | Request::Recover(_) => *area == Area::Export,
+        Request::Archives(_) | Request::Snapshots(_) | Request::Recover(_) => *area == Area::Export,
         Request::Volumes(_) => matches!(area, Area::Export | Area::Watch(_)),
         Request::PlanDelete(_) | Request::PlanPrune { .. } | Request::Delete { .. } => true,
+        Request::PlanChange(_) | Request::Change { .. } | Request::MoveStatus => true,
     }
 }
 
@@ -72,20 +75,28 @@ impl Answerer<'_> {
         let inventory = match self.role {
             Role::Starting => bail!("the provisioner is still starting"),
             Role::Reader(inventory) => inventory,
-            Role::Leader(deleter) => deleter.inventory,
+            Role::Leader(deleter, _) => deleter.inventory,
         };
         replies.send(Reply::Export(inventory.refresh().await?)).await;
         Ok(inventory)
     }
 
-    async fn deleter(&self, replies: &Replies) -> Result<&Deleter<'_>> {
-        let Role::Leader(deleter) = self.role else {
+    async fn leader(&self, replies: &Replies) -> Result<(&Deleter<'_>, &Changer<'_>)> {
+        let Role::Leader(deleter, changer) = self.role else {
             bail!(
-                "only the leading replica deletes, and this one does not lead. From outside the pod, this command finds \
-                 the leader by itself. If there is none, `nfs-provisioner doctor` says why"
+                "only the leading replica deletes or changes anything, and this one does not lead. From outside the pod, this \
+                 command finds the leader by itself. If there is none, `nfs-provisioner doctor` says why"
             )
         };
-        self.inventory(replies).await.map(|_| deleter)
+        self.inventory(replies).await.map(|_| (deleter, changer))
+    }
+
+    async fn deleter(&self, replies: &Replies) -> Result<&Deleter<'_>> {
+        self.leader(replies).await.map(|(deleter, _)| deleter)
+    }
+
+    async fn changer(&self, replies: &Replies) -> Result<&Changer<'_>> {
+        self.leader(replies).await.map(|(_, changer)| changer)
     }
 
     async fn reply(&self, request: Request, replies: &Replies) -> Result<()> {
@@ -103,6 +114,12 @@ impl Answerer<'_> {
                 self.deleter(replies).await?.plan_prune(namespace.as_deref(), older_than, now, replies).await
             }
             Request::Delete { shown, force } => self.deleter(replies).await?.delete(&shown, force, replies).await,
+            Request::Snapshots(listing) => snapshots::list(self.inventory(replies).await?, &listing, replies).await,
+            Request::PlanChange(change) => self.changer(replies).await?.change(&change, None, replies).await,
+            Request::Change { change, agreed } => {
+                self.changer(replies).await?.change(&change, Some(&agreed), replies).await
+            }
+            Request::MoveStatus => self.changer(replies).await?.move_status(replies).await,
         }
     }
 }

@@ -141,12 +141,17 @@ impl Deleter<'_> {
             released_at: record.and_then(|record| record.released_at),
             refusal: step.err().map(|refusal| refusal.explain().to_string()),
             forced: forced.map(|doubt| doubt.to_string()),
+            snapshots: record.map_or(0, |record| {
+                let Inventory { view, store } = self.inventory;
+                store.snapshots.of_volume(&record.pv).iter().filter(|it| it.goes_with(record, &view.identity)).count()
+            }),
         });
         Ok(Some(Reply::Planned { row, fingerprint }))
     }
 
     async fn send_plan(&self, targets: &[Deletable], force: bool, replies: &Replies) -> Result<()> {
         let order = Order::new(targets, force);
+        self.inventory.store.snapshots.load().await?;
         let mut plan = stream::iter(targets).map(|target| self.planned(target, &order)).buffered(CALLS_AT_ONCE);
         while let Some(planned) = plan.try_next().await?.filter(|_| !replies.is_unheard()) {
             if let Some(planned) = planned {

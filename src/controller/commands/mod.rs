@@ -2,16 +2,19 @@
 
 mod answer;
 mod archives;
+mod change;
 mod delete;
 mod inventory;
 mod measure;
 mod recover;
-mod replies;
+pub(super) mod replies;
+mod snapshots;
 mod socket;
 mod volumes;
 
 pub use self::{
     answer::{Answerer, Role},
+    change::Changer,
     delete::Deleter,
     inventory::Inventory,
     replies::Replies,

@@ -22,6 +22,11 @@ impl Replies {
         self.send(Reply::Advice(text.into())).await;
     }
 
+    /// Never waits, so that a command which has stopped reading holds up no cut-over.
+    pub fn report(&self, progress: String) {
+        drop(self.0.try_send(Reply::Progress(progress)));
+    }
+
     /// Whether the command has gone, as after Ctrl-C.
     pub fn is_unheard(&self) -> bool {
         self.0.is_closed()

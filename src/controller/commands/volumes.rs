@@ -59,12 +59,17 @@ async fn of_volume(Inventory { view, store }: Inventory<'_>, volume: &Volume) ->
     let record = record.as_deref();
     let fate =
         fate::fate(&ReclaimFacts { identity, volume, class: class.as_deref(), record, holders: &holders, found });
+    let is_unmoved = volume.is_on_former_export(&identity.address);
     let state = if volume.phase == Phase::Released { "released" } else { "live" };
     let row = VolumeRow {
         path: volume.nfs.as_ref().map(|(server, path)| format!("{server}:{path}")).unwrap_or_default(),
         used: record.and_then(|record| record.usage).into(),
         created_at: Some(volume.created_at),
-        on_delete: Some(fate.to_string()),
+        on_delete: Some(if is_unmoved {
+            "kept on the former export, on which nothing is erased".into()
+        } else {
+            fate.to_string()
+        }),
         fate: Some(fate.word().into()),
         ..row(state, &volume.name, volume.claim.as_deref(), &volume.spec)
     };
@@ -95,7 +100,11 @@ fn of_record(inventory: Inventory<'_>, record: &Arc<Record>) -> Placed {
 }
 
 fn of_stray(path: ExportPath) -> Placed {
-    let state = if names::is_leftover(path.name()) { "leftover" } else { "unexplained" };
+    let state = match path.name() {
+        name if names::is_of_move(name) => "moving",
+        name if names::is_leftover(name) => "leftover",
+        _ => "unexplained",
+    };
     let id = Deletable::unrecorded(&path).map(|target| target.id());
     (VolumeRow { id, state: state.into(), ..VolumeRow::default() }, Some(path))
 }

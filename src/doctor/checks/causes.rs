@@ -10,7 +10,8 @@ const REFUSALS: &[&str] = &["claim-refused"];
 
 /// The faults of an install that have effects, from the most basic, each with the checks that it can set off. A fault
 /// also explains the other findings of its own check.
-const CAUSES: [(&str, &[&[&str]]); 20] = [
+const CAUSES: [(&str, &[&[&str]]); 21] = [
+    ("former-mount", &[IDLE]),
     ("server-unreachable", &[IDLE, MOUNTS, REFUSALS]),
     ("not-exported", &[IDLE, MOUNTS, REFUSALS, &["export-permissions"]]),
     ("mount-helper", &[IDLE]),

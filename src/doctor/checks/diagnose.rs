@@ -10,7 +10,7 @@ use super::{
     causes::{Cause, put_causes_first},
     classes, export, pending,
     pods::claim_name,
-    server,
+    server, snapshots,
     spelling::nearest,
     volume, workload,
 };
@@ -32,6 +32,7 @@ pub fn diagnose(facts: &Facts, report: &mut Report) {
         access::check(facts, examined, report);
         server::check(facts, examined, report);
         export::check(examined, report);
+        report.findings.extend(facts.storage.iter().flat_map(|storage| snapshots::exposed(facts, storage, examined)));
         causes.extend(Cause::among(&mut report.findings[first..]).into_iter().map(|cause| (&examined.install, cause)));
         if let Some(mut counted) = elsewhere(facts, &examined.install).map(|finding| [finding]) {
             causes.extend(Cause::among(&mut counted).into_iter().map(|cause| (&examined.install, cause)));
@@ -51,9 +52,15 @@ pub fn diagnose(facts: &Facts, report: &mut Report) {
 
 /// Counts the volumes that name another server, and so explains the finding of each.
 fn elsewhere(facts: &Facts, install: &Install) -> Option<Finding> {
-    let ours = facts.storage.as_ref()?.volumes.iter().filter(|volume| install.identity.owns_volume(volume));
-    let explanation = volumes_elsewhere(ours, install.address()).filter(|_| facts.focus.is_none())?;
-    Some(explained(volume::VOLUME_SERVER, &install.object(), explanation, "Use another provisioner for them"))
+    let ours = facts.storage.as_ref().filter(|_| facts.focus.is_none())?.volumes.iter();
+    let ours = ours.filter(|volume| install.identity.owns_volume(volume));
+    let (unmoved, others): (Vec<_>, Vec<_>) = ours.partition(|volume| volume.is_on_former_export(install.address()));
+    let finding = |volumes: Vec<_>| {
+        let explanation = volumes_elsewhere(volumes.into_iter(), install.address())?;
+        Some(explained(volume::VOLUME_SERVER, &install.object(), explanation, "Use another provisioner for them"))
+    };
+    // A move that is under way is no fault.
+    finding(others).or_else(|| finding(unmoved).map(Finding::softened))
 }
 
 fn follow_claims(facts: &Facts, storage: &Storage, causes: &[(&Install, Cause)], report: &mut Report) {

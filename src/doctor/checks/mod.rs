@@ -9,6 +9,7 @@ mod mounting;
 mod pending;
 pub mod pods;
 mod server;
+mod snapshots;
 mod spelling;
 mod volume;
 mod workload;

@@ -18,6 +18,7 @@ use crate::{
     model::{
         error::Explain,
         kubernetes::objects::{ClaimRef, Class, Phase, Volume},
+        paths::address::Unserved,
         provision::plan::asked_permissions,
         records::proof::Proof,
         settings::{parameters::Parameters, permissions::Permissions},
@@ -53,8 +54,11 @@ pub fn check(facts: &Facts, storage: &Storage, claim: &ClaimFacts, pods: &[&Pod]
     report.findings.extend(pods.iter().filter_map(|pod| mounting::failure(facts, pod, address, Some(volume))));
     let path = match volume.locate(address) {
         Ok(path) => address.server_path(&path),
+        // The install's own finding counts these.
+        Err(Unserved::Former(_)) if facts.focus.is_none() => return,
         Err(cause) => {
-            return report.add(explained(VOLUME_SERVER, &object, cause.explain(), "Use another provisioner for it"));
+            let finding = explained(VOLUME_SERVER, &object, cause.explain(), "Use another provisioner for it");
+            return report.add(if matches!(cause, Unserved::Former(_)) { finding.softened() } else { finding });
         }
     };
     let class = storage.class(&volume.spec.class).filter(|class| examined.install.identity.owns_class(class));

@@ -24,10 +24,28 @@ pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
         report.add(podless(workload));
     }
     for pod in pods.iter().filter(|pod| !is_ready(pod)) {
-        let finding =
-            mounting::failure(facts, pod, install.address(), None).unwrap_or_else(|| unready(examined, workload, pod));
+        let mount =
+            former_mount(facts, install, pod).or_else(|| mounting::failure(facts, pod, install.address(), None));
+        let finding = mount.unwrap_or_else(|| unready(examined, workload, pod));
         report.add(if pods.iter().any(|pod| is_ready(pod)) { finding.softened() } else { finding });
     }
+}
+
+/// Kubelet starts no pod until all its volumes are mounted, so a dead former server stops the service of the new one.
+fn former_mount(facts: &Facts, install: &Install, pod: &Pod) -> Option<Finding> {
+    let former = install.address().former.as_ref()?.to_string();
+    pod.status.as_ref().filter(|status| status.phase.as_deref() == Some("Pending"))?;
+    let names_it = |message: &&String| {
+        message.contains(&format!("{former} ")) || message.contains("unmounted volumes=[former-export]")
+    };
+    facts.warnings_of(pod.metadata.uid.as_deref()?, "FailedMount").iter().find(names_it)?;
+    Some(fault(
+        "former-mount",
+        &pod_object(pod),
+        format!("the provisioner cannot start, because its node cannot mount the former export {former}"),
+        "If that server is dead, set nfs.former.mounted to false (unset FORMER_MOUNT_PATH, and remove its volume). Otherwise \
+         check nfs.former.path and nfs.former.mountOptions against the pod's events",
+    ))
 }
 
 fn name_conflict(install: &Install, other: &Workload) -> Option<Finding> {

@@ -3,7 +3,10 @@
 use std::{
     io::{self, Read, Seek, SeekFrom},
     os::unix::fs::FileExt,
-    sync::{OnceLock, atomic::Ordering::Relaxed},
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use nix::{
@@ -11,10 +14,8 @@ use nix::{
     unistd::{Whence, lseek},
 };
 
-use crate::export::{
-    dir::{Handle, Stat, errno},
-    progress::Progress,
-};
+use super::pass::Pass;
+use crate::export::dir::{Handle, Stat, errno};
 
 /// The bytes that are copied between two checks of the gate.
 const CHUNK: u64 = 32 << 20;
@@ -23,18 +24,24 @@ const SMALLEST_HOLE: u64 = 4096;
 const BUFFER_BYTES: usize = 64 << 10;
 
 pub struct DataCopier<'a> {
-    progress: &'a Progress,
+    pass: &'a Pass<'a>,
+    refuses_reflinks: AtomicBool,
     /// Whether the filesystem says where holes are. NFS does not before version 4.2, nor does every server after it.
     reports_holes: OnceLock<bool>,
 }
 
 impl<'a> DataCopier<'a> {
-    pub fn new(progress: &'a Progress) -> Self {
-        Self { progress, reports_holes: OnceLock::new() }
+    pub fn new(pass: &'a Pass<'a>) -> Self {
+        Self { pass, refuses_reflinks: false.into(), reports_holes: OnceLock::new() }
     }
 
-    /// `source` has just been opened, and `copy` is a new file on the same filesystem.
+    /// `source` has just been opened, and `copy` is a new file.
     pub fn copy(&self, source: &Handle, stat: &Stat, copy: &Handle) -> nix::Result<()> {
+        if stat.size == 0 || self.reflink(source, copy)? {
+            self.pass.progress.bytes.fetch_add(stat.size, Relaxed);
+            return self.pass.take_room(0, copy);
+        }
+        self.pass.take_room(stat.allocated, copy)?;
         if stat.size.saturating_sub(stat.allocated) < SMALLEST_HOLE {
             return self.copy_range(source, copy, stat.size);
         }
@@ -47,11 +54,49 @@ impl<'a> DataCopier<'a> {
         }
     }
 
+    /// Returns whether the server could do it.
+    fn reflink(&self, source: &Handle, copy: &Handle) -> nix::Result<bool> {
+        if self.refuses_reflinks.load(Relaxed) {
+            return Ok(false);
+        }
+        match copy.reflink(source) {
+            Ok(()) => self.pass.has_reflinks.store(true, Relaxed),
+            Err(Errno::EOPNOTSUPP | Errno::EXDEV | Errno::ENOTTY | Errno::ENOSYS | Errno::EPERM) => {
+                self.refuses_reflinks.store(true, Relaxed);
+                return Ok(false);
+            }
+            // ZFS cannot share blocks that it has not written yet, and btrfs none of some files.
+            Err(Errno::EAGAIN | Errno::EINVAL) => return Ok(false),
+            Err(errno) => return Err(errno),
+        }
+        Ok(true)
+    }
+
+    /// For two files of one size.
+    pub fn are_equal(&self, source: &Handle, copy: &Handle, size: u64) -> nix::Result<bool> {
+        let mut buffers = [vec![0; BUFFER_BYTES], vec![0; BUFFER_BYTES]];
+        for offset in (0..size).step_by(BUFFER_BYTES) {
+            copy.gate.check()?;
+            let length = usize::try_from(size - offset).map_or(BUFFER_BYTES, |left| left.min(BUFFER_BYTES));
+            for (file, buffer) in [source, copy].into_iter().zip(&mut buffers) {
+                match file.file().read_exact_at(&mut buffer[..length], offset) {
+                    Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(false),
+                    read => read.map_err(errno)?,
+                }
+            }
+            self.pass.progress.bytes.fetch_add(length as u64, Relaxed);
+            if buffers[0][..length] != buffers[1][..length] {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Starts at each file's offset. `io::copy` calls `copy_file_range`, which is the server's own copy if it has one.
     fn copy_range(&self, source: &Handle, copy: &Handle, mut left: u64) -> nix::Result<()> {
         while left > 0 {
             let copied = copy.write(|mut copy| io::copy(&mut source.file().take(left.min(CHUNK)), &mut copy))?;
-            self.progress.bytes.fetch_add(copied, Relaxed);
+            self.pass.progress.bytes.fetch_add(copied, Relaxed);
             left = if copied == 0 { 0 } else { left - copied };
         }
         Ok(())
@@ -84,7 +129,7 @@ impl<'a> DataCopier<'a> {
             let read = source.file().read_at(&mut buffer[..wanted], offset).map_err(errno)?;
             if buffer[..read].iter().any(|byte| *byte != 0) {
                 copy.write(|copy| copy.write_all_at(&buffer[..read], offset))?;
-                self.progress.bytes.fetch_add(read as u64, Relaxed);
+                self.pass.progress.bytes.fetch_add(read as u64, Relaxed);
             }
             offset = if read == 0 { size } else { offset + read as u64 };
         }

@@ -6,12 +6,17 @@ use bytesize::ByteSize;
 use nix::errno::Errno;
 
 use super::{
-    metadata::{self, Access},
-    tree::TreeCopier,
+    data::DataCopier,
+    extras::Extras,
+    file::FileCopier,
+    links::LinkPool,
+    notes::Notes,
+    pass::{Pass, Purpose, Summary},
+    tree::{Directory, TreeCopier},
 };
 use crate::{
     export::{
-        dir::Stat,
+        dir::{Dir, Stat},
         erase::Erased,
         error::FsError,
         measure::Pace,
@@ -31,6 +36,30 @@ use crate::{
 const THREADS: usize = 24;
 const DESCRIPTOR_PERCENT: usize = 25;
 static WALKER: LazyLock<Walker> = LazyLock::new(|| Walker::new(THREADS, DESCRIPTOR_PERCENT));
+/// A former export that hangs must not take the threads of the other copies with it.
+static WALKER_BETWEEN_EXPORTS: LazyLock<Walker> = LazyLock::new(|| Walker::new(THREADS, DESCRIPTOR_PERCENT));
+
+/// Where a pass reads and writes.
+pub(super) struct Route<'a> {
+    pub source: &'a ExportPath,
+    pub staging: &'a ExportPath,
+    /// The directory that the pool of hard links is made in.
+    pub work: &'a ExportPath,
+    pub is_between_exports: bool,
+    /// For the top directory. What is not set here is taken from the source.
+    pub permissions: Permissions,
+    /// The top of the previous snapshot.
+    pub previous: Option<Dir>,
+    pub notes: Option<&'a Notes>,
+    /// The archive for what a mirror would otherwise remove.
+    pub aside: Option<&'a ExportPath>,
+}
+
+impl Route<'_> {
+    pub fn pool_in(work: &ExportPath) -> ExportPath {
+        work.child(&format!("{RESERVED}-links"))
+    }
+}
 
 pub struct CopyRequest {
     pub source: ExportPath,
@@ -48,8 +77,7 @@ pub struct CopyRequest {
 pub struct Copied {
     /// The inode of the staging directory, which now holds the whole copy.
     pub inode: u64,
-    /// What was left out, with one warning for each kind of entry.
-    pub warnings: Vec<String>,
+    pub summary: Summary,
 }
 
 impl Export {
@@ -59,7 +87,20 @@ impl Export {
         if request.check_room {
             self.check_room(&request.source)?;
         }
-        self.fill_staging(request, progress).inspect_err(|_| drop(self.clear(&request.staging)))
+        let CopyRequest { source, staging, permissions, regroup, .. } = request;
+        let mut pass = Pass::new(Purpose::Clone, self, progress);
+        pass.regroup = *regroup;
+        let route = Route {
+            source,
+            staging,
+            work: staging,
+            is_between_exports: false,
+            permissions: *permissions,
+            previous: None,
+            notes: None,
+            aside: None,
+        };
+        self.make_pass(&pass, route).inspect_err(|_| drop(self.clear(&request.staging)))
     }
 
     /// Whether the entry that stopped a copy is still as it was. False if it cannot be reached, and for other errors.
@@ -90,35 +131,44 @@ impl Export {
         Ok(())
     }
 
-    fn fill_staging(&self, request: &CopyRequest, progress: &Progress) -> Result<Copied, FsError> {
-        let CopyRequest { source, staging, regroup, .. } = request;
+    pub(super) fn make_pass(&self, pass: &Pass, route: Route) -> Result<Copied, FsError> {
+        let Route { source, staging, notes, .. } = route;
+        let from = pass.from;
+        let walker = if route.is_between_exports { &*WALKER_BETWEEN_EXPORTS } else { &*WALKER };
         let cannot_create = self.cannot("create", staging);
         let blocked = |error: FsError, stat: &Stat| error.blocked_by(source.names().collect(), stat);
-
-        let dir = match self.open(source) {
+        let dir = match from.open(source) {
             Ok(dir) => dir,
             // The look comes before the second try, so that no chmod can slip in between unnoticed.
-            Err(_) => self.stat(source).and_then(|stat| self.open(source).map_err(|error| blocked(error, &stat)))?,
+            Err(_) => from.stat(source).and_then(|stat| from.open(source).map_err(|error| blocked(error, &stat)))?,
         };
-        let stat = dir.stat().map_err(self.cannot("look at", source))?;
-        let from = WALKER.top(dir);
-        let top = self.make_parent(staging)?.open_or_make(staging.name(), 0o700).map_err(&cannot_create)?;
-        let pool_path = staging.child(&format!("{RESERVED}-links"));
-        let pool = WALKER.top(top.open_or_make(pool_path.name(), 0o700).map_err(&cannot_create)?);
-        let to = WALKER.top(top);
+        let stat = dir.stat_afresh("".as_ref()).map_err(from.cannot("look at", source))?;
+        pass.count_new(&stat);
+        let parent = self.make_parent(staging)?;
+        let copy = parent.open_or_make(staging.name(), 0o700).map_err(&cannot_create)?;
+        let pool_path = Route::pool_in(route.work);
+        let pool = self.open(route.work)?.open_or_make(pool_path.name(), 0o700).map_err(&cannot_create)?;
+        let links = LinkPool::new(walker.top(pool));
+        let extras = match route.aside {
+            _ if !pass.is_mirror() => None,
+            Some(archive) => Some(Extras::SetAside { parent, archive: archive.clone(), turn: Default::default() }),
+            None => Some(Extras::Remove(links.dir().map_err(&cannot_create)?)),
+        };
+        let previous = route.previous.map(|dir| walker.top(dir));
+        let top = Directory { stat, source: walker.top(dir), copy: walker.top(copy), previous };
 
-        let copied = TreeCopier::new(self, *regroup, pool, progress).copy(&from, &stat, &to);
+        let files = FileCopier { pass, data: DataCopier::new(pass), links, notes, extras };
+        let copied = TreeCopier { pass, files }.copy(&top);
         // The source's loss explains any other error.
-        self.confirm_source(source, &from, stat.inode)?;
-        let warnings = copied?;
+        from.confirm_source(source, &top.source, stat.inode)?;
+        copied?;
         self.clear(&pool_path)?;
-
-        let top = to.dir().map_err(&cannot_create)?;
-        let permissions = request.permissions.or(Access::of_copy(&stat, *regroup).into());
-        metadata::finish(&top, &stat, permissions).map_err(|error| {
-            blocked(self.call_failed(&format!("set {permissions} on the copy of"), source, error), &stat)
+        let copy = top.copy.dir().map_err(&cannot_create)?;
+        let permissions = route.permissions.or(pass.access(&stat).into());
+        pass.finish(&*top.source.dir().map_err(&cannot_create)?, &stat, &copy, permissions).map_err(|error| {
+            blocked(from.call_failed(&format!("set {permissions} on the copy of"), source, error), &stat)
         })?;
-        Ok(Copied { inode: top.stat().map_err(&cannot_create)?.inode, warnings })
+        Ok(Copied { inode: copy.stat().map_err(&cannot_create)?.inode, summary: pass.summary() })
     }
 
     /// A reclaim starts with a rename, so a source that is still in its place was whole throughout.

@@ -7,12 +7,13 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::{OsStr, OsString},
+    sync::Arc,
 };
 
 use nix::errno::Errno;
 use parking_lot::{Condvar, Mutex};
 
-use super::metadata::Access;
+use super::{metadata::Access, pass::Pass};
 use crate::export::{
     dir::{Call, CallError, Dir, Entry, Handle, Stat},
     entry_path::EntryPath,
@@ -53,16 +54,15 @@ impl<'a> LinkPool<'a> {
         Self { pool, filling: Mutex::default(), filled: Condvar::new(), examples: Mutex::default() }
     }
 
-    /// Makes `name` in `to` a link to the copy of `source`. For the first name of a file, `create` makes that copy, with
+    /// Returns the name in the pool of the copy of `source`. For the first name of a file, `create` makes that copy, with
     /// its data and times, in the directory and under the name that it is given.
-    pub fn link(
+    pub fn fill(
         &self,
         source: &Handle,
         stat: &Stat,
         access: Access,
-        to: &Dir,
         create: impl FnOnce(&Dir, &OsStr) -> Result<(), CallError>,
-    ) -> Result<(), CallError> {
+    ) -> Result<OsString, CallError> {
         let pool = self.pool.dir()?;
         let pooled = pooled_name(stat, access);
         match self.alone_with(stat.inode, || create(&pool, &pooled)) {
@@ -70,12 +70,21 @@ impl<'a> LinkPool<'a> {
             Err(error) if error.errno == Errno::EEXIST => {}
             Err(error) => return Err(error),
         }
-        let name = source.path.name();
-        match to.link(name, &pool, &pooled) {
+        Ok(pooled)
+    }
+
+    pub fn dir(&self) -> nix::Result<Arc<Dir>> {
+        self.pool.dir()
+    }
+
+    /// Makes `name` in `to` a link to a file of the pool.
+    pub fn link(&self, pooled: &OsStr, access: Access, to: &Dir, name: &OsStr) -> Result<(), CallError> {
+        let pool = self.pool.dir()?;
+        match to.link(name, &pool, pooled) {
             // The file has as many links as the server allows, so this name is its last, and takes the pool's link.
             Err(Errno::EMLINK) => {
-                pool.open_file(&pooled)?.set_permissions(access.into())?;
-                Ok(pool.rename(&pooled, to, name)?)
+                pool.open_file(pooled)?.set_permissions(access.into())?;
+                Ok(pool.rename(pooled, to, name)?)
             }
             linked => linked.map_err(|errno| Call::Link.failed(errno)),
         }
@@ -97,14 +106,13 @@ impl<'a> LinkPool<'a> {
     }
 
     /// Gives each pooled file its owner and mode, once all links are made. Closes the pool, which can then be erased.
-    pub fn finish(self) -> Result<(), FinishError> {
+    pub fn finish(self, pass: &Pass) -> Result<(), FinishError> {
         let finish_one = |entry: &Entry| {
             let Some(access) = access_in(&entry.name) else { return Ok(()) };
-            let set = || self.pool.dir()?.open_file(&entry.name)?.set_permissions(access.into());
-            set().map_err(|error| FinishError {
-                error,
-                example: self.examples.lock().get(&(access.uid, access.gid)).cloned().map(Box::new),
-            })
+            let example = self.examples.lock().get(&(access.uid, access.gid)).cloned();
+            let source = example.as_ref().map(|(path, _)| path.clone()).unwrap_or_default();
+            let set = || pass.set_permissions(&self.pool.dir()?.open_file(&entry.name)?, access.into(), &source);
+            set().map_err(|error| FinishError { error, example: example.map(Box::new) })
         };
         self.pool.visit(finish_one).map_err(|errno| FinishError { error: errno.into(), example: None })?
     }

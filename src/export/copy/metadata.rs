@@ -1,9 +1,18 @@
-//! The owner, mode and times that a copy takes from its source.
+//! The owner, mode, times and attributes that a copy takes from its source.
 
 use std::ffi::OsStr;
 
+use nix::{errno::Errno, sys::stat::SFlag};
+
+use super::{
+    attributes,
+    pass::{Pass, Purpose},
+};
 use crate::{
-    export::dir::{Call, CallError, Dir, Handle, Stat},
+    export::{
+        dir::{Call, CallError, Dir, Handle, Stat},
+        entry_path::EntryPath,
+    },
     model::settings::permissions::Permissions,
 };
 
@@ -16,7 +25,7 @@ pub struct Access {
 
 impl Access {
     /// `regroup` is a group of the source, and the one that replaces it.
-    pub fn of_copy(source: &Stat, regroup: Option<(u32, u32)>) -> Self {
+    fn of_copy(source: &Stat, regroup: Option<(u32, u32)>) -> Self {
         let gid = regroup.filter(|(old, _)| *old == source.gid).map_or(source.gid, |(_, new)| new);
         Self { uid: source.uid, gid, mode: source.mode }
     }
@@ -33,18 +42,63 @@ impl From<Access> for Permissions {
     }
 }
 
-/// The times come first, since only a file's owner may set them.
-pub fn finish(copy: &Handle, source: &Stat, permissions: impl Into<Permissions>) -> Result<(), CallError> {
-    copy.set_times(source)?;
-    copy.set_permissions(permissions.into())
-}
-
-/// For a symlink, a pipe, a socket or a device, which cannot be opened. It was made with its mode.
-pub fn finish_entry(parent: &Dir, name: &OsStr, source: &Stat, access: Access) -> Result<(), CallError> {
-    parent.set_entry_times(name, source)?;
-    let made = parent.stat_entry(name)?;
-    if made.uid == access.uid && made.gid == access.gid {
-        return Ok(());
+impl Pass<'_> {
+    pub fn access(&self, source: &Stat) -> Access {
+        Access::of_copy(source, self.regroup)
     }
-    parent.chown_entry(name, access.uid, access.gid).map_err(|errno| Call::Chown.failed(errno))
+
+    fn may_lose_owner(&self, error: CallError) -> bool {
+        self.purpose == Purpose::Snapshot
+            && error.call == Call::Chown
+            && matches!(error.errno, Errno::EPERM | Errno::EINVAL)
+    }
+
+    /// `source` names the entry in a warning.
+    pub fn set_permissions(&self, copy: &Handle, wanted: Permissions, source: &EntryPath) -> Result<(), CallError> {
+        match copy.set_permissions(wanted) {
+            Err(error) if self.may_lose_owner(error) => {
+                self.skipped.owners.add(source.clone());
+                // A program must not come to run as another user than it did.
+                let lost_bits = if copy.stat()?.kind == SFlag::S_IFDIR { 0 } else { 0o6000 };
+                copy.set_permissions(Permissions {
+                    mode: wanted.mode.map(|mode| mode & !lost_bits),
+                    uid: None,
+                    gid: None,
+                })
+            }
+            set => set,
+        }
+    }
+
+    /// The owner comes last, since only a file's owner may set the rest.
+    pub fn finish(&self, source: &Handle, stat: &Stat, copy: &Handle, wanted: Permissions) -> Result<(), CallError> {
+        if !attributes::copy(source, copy, self.is_mirror())? {
+            self.skipped.attributes.add(source.path.clone());
+        }
+        // A mirror's last pass is downtime, so it does not write what is right already.
+        let is_dated = self.is_mirror() && stat.kind == SFlag::S_IFDIR && copy.stat()?.modified == stat.modified;
+        if !is_dated {
+            copy.set_times(stat)?;
+        }
+        self.set_permissions(copy, wanted, &source.path)
+    }
+
+    /// For a symlink, a pipe, a socket or a device, which cannot be opened. It was made with its mode.
+    pub fn finish_entry(&self, from: &Dir, name: &OsStr, stat: &Stat, to: &Dir) -> Result<(), CallError> {
+        let access = self.access(stat);
+        let made = to.stat_entry(name)?;
+        if made.modified != stat.modified {
+            to.set_entry_times(name, stat)?;
+        }
+        if made.uid == access.uid && made.gid == access.gid {
+            return Ok(());
+        }
+        match to.chown_entry(name, access.uid, access.gid).map_err(|errno| Call::Chown.failed(errno)) {
+            Err(error) if self.may_lose_owner(error) => {
+                self.skipped.owners.add(from.path.join(name));
+                Ok(())
+            }
+            set => set,
+        }
+    }
 }

@@ -1,10 +1,25 @@
-//! Copies a tree with its owners, modes, times, symlinks, hard links and holes.
+//! Copies a tree with its owners, modes, times, extended attributes, ACLs, symlinks, hard links and holes.
+//!
+//! Clones, restores, snapshots and moves all make a `Pass` over their source. They differ in what they do with a file
+//! that an earlier pass has copied: a snapshot links to it, and a move leaves it in place.
 
+mod attributes;
+mod clock;
 mod data;
+mod extras;
+mod file;
+mod incremental;
 mod job;
 mod links;
 mod metadata;
+mod notes;
+mod pass;
+mod room;
 mod skipped;
 mod tree;
 
-pub use self::job::{Copied, CopyRequest};
+pub use self::{
+    incremental::{Increment, Mirroring},
+    job::{Copied, CopyRequest},
+    pass::Summary,
+};

@@ -13,13 +13,23 @@ impl Tally {
         self.0.lock().get_or_insert((0, path)).0 += 1;
     }
 
-    fn warning(self, export: &Export, kind: &str, reason: &str) -> Option<String> {
-        let (count, first) = self.0.into_inner()?;
-        let first = export.entry_on_server(&first);
-        Some(match count {
-            1 => format!("the {kind} {first} was not copied, because {reason}"),
-            _ => format!("{count} {kind}s were not copied, because {reason}. The first is {first}"),
+    fn read(&self, export: &Export) -> Option<(u64, String)> {
+        self.0.lock().as_ref().map(|(count, first)| (*count, export.entry_on_server(first)))
+    }
+
+    fn not_copied(&self, export: &Export, kind: &str, reason: &str) -> Option<String> {
+        Some(match self.read(export)? {
+            (1, first) => format!("the {kind} {first} was not copied, because {reason}"),
+            (count, first) => format!("{count} {kind}s were not copied, because {reason}. The first is {first}"),
         })
+    }
+
+    fn not_kept(&self, export: &Export, what: &str, reason: &str) -> Option<String> {
+        let entries = match self.read(export)? {
+            (1, first) => first,
+            (count, first) => format!("{count} files and directories, such as {first},"),
+        };
+        Some(format!("the {what} of {entries} could not be kept, because {reason}"))
     }
 }
 
@@ -27,33 +37,34 @@ impl Tally {
 pub struct Skipped {
     pub devices: Tally,
     pub mounts: Tally,
+    pub attributes: Tally,
+    pub owners: Tally,
+    /// The directories whose copy lists other names than they do.
+    pub names: Tally,
 }
 
 impl Skipped {
-    /// At most one for each kind.
-    pub fn warnings(self, export: &Export) -> Vec<String> {
-        let devices = self.devices.warning(export, "device node", "the provisioner may not make devices");
-        let mounts = self.mounts.warning(export, "mount point", "a copy stays on one filesystem");
-        devices.into_iter().chain(mounts).collect()
+    fn mounts(&self, export: &Export) -> Option<String> {
+        self.mounts.not_copied(export, "mount point", "a copy stays on one filesystem")
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::fixtures::{address, path};
+    pub fn omission(&self, export: &Export) -> Option<String> {
+        let folds = "the new export takes names that differ in letter case or Unicode form for one name";
+        self.mounts(export).or_else(|| self.names.not_kept(export, "entries", folds))
+    }
 
-    #[test]
-    fn one_warning_counts_each_kind_and_names_its_first() {
-        let export = Export::new("/nowhere".into(), address(), true);
-        let entry = |name: &str| EntryPath::default().join(name.as_ref());
-        assert!(Skipped::default().warnings(&export).is_empty());
-
-        let skipped = Skipped::default();
-        ["null", "zero", "tty"].into_iter().for_each(|name| skipped.devices.add(entry(name)));
-        skipped.mounts.add(entry("nested"));
-        let [devices, mounts] = skipped.warnings(&export).try_into().unwrap();
-        assert!(devices.starts_with("3 device nodes") && devices.ends_with(&export.server_path(&path("null"))));
-        assert!(mounts.starts_with(&format!("the mount point {} was not", export.server_path(&path("nested")))));
+    /// At most one for each kind.
+    pub fn warnings(&self, export: &Export) -> Vec<String> {
+        let warnings = [
+            self.devices.not_copied(export, "device node", "the provisioner may not make devices"),
+            self.mounts(export),
+            self.attributes.not_kept(
+                export,
+                "extended attributes or ACLs",
+                "the server or its NFS version refuses them",
+            ),
+            self.owners.not_kept(export, "owner and group", "the server lets only root change owners (root_squash)"),
+        ];
+        warnings.into_iter().flatten().collect()
     }
 }

@@ -3,46 +3,55 @@
 //! Pods may use the source meanwhile. An entry that one removes is left out, and a file that one replaces is copied
 //! anew. `ESTALE` alone never proves that an entry is gone, since a whole export can be stale: only a lookup does.
 
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt, sync::atomic::Ordering::Relaxed};
+use std::{
+    ffi::OsStr,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    os::unix::ffi::OsStrExt,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use nix::{errno::Errno, sys::stat::SFlag};
 
 use super::{
-    data::DataCopier,
-    links::{FinishError, LinkPool},
-    metadata::{self, Access},
-    skipped::Skipped,
+    extras::{Extras, unlock},
+    file::{Earlier, FileCopier, suggests_change},
+    links::FinishError,
+    pass::Pass,
 };
 use crate::{
     export::{
         advice,
-        dir::{Call, CallError, Dir, Entry, Handle, Stat, is_obstructed},
+        dir::{Call, CallError, Dir, Entry, Stat, if_present, is_obstructed},
         entry_path::EntryPath,
         error::FsError,
-        progress::Progress,
         root::Export,
         walk::{Folder, MAX_DEPTH},
     },
-    model::{paths::export_path::is_reserved, settings::permissions::Permissions},
+    model::paths::export_path::is_reserved,
 };
 
 /// How often an entry is tried if it keeps changing while it is copied.
 const TRIES: usize = 4;
 
 pub struct TreeCopier<'a> {
-    export: &'a Export,
-    regroup: Option<(u32, u32)>,
-    progress: &'a Progress,
-    data: DataCopier<'a>,
-    links: LinkPool<'a>,
-    skipped: Skipped,
+    pub pass: &'a Pass<'a>,
+    pub files: FileCopier<'a>,
 }
 
-/// A directory of the source, and its copy, which is still empty.
-struct Subdirectory<'a> {
-    stat: Stat,
-    source: Folder<'a>,
-    copy: Folder<'a>,
+/// A directory of the source, and its counterparts.
+pub struct Directory<'a> {
+    pub stat: Stat,
+    pub source: Folder<'a>,
+    pub copy: Folder<'a>,
+    /// The same directory in the previous snapshot.
+    pub previous: Option<Folder<'a>>,
+}
+
+enum Outcome<'a> {
+    LeftOut,
+    Copied,
+    /// A directory is only made, for the caller to fill. That keeps large frames off the recursion's stack.
+    Entered(Box<Directory<'a>>),
 }
 
 /// The name under which an NFS client keeps a deleted file while it is open.
@@ -50,14 +59,9 @@ fn is_deleted_but_open(name: &[u8]) -> bool {
     name.strip_prefix(b".nfs").is_some_and(|rest| rest.len() >= 16 && rest.iter().all(u8::is_ascii_hexdigit))
 }
 
-fn is_part_of_volume(dir: &Dir, entry: &Entry) -> bool {
-    let is_snapshots = dir.holds_snapshots(&entry.name) && dir.is_directory(entry);
-    !(is_snapshots || is_reserved(entry.name.as_bytes()) || is_deleted_but_open(entry.name.as_bytes()))
-}
-
-/// Whether a call may have failed because its entry was removed or replaced.
-fn suggests_change(errno: Errno) -> bool {
-    matches!(errno, Errno::ESTALE | Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP)
+/// Summed over a directory, this tells one set of names from another, in any order and with no memory.
+fn weight(name: &OsStr) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(name)
 }
 
 /// Whether a lookup shows that `name` is no longer the directory with this inode.
@@ -78,161 +82,219 @@ fn cannot_copy(export: &Export, path: &EntryPath, stat: &Stat, error: CallError)
     failure.blocked_by(path.to_path_buf(), stat)
 }
 
-impl<'a> TreeCopier<'a> {
-    pub fn new(export: &'a Export, regroup: Option<(u32, u32)>, pool: Folder<'a>, progress: &'a Progress) -> Self {
-        let data = DataCopier::new(progress);
-        Self { export, regroup, progress, data, links: LinkPool::new(pool), skipped: Skipped::default() }
+impl TreeCopier<'_> {
+    /// Fills the top directory. The caller gives it its own metadata.
+    pub fn copy(self, top: &Directory) -> Result<(), FsError> {
+        self.copy_entries(top)?;
+        self.files.links.finish(self.pass).map_err(|FinishError { error, example }| {
+            let (path, stat) = example.map_or_else(|| (top.source.path.clone(), top.stat), |example| *example);
+            cannot_copy(self.pass.from, &path, &stat, error)
+        })
     }
 
-    /// Fills `to` with what `from` holds, and returns the warnings. `stat` is that of `from`.
-    pub fn copy(self, from: &Folder, stat: &Stat, to: &Folder) -> Result<Vec<String>, FsError> {
-        self.copy_entries(from, stat, to)?;
-        self.links.finish().map_err(|FinishError { error, example }| {
-            let (path, stat) = example.map_or_else(|| (from.path.clone(), *stat), |example| *example);
-            cannot_copy(self.export, &path, &stat, error)
-        })?;
-        Ok(self.skipped.warnings(self.export))
+    /// A move takes reserved names along, since nothing of the volume may stay behind.
+    fn is_part_of_volume(&self, dir: &Dir, entry: &Entry) -> bool {
+        let name = entry.name.as_bytes();
+        let is_snapshots = dir.holds_snapshots(&entry.name) && dir.is_directory(entry);
+        !(is_snapshots || is_deleted_but_open(name) || (is_reserved(name) && !self.pass.is_mirror()))
     }
 
-    fn copy_entries(&self, from: &Folder, stat: &Stat, to: &Folder) -> Result<(), FsError> {
-        let visited = from.visit(|entry| {
-            let Some(below) = self.copy_entry(from, entry, to)? else { return Ok(()) };
-            let filled = self.copy_entries(&below.source, &below.stat, &below.copy);
-            self.finish_directory(from, &below, filled)
+    fn copy_entries(&self, dir: &Directory) -> Result<(), FsError> {
+        let copied = AtomicU64::new(0);
+        let visited = dir.source.visit(|entry| {
+            match self.copy_entry(dir, entry)? {
+                Outcome::LeftOut => return Ok(()),
+                Outcome::Copied => {}
+                Outcome::Entered(below) => self.finish_directory(&dir.source, &below, self.copy_entries(&below))?,
+            }
+            copied.fetch_add(weight(&entry.name), Relaxed);
+            Ok(())
         });
-        visited.unwrap_or_else(|errno| Err(cannot_copy(self.export, &from.path, stat, errno.into())))
+        let cannot = |errno: Errno| cannot_copy(self.pass.from, &dir.source.path, &dir.stat, errno.into());
+        visited.map_err(cannot)??;
+        self.close_directory(dir, copied.into_inner()).map_err(cannot)
+    }
+
+    /// `copied` is the weight of the names that this pass has given the copy.
+    #[inline(never)]
+    fn close_directory(&self, dir: &Directory, copied: u64) -> nix::Result<()> {
+        let listed = || {
+            let copy = dir.copy.dir()?;
+            copy.entries()?.try_fold(0, |sum: u64, entry| {
+                let entry = entry?;
+                nix::Result::Ok(if self.is_part_of_volume(&copy, &entry) {
+                    sum.wrapping_add(weight(&entry.name))
+                } else {
+                    sum
+                })
+            })
+        };
+        let mut is_alike = true;
+        if let Some(extras) = &self.files.extras
+            && listed()? != copied
+        {
+            dir.copy.visit(|entry| self.take_out_if_extra(extras, dir, entry))??;
+            is_alike = listed()? == copied;
+        }
+        match (is_alike, self.pass.is_still(&*dir.source.dir()?, &dir.stat)?) {
+            (true, _) => {}
+            (false, true) => self.pass.skipped.names.add(dir.source.path.clone()),
+            (false, false) => self.pass.note_gap(),
+        }
+        Ok(())
+    }
+
+    fn take_out_if_extra(&self, extras: &Extras, dir: &Directory, entry: &Entry) -> nix::Result<()> {
+        let copy = dir.copy.dir()?;
+        if self.is_part_of_volume(&copy, entry) && if_present(dir.source.dir()?.stat_entry(&entry.name))?.is_none() {
+            extras.take_out(&copy, &entry.name, &copy.stat_entry(&entry.name)?)?;
+        }
+        Ok(())
     }
 
     /// A directory that was removed meanwhile keeps what had been copied of it.
     #[inline(never)]
-    fn finish_directory(
-        &self,
-        parent: &Folder,
-        dir: &Subdirectory,
-        filled: Result<(), FsError>,
-    ) -> Result<(), FsError> {
-        if filled.as_ref().is_err_and(|error| !suggests_change(error.errno)) {
-            return filled;
+    fn finish_directory(&self, parent: &Folder, dir: &Directory, filled: Result<(), FsError>) -> Result<(), FsError> {
+        let access = self.pass.access(&dir.stat).into();
+        let cannot = |error| cannot_copy(self.pass.from, &dir.source.path, &dir.stat, error);
+        let finish = || self.pass.finish(&*dir.source.dir()?, &dir.stat, &*dir.copy.dir()?, access);
+        match filled.and_then(|()| finish().map_err(cannot)) {
+            Err(error) if suggests_change(error.errno) && is_gone(parent, dir.source.path.name(), dir.stat.inode) => {
+                self.pass.note_gap();
+                let finish = |copy: &Dir| -> Result<(), CallError> {
+                    copy.set_times(&dir.stat)?;
+                    self.pass.set_permissions(copy, access, &dir.source.path)
+                };
+                dir.copy.dir().map_err(CallError::from).and_then(|copy| finish(&copy)).map_err(cannot)
+            }
+            finished => finished,
         }
-        let finish = || metadata::finish(&*dir.copy.dir()?, &dir.stat, Access::of_copy(&dir.stat, self.regroup));
-        finish().map_err(|error| cannot_copy(self.export, &dir.source.path, &dir.stat, error))?;
-        filled
-            .or_else(|error| if is_gone(parent, dir.source.path.name(), dir.stat.inode) { Ok(()) } else { Err(error) })
     }
 
-    /// A directory is only made, and returned for the caller to fill. That keeps this frame off the recursion's stack.
     #[inline(never)]
-    fn copy_entry<'f>(
-        &self,
-        from: &'f Folder<'f>,
-        entry: &Entry,
-        to: &'f Folder<'f>,
-    ) -> Result<Option<Box<Subdirectory<'f>>>, FsError> {
-        let path = || from.path.join(&entry.name);
-        let cannot_reach = |errno| self.export.cannot_reach("copy", &path(), errno);
-        let dir = from.dir().map_err(cannot_reach)?;
-        if !is_part_of_volume(&dir, entry) {
-            return Ok(None);
+    fn copy_entry<'f>(&self, parent: &'f Directory<'f>, entry: &Entry) -> Result<Outcome<'f>, FsError> {
+        let export = self.pass.from;
+        let path = || parent.source.path.join(&entry.name);
+        let cannot_reach = |errno| export.cannot_reach("copy", &path(), errno);
+        let dir = parent.source.dir().map_err(cannot_reach)?;
+        if !self.is_part_of_volume(&dir, entry) {
+            return Ok(Outcome::LeftOut);
         }
-        self.progress.files.fetch_add(1, Relaxed);
+        dir.gate.check().map_err(cannot_reach)?;
+        self.pass.count_entry();
         let mut tries_left = TRIES;
         loop {
             tries_left -= 1;
-            let stat = match dir.stat_entry(&entry.name) {
-                Err(Errno::ENOENT) => return Ok(None),
+            let stat = match self.pass.stat(&dir, &entry.name) {
+                Err(Errno::ENOENT) => return Ok(Outcome::LeftOut),
                 Err(Errno::ESTALE) if tries_left > 0 => continue,
                 stat => stat.map_err(cannot_reach)?,
             };
-            if stat.kind == SFlag::S_IFDIR && from.depth >= MAX_DEPTH {
+            if stat.kind == SFlag::S_IFDIR && parent.source.depth >= MAX_DEPTH {
                 return Err(self.too_deep(&path(), &stat));
             }
-            match self.try_entry(from, &dir, &entry.name, &stat, to) {
+            match self.try_entry(parent, &dir, &entry.name, &stat) {
                 Err(error) if suggests_change(error.errno) && tries_left > 0 => {}
-                copied => return copied.map_err(|error| cannot_copy(self.export, &path(), &stat, error)),
+                copied => return copied.map_err(|error| cannot_copy(export, &path(), &stat, error)),
             }
         }
     }
 
     fn too_deep(&self, path: &EntryPath, stat: &Stat) -> FsError {
-        let shown = self.export.entry_on_server(path);
+        let shown = self.pass.from.entry_on_server(path);
         FsError::new(Errno::ENAMETOOLONG, format!("cannot copy {shown}: it is more than {MAX_DEPTH} directories deep"))
             .with_fix("Move that directory higher, or remove it")
             .blocked_by(path.to_path_buf(), stat)
     }
 
-    /// `dir` is the open directory of `from`.
+    /// What a mirror has under this name, if it is of the right kind. Anything else is taken out.
+    fn existing(&self, to: &Dir, name: &OsStr, kind: SFlag) -> nix::Result<Option<Stat>> {
+        let Some(extras) = &self.files.extras else { return Ok(None) };
+        match if_present(to.stat_afresh(name))? {
+            Some(other) if other.kind != kind => extras.take_out(to, name, &other).map(|()| None),
+            existing => Ok(existing),
+        }
+    }
+
+    /// `from` is the open source of `parent`.
     fn try_entry<'f>(
         &self,
-        from: &'f Folder<'f>,
-        dir: &Dir,
+        parent: &'f Directory<'f>,
+        from: &Dir,
         name: &OsStr,
         stat: &Stat,
-        to: &'f Folder<'f>,
-    ) -> Result<Option<Box<Subdirectory<'f>>>, CallError> {
-        let target = to.dir()?;
-        let opened = match stat.kind {
-            SFlag::S_IFDIR => dir.open_dir(name),
-            SFlag::S_IFREG => dir.open_file(name),
-            _ => return self.copy_special(dir, name, stat, &target).map(|()| None),
+    ) -> Result<Outcome<'f>, CallError> {
+        let to = parent.copy.dir()?;
+        let existing = self.existing(&to, name, stat.kind)?;
+        // The previous snapshot only saves space, so nothing depends on its being readable.
+        let previous = parent.previous.as_ref().and_then(|folder| folder.dir().ok());
+        let linkable = || {
+            let dir = previous.as_deref().filter(|_| stat.kind == SFlag::S_IFREG)?;
+            Some(Earlier { dir, stat: dir.stat_entry(name).ok().filter(|found| found.kind == stat.kind)? })
+        };
+        let earlier = existing.map(|stat| Earlier { dir: &to, stat }).or_else(linkable);
+        let opened = match (stat.kind, earlier) {
+            (SFlag::S_IFDIR, _) => from.open_dir(name),
+            (SFlag::S_IFREG, Some(earlier)) if self.files.reuse(name, stat, earlier, &to)? => {
+                return Ok(Outcome::Copied);
+            }
+            (SFlag::S_IFREG, _) => from.open_file(name),
+            _ => return self.copy_special(from, name, stat, &to, existing),
         };
         let source = match opened {
-            Err(Errno::ENOENT) => return Ok(None),
+            Err(Errno::ENOENT) => return Ok(Outcome::LeftOut),
             Err(Errno::EXDEV) => {
-                self.skipped.mounts.add(dir.path.join(name));
-                return Ok(None);
+                self.pass.skipped.mounts.add(from.path.join(name));
+                return Ok(Outcome::LeftOut);
             }
             opened => opened?,
         };
         if stat.kind == SFlag::S_IFREG {
-            return self.copy_file(&source, &target).map(|()| None);
+            return self.files.copy(&source, earlier, &to).map(|()| Outcome::Copied);
         }
-        let source = from.enter(source)?;
-        target.mkdir(name, 0o700)?;
-        Ok(Some(Box::new(Subdirectory { stat: *stat, source, copy: to.enter(target.open_dir(name)?)? })))
+        let source = parent.source.enter(source)?;
+        self.pass.take_room(stat.allocated, &to)?;
+        self.pass.count_new(stat);
+        existing.map_or_else(|| to.mkdir(name, 0o700), |existing| unlock(&to, name, &existing))?;
+        let previous = parent.previous.as_ref().zip(previous);
+        Ok(Outcome::Entered(Box::new(Directory {
+            stat: *stat,
+            source,
+            copy: parent.copy.enter(to.open_dir(name)?)?,
+            previous: previous.and_then(|(folder, dir)| folder.enter(dir.open_dir(name).ok()?).ok()),
+        })))
     }
 
-    fn copy_file(&self, source: &Handle, to: &Dir) -> Result<(), CallError> {
-        // The open has refreshed the attributes that the client had cached.
-        let stat = source.stat()?;
-        if stat.kind != SFlag::S_IFREG {
-            return Err(Errno::ESTALE.into());
-        }
-        let access = Access::of_copy(&stat, self.regroup);
-        let create = |dir: &Dir, name: &OsStr| self.create_file(source, &stat, dir, name);
-        if stat.links > 1 { self.links.link(source, &stat, access, to, create) } else { create(to, source.path.name()) }
-    }
-
-    /// Leaves no part of a file behind, so that the entry can be tried again or left out.
-    fn create_file(&self, source: &Handle, stat: &Stat, dir: &Dir, name: &OsStr) -> Result<(), CallError> {
-        let access = Access::of_copy(stat, self.regroup);
-        let fill = |copy: Handle| -> Result<(), CallError> {
-            self.data.copy(source, stat, &copy)?;
-            // The pool gives a hard-linked file its owner and mode later.
-            let permissions = if stat.links > 1 { Permissions::default() } else { access.into() };
-            metadata::finish(&copy, stat, permissions)?;
-            Ok(copy.close()?)
+    fn copy_special<'f>(
+        &self,
+        from: &Dir,
+        name: &OsStr,
+        stat: &Stat,
+        to: &Dir,
+        existing: Option<Stat>,
+    ) -> Result<Outcome<'f>, CallError> {
+        let target = match (stat.kind == SFlag::S_IFLNK).then(|| from.read_link(name)).transpose() {
+            Err(Errno::ENOENT) => return Ok(Outcome::LeftOut),
+            target => target?,
         };
-        match fill(dir.create(name, access.first_mode())?) {
-            // Any other error ends the whole copy, which is then erased.
-            Err(error) if suggests_change(error.errno) => Err(dir.unlink(name).map_or(Errno::EIO.into(), |()| error)),
-            filled => filled,
+        if let Some((extras, existing)) = self.files.extras.as_ref().zip(existing) {
+            let is_same = match &target {
+                Some(target) => to.read_link(name)? == *target,
+                None => (existing.mode, existing.special_device) == (stat.mode, stat.special_device),
+            };
+            if is_same {
+                return self.pass.finish_entry(from, name, stat, to).map(|()| Outcome::Copied);
+            }
+            extras.take_out(to, name, &existing)?;
         }
-    }
-
-    fn copy_special(&self, from: &Dir, name: &OsStr, stat: &Stat, to: &Dir) -> Result<(), CallError> {
-        let made = match stat.kind {
-            SFlag::S_IFLNK => match from.read_link(name) {
-                Err(Errno::ENOENT) => return Ok(()),
-                target => to.symlink(name, &target?),
-            },
-            _ => to.make_special(name, stat),
-        };
+        let made = target.map_or_else(|| to.make_special(name, stat), |target| to.symlink(name, &target));
         let is_device = matches!(stat.kind, SFlag::S_IFCHR | SFlag::S_IFBLK);
         if is_device && matches!(made, Err(Errno::EPERM | Errno::EACCES | Errno::EOPNOTSUPP)) {
-            self.skipped.devices.add(from.path.join(name));
-            return Ok(());
+            self.pass.skipped.devices.add(from.path.join(name));
+            return Ok(Outcome::LeftOut);
         }
         made?;
-        metadata::finish_entry(to, name, stat, Access::of_copy(stat, self.regroup))
+        self.pass.count_new(stat);
+        self.pass.finish_entry(from, name, stat, to).map(|()| Outcome::Copied)
     }
 }

@@ -3,13 +3,16 @@
 //! The command and the controller may be of different releases. So a variant is never renamed, and one whose meaning
 //! must change is replaced by a new one, which an older controller refuses.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::rows::{ArchiveRow, DeletionRow, VolumeRow};
-use crate::model::{paths::address::Address, records::record::Record, space::Space};
+use super::rows::{ArchiveRow, DeletionRow, MoveStatus, SnapshotRow, Step, VolumeRow};
+use crate::model::{cut_over::check::PodRef, paths::address::Address, records::record::Record, space::Space};
 
 /// Enough for the IDs of twice as many records as an export should have.
 pub const MAX_REQUEST_BYTES: u64 = 8 << 20;
@@ -33,6 +36,40 @@ pub enum Request {
         shown: BTreeMap<String, String>,
         force: bool,
     },
+    Snapshots(Listing),
+    /// Says what `Change` would do, in steps.
+    PlanChange(Change),
+    /// Carries out the steps that have these keys, if they are still as they were planned.
+    Change {
+        change: Change,
+        agreed: BTreeSet<String>,
+    },
+    MoveStatus,
+}
+
+/// Claims are named as `namespace/name`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Change {
+    CreateSnapshot { claim: String },
+    DeleteSnapshots { ids: Vec<String>, namespace: Option<String> },
+    Restore { claim: String, from: String, downtime: Downtime },
+    Move(MoveOrder),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Downtime {
+    pub may_restart: bool,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MoveOrder {
+    /// If there are none, all that `namespace` has, or else all.
+    pub claims: Vec<String>,
+    pub namespace: Option<String>,
+    pub with_archives: bool,
+    pub copies: bool,
+    pub downtime: Downtime,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -108,6 +145,16 @@ pub enum Reply {
         id: String,
         outcome: Outcome,
     },
+    Snapshot(Box<SnapshotRow>),
+    Step(Box<Step>),
+    /// The command is to evict these pods, with its caller's rights.
+    Evict(Vec<PodRef>),
+    /// What has come of the step with this key.
+    Ended {
+        key: String,
+        outcome: Result<String, String>,
+    },
+    MoveStatus(Box<MoveStatus>),
     Progress(String),
     /// For people, beside the output.
     Advice(String),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::records::record::Usage;
+use crate::model::{cut_over::check::PodRef, records::record::Usage};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -68,6 +68,75 @@ pub struct DeletionRow {
     pub refusal: Option<String>,
     /// The doubt that `--force` overrides.
     pub forced: Option<String>,
+    /// The number of snapshots that are erased with it.
+    pub snapshots: usize,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SnapshotRow {
+    pub id: String,
+    pub namespace: String,
+    pub claim: String,
+    pub volume: String,
+    pub cluster: String,
+    /// `scheduled`, `manual`, `unrecorded` or `unknown`.
+    pub kind: String,
+    pub export: String,
+    pub path: String,
+    pub taken_at: Option<Timestamp>,
+    pub files: Option<u64>,
+    /// The size of what a restore would give.
+    pub size_bytes: Option<u64>,
+    /// At most this much is freed by deleting it.
+    pub own_bytes: Option<u64>,
+    /// The volume changed while it was taken, so its files may be of different moments.
+    pub source_changed: bool,
+    pub warnings: Vec<String>,
+}
+
+/// One thing that `snapshots create`, `snapshots delete`, `restore` or `move` would do.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Step {
+    /// It changes if the step comes to mean something else.
+    pub key: String,
+    /// The claims or IDs that it is about.
+    pub subjects: Vec<String>,
+    /// The ID of the snapshot that it takes.
+    pub id: Option<String>,
+    /// Absent if there is nothing to do.
+    pub action: Option<String>,
+    pub notes: Vec<String>,
+    /// The pods that it evicts.
+    pub pods: Vec<PodRef>,
+    /// Why it cannot be done, and what to do about that.
+    pub refusal: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct MoveStatus {
+    pub export: String,
+    pub former_export: String,
+    /// No PV names the former export, and no cut-over is open.
+    pub can_be_turned_off: bool,
+    /// Why what is on the former export could not be listed.
+    pub unseen: Option<String>,
+    pub left: Vec<UnmovedRow>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct UnmovedRow {
+    /// `volume`, `archive`, `snapshot`, `retained`, `leftover`, `unrecorded` or `file`.
+    pub kind: String,
+    pub namespace: Option<String>,
+    pub claim: Option<String>,
+    pub volume: Option<String>,
+    /// `waiting`, `moving`, `begun` or `foreign`.
+    pub state: String,
+    pub path: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -18,9 +18,16 @@ pub struct Identity {
     pub cluster: Arc<str>,
     pub former_clusters: Vec<String>,
     pub address: Address,
+    /// The address is that of a former export, on which nothing is ever erased.
+    pub is_former: bool,
 }
 
 impl Identity {
+    /// This install as it acts on the export that is being left, if there is one.
+    pub fn on_former_export(&self) -> Option<Self> {
+        Some(Self { address: *self.address.former.clone()?, is_former: true, ..self.clone() })
+    }
+
     pub fn answers_to(&self, provisioner: &str) -> bool {
         self.provisioner == provisioner || self.aliases.iter().any(|alias| alias == provisioner)
     }

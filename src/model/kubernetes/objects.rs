@@ -50,6 +50,17 @@ pub struct Claim {
     pub has_policy: bool,
     /// We saw it get its `restore_from` when it had a volume already.
     pub restores_too_late: bool,
+    pub snapshots: SnapshotWish,
+}
+
+/// What a claim's annotation `nfs-provisioner/snapshotEvery` says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SnapshotWish {
+    #[default]
+    AsItsClass,
+    Never,
+    /// A schedule of its own, which only a class can have.
+    Ignored,
 }
 
 impl Claim {
@@ -58,7 +69,7 @@ impl Claim {
     }
 
     pub fn has_ignored_annotation(&self) -> bool {
-        self.volume.is_some() && (self.has_policy || self.restores_too_late)
+        self.volume.is_some() && (self.has_policy || self.restores_too_late || self.snapshots == SnapshotWish::Ignored)
     }
 
     /// This claim, with what only a comparison with its `earlier` state can tell.
@@ -143,6 +154,8 @@ pub struct Volume {
     pub spec: Arc<VolumeSpec>,
     /// Server and path of an in-tree `nfs` volume.
     pub nfs: Option<(Arc<str>, Box<str>)>,
+    /// The same of a volume of csi-driver-nfs or its like.
+    pub csi: Option<Box<(Arc<str>, Box<str>)>>,
     /// The directory of our export that it may be using, whoever made it.
     pub holds: Option<ExportPath>,
 }
@@ -151,6 +164,24 @@ impl Volume {
     pub fn locate(&self, address: &Address) -> Result<ExportPath, Unserved> {
         let (server, path) = self.nfs.as_ref().ok_or(Unserved::NotNfs)?;
         address.locate(server, path)
+    }
+
+    pub fn is_on_former_export(&self, address: &Address) -> bool {
+        address.former.is_some() && matches!(self.locate(address), Err(Unserved::Former(_)))
+    }
+
+    /// Whether it is bound to a claim that has not been deleted.
+    pub fn has_claim(&self) -> bool {
+        self.bound_claim().is_some() && !matches!(self.phase, Phase::Released | Phase::Failed)
+    }
+
+    /// What people call it: its claim as `namespace/name`, or else its own name.
+    pub fn subject(&self) -> String {
+        self.claim
+            .as_ref()
+            .filter(|_| self.has_claim())
+            .map_or_else(|| self.name.clone(), |claim| claim.key())
+            .to_string()
     }
 
     /// The claim that it is or was bound to.
@@ -183,15 +214,20 @@ impl Volume {
 
 /// Counts the volumes that name another server or export than `address`.
 pub fn volumes_elsewhere<'a>(volumes: impl Iterator<Item = &'a Volume>, address: &Address) -> Option<Explanation> {
-    let is_elsewhere = |cause: &Unserved| matches!(cause, Unserved::Server { .. } | Unserved::Path { .. });
+    let is_elsewhere =
+        |cause: &Unserved| matches!(cause, Unserved::Server { .. } | Unserved::Path { .. } | Unserved::Former(_));
     let mut elsewhere = volumes.filter_map(|it| Some((it, it.locate(address).err().filter(is_elsewhere)?)));
     let (first, cause) = elsewhere.next()?;
     let counted = counted(1 + elsewhere.count(), "volume is", "volumes are");
     let (server, path) = first.nfs.as_ref()?;
+    let effect = if matches!(cause, Unserved::Former(_)) {
+        "they get no snapshots"
+    } else {
+        "their data is neither archived nor erased"
+    };
     Some(Explanation {
         cause: format!(
-            "{counted} not on {address}, such as PV {} on {server}:{path}. Their pods go on writing there, and their data \
-             is neither archived nor erased",
+            "{counted} not on {address}, such as PV {} on {server}:{path}. Their pods go on writing there, and {effect}",
             first.name
         ),
         fix: cause.fix(),

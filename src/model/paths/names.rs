@@ -12,6 +12,9 @@ pub const CLUSTER: &str = "nfs-provisioner/cluster";
 pub const PROOF: &str = "nfs-provisioner/proof";
 pub const RESTORE_FROM: &str = "nfs-provisioner/restore-from";
 pub const PROVISIONER_LABEL: &str = "nfs-provisioner/provisioner";
+pub const SNAPSHOT_EVERY: &str = "nfs-provisioner/snapshotEvery";
+pub const SNAPSHOT_FOLDER: &str = ".nfs-provisioner-snapshots";
+pub const CUT_OVER_FOLDER: &str = ".nfs-provisioner-cut-overs";
 pub const ARCHIVED: &str = "archived-";
 
 const MAX_TAG_BYTES: usize = 100;
@@ -101,9 +104,34 @@ pub fn copy_path(path: &ExportPath, pv: &str) -> ExportPath {
     path.sibling(&format!("{RESERVED}-copy-{}", tag(pv)))
 }
 
-/// Whether `erase_path` or `copy_path` could have given this name.
+/// Where a move keeps its copy of a directory until the cut-over, and its notes on that copy.
+pub fn move_paths(path: &ExportPath) -> [ExportPath; 2] {
+    let digest = digest(&path.to_string());
+    ["", "-notes"].map(|ending| path.sibling(&format!("{RESERVED}-move-{digest}{ending}")))
+}
+
+pub fn is_of_move(name: &str) -> bool {
+    name.strip_prefix(RESERVED).is_some_and(|rest| rest.starts_with("-move-"))
+}
+
+/// A PV name that no volume has.
+pub fn fresh_volume_name() -> String {
+    volume_name(&uuid::Uuid::new_v4().to_string())
+}
+
+pub fn fresh_id() -> String {
+    id(&fresh_volume_name(), &ExportPath::default())
+}
+
+/// A PV name that no volume has, and that is the same each time for one `seed`.
+pub fn derived_volume_name(seed: &str) -> String {
+    volume_name(&uuid::Uuid::from_u128(u128::from_str_radix(&digest(seed), 16).unwrap_or_default()).to_string())
+}
+
+/// Whether `erase_path`, `copy_path` or `move_paths` could have given this name.
 pub fn is_leftover(name: &str) -> bool {
-    name.strip_prefix(RESERVED).is_some_and(|rest| rest.starts_with("-erase-") || rest.starts_with("-copy-"))
+    let kinds = ["-erase-", "-copy-", "-move-"];
+    name.strip_prefix(RESERVED).is_some_and(|rest| kinds.iter().any(|kind| rest.starts_with(kind)))
 }
 
 /// The command that takes our finalizer off our PVs.

@@ -51,7 +51,8 @@ impl Explain for PlanError {
             Self::MistypedRestore(_) => format!("Change it to {RESTORE_FROM}, or remove it"),
             Self::OtherNamespace => "Make the claim in the namespace of its source".into(),
             Self::VolumeSnapshot => format!(
-                "Make the claim again with a PersistentVolumeClaim as its dataSource, or with the annotation {RESTORE_FROM}"
+                "Make the claim again with a PersistentVolumeClaim as its dataSource, or with the ID of one of \
+                 `nfs-provisioner snapshots` in the annotation {RESTORE_FROM}"
             ),
             Self::Populator(_) => "If nothing happens, check that the populator is installed".into(),
             Self::PatternPath { .. } | Self::PatternRoot(_) => {
@@ -176,7 +177,7 @@ pub enum RestoreError {
     #[error("waiting for PV {0} to be archived, so that its data can be restored")]
     AwaitsArchive(Arc<str>),
     /// `choices` has some of the namespace's archives.
-    #[error("{RESTORE_FROM} is {}, but this namespace has no archive of that name", quoted(.name))]
+    #[error("{RESTORE_FROM} is {}, but this namespace has no archive of that name, and no snapshot", quoted(.name))]
     NoArchive { name: String, choices: Vec<String>, has_more: bool },
     #[error("a file, a symlink or another mount is in the place of the archive {0}")]
     Obstructed(String),

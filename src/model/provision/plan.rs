@@ -10,7 +10,7 @@ use crate::model::{
     paths::{
         address::Address,
         export_path::{ExportPath, MAX_PATH_BYTES, PathError},
-        names::{self, PREFIX, RESTORE_FROM},
+        names::{self, PREFIX, RESTORE_FROM, SNAPSHOT_EVERY},
     },
     records::{
         archive::means_restore,
@@ -31,6 +31,8 @@ pub enum Content {
     Empty,
     /// A copy of this claim of the same namespace.
     Clone(String),
+    /// A copy of the snapshot with this ID. Only the export can tell that ID from an archive's, so a plan starts without it.
+    Snapshot(String),
     /// The archive of this claim or PV.
     Restore(String),
     /// The archive of the claim's own name, if there is one.
@@ -68,13 +70,14 @@ fn refuse_unsupported(request: &Request) -> Result<(), PlanError> {
 /// Warnings of annotations that look like ours and are not. One that was meant to restore must not give an empty volume.
 fn unknown_annotations(request: &Request) -> Result<Vec<String>, PlanError> {
     let mut warnings = Vec::new();
-    for key in request.annotations.keys().filter(|key| !key.eq_ignore_ascii_case(RESTORE_FROM)) {
+    let is_known = |key: &&String| [RESTORE_FROM, SNAPSHOT_EVERY].iter().any(|known| key.eq_ignore_ascii_case(known));
+    for key in request.annotations.keys().filter(|key| !is_known(key)) {
         let shown = quoted(key);
         if means_restore(key) {
             return Err(PlanError::MistypedRestore(key.clone()));
         }
         if key.starts_with(PREFIX) {
-            warnings.push(format!("the annotation {shown} has no effect on a claim, which takes only {RESTORE_FROM} and k8s-sigs.io/nfs-directory-mode, -uid and -gid"));
+            warnings.push(format!("the annotation {shown} has no effect on a claim, which takes only {RESTORE_FROM}, {SNAPSHOT_EVERY} and k8s-sigs.io/nfs-directory-mode, -uid and -gid"));
         }
     }
     Ok(warnings)
@@ -200,7 +203,7 @@ impl ProvisionPlan {
         match &self.content {
             Content::Restore(name) => Some(name),
             Content::RestoreIfArchived => Some(&self.claim.name),
-            Content::Empty | Content::Clone(_) => None,
+            Content::Empty | Content::Clone(_) | Content::Snapshot(_) => None,
         }
     }
 
@@ -218,7 +221,10 @@ impl ProvisionPlan {
         earlier.path == self.path
             && match &earlier.source {
                 Some(DataSource::Restoring { archive: begun, .. }) => archive == Some(begun),
-                Some(_) => matches!(self.content, Content::Clone(_)),
+                Some(_) => match &self.content {
+                    Content::Snapshot(id) => earlier.snapshot() == Some(id),
+                    other => matches!(other, Content::Clone(_)) && earlier.snapshot().is_none(),
+                },
                 None => true,
             }
     }

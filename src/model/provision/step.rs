@@ -92,7 +92,9 @@ pub fn finished_copy(earlier: &Record, ended: Option<u64>) -> Option<Record> {
     let ended = ended.filter(|_| earlier.proof == Proof::Sole);
     match (&earlier.source, ended) {
         (Some(DataSource::Copying), Some(inode)) | (&Some(DataSource::Copied { inode }), _) => {
-            Some(Record { source: Some(DataSource::Copied { inode }), copy_of: None, ..earlier.clone() })
+            // The claim's annotation can change, so the record must still say which snapshot this is.
+            let copy_of = earlier.copy_of.clone().filter(|source| source.snapshot_id().is_some());
+            Some(Record { source: Some(DataSource::Copied { inode }), copy_of, ..earlier.clone() })
         }
         _ => None,
     }

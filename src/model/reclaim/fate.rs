@@ -120,10 +120,10 @@ pub fn plan(identity: &Identity, volume: &Volume, class: Option<&Class>) -> Resu
         return Err(Stay::Policy(volume.spec.reclaim_policy));
     }
     let path = volume.locate(&identity.address).map_err(Stay::Unserved)?;
-    Ok((
-        path,
-        Policy::effective(volume, class.filter(|class| identity.owns_class(class))).map_err(Stay::InvalidSetting)?,
-    ))
+    let policy =
+        Policy::effective(volume, class.filter(|class| identity.owns_class(class))).map_err(Stay::InvalidSetting)?;
+    // A former export is the way back.
+    Ok((path, if identity.is_former { policy.min(Policy::Archive) } else { policy }))
 }
 
 pub fn fate(facts: &ReclaimFacts) -> Fate {

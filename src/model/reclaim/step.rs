@@ -16,7 +16,7 @@ use crate::model::{
     paths::{
         export_path::ExportPath,
         found::{Found, Moved},
-        names::volume_name,
+        names::{archive_paths, volume_name},
     },
     records::{
         holder::is_shared,
@@ -113,6 +113,30 @@ pub fn outcome_record(
         Fate::Retain => Some(ended(State::Retained)),
         Fate::Leave(_) => Some(Record { proof: Proof::Shared, ..ended(State::Left) }),
         Fate::Missing | Fate::Stay(_) => None,
+    }
+}
+
+/// The record of the archive that `restore` makes of what a volume held. `name` is a PV name that no volume has, since
+/// the volume lives on.
+pub fn replaced_data(
+    volume: &Volume,
+    path: &ExportPath,
+    known: Option<&Record>,
+    class: Option<&Class>,
+    name: Arc<str>,
+    identity: &Identity,
+    now: Timestamp,
+) -> Record {
+    Record {
+        state: State::Archived,
+        location: archive_paths(path, &name).next(),
+        pv: name,
+        pv_uid: Uid::Empty,
+        proof: fate::proof(volume, path, known.filter(|known| !known.is_moved()), &[]),
+        released_at: Some(now),
+        retention_seconds: class.and_then(|class| parameters::retention(class).ok()?).map(|time| time.as_secs()),
+        claim_metadata: None,
+        ..live_record(volume, path, known, identity)
     }
 }
 

@@ -54,6 +54,17 @@ pub struct CopyOf {
     pub path: ExportPath,
 }
 
+impl CopyOf {
+    /// A record cannot have a snapshot's path, which is reserved. The root holds nothing, and so stands in for it.
+    pub fn snapshot(id: &str) -> Self {
+        Self { pv: id.into(), path: ExportPath::default() }
+    }
+
+    pub fn snapshot_id(&self) -> Option<&str> {
+        Some(&*self.pv).filter(|id| self.path.is_root() && names::is_id(id))
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Usage {
@@ -99,6 +110,9 @@ pub struct Record {
     /// For `recover`. It is dropped when the directory leaves its path.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claim_metadata: Option<Arc<ClaimMetadata>>,
+    /// `move` has brought the data to another export, so what is here is a stale copy.
+    #[serde(rename = "stale", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_stale: bool,
 }
 
 /// A record's place: its cluster's folder, and its PV.
@@ -124,7 +138,7 @@ impl fmt::Display for RecordKey {
 
 impl Record {
     /// Anyone who can write to the export can forge a record, so its names must be ones that we would give.
-    pub(super) fn check(&self) -> Result<(), &'static str> {
+    pub fn check(&self) -> Result<(), &'static str> {
         if self.pv.is_empty() || self.pv.contains(['/', '\0']) {
             return Err("its PV name is not valid");
         }
@@ -190,6 +204,11 @@ impl Record {
     /// The volume that it is being copied from.
     pub fn copying(&self) -> Option<&CopyOf> {
         self.copy_of.as_deref().filter(|_| self.state == State::Creating && self.source == Some(DataSource::Copying))
+    }
+
+    /// The ID of the snapshot that it is being created from.
+    pub fn snapshot(&self) -> Option<&str> {
+        self.copy_of.as_deref().filter(|_| self.is_clone())?.snapshot_id()
     }
 
     /// The archive that it is being created from.

@@ -2,8 +2,8 @@
 
 use super::policy::Policy;
 use crate::model::{
-    kubernetes::objects::{Claim, Class, Volume},
-    paths::names::{ON_DELETE, RESTORE_FROM},
+    kubernetes::objects::{Claim, Class, SnapshotWish, Volume},
+    paths::names::{ON_DELETE, RESTORE_FROM, SNAPSHOT_EVERY},
 };
 
 pub fn of_bound_claim(claim: &Claim, volume: &Volume) -> Vec<String> {
@@ -16,11 +16,19 @@ pub fn of_bound_claim(claim: &Claim, volume: &Volume) -> Vec<String> {
     });
     let restore = claim.restores_too_late.then(|| {
         format!(
-            "the annotation {RESTORE_FROM} has no effect on a claim that is already Bound, and its data is unchanged. To \
-             restore an archive, make a new claim that has the annotation from the start"
+            "the annotation {RESTORE_FROM} has no effect on a claim that is already Bound, and its data is unchanged. An \
+             administrator can give it a snapshot or an archive with `nfs-provisioner restore`. Or make a new claim that \
+             has the annotation from the start"
         )
     });
-    policy.into_iter().chain(restore).collect()
+    let schedule = (claim.snapshots == SnapshotWish::Ignored).then(|| {
+        format!(
+            "on a claim, the annotation {SNAPSHOT_EVERY} can only be never, so the schedule of its class applies. An \
+             administrator can set it on the class {}",
+            volume.spec.class
+        )
+    });
+    policy.into_iter().chain(restore).chain(schedule).collect()
 }
 
 /// Rule 6: why the policy on a PV does not apply, if its class has a gentler one.

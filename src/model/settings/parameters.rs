@@ -13,12 +13,13 @@ use crate::model::{
     error::{Explain, InvalidSetting, Retry},
     kubernetes::objects::Class,
     paths::names::PREFIX,
+    snapshots::schedule::Schedule,
     text::quoted,
 };
 
 const PATH_PATTERN: &str = "pathPattern";
 /// The parameters that an annotation can override.
-const ADJUSTABLE: [&str; 12] = [
+const ADJUSTABLE: [&str; 14] = [
     "onDelete",
     "archiveOnDelete",
     "allowSharing",
@@ -31,6 +32,8 @@ const ADJUSTABLE: [&str; 12] = [
     "archiveRetention",
     "autoRestore",
     "measureUsage",
+    "snapshotEvery",
+    "snapshotsKept",
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -104,6 +107,7 @@ impl Parameters {
         read(class, "archiveOnDelete", values::boolean)?;
         retention(class)?;
         measures_usage(class)?;
+        Schedule::of_class(class)?;
         Ok(Self {
             pattern,
             policy: Policy::of_class(class)?,

@@ -100,9 +100,27 @@ pub fn age(text: &str) -> Result<Duration, Expected> {
     retention(text).ok().flatten().ok_or("a time above zero in s, h, d or w, such as 30d (m is ambiguous)")
 }
 
+/// The time between two snapshots. `None` is never.
+pub fn interval(text: &str) -> Result<Option<Duration>, Expected> {
+    let text = match &*clean(text).to_ascii_lowercase() {
+        "never" | "off" | "false" | "0" => return Ok(None),
+        "hourly" => "1h".into(),
+        "daily" => "1d".into(),
+        "weekly" => "1w".into(),
+        other => other.to_owned(),
+    };
+    let minutes = text.strip_suffix("min").and_then(|number| number.trim().parse::<u32>().ok());
+    let time = age(&minutes.map_or(text, |minutes| format!("{}s", u64::from(minutes) * 60)));
+    time.map(Some).map_err(|_| "a time above zero in min, h, d or w, such as 1d (m is ambiguous), or never")
+}
+
+pub fn snapshot_count(text: &str) -> Result<u32, Expected> {
+    clean(text).parse().ok().filter(|count| (1..=1000).contains(count)).ok_or("a number from 1 to 1000")
+}
+
 pub fn archive_id(text: &str) -> Result<String, Expected> {
     let id = Some(clean(text).to_ascii_lowercase()).filter(|id| is_id(id));
-    id.ok_or("12 hexadecimal digits, as `archives` and `volumes` show them")
+    id.ok_or("12 hexadecimal digits, as `archives`, `snapshots` and `volumes` show them")
 }
 
 pub fn duration(text: &str) -> Result<Duration, Expected> {

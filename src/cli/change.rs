@@ -1,0 +1,297 @@
+//! What `snapshots create`, `snapshots delete`, `restore` and `move` share: show each install's plan, ask, and have it
+//! carried out. Pods are evicted from here, with the caller's own rights.
+
+use std::{collections::BTreeSet, process::ExitCode, time::Duration};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use kube::Client;
+use serde::Serialize;
+use tokio::task::JoinSet;
+
+use super::{
+    output::{self, Array, Format},
+    parser::defaulted,
+    settings::Target,
+    source::{Failures, Source},
+};
+use crate::{
+    cluster::pods::{evict, evict_persistently},
+    model::{
+        commands::{
+            protocol::{Change, Downtime, Reply, Request},
+            rows::Step,
+        },
+        settings::values::{self, Expected},
+        text::{counted, printable},
+    },
+};
+
+#[derive(clap::Args)]
+pub struct Common {
+    // A blank one is refused: an unset variable in a script must not choose another namespace, or all.
+    /// The namespace [default for a claim: the kubeconfig's]
+    #[arg(short, long, value_parser = defaulted(values::namespace))]
+    pub namespace: Option<String>,
+    /// Show what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+    #[arg(short, long, value_enum, default_value_t, ignore_case = true)]
+    pub output: Format,
+    #[command(flatten)]
+    pub target: Target,
+}
+
+#[derive(clap::Args)]
+pub struct DowntimeArgs {
+    /// Evict the pods that use the claim. Their controller starts them again on the new data
+    #[arg(long)]
+    restart: bool,
+    /// Undo it all if the pods have not ended, and the last changes been made, within this time
+    #[arg(long, default_value = "10m", value_parser = defaulted(timeout))]
+    timeout: Duration,
+}
+
+fn timeout(text: &str) -> Result<Duration, Expected> {
+    values::duration(text)
+        .ok()
+        .filter(|time| time.as_secs() >= 1)
+        .ok_or("a time of at least 1s, with its unit, such as 10m")
+}
+
+impl DowntimeArgs {
+    pub fn downtime(&self) -> Downtime {
+        Downtime { may_restart: self.restart, timeout: self.timeout }
+    }
+}
+
+#[derive(Serialize)]
+struct Planned {
+    #[serde(flatten)]
+    step: Step,
+    /// `planned`, `unneeded`, `refused`, `done` or `failed`.
+    result: &'static str,
+    /// What has come of it.
+    outcome: Option<String>,
+    #[serde(skip)]
+    source: usize,
+}
+
+/// What a command asks for.
+pub struct Wish {
+    pub change: Change,
+    /// The claims or IDs that were named. If one of them is refused, nothing is done.
+    pub named: Vec<String>,
+    /// Says that no install has one of them.
+    pub unknown: fn(&str) -> String,
+}
+
+impl Common {
+    /// A claim as `namespace/name`.
+    pub async fn claim_key(&self, claim: &str) -> Result<String> {
+        match (claim.split_once('/'), &self.namespace) {
+            (Some((own, _)), Some(given)) if own != given => {
+                Err(anyhow!("the claim {claim} is not of the namespace {given}"))
+            }
+            (Some(_), _) => Ok(claim.to_owned()),
+            (None, Some(namespace)) => Ok(format!("{namespace}/{claim}")),
+            (None, None) => Ok(format!("{}/{claim}", self.target.cluster.connect().await?.default_namespace())),
+        }
+    }
+}
+
+pub fn unknown_claim(key: &str) -> String {
+    format!("no install has a volume of the claim {key}")
+}
+
+fn subjects(step: &Step) -> String {
+    step.subjects.join(", ")
+}
+
+fn show(step: &Step) -> String {
+    let mut lines = vec![format!("{}: {}", subjects(step), step.action.as_deref().unwrap_or("nothing to do"))];
+    lines.extend(step.notes.iter().map(|note| format!("  {note}")));
+    lines.extend(
+        step.pods.iter().map(|pod| format!("  The pod {} is evicted, and starts again afterwards.", pod.key())),
+    );
+    lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
+}
+
+/// The steps of all installs, and why those that have none have none.
+async fn plan(sources: &[Source<'_>], change: &Change, failures: &mut Failures) -> (Vec<Planned>, Vec<String>) {
+    let mut plan = Vec::new();
+    let mut not_found = Vec::new();
+    for (source, asked) in sources.iter().enumerate() {
+        let take = |reply| {
+            match reply {
+                Reply::Step(step) => {
+                    let result = if step.refusal.is_some() {
+                        "refused"
+                    } else if step.action.is_some() {
+                        "planned"
+                    } else {
+                        "unneeded"
+                    };
+                    plan.push(Planned { step: *step, result, outcome: None, source });
+                }
+                Reply::NotFound(cause) if !not_found.contains(&cause) => not_found.push(cause),
+                _ => {}
+            }
+            Ok(())
+        };
+        failures.note(asked.ask(&Request::PlanChange(change.clone()), take).await);
+    }
+    // Two installs on one export both see a snapshot, and only its owner can erase it.
+    let possible: BTreeSet<_> =
+        plan.iter().filter(|it| it.result != "refused").map(|it| it.step.subjects.clone()).collect();
+    plan.retain(|planned| planned.result != "refused" || !possible.contains(&planned.step.subjects));
+    (plan, not_found)
+}
+
+/// Refuses the steps whose pods the caller could not evict.
+async fn try_evictions(client: &Client, plan: &mut [Planned]) {
+    for planned in plan.iter_mut().filter(|planned| planned.result == "planned") {
+        for pod in &planned.step.pods {
+            if let Err(error) = evict(client, pod, true).await {
+                let fix = if error.is_forbidden() {
+                    ". This command evicts with your own rights, and needs the verb create on pods/eviction"
+                } else {
+                    ""
+                };
+                planned.step.refusal = Some(format!("the pod {} cannot be evicted: {error}{fix}", pod.key()));
+                planned.result = "refused";
+            }
+        }
+    }
+}
+
+async fn carry_out(
+    source: &Source<'_>,
+    client: Option<&Client>,
+    change: &Change,
+    mut steps: Vec<&mut Planned>,
+    format: Format,
+) -> Result<()> {
+    let agreed = steps.iter().map(|planned| planned.step.key.clone()).collect();
+    let mut evictions = JoinSet::new();
+    let take = |reply| {
+        match reply {
+            Reply::Evict(pods) => {
+                let client = client.context("pods would have to be evicted, and --restart was not given")?;
+                for (pod, client) in pods.into_iter().map(|pod| (pod, client.clone())) {
+                    output::advise(&format!("Evicting the pod {}.", pod.key()));
+                    let key = pod.key();
+                    let tell = move |error| output::advise(&format!("The pod {key} is not evicted yet: {error}"));
+                    evictions.spawn(async move { evict_persistently(&client, &pod, tell).await });
+                }
+            }
+            Reply::Ended { key, outcome } => {
+                // A cut-over that was undone needs its pods no longer.
+                evictions.abort_all();
+                let Some(planned) = steps.iter_mut().find(|planned| planned.step.key == key) else { return Ok(()) };
+                match &outcome {
+                    Ok(done) if format.is_for_people() => {
+                        output::print(&printable(&format!("{}: {done}.", subjects(&planned.step))))?
+                    }
+                    _ => {}
+                }
+                planned.result = if outcome.is_ok() { "done" } else { "failed" };
+                planned.outcome = Some(outcome.unwrap_or_else(|cause| cause));
+            }
+            _ => {}
+        }
+        Ok(())
+    };
+    let asked = source.ask(&Request::Change { change: change.clone(), agreed }, take).await;
+    let cause = match asked {
+        Ok(()) => "it has changed since the plan was made, so it was left alone. Run the command again",
+        Err(_) => {
+            "the command was cut off. The provisioner finishes or undoes what had begun, and the claim's events say which"
+        }
+    };
+    for planned in steps.into_iter().filter(|planned| planned.result == "planned") {
+        planned.result = "failed";
+        planned.outcome = Some(cause.into());
+    }
+    asked
+}
+
+pub async fn run(wish: Wish, common: &Common, evicts: bool) -> Result<ExitCode> {
+    let Wish { change, named, unknown } = wish;
+    let format = common.output;
+    let is_asked = !common.yes && !common.dry_run;
+    ensure!(
+        format.is_for_people() || !is_asked,
+        "-o json and -o yaml show no plan to agree to: add --dry-run or --yes"
+    );
+    let sources = Source::all(&common.target).await?;
+    let mut failures = Failures::default();
+    let (mut plan, not_found) = plan(&sources, &change, &mut failures).await;
+
+    let missing: Vec<_> = named.iter().filter(|name| !plan.iter().any(|it| it.step.subjects.contains(name))).collect();
+    if !missing.is_empty() || (plan.is_empty() && not_found.len() == sources.len()) {
+        let causes = if not_found.is_empty() && failures.is_empty() {
+            missing.iter().map(|name| unknown(name)).collect()
+        } else {
+            not_found
+        };
+        causes.into_iter().for_each(|cause| failures.note(Err(anyhow!(cause))));
+        return Ok(failures.report());
+    }
+    if !named.is_empty() {
+        // All that was named has been found, so an install that could not be asked does not matter.
+        failures = Failures::default();
+    }
+    let client = if evicts { Some(common.target.cluster.connect().await?) } else { None };
+    if let Some(client) = &client {
+        try_evictions(client, &mut plan).await;
+    }
+
+    let count = |plan: &[Planned], result: &str| plan.iter().filter(|planned| planned.result == result).count();
+    let is_refused_whole = !named.is_empty() && count(&plan, "refused") > 0;
+    for Planned { step, .. } in &plan {
+        match &step.refusal {
+            Some(refusal) if named.is_empty() => output::advise(&format!("Skipping {}: {refusal}.", subjects(step))),
+            None if format.is_for_people() && !is_refused_whole => output::print(&show(step))?,
+            _ => {}
+        }
+    }
+    match count(&plan, "planned") {
+        0 if plan.is_empty() && failures.is_empty() => output::advise("There is nothing to do."),
+        0 => {}
+        _ if is_refused_whole => {}
+        _ if common.dry_run => output::advise("This was a dry run, so nothing has changed."),
+        _ => {
+            if is_asked {
+                output::confirm("Go ahead?", "nothing was changed")?;
+            }
+            for (index, source) in sources.iter().enumerate() {
+                let steps: Vec<_> = plan.iter_mut().filter(|it| it.source == index && it.result == "planned").collect();
+                if !steps.is_empty() {
+                    failures.note(carry_out(source, client.as_ref(), &change, steps, format).await);
+                }
+            }
+        }
+    }
+
+    for Planned { step, result, outcome, .. } in &plan {
+        let cause =
+            outcome.as_ref().filter(|_| *result == "failed").or(step.refusal.as_ref().filter(|_| is_refused_whole));
+        cause.inspect(|cause| failures.note(Err(anyhow!("{}: {cause}", subjects(step)))));
+    }
+    if let (skipped @ 1.., false) = (count(&plan, "refused"), is_refused_whole) {
+        failures.note(Err(anyhow!("{} skipped, for the reasons above", counted(skipped, "part was", "parts were"))));
+    }
+    if !format.is_for_people() {
+        let mut array = Array::new(format);
+        plan.iter().try_for_each(|planned| array.push(planned))?;
+        array.finish()?;
+    }
+    let code = failures.report();
+    if is_refused_whole {
+        output::advise("Nothing was changed.");
+    }
+    Ok(code)
+}

@@ -1,0 +1,38 @@
+//! `restore`: gives an existing claim a copy of a snapshot or an archive.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::{
+    change::{self, Common, DowntimeArgs, Wish, unknown_claim},
+    parser::defaulted,
+};
+use crate::model::{commands::protocol::Change, settings::values};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "The claim itself is not changed. What it holds now becomes an archive, so a restore can be undone by another."
+)]
+pub struct Args {
+    #[arg(value_name = "[NAMESPACE/]CLAIM", value_parser = defaulted(values::claim))]
+    claim: String,
+    /// A snapshot or an archive of the same namespace, as `snapshots` and `archives` show them
+    #[arg(long, value_name = "ID", value_parser = defaulted(values::archive_id))]
+    from: String,
+    #[command(flatten)]
+    downtime: DowntimeArgs,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let claim = args.common.claim_key(&args.claim).await?;
+    let downtime = args.downtime.downtime();
+    let wish = Wish {
+        named: vec![claim.clone()],
+        change: Change::Restore { claim, from: args.from, downtime },
+        unknown: unknown_claim,
+    };
+    change::run(wish, &args.common, downtime.may_restart).await
+}

@@ -1,0 +1,220 @@
+//! `restore`: gives a bound claim a copy of a snapshot or an archive. What it held becomes an archive.
+
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::switch::{CutOver, Order};
+use crate::{
+    controller::{commands::replies::Replies, view::ClusterView},
+    export::{CopyRequest, Export},
+    model::{
+        commands::{protocol::Downtime, rows::Step},
+        cut_over::{
+            check::to_evict,
+            error::{CutOverError, RestoreRefusal},
+            intent::{Intent, Swap},
+        },
+        error::ReconcileError,
+        kubernetes::objects::{ClaimRef, Volume},
+        paths::{
+            export_path::ExportPath,
+            found::Found,
+            names::{copy_path, digest, fresh_volume_name},
+        },
+        reclaim::step::replaced_data,
+        records::{holder::Hold, record::State},
+        settings::permissions::Permissions,
+        snapshots::{error::check_usable, snapshot::Snapshot},
+        space::Space,
+    },
+    store::{handle::Store, intents},
+};
+
+pub struct Restore<'a> {
+    pub view: &'a ClusterView,
+    pub store: &'a Store,
+    pub cut_over: &'a CutOver<'a>,
+    pub replies: &'a Replies,
+    pub claim: ClaimRef,
+    pub volume: Arc<Volume>,
+    pub id: &'a str,
+    pub downtime: Downtime,
+}
+
+struct Source {
+    directory: ExportPath,
+    gid: Option<u32>,
+    /// Such as "the snapshot ID of the claim NAME".
+    name: String,
+    date: Option<Timestamp>,
+    snapshot: Option<Arc<Snapshot>>,
+}
+
+fn unchanged(_: &Volume, old: &Value) -> Value {
+    old.clone()
+}
+
+impl Restore<'_> {
+    fn order(&self) -> Order<'_> {
+        let Self { downtime, replies, .. } = *self;
+        Order { volumes: vec![self.volume.clone()], remake: &unchanged, downtime, is_server_dead: false, replies }
+    }
+
+    pub fn key(&self) -> String {
+        digest(&format!("restore {} {}", self.volume.uid, self.id))
+    }
+
+    async fn source(&self) -> Result<Source, ReconcileError> {
+        let Self { view, store, id, .. } = *self;
+        let namespace = &*self.claim.namespace;
+        if let Some(snapshot) = store.snapshots.find(namespace, id).await? {
+            check_usable(&snapshot, &view.identity)?;
+            let name = format!("the snapshot {id} of the claim {}", snapshot.claim);
+            let date = Some(snapshot.taken_at);
+            return Ok(Source { directory: snapshot.tree(), gid: snapshot.gid, name, date, snapshot: Some(snapshot) });
+        }
+        let unknown = || RestoreRefusal::UnknownId { namespace: namespace.into(), id: id.into() };
+        let archives = store.records.named(namespace, id);
+        let archive =
+            archives.iter().find(|record| record.state == State::Archived && record.id() == id).ok_or_else(unknown)?;
+        if !matches!(store.mount.find(&archive.directory()).await?, Found::Directory { .. }) {
+            return Err(unknown().into());
+        }
+        let name = format!("the archive {id} of the claim {}", archive.claim_name().unwrap_or_default());
+        Ok(Source {
+            directory: archive.directory(),
+            gid: archive.spec.gid,
+            name,
+            date: archive.released_at,
+            snapshot: None,
+        })
+    }
+
+    fn path(&self) -> Result<ExportPath, RestoreRefusal> {
+        let path = self.volume.locate(&self.view.identity.address).map_err(RestoreRefusal::Unserved)?;
+        if path.is_root() { Err(RestoreRefusal::Root) } else { Ok(path) }
+    }
+
+    /// Rule 4. Returns the inode of the volume's directory, unless that is missing.
+    async fn check_alone(&self, path: &ExportPath) -> Result<Option<u64>, ReconcileError> {
+        let Self { view, store, .. } = *self;
+        view.await_all_volumes().await?;
+        let holders = view.holders(store, path, &self.volume.name).await?;
+        // Retained data at the same path is what this claim was given, and stays whole in the archive.
+        let is_past = |hold, at: &ExportPath| matches!(hold, Hold::Left | Hold::Retained) && at.contains(path);
+        if let Some(holder) =
+            holders.iter().find(|holder| holder.cluster.is_some() || !is_past(holder.hold, &holder.path))
+        {
+            return Err(RestoreRefusal::Shared { path: store.server_path(path), holder: holder.describe() }.into());
+        }
+        match store.mount.find(path).await? {
+            Found::Directory { inode } => Ok(Some(inode)),
+            Found::Nothing => Ok(None),
+            Found::Other => Err(RestoreRefusal::Obstructed(store.server_path(path)).into()),
+        }
+    }
+
+    pub async fn plan(&self) -> Result<Step, ReconcileError> {
+        let store = self.store;
+        let path = self.path()?;
+        let source = self.source().await?;
+        let has_data = self.check_alone(&path).await?.is_some();
+        let (_, users) = self.cut_over.check(&self.order()).await?;
+        let bytes = match &source.snapshot {
+            Some(snapshot) => snapshot.bytes,
+            None => {
+                self.cut_over
+                    .attend(self.replies, "Measuring", async |progress| {
+                        store.size_of(&source.directory, progress).await
+                    })
+                    .await?
+            }
+        };
+        let status = store.mount.run(Export::inspect).await?;
+        let takes_space = !source.snapshot.as_ref().is_some_and(|snapshot| snapshot.has_reflinks);
+        Space::reported(status.size, status.free)
+            .filter(|_| takes_space)
+            .map(|space| space.after(bytes))
+            .transpose()?;
+
+        let date = source.date.map(|date| format!(", from {date:.0}")).unwrap_or_default();
+        let mut notes = Vec::from_iter(has_data.then(|| "What it holds now becomes an archive.".to_owned()));
+        if let Some(snapshot) = &source.snapshot {
+            notes.extend(snapshot.caveats().map(|caveat| format!("When the snapshot was taken, {caveat}.")));
+        }
+        Ok(Step {
+            action: Some(format!("give it a copy of {}{date} ({})", source.name, ByteSize(bytes))),
+            notes,
+            pods: to_evict(&users).map(|user| user.pod.clone()).collect(),
+            ..Step::default()
+        })
+    }
+
+    /// Returns what to tell the administrator.
+    pub async fn run(&self) -> Result<String, ReconcileError> {
+        let Self { view, store, cut_over, volume, .. } = self;
+        let _reserved = cut_over.open.reserve([volume.name.clone()])?;
+        let path = self.path()?;
+        let source = self.source().await?;
+        let guard = store.lock([source.directory.clone()]).await;
+        let _source = store.sources.add((source.directory.clone(), self.claim.key()));
+        drop(guard);
+        let order = self.order();
+        let volumes = cut_over.await_check(&order, || Ok(())).await?;
+
+        let known = store.records.of_volume(&volume.name);
+        let class = view.own_class(&volume.spec.class);
+        let archive = replaced_data(
+            volume,
+            &path,
+            known.as_deref(),
+            class.as_deref(),
+            fresh_volume_name().into(),
+            &view.identity,
+            Timestamp::now(),
+        );
+        let request = CopyRequest {
+            source: source.directory.clone(),
+            staging: copy_path(&path, &archive.pv),
+            permissions: Permissions::private_to(volume.spec.gid.filter(|gid| Some(*gid) != source.gid)),
+            regroup: source.gid.zip(volume.spec.gid),
+            check_room: false,
+        };
+        let mut swap = Swap { path: path.clone(), incoming: 0, outgoing: None, archive: Some(archive.clone()) };
+        let mut intent =
+            Intent::new(&view.identity, format!("the restore from {}", source.name), volumes, Some(swap.clone()));
+        let prepared = async {
+            // The next leader erases a copy that this one leaves unfinished.
+            intents::save(store, &intent).await?;
+            let copied =
+                cut_over.attend(self.replies, "Copying", async |progress| store.copy(request, progress).await).await?;
+            for warning in &copied.summary.warnings {
+                self.replies.advise(format!("Warning: {warning}.")).await;
+            }
+            let volumes = cut_over.await_check(&order, || Ok(store.spare_sources(&path)?)).await?;
+            Ok((volumes, copied.inode, self.check_alone(&path).await?))
+        };
+        (intent.volumes, swap.incoming, swap.outgoing) = match prepared.await {
+            Ok(prepared) => prepared,
+            Err(failure) => {
+                return cut_over
+                    .concluder
+                    .conclude(intent, Some(failure), false, Some(self.replies))
+                    .await
+                    .map(|()| String::new());
+            }
+        };
+        let outgoing = swap.outgoing;
+        intent.swap = Some(swap);
+        let last_check = async {
+            let is_same = self.check_alone(&path).await? == outgoing;
+            if is_same { Ok(()) } else { Err(CutOverError::DirectoryChanged(store.server_path(&path)).into()) }
+        };
+        cut_over.switch(intent, &order, async { Ok(()) }, last_check).await?;
+        let kept = outgoing.map(|_| format!(". What it held is the archive {}", archive.id()));
+        Ok(format!("restored from {}{}", source.name, kept.unwrap_or_default()))
+    }
+}

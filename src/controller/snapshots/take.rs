@@ -1,0 +1,120 @@
+//! Takes one snapshot of a bound volume.
+
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use jiff::Timestamp;
+
+use crate::{
+    cluster::events::Events,
+    controller::{
+        operations::{count_success, counting_failure},
+        view::ClusterView,
+    },
+    export::{Progress, Summary},
+    model::{
+        error::ReconcileError,
+        kubernetes::objects::{ClaimRef, Volume},
+        paths::export_path::ExportPath,
+        snapshots::{
+            error::SnapshotError,
+            snapshot::{SOURCE_CHANGED, Snapshot, VERSION, folder_of, next_number},
+        },
+    },
+    store::{
+        handle::Store,
+        registry::Registry,
+        snapshots::{Source, take},
+    },
+    telemetry::metrics::{Metrics, Operation},
+};
+
+/// The part of the export, in percent, that no snapshot takes.
+const SCHEDULED_RESERVE: u64 = 10;
+pub const RESERVE: u64 = 1;
+
+pub struct Snapshotter<'a> {
+    pub view: &'a ClusterView,
+    pub store: &'a Store,
+    pub events: &'a Events,
+    pub metrics: &'a Metrics,
+    /// The PVs that are being restored or moved.
+    pub reserved: &'a Registry<Arc<str>>,
+}
+
+/// `previous` is the snapshot that the copy could link to.
+pub fn with_copy(snapshot: Snapshot, copy: &Summary, previous: Option<&Snapshot>) -> Snapshot {
+    Snapshot {
+        files: copy.entries,
+        bytes: copy.bytes,
+        linked_to: previous.filter(|_| copy.reused_bytes > 0).map(|previous| previous.id.clone()),
+        linked_bytes: copy.reused_bytes,
+        has_reflinks: copy.has_reflinks,
+        warnings: [&snapshot.warnings[..], &copy.warnings].concat(),
+        ..snapshot
+    }
+}
+
+impl Snapshotter<'_> {
+    pub fn source(&self, volume: &Volume) -> Result<ExportPath, SnapshotError> {
+        match volume.locate(&self.view.identity.address).map_err(SnapshotError::Unserved)? {
+            path if path.is_root() => Err(SnapshotError::Root),
+            _ if self.reserved.has(&volume.name) => Err(SnapshotError::Busy),
+            path => Ok(path),
+        }
+    }
+
+    /// `kept` is given for a scheduled snapshot.
+    pub async fn take(
+        &self,
+        claim: &ClaimRef,
+        volume: &Volume,
+        id: &str,
+        kept: Option<u32>,
+        progress: &Arc<Progress>,
+    ) -> Result<Arc<Snapshot>, ReconcileError> {
+        let Self { view, store, events, metrics, .. } = *self;
+        let directory = self.source(volume)?;
+        // Rule 15. The lock keeps a reclaim from passing between this look at the claim and the entry that protects it.
+        let guard = store.lock([directory.clone()]).await;
+        view.cache.living_claim(claim).ok_or(ReconcileError::Outdated)?;
+        let _source = store.sources.add((directory.clone(), claim.key()));
+        drop(guard);
+
+        let draft = Snapshot {
+            version: VERSION,
+            id: id.into(),
+            provisioner: view.identity.provisioner.as_str().into(),
+            cluster: view.identity.cluster.clone(),
+            pv: volume.name.clone(),
+            claim: claim.name.as_str().into(),
+            gid: volume.spec.gid,
+            taken_at: Timestamp::now(),
+            kept,
+            folder: folder_of(&claim.namespace, &claim.name),
+            ..Snapshot::default()
+        };
+        let complete = |copy: Summary, previous: Option<&Snapshot>| Snapshot {
+            number: next_number(previous, draft.taken_at),
+            source_changed: copy.source_changed,
+            ..with_copy(draft.clone(), &copy, previous)
+        };
+        let source = Source {
+            export: None,
+            directory,
+            reserve_percent: if kept.is_some() { SCHEDULED_RESERVE } else { RESERVE },
+        };
+        let snapshot =
+            counting_failure(metrics, Operation::Snapshot, take(store, &draft, source, progress, complete)).await?;
+        count_success(metrics, Operation::Snapshot, draft.taken_at);
+
+        let caveat = if snapshot.source_changed { format!(", but {SOURCE_CHANGED}") } else { String::new() };
+        let note =
+            format!("took the snapshot {id}, of {} files and {}{caveat}", snapshot.files, ByteSize(snapshot.bytes));
+        events.note(claim, "SnapshotTaken", &note).await;
+        for warning in &snapshot.warnings {
+            events.warn(claim, "SnapshotWarning", warning).await;
+        }
+        Ok(snapshot)
+    }
+}

@@ -1,0 +1,40 @@
+//! Snapshots lie in a folder at the export's root, so a volume of that root can read and change them all.
+
+use k8s_openapi::api::core::v1::Volume as PodVolume;
+
+use crate::{
+    doctor::{
+        facts::{Facts, InstallFacts, Storage},
+        finding::{Finding, warning},
+    },
+    model::{kubernetes::objects::Volume, snapshots::schedule::Schedule},
+};
+
+fn is_mounted_by_a_provisioner(facts: &Facts, volume: &Volume) -> bool {
+    let Some(claim) = &volume.claim else { return false };
+    let names_it =
+        |used: &PodVolume| used.persistent_volume_claim.as_ref().is_some_and(|it| it.claim_name == claim.name);
+    let mut neighbours = facts.workloads.iter().filter(|workload| workload.namespace() == claim.namespace);
+    neighbours.any(|workload| workload.pod.volumes.iter().flatten().any(names_it))
+}
+
+pub fn exposed(facts: &Facts, storage: &Storage, examined: &InstallFacts) -> Vec<Finding> {
+    let identity = &examined.install.identity;
+    let mut classes = storage.classes.iter().filter(|class| identity.owns_class(class));
+    let has_snapshots = examined.export.as_ref().is_some_and(|export| export.has_snapshots)
+        || classes.any(|class| matches!(Schedule::of_class(class), Ok(Some(_))));
+    let is_root = |volume: &&Volume| volume.locate(&identity.address).is_ok_and(|path| path.is_root());
+    let roots = storage.volumes.iter().filter(|_| has_snapshots && facts.focus.is_none()).filter(is_root);
+    let finding = |volume: &Volume| {
+        warning(
+            "snapshots-exposed",
+            &format!("PersistentVolume {}", volume.name),
+            format!(
+                "it is the root of {}, so its pods can read and change the snapshots of every namespace",
+                identity.address
+            ),
+            "Give its claim a directory of its own, unless those pods are meant to see all data, as a backup job is",
+        )
+    };
+    roots.filter(|volume| !is_mounted_by_a_provisioner(facts, volume)).map(finding).collect()
+}

@@ -1,0 +1,181 @@
+//! Gives a regular file its copy: that of an earlier pass if the file is unchanged, and otherwise a new one.
+
+use std::ffi::OsStr;
+
+use nix::{errno::Errno, sys::stat::SFlag};
+
+use super::{
+    data::DataCopier,
+    extras::Extras,
+    links::LinkPool,
+    notes::{Note, Notes, note},
+    pass::Pass,
+};
+use crate::{
+    export::dir::{CallError, Dir, Handle, Stat},
+    model::settings::permissions::Permissions,
+};
+
+/// Whether a call may have failed because its entry was removed or replaced.
+pub fn suggests_change(errno: Errno) -> bool {
+    matches!(errno, Errno::ESTALE | Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP)
+}
+
+/// A file that may be a true copy already: the mirror's own, or that of the previous snapshot.
+#[derive(Clone, Copy)]
+pub struct Earlier<'a> {
+    pub dir: &'a Dir,
+    pub stat: Stat,
+}
+
+pub struct FileCopier<'a> {
+    pub pass: &'a Pass<'a>,
+    pub data: DataCopier<'a>,
+    pub links: LinkPool<'a>,
+    pub notes: Option<&'a Notes>,
+    /// Only a mirror has this.
+    pub extras: Option<Extras>,
+}
+
+impl FileCopier<'_> {
+    fn note(&self, source: &Stat, copy: &Stat) -> Note {
+        note(source, copy, self.pass.is_mirror() && source.links == 1)
+    }
+
+    fn is_unchanged(&self, source: &Stat, earlier: &Earlier) -> nix::Result<bool> {
+        self.notes.map_or(Ok(false), |notes| notes.has(self.note(source, &earlier.stat)))
+    }
+
+    fn reused(&self, source: &Stat, earlier: &Earlier) -> nix::Result<()> {
+        self.pass.count_reused(source);
+        self.notes.map_or(Ok(()), |notes| notes.add(self.note(source, &earlier.stat), 0))
+    }
+
+    /// Returns true if the file needs nothing more, and so need not be opened.
+    pub fn reuse(&self, name: &OsStr, stat: &Stat, earlier: Earlier, to: &Dir) -> nix::Result<bool> {
+        // The kernel or the server may refuse a link, and the file is then copied.
+        let is_reused = stat.links == 1
+            && self.is_unchanged(stat, &earlier)?
+            && (self.pass.is_mirror() || to.link(name, earlier.dir, name).is_ok());
+        if is_reused { self.reused(stat, &earlier).map(|()| true) } else { Ok(false) }
+    }
+
+    pub fn copy(&self, source: &Handle, earlier: Option<Earlier>, to: &Dir) -> Result<(), CallError> {
+        // The open has refreshed the attributes that the client had cached.
+        let stat = source.stat()?;
+        if stat.kind != SFlag::S_IFREG {
+            return Err(Errno::ESTALE.into());
+        }
+        let name = source.path.name();
+        let in_the_way = self.extras.as_ref().zip(earlier);
+        let make_way = || in_the_way.map_or(Ok(()), |(extras, earlier)| extras.take_out(to, name, &earlier.stat));
+        if stat.links <= 1 {
+            if in_the_way.map_or(Ok(false), |(_, earlier)| self.adopt(source, &stat, earlier))? {
+                return Ok(());
+            }
+            make_way()?;
+            return self.create(source, &stat, to, name);
+        }
+
+        let access = self.pass.access(&stat);
+        let fill = |pool: &Dir, pooled: &OsStr| match earlier {
+            Some(earlier) if self.pool_earlier(source, &stat, earlier, pool, pooled)? => Ok(()),
+            _ => self.create(source, &stat, pool, pooled),
+        };
+        let pooled = self.links.fill(source, &stat, access, fill)?;
+        if let Some((_, earlier)) = in_the_way
+            && self.links.dir()?.stat_entry(&pooled)?.inode == earlier.stat.inode
+        {
+            return Ok(());
+        }
+        make_way()?;
+        self.links.link(&pooled, access, to, name)
+    }
+
+    /// Returns whether the earlier copy of a hard-linked file is in the pool now.
+    fn pool_earlier(
+        &self,
+        source: &Handle,
+        stat: &Stat,
+        earlier: Earlier,
+        pool: &Dir,
+        pooled: &OsStr,
+    ) -> Result<bool, CallError> {
+        if pool.stat_entry(pooled).is_ok() {
+            return Err(Errno::EEXIST.into());
+        }
+        let is_unchanged = self.is_unchanged(stat, &earlier)?;
+        let is_true = is_unchanged || (self.pass.is_mirror() && self.adopt(source, stat, earlier)?);
+        let is_pooled = is_true && pool.link(pooled, earlier.dir, source.path.name()).is_ok();
+        if is_pooled && is_unchanged {
+            self.reused(stat, &earlier)?;
+        }
+        Ok(is_pooled)
+    }
+
+    /// Keeps a mirror's file of which no note tells, if it has the source's content. Returns whether it has.
+    fn adopt(&self, source: &Handle, stat: &Stat, earlier: Earlier) -> Result<bool, CallError> {
+        // A link too many would tie the file to another. Our own copy with another time is not worth reading.
+        let is_ours_and_old =
+            matches!(self.extras, Some(Extras::Remove(_))) && earlier.stat.modified.tv_sec() != stat.modified.tv_sec();
+        if earlier.stat.size != stat.size || earlier.stat.links > stat.links || is_ours_and_old {
+            return Ok(false);
+        }
+        let is_settled = self.is_settled(stat);
+        let copy = match earlier.dir.open_file(source.path.name()) {
+            Err(Errno::EACCES) => return Ok(false),
+            copy => copy?,
+        };
+        if !self.data.are_equal(source, &copy, stat.size)? {
+            return Ok(false);
+        }
+        match self.pass.finish(source, stat, &copy, self.pass.access(stat).into()) {
+            // It is another user's, and a new file may be made all the same.
+            Err(error) if matches!(error.errno, Errno::EPERM | Errno::EACCES) => return Ok(false),
+            finished => finished?,
+        }
+        self.pass.count_reused(stat);
+        self.add_note(source, stat, is_settled, || copy.stat_afresh("".as_ref()))?;
+        Ok(true)
+    }
+
+    fn is_settled(&self, stat: &Stat) -> bool {
+        self.pass.clock.as_ref().is_some_and(|clock| clock.is_settled(stat))
+    }
+
+    /// `was_settled` is as of before the source was read.
+    fn add_note(
+        &self,
+        source: &Handle,
+        stat: &Stat,
+        was_settled: bool,
+        copy: impl FnOnce() -> nix::Result<Stat>,
+    ) -> nix::Result<()> {
+        let is_true = self.pass.is_still(source, stat)? && was_settled;
+        self.notes.filter(|_| is_true).map_or(Ok(()), |notes| notes.add(self.note(stat, &copy()?), stat.size))
+    }
+
+    /// Leaves no part of a file behind, so that the entry can be tried again or left out.
+    fn create(&self, source: &Handle, stat: &Stat, dir: &Dir, name: &OsStr) -> Result<(), CallError> {
+        let access = self.pass.access(stat);
+        let is_settled = self.is_settled(stat);
+        let fill = |copy: Handle| -> Result<(), CallError> {
+            self.data.copy(source, stat, &copy)?;
+            // The pool gives a hard-linked file its owner and mode later.
+            let permissions = if stat.links > 1 { Permissions::default() } else { access.into() };
+            self.pass.finish(source, stat, &copy, permissions)?;
+            copy.close()?;
+            self.pass.count_new(stat);
+            Ok(self.add_note(source, stat, is_settled, || dir.stat_afresh(name))?)
+        };
+        match fill(dir.create(name, access.first_mode())?) {
+            Ok(()) => Ok(()),
+            Err(error) if suggests_change(error.errno) => Err(dir.unlink(name).map_or(Errno::EIO.into(), |()| error)),
+            // Any other error ends the pass. A mirror stays, and must not keep the export full.
+            Err(error) => {
+                _ = self.pass.is_mirror() && dir.unlink(name).is_ok();
+                Err(error)
+            }
+        }
+    }
+}

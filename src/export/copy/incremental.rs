@@ -1,0 +1,134 @@
+//! The two kinds of copy that build on an earlier one: a snapshot, and the mirror that a move keeps of a volume.
+
+use bytesize::ByteSize;
+use nix::errno::Errno;
+
+use super::{
+    clock::ServerClock,
+    extras::unlock,
+    job::{Copied, Route},
+    notes::{NOTES, Notes},
+    pass::{Pass, Purpose},
+    room::Room,
+};
+use crate::{
+    export::{dir::Dir, error::FsError, progress::Progress, root::Export},
+    model::{paths::export_path::ExportPath, settings::permissions::Permissions},
+};
+
+/// Makes a new tree whose unchanged files are those of the previous one.
+pub struct Increment {
+    /// The export of the source, if it is another.
+    pub from: Option<Export>,
+    pub source: ExportPath,
+    /// Both have reserved names, and the caller erases them after a failure.
+    pub staging: ExportPath,
+    pub work: ExportPath,
+    /// The file for this tree's notes.
+    pub notes: ExportPath,
+    /// A tree, and the file of its notes.
+    pub previous: Option<(ExportPath, ExportPath)>,
+    /// The part of the export that must stay free, in percent.
+    pub reserve_percent: u64,
+}
+
+/// Makes a directory equal to a source on another export. It stays after a failure, for the next pass to go on with.
+pub struct Mirroring {
+    pub from: Export,
+    pub source: ExportPath,
+    /// Both have reserved names.
+    pub staging: ExportPath,
+    pub work: ExportPath,
+    /// If set, nothing is removed or replaced, but moved to this directory beside `staging`.
+    pub aside: Option<ExportPath>,
+}
+
+impl Export {
+    fn open_work(&self, work: &ExportPath) -> Result<Dir, FsError> {
+        self.make_parent(work)?.open_or_make(work.name(), 0o700).map_err(self.cannot("create", work))
+    }
+
+    fn room(&self, reserve_percent: u64) -> Result<Option<Room>, FsError> {
+        let status = self.inspect()?;
+        Ok((status.size > 0).then(|| Room::new(status.free, status.size / 100 * reserve_percent)))
+    }
+
+    fn no_room(&self, source: &str, reserve_percent: u64) -> FsError {
+        let free = self.inspect().map(|status| ByteSize(status.free).to_string()).unwrap_or("little".into());
+        let cause = format!(
+            "the export has too little room for a snapshot of {source}. The last {reserve_percent}% of it is kept for the volumes"
+        );
+        FsError::new(Errno::ENOSPC, cause).with_fix(format!(
+            "It has {free} free. Delete snapshots or archives that are no longer needed, or enlarge the export"
+        ))
+    }
+
+    pub fn copy_increment(&self, request: &Increment, progress: &Progress) -> Result<Copied, FsError> {
+        let Increment { source, staging, reserve_percent, .. } = request;
+        let from = request.from.as_ref().unwrap_or(self);
+        let cannot_note = self.cannot("keep notes in", &request.work);
+        let mut pass = Pass::new(Purpose::Snapshot, from, progress);
+        pass.room = self.room(*reserve_percent)?;
+        let no_room = || self.no_room(&from.server_path(source), *reserve_percent);
+        pass.take_room(0, &self.root()?).map_err(|_| no_room())?;
+        pass.clock =
+            if request.from.is_some() { ServerClock::start(from).ok() } else { Some(ServerClock::start(self)?) };
+
+        let work = self.open_work(&request.work)?;
+        let previous = request.previous.as_ref().and_then(|(tree, notes)| {
+            Some((self.open(tree).ok()?, self.open(&notes.parent()).ok()?.open_file(notes.name().as_ref()).ok()?))
+        });
+        let (previous, earlier_notes) = previous.unzip();
+        let notes = Notes::open(&work, earlier_notes).map_err(&cannot_note)?;
+        let route = Route {
+            source,
+            staging,
+            work: &request.work,
+            is_between_exports: request.from.is_some(),
+            permissions: Permissions::default(),
+            previous,
+            notes: Some(&notes),
+            aside: None,
+        };
+        let is_out_of_room = || pass.room.as_ref().is_some_and(Room::is_used_up);
+        let copied = self.make_pass(&pass, route).map_err(|error| if is_out_of_room() { no_room() } else { error })?;
+        notes.finish(&work).map_err(&cannot_note)?;
+        let folder = self.open(&request.notes.parent())?;
+        work.rename(NOTES.as_ref(), &folder, request.notes.name().as_ref()).map_err(&cannot_note)?;
+        self.clear(&request.work).map(|()| copied)
+    }
+
+    pub fn mirror(&self, request: &Mirroring, progress: &Progress) -> Result<Copied, FsError> {
+        let Mirroring { from, source, staging, .. } = request;
+        let cannot_note = self.cannot("keep notes in", &request.work);
+        let mut pass = Pass::new(Purpose::Mirror, from, progress);
+        let clock = ServerClock::start(from);
+        let undated = clock.as_ref().err().map(|error| {
+            format!("{}. Without the server's time every file is read again while the pods are stopped", error.cause)
+        });
+        pass.clock = clock.ok();
+
+        let work = self.open_work(&request.work)?;
+        // The pool of a pass that was cut short may have half a file.
+        self.clear(&Route::pool_in(&request.work))?;
+        if let Ok(top) = self.look_up(staging)? {
+            unlock(&self.open(&staging.parent())?, staging.name().as_ref(), &top)
+                .map_err(self.cannot("write in", staging))?;
+        }
+        let notes = Notes::open(&work, None).map_err(&cannot_note)?;
+        let route = Route {
+            source,
+            staging,
+            work: &request.work,
+            is_between_exports: true,
+            permissions: Permissions::default(),
+            previous: None,
+            notes: Some(&notes),
+            aside: request.aside.as_ref(),
+        };
+        let mut copied = self.make_pass(&pass, route)?;
+        notes.finish(&work).map_err(&cannot_note)?;
+        copied.summary.warnings.extend(undated);
+        Ok(copied)
+    }
+}

@@ -1,0 +1,139 @@
+//! What the threads of one walk over a source share.
+
+use std::{
+    ffi::OsStr,
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+};
+
+use super::{clock::ServerClock, room::Room, skipped::Skipped};
+use crate::export::{
+    dir::{Dir, Stat},
+    progress::Progress,
+    root::Export,
+};
+
+/// About what an entry takes beside its data.
+const ENTRY_BYTES: u64 = 512;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Clone,
+    /// It keeps what it can: an owner that the server refuses is only a warning.
+    Snapshot,
+    /// The copy may exist already, and is made equal to the source.
+    Mirror,
+}
+
+pub struct Pass<'a> {
+    pub purpose: Purpose,
+    /// The export that the source is on.
+    pub from: &'a Export,
+    pub progress: &'a Progress,
+    /// The group of the source's volume, and the one that replaces it.
+    pub regroup: Option<(u32, u32)>,
+    pub clock: Option<ServerClock>,
+    pub room: Option<Room>,
+    pub skipped: Skipped,
+    pub has_reflinks: AtomicBool,
+    source_changed: AtomicBool,
+    has_gaps: AtomicBool,
+    entries: AtomicU64,
+    new_bytes: AtomicU64,
+    reused_bytes: AtomicU64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    pub entries: u64,
+    /// The space that the copy takes, counted as if it shared none.
+    pub bytes: u64,
+    /// The part of that which an earlier pass had copied.
+    pub reused_bytes: u64,
+    pub has_reflinks: bool,
+    /// Some entry was read in another state than it had when the pass began.
+    pub source_changed: bool,
+    /// Some part of the copy was not compared with the source, as when a directory vanished during the pass.
+    pub has_gaps: bool,
+    /// What the copy lacks, apart from devices.
+    pub omission: Option<String>,
+    /// What was left out, with one warning for each kind.
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(purpose: Purpose, from: &'a Export, progress: &'a Progress) -> Self {
+        Self {
+            purpose,
+            from,
+            progress,
+            regroup: None,
+            clock: None,
+            room: None,
+            skipped: Skipped::default(),
+            has_reflinks: false.into(),
+            source_changed: false.into(),
+            has_gaps: false.into(),
+            entries: 0.into(),
+            new_bytes: 0.into(),
+            reused_bytes: 0.into(),
+        }
+    }
+
+    pub fn is_mirror(&self) -> bool {
+        self.purpose == Purpose::Mirror
+    }
+
+    /// Looks at an entry of the source. Only a clone can do with what the client has cached, since it opens each file.
+    pub fn stat(&self, dir: &Dir, name: &OsStr) -> nix::Result<Stat> {
+        if self.purpose == Purpose::Clone { dir.stat_entry(name) } else { dir.stat_afresh(name) }
+    }
+
+    /// Looks at a file or directory of the source after it has been read, and says whether it is as it was `before`.
+    pub fn is_still(&self, source: &Dir, before: &Stat) -> nix::Result<bool> {
+        if self.purpose == Purpose::Clone {
+            return Ok(true);
+        }
+        let version = |stat: &Stat| (stat.inode, stat.size, stat.modified, stat.changed);
+        let is_same = version(&source.stat_afresh("".as_ref())?) == version(before);
+        if !is_same || self.clock.as_ref().is_some_and(|clock| clock.has_changed_since_start(before)) {
+            self.source_changed.store(true, Relaxed);
+        }
+        Ok(is_same)
+    }
+
+    pub fn note_gap(&self) {
+        self.source_changed.store(true, Relaxed);
+        self.has_gaps.store(true, Relaxed);
+    }
+
+    pub fn take_room(&self, bytes: u64, near: &Dir) -> nix::Result<()> {
+        self.room.as_ref().map_or(Ok(()), |room| room.take(bytes + ENTRY_BYTES, near))
+    }
+
+    pub fn count_entry(&self) {
+        self.entries.fetch_add(1, Relaxed);
+        self.progress.files.fetch_add(1, Relaxed);
+    }
+
+    pub fn count_new(&self, stat: &Stat) {
+        self.new_bytes.fetch_add(stat.allocated, Relaxed);
+    }
+
+    pub fn count_reused(&self, stat: &Stat) {
+        self.reused_bytes.fetch_add(stat.allocated, Relaxed);
+    }
+
+    pub fn summary(&self) -> Summary {
+        let reused_bytes = self.reused_bytes.load(Relaxed);
+        Summary {
+            entries: self.entries.load(Relaxed),
+            bytes: self.new_bytes.load(Relaxed) + reused_bytes,
+            reused_bytes,
+            has_reflinks: self.has_reflinks.load(Relaxed),
+            source_changed: self.source_changed.load(Relaxed),
+            has_gaps: self.has_gaps.load(Relaxed),
+            omission: self.skipped.omission(self.from),
+            warnings: self.skipped.warnings(self.from),
+        }
+    }
+}

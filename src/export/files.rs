@@ -1,0 +1,88 @@
+//! The small files that we keep beside the records: those that describe a snapshot, a cut-over or a move.
+
+use std::io::{Read, Write};
+
+use nix::errno::Errno;
+
+use super::{
+    dir::{Dir, errno, if_present, is_obstructed},
+    error::FsError,
+    root::Export,
+};
+use crate::model::paths::export_path::ExportPath;
+
+/// A cut-over's file has each of its PVs twice.
+const MAX_BYTES: u64 = 8 << 20;
+
+impl Export {
+    /// Makes a folder at the root in which every cluster may write, whichever user it comes as.
+    pub fn make_common_folder(&self, name: &str) -> Result<(), FsError> {
+        let made = self.root()?.open_or_make(name, 0o1777);
+        made.map(drop).map_err(self.cannot("create", &ExportPath::default().child(name)))
+    }
+
+    /// The names in a folder, if it exists. We give none that is not UTF-8.
+    pub fn names_in(&self, folder: &ExportPath) -> Result<Vec<String>, FsError> {
+        let entries = match self.descend(folder)?.and_then(|dir| dir.entries()?.collect::<nix::Result<Vec<_>>>()) {
+            Err(errno) if errno == Errno::ENOENT || is_obstructed(errno) => Vec::new(),
+            listed => listed.map_err(self.cannot("list", folder))?,
+        };
+        Ok(entries.into_iter().filter_map(|entry| entry.name.into_string().ok()).collect())
+    }
+
+    pub fn read_file(&self, path: &ExportPath) -> Result<Option<Vec<u8>>, FsError> {
+        let read = self.descend(&path.parent())?.and_then(|folder| {
+            let mut bytes = Vec::new();
+            folder.open_file(path.name().as_ref())?.file().take(MAX_BYTES).read_to_end(&mut bytes).map_err(errno)?;
+            Ok(bytes)
+        });
+        if_present(read).map_err(self.cannot("read", path))
+    }
+
+    /// Readers see the old file or the new one, never a part.
+    pub fn write_file(&self, path: &ExportPath, bytes: &[u8]) -> Result<(), FsError> {
+        let cannot = self.cannot("write", path);
+        if bytes.len() as u64 > MAX_BYTES {
+            return Err(cannot(Errno::EFBIG));
+        }
+        self.make_parent(path)?.replace_file(path.name(), bytes).map(drop).map_err(cannot)
+    }
+
+    /// Also removes what an interrupted `write_file` has left.
+    pub fn remove_file(&self, path: &ExportPath) -> Result<(), FsError> {
+        let removed = self.descend(&path.parent())?.and_then(|folder| folder.remove_file(path.name()));
+        if_present(removed).map(drop).map_err(self.cannot("remove", path))
+    }
+}
+
+impl Dir {
+    /// Returns the new file's inode.
+    pub(super) fn replace_file(&self, name: &str, bytes: &[u8]) -> nix::Result<u64> {
+        let draft = format!("{name}.new");
+        let replace = || {
+            let file = self.create_anew(&draft)?;
+            let inode = file.stat()?.inode;
+            file.write(|mut file| file.write_all(bytes)).and(file.close())?;
+            self.rename(draft.as_ref(), self, name.as_ref()).map(|()| inode)
+        };
+        replace().inspect_err(|_| _ = self.unlink(draft.as_ref()))
+    }
+
+    /// Creates a file in the place of any that has this name.
+    pub(super) fn create_anew(&self, name: &str) -> nix::Result<Self> {
+        let create = || self.create(name.as_ref(), 0o644);
+        match create() {
+            Err(Errno::EEXIST) => self.unlink(name.as_ref()).and_then(|()| create()),
+            created => created,
+        }
+    }
+
+    pub(super) fn remove_file(&self, name: &str) -> nix::Result<()> {
+        for name in [&format!("{name}.new"), name] {
+            if self.stat_entry(name.as_ref()).err() != Some(Errno::ENOENT) {
+                self.unlink(name.as_ref())?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,5 @@
+//! Snapshots: what is stored about each, when one is due, and when one may go.
+
+pub mod error;
+pub mod schedule;
+pub mod snapshot;

@@ -1,0 +1,233 @@
+//! A snapshot's place on the export, and the file beside it that describes it. `docs/records.md` gives the format.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::model::{
+    kubernetes::identity::Identity,
+    paths::{
+        export_path::{ExportPath, RESERVED},
+        names::{self, SNAPSHOT_FOLDER, digest, erase_path, is_id},
+    },
+    records::record::Record,
+};
+
+pub const VERSION: u32 = 1;
+pub const SOURCE_CHANGED: &str = "the volume was being written to, so its files may be of different moments";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Condition {
+    #[default]
+    Whole,
+    /// Its file is missing or damaged, so nothing says that the tree is complete. It can only be deleted.
+    Unrecorded,
+    /// Rule 14: its file is of a newer release.
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Snapshot {
+    pub version: u32,
+    pub id: Arc<str>,
+    pub provisioner: Arc<str>,
+    pub cluster: Arc<str>,
+    /// The volume that it belongs to now, and that volume's claim.
+    pub pv: Arc<str>,
+    pub claim: Box<str>,
+    pub gid: Option<u32>,
+    /// Rule 17: a volume's snapshots are put in order by this, and not by their dates.
+    pub number: u64,
+    pub taken_at: Timestamp,
+    /// The `snapshotsKept` of its schedule. One that was asked for has none, and is never thinned.
+    pub kept: Option<u32>,
+    pub files: u64,
+    pub bytes: u64,
+    /// The snapshot whose files it shares by hard links, and their part of `bytes`.
+    pub linked_to: Option<Arc<str>>,
+    pub linked_bytes: u64,
+    pub has_reflinks: bool,
+    pub source_changed: bool,
+    pub warnings: Vec<String>,
+    /// `move` has brought it to another export.
+    #[serde(rename = "stale", skip_serializing_if = "std::ops::Not::not")]
+    pub is_stale: bool,
+    #[serde(flatten)]
+    pub unknown: BTreeMap<String, Value>,
+    /// The folder of the claim for which it was taken.
+    #[serde(skip)]
+    pub folder: ExportPath,
+    #[serde(skip)]
+    pub condition: Condition,
+}
+
+pub fn top_folder() -> ExportPath {
+    ExportPath::default().child(SNAPSHOT_FOLDER)
+}
+
+pub fn folder_of(namespace: &str, claim: &str) -> ExportPath {
+    top_folder().child(namespace).child(claim)
+}
+
+pub fn is_claim_folder(folder: &ExportPath) -> bool {
+    folder.parent().parent() == top_folder()
+}
+
+/// Two installs can have one claim's folder, so each has names of its own for what it has not finished.
+fn unfinished_prefix(identity: &Identity) -> String {
+    format!("{RESERVED}-copy-{}-", digest(&format!("{}/{}", identity.cluster, identity.provisioner)))
+}
+
+/// The ID of the snapshot of which this entry of a claim's folder is a remainder, if it is one that we may erase.
+pub fn remainder_of<'a>(name: &'a str, identity: &Identity) -> Option<&'a str> {
+    let erased = || name.strip_prefix(RESERVED)?.strip_prefix("-erase-");
+    let rest = name.strip_prefix(&unfinished_prefix(identity)).or_else(erased)?;
+    Some(rest.trim_end_matches("-notes")).filter(|id| is_id(id))
+}
+
+/// It follows the clock where it can, so that older snapshots which a move brings later still sort first.
+pub fn next_number(previous: Option<&Snapshot>, now: Timestamp) -> u64 {
+    previous.map_or(1, |previous| previous.number.saturating_add(1)).max(now.as_second().try_into().unwrap_or(0))
+}
+
+impl Snapshot {
+    /// `file` is what is beside the tree `id`, if anything.
+    pub fn decode(folder: &ExportPath, id: &str, file: Option<&[u8]>) -> Self {
+        let fields = file.and_then(|bytes| serde_json::from_slice::<Value>(bytes).ok());
+        let is_newer = fields.as_ref().and_then(|fields| fields.get("version")).is_some_and(|it| *it != VERSION);
+        let whole = fields.and_then(|fields| Self::deserialize(fields).ok());
+        let snapshot = whole.filter(|it| it.version == VERSION && *it.id == *id).unwrap_or_else(|| Self {
+            id: id.into(),
+            claim: folder.name().into(),
+            condition: if is_newer { Condition::Unknown } else { Condition::Unrecorded },
+            ..Self::default()
+        });
+        Self { folder: folder.clone(), ..snapshot }
+    }
+
+    /// Its place says this, so that no file can bring it into another namespace.
+    pub fn namespace(&self) -> &str {
+        self.folder.names().nth(1).unwrap_or_default()
+    }
+
+    pub fn tree(&self) -> ExportPath {
+        self.folder.child(&self.id)
+    }
+
+    pub fn file(&self) -> ExportPath {
+        self.folder.child(&format!("{}.json", self.id))
+    }
+
+    pub fn notes(&self) -> ExportPath {
+        self.folder.child(&format!("{}.notes", self.id))
+    }
+
+    /// Where its tree is made, and its notes are kept meanwhile.
+    pub fn staging(&self, identity: &Identity) -> [ExportPath; 2] {
+        ["", "-notes"].map(|ending| self.folder.child(&format!("{}{}{ending}", unfinished_prefix(identity), self.id)))
+    }
+
+    pub fn erase_path(&self) -> ExportPath {
+        erase_path(&self.tree(), &self.id)
+    }
+
+    /// In what ways it is not a true picture of its volume.
+    pub fn caveats(&self) -> impl Iterator<Item = &str> {
+        self.source_changed.then_some(SOURCE_CHANGED).into_iter().chain(self.warnings.iter().map(String::as_str))
+    }
+
+    pub fn is_ours(&self, identity: &Identity) -> bool {
+        self.condition == Condition::Whole
+            && identity.is_cluster(&self.cluster)
+            && identity.answers_to(&self.provisioner)
+    }
+
+    /// Whether it is of the volume that this record is of. Only a unique PV name can show that.
+    pub fn is_of(&self, record: &Record, identity: &Identity) -> bool {
+        self.is_ours(identity)
+            && self.pv == record.pv
+            && names::is_unique(&self.pv)
+            && record.namespace() == Some(self.namespace())
+    }
+
+    /// Whether it is erased with the data of this record. One that is younger is of a later life of the PV.
+    pub fn goes_with(&self, erased: &Record, identity: &Identity) -> bool {
+        self.is_of(erased, identity) && erased.released_at.is_some_and(|released_at| self.taken_at <= released_at)
+    }
+
+    /// An upper bound of the space that deleting it would free. `others` are the snapshots of its volume.
+    pub fn own_bytes(&self, others: &[Arc<Self>]) -> u64 {
+        let has_earlier = others.iter().any(|other| Some(&other.id) == self.linked_to.as_ref());
+        let later = others.iter().filter(|other| other.linked_to.as_ref() == Some(&self.id));
+        let shared = later.map(|other| other.linked_bytes).chain(has_earlier.then_some(self.linked_bytes)).max();
+        self.bytes.saturating_sub(shared.unwrap_or(0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::fixtures::{archive, identity, snapshot};
+
+    #[test]
+    fn only_a_file_of_this_version_and_id_makes_a_tree_whole() {
+        let folder = folder_of("app", "data");
+        let condition = |text: Option<&str>| Snapshot::decode(&folder, "a", text.map(str::as_bytes)).condition;
+        assert_eq!(condition(Some(r#"{"version": 1, "id": "a"}"#)), Condition::Whole);
+        assert_eq!(condition(Some(r#"{"version": 2, "id": 5}"#)), Condition::Unknown);
+        for text in [None, Some(""), Some("{}"), Some(r#"{"version": 1, "id": "b"}"#)] {
+            assert_eq!(condition(text), Condition::Unrecorded, "{text:?}");
+        }
+        let newer = Snapshot::decode(&folder, "a", Some(br#"{"version": 1, "id": "a", "more": [1]}"#));
+        assert_eq!(serde_json::to_value(&newer).unwrap()["more"][0], 1);
+    }
+
+    #[test]
+    fn only_our_own_unfinished_trees_are_remainders() {
+        let snapshot = snapshot(1, None);
+        let other = Identity { cluster: "other".into(), ..identity() };
+        let [staging, work] = snapshot.staging(&identity());
+        for path in [staging, work, snapshot.erase_path()] {
+            assert_eq!(remainder_of(path.name(), &identity()), Some(&*snapshot.id));
+        }
+        for path in [snapshot.tree(), snapshot.file(), snapshot.staging(&other)[0].clone()] {
+            assert_eq!(remainder_of(path.name(), &identity()), None);
+        }
+    }
+
+    #[test]
+    fn a_snapshot_goes_only_with_the_volume_that_it_was_taken_of() {
+        let own = snapshot(1, None);
+        let erased = Record { released_at: Some(own.taken_at), ..archive("a") };
+        assert!(own.goes_with(&erased, &identity()));
+        let others = [
+            Snapshot { pv: "pvc-other".into(), ..own.clone() },
+            Snapshot { cluster: "other".into(), ..own.clone() },
+            Snapshot { provisioner: "other".into(), ..own.clone() },
+            Snapshot { folder: folder_of("other", "data"), ..own.clone() },
+            Snapshot { condition: Condition::Unknown, ..own.clone() },
+            snapshot(2, None),
+        ];
+        assert!(others.iter().all(|other| !other.goes_with(&erased, &identity())));
+        let named = Record { pv: "static".into(), ..erased };
+        assert!(!Snapshot { pv: "static".into(), ..own }.goes_with(&named, &identity()));
+    }
+
+    #[test]
+    fn what_a_snapshot_shares_counts_only_while_the_other_exists() {
+        let linked = |number, linked_bytes| {
+            Arc::new(Snapshot {
+                bytes: 100,
+                linked_bytes,
+                linked_to: Some(snapshot(number - 1, None).id),
+                ..snapshot(number, None)
+            })
+        };
+        let all = [linked(1, 99), linked(2, 90), linked(3, 70)];
+        assert_eq!(all.each_ref().map(|it| it.own_bytes(&all)), [10, 10, 30]);
+        assert_eq!([all[1].own_bytes(&all[1..]), all[2].own_bytes(&all[2..])], [30, 100]);
+    }
+}

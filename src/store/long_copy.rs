@@ -1,0 +1,85 @@
+//! Rule 10 for a job that its caller waits for: it has a thread of its own, and stops when the caller does.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use super::handle::Store;
+use crate::{
+    export::{Copied, CopyRequest, Export, FsError, Pace, Progress, Threads, WriteGate},
+    model::paths::{export_path::ExportPath, found::Found},
+};
+
+const PAUSE: Duration = Duration::from_millis(50);
+
+struct CancelOnDrop(Arc<AtomicBool>);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+/// Runs `work` behind `gate`, which also closes when the future is dropped.
+async fn run<T: Send + 'static>(
+    export: &Export,
+    gate: &WriteGate,
+    progress: &Arc<Progress>,
+    work: impl FnOnce(&Export, &Progress) -> Result<T, FsError> + Send + 'static,
+) -> Result<T, FsError> {
+    let cancel = CancelOnDrop(Arc::default());
+    let is_cancelled = cancel.0.clone();
+    let export = export.behind(gate.and(move || !is_cancelled.load(SeqCst)));
+    let progress = progress.clone();
+    Threads::background(1).run(move || work(&export, &progress)).await
+}
+
+impl Store {
+    /// Starts once no earlier job can still write in `staging`. `reads_another`: the job may hang with a former export.
+    pub(super) async fn run_in<T: Send + 'static>(
+        &self,
+        staging: &ExportPath,
+        reads_another: bool,
+        progress: &Arc<Progress>,
+        work: impl FnOnce(&Export, &Progress) -> Result<T, FsError> + Send + 'static,
+    ) -> Result<T, FsError> {
+        let alone = loop {
+            match self.stagings.add_alone(staging.clone()) {
+                Some(alone) => break alone,
+                None => tokio::time::sleep(PAUSE).await,
+            }
+        };
+        let export = &self.mount.export;
+        let gate = if reads_another { export.gate().unawaited() } else { export.gate().clone() };
+        let work = move |export: &Export, progress: &Progress| {
+            let _alone = alone;
+            work(export, progress)
+        };
+        run(export, &gate, progress, work).await
+    }
+
+    pub async fn copy(&self, request: CopyRequest, progress: &Arc<Progress>) -> Result<Copied, FsError> {
+        let staging = request.staging.clone();
+        self.run_in(&staging, false, progress, move |export, progress| export.copy(&request, progress)).await
+    }
+
+    /// Erases a directory that we filled ourselves.
+    pub async fn clear(&self, staging: &ExportPath) -> Result<(), FsError> {
+        let path = staging.clone();
+        self.run_in(staging, false, &Arc::default(), move |export, _| export.clear(&path)).await
+    }
+
+    /// The space that a directory takes now, or 0 if there is none.
+    pub async fn size_of(&self, directory: &ExportPath, progress: &Arc<Progress>) -> Result<u64, FsError> {
+        let directory = directory.clone();
+        let measure = move |export: &Export, progress: &Progress| match export.find(&directory)? {
+            Found::Directory { .. } => Ok(export.measure(&directory, Pace::Urgent, progress)?.bytes),
+            Found::Nothing | Found::Other => Ok(0),
+        };
+        run(&self.mount.export, self.mount.export.gate(), progress, measure).await
+    }
+}

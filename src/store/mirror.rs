@@ -1,0 +1,102 @@
+//! The copy that a move keeps on the new export, under a reserved name, until the cut-over.
+//!
+//! A file beside its notes says that all in it is our own copy. Without that file nothing in it is removed or replaced,
+//! but set aside.
+
+use std::sync::Arc;
+
+use super::{handle::Store, locks::PathGuard};
+use crate::{
+    export::{Copied, Export, FsError, Mirroring, Progress},
+    model::{
+        error::ReconcileError,
+        moving::destination::Destination,
+        paths::{export_path::ExportPath, found::Found, names::move_paths},
+        records::record::Record,
+    },
+};
+
+fn mark_of(path: &ExportPath) -> ExportPath {
+    let [_, work] = move_paths(path);
+    work.child("own")
+}
+
+async fn mark_as_own(store: &Store, path: &ExportPath) -> Result<(), FsError> {
+    let mark = mark_of(path);
+    store.mount.run(move |export| export.write_file(&mark, b"")).await
+}
+
+/// Frees the path. `archive` is the record for what is there, if that is to become an archive.
+pub async fn begin(
+    store: &Store,
+    guard: &PathGuard<'_>,
+    path: &ExportPath,
+    destination: Destination,
+    archive: &Record,
+) -> Result<(), ReconcileError> {
+    let [staging, work] = move_paths(path);
+    if let Destination::Archive { inode } = destination {
+        store.records.save(guard, archive.clone()).await?;
+        store.records.ask_for_a_look(archive.key());
+        store.rename(guard, path, inode, &archive.directory()).await?;
+    }
+    if store.mount.find(&staging).await? != Found::Nothing {
+        return Ok(());
+    }
+    store.clear(&work).await?;
+    if !matches!(destination, Destination::Adopt { is_proven: false, .. }) {
+        mark_as_own(store, path).await?;
+    }
+    if let Destination::Adopt { inode, .. } = destination {
+        store.rename(guard, path, inode, &staging).await?;
+    }
+    Ok(())
+}
+
+/// Makes the copy equal to the same path on the export `from`. `aside` is the record for what is set aside.
+pub async fn pass(
+    store: &Store,
+    from: &Export,
+    path: &ExportPath,
+    aside: &Record,
+    progress: &Arc<Progress>,
+) -> Result<Copied, ReconcileError> {
+    let [staging, work] = move_paths(path);
+    let mark = mark_of(path);
+    let is_own = store.mount.run(move |export| export.read_file(&mark)).await?.is_some();
+    let request = Mirroring {
+        from: from.clone(),
+        source: path.clone(),
+        staging: staging.clone(),
+        work,
+        aside: (!is_own).then(|| aside.directory()),
+    };
+    let mirror = move |export: &Export, progress: &Progress| {
+        export.mirror(&Mirroring { from: request.from.behind(export.gate().clone()), ..request }, progress)
+    };
+    let copied = store.run_in(&staging, true, progress, mirror).await?;
+    if !is_own && store.mount.find(&aside.directory()).await? != Found::Nothing {
+        store.records.save(&store.lock([aside.directory()]).await, aside.clone()).await?;
+    }
+    if !is_own && !copied.summary.has_gaps && copied.summary.omission.is_none() {
+        mark_as_own(store, path).await?;
+    }
+    Ok(copied)
+}
+
+/// Gives a finished copy its path, where no PV is waiting for it.
+pub async fn move_in(store: &Store, path: &ExportPath, inode: u64, records: &[Record]) -> Result<(), ReconcileError> {
+    let [staging, _] = move_paths(path);
+    let guard = store.lock([path.clone()]).await;
+    for record in records {
+        store.records.save(&guard, record.clone()).await?;
+    }
+    store.rename(&guard, &staging, inode, path).await?;
+    Ok(drop_notes(store, path).await?)
+}
+
+/// Once the copy has its path.
+pub async fn drop_notes(store: &Store, path: &ExportPath) -> Result<(), FsError> {
+    let [_, work] = move_paths(path);
+    store.clear(&work).await
+}

@@ -1,0 +1,167 @@
+//! Takes, changes and removes snapshots.
+//!
+//! A snapshot is complete or absent. Its tree is made under a reserved name, and gets its ID in the last write. Its
+//! removal starts by giving the tree a reserved name again. Whatever has such a name is a remainder, and is erased.
+
+use std::sync::Arc;
+
+use nix::errno::Errno;
+
+use super::{handle::Store, notice::Notice};
+use crate::{
+    export::{Export, FsError, Increment, Progress, Summary},
+    model::{
+        error::ReconcileError,
+        paths::{export_path::ExportPath, found::Found, names::SNAPSHOT_FOLDER},
+        snapshots::snapshot::{Snapshot, remainder_of},
+    },
+};
+
+pub struct Source {
+    /// The export that it is on, if that is another.
+    pub export: Option<Export>,
+    pub directory: ExportPath,
+    pub reserve_percent: u64,
+}
+
+fn write(export: &Export, snapshot: &Snapshot) -> Result<(), FsError> {
+    let bytes = serde_json::to_vec(snapshot).map_err(|error| FsError::new(Errno::EINVAL, error.to_string()))?;
+    export.write_file(&snapshot.file(), &bytes)
+}
+
+fn remove_files(export: &Export, snapshot: &Snapshot) -> Result<(), FsError> {
+    export.remove_file(&snapshot.file()).and_then(|()| export.remove_file(&snapshot.notes()))
+}
+
+/// Makes a change in a claim's folder, and brings the catalog up to date whatever comes of it.
+async fn changing(
+    store: &Store,
+    folder: &ExportPath,
+    change: impl Future<Output = Result<(), ReconcileError>>,
+) -> Result<(), ReconcileError> {
+    let _alone = store.snapshots.changes.write().await;
+    let changed = change.await;
+    let reread = store.snapshots.reread_folder(folder).await;
+    changed.and(reread.map_err(Into::into))
+}
+
+/// However the work in a folder ends, the controller then erases what it has left.
+struct TidyAfterwards<'a>(&'a Store, &'a ExportPath);
+
+impl Drop for TidyAfterwards<'_> {
+    fn drop(&mut self) {
+        self.0.notifier.send(Notice::SnapshotRemains(self.1.clone()));
+    }
+}
+
+/// `draft` has its place, ID and PV. `complete` gives it the rest, from the copy and the volume's previous snapshot.
+pub async fn take(
+    store: &Store,
+    draft: &Snapshot,
+    source: Source,
+    progress: &Arc<Progress>,
+    complete: impl FnOnce(Summary, Option<&Snapshot>) -> Snapshot,
+) -> Result<Arc<Snapshot>, ReconcileError> {
+    let folder = &draft.folder;
+    let _turn = store.snapshots.folder_locks.lock([folder.clone()]).await;
+    let _tidy = TidyAfterwards(store, folder);
+    let mut earlier = store.snapshots.of_volume_afresh(&draft.pv).await?;
+    // A snapshot that a move brings shares its files with the one before it, and not with those taken since.
+    earlier.retain(|other| source.export.is_none() || other.taken_at < draft.taken_at);
+    let previous = earlier.pop();
+    let [staging, work] = draft.staging(store.records.identity());
+    let request = Increment {
+        from: source.export,
+        source: source.directory,
+        staging: staging.clone(),
+        work,
+        notes: draft.notes(),
+        // Where the server clones files, each snapshot gets its own.
+        previous: previous.as_ref().filter(|it| !it.has_reflinks).map(|it| (it.tree(), it.notes())),
+        reserve_percent: source.reserve_percent,
+    };
+    let reads_another = request.from.is_some();
+    let copy = move |export: &Export, progress: &Progress| {
+        export.make_common_folder(SNAPSHOT_FOLDER)?;
+        export.clear(&request.staging).and_then(|()| export.clear(&request.work))?;
+        let from = request.from.map(|from| from.behind(export.gate().clone()));
+        export.copy_increment(&Increment { from, ..request }, progress)
+    };
+    let copied = store.run_in(&staging, reads_another, progress, copy).await?;
+    let snapshot = Arc::new(complete(copied.summary, previous.as_deref()));
+    let finished = snapshot.clone();
+    let tree = staging.clone();
+    let finish = move |export: &Export, _: &Progress| {
+        write(export, &finished).and_then(|()| export.rename(&tree, copied.inode, &finished.tree()))
+    };
+    changing(store, folder, async { Ok(store.run_in(&staging, false, progress, finish).await?) })
+        .await
+        .map(|()| snapshot)
+}
+
+/// Fails with `Outdated` unless the export has the snapshot as it was judged. The caller holds `changes`.
+async fn confirm(store: &Store, snapshot: &Snapshot) -> Result<(), ReconcileError> {
+    store.snapshots.reread_folder(&snapshot.folder).await?;
+    let is_same = store.snapshots.get(&snapshot.folder, &snapshot.id).as_deref() == Some(snapshot);
+    if is_same { Ok(()) } else { Err(ReconcileError::Outdated) }
+}
+
+/// Rewrites the file that describes a snapshot.
+pub async fn change(store: &Store, old: &Snapshot, new: Snapshot) -> Result<(), ReconcileError> {
+    let rewrite = async {
+        confirm(store, old).await?;
+        Ok(store.mount.run(move |export| write(export, &new)).await?)
+    };
+    changing(store, &old.folder, rewrite).await
+}
+
+/// Starts the removal. The controller then erases the remainder.
+pub async fn remove(store: &Store, snapshot: &Arc<Snapshot>) -> Result<(), ReconcileError> {
+    let doomed = snapshot.clone();
+    let rename = move |export: &Export| {
+        let Found::Directory { inode } = export.find(&doomed.tree())? else { return Ok(()) };
+        if export.rename_if_room(&doomed.tree(), inode, &doomed.erase_path())?.is_err() {
+            // A tree that lacks files must never be restored as if it were whole, even after a crash.
+            remove_files(export, &doomed)?;
+            export.rename_making_room(&doomed.tree(), inode, &doomed.erase_path())?;
+        }
+        Ok(())
+    };
+    let start = async {
+        confirm(store, snapshot).await?;
+        store.spare_sources(&snapshot.tree())?;
+        Ok(store.mount.run(rename).await?)
+    };
+    changing(store, &snapshot.folder, start).await
+}
+
+/// Erases one remainder. The files of its snapshot go first, since only the remainder shows that they are ours to remove.
+pub async fn erase_remainder(store: &Store, remainder: &ExportPath, id: &str) -> Result<(), FsError> {
+    let snapshot = Snapshot { id: id.into(), folder: remainder.parent(), ..Snapshot::default() };
+    let path = remainder.clone();
+    let erase = move |export: &Export, _: &Progress| {
+        if export.find(&path)? != Found::Nothing && export.find(&snapshot.tree())? == Found::Nothing {
+            remove_files(export, &snapshot)?;
+        }
+        export.clear(&path)
+    };
+    store.run_in(remainder, false, &Arc::default(), erase).await
+}
+
+/// Erases all remainders in a claim's folder, and the folder if that leaves it empty.
+pub async fn tidy(store: &Store, folder: &ExportPath) -> Result<(), FsError> {
+    let _turn = store.snapshots.folder_locks.lock([folder.clone()]).await;
+    let listed = folder.clone();
+    for name in store.mount.run(move |export| export.names_in(&listed)).await? {
+        if let Some(id) = remainder_of(&name, store.records.identity()) {
+            erase_remainder(store, &folder.child(&name), id).await?;
+        }
+    }
+    let folder = folder.clone();
+    let remove = move |export: &Export| {
+        Ok(export.find(&folder)? != Found::Nothing
+            && export.names_in(&folder)?.is_empty()
+            && export.remove_if_empty(&folder)?)
+    };
+    store.mount.run(remove).await.map(drop)
+}
