@@ -335,12 +335,19 @@ fn a_claim_or_its_namespace_that_is_deleted_in_mid_cut_over_leaves_its_own_data_
         } else {
             volume.claim.api_path()
         });
-        assert!(!command.exited().success());
-        assert_says(&command.log(), &["has been deleted"]);
+        // Kubernetes deletes a namespace's claims only after its pods, so there the restore may still get through.
+        if !whole_namespace {
+            assert!(!command.exited().success());
+            assert_says(&command.log(), &["has been deleted"]);
+        }
         env.end_pod(&pod);
-        env.record(&volume, "archived");
+        command.exited();
+        until("the claim to be gone", || env.api.get(&volume.claim.api_path()).is_none());
         env.gone(&volume);
-        assert_eq!(env.export.find("later"), [format!("archived-{}/later", volume.path)]);
+        until(
+            "the claim's own data to be an archive",
+            || matches!(&env.export.find("later")[..], [only] if only.starts_with(&format!("archived-{}", volume.path))),
+        );
     }
 }
 

@@ -360,8 +360,8 @@ fn extended_attributes_and_acls_are_kept_or_said_to_be_lost() {
         [&snapshot, &clone.path].into_iter().flat_map(|copy| attributes.map(|it| (copy, it)))
     {
         let mut found = [0; 100];
-        let length = rustix::fs::getxattr(env.export.path(copy).join(file), name, &mut found).unwrap();
-        assert_eq!(&found[..length], value, "{name} in {copy}");
+        let length = rustix::fs::getxattr(env.export.path(copy).join(file), name, &mut found);
+        assert_eq!(length.map(|length| &found[..length]), Ok(value), "{name} in {copy}");
     }
 
     faults.intercept(|write| if write.operation == "xattr" { Answer::Fail(Errno::EOPNOTSUPP) } else { Answer::Go });

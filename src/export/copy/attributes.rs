@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, ffi::OsStr, os::unix::ffi::OsStrExt};
 
 use nix::errno::Errno;
-use rustix::fs::{fgetxattr, flistxattr};
+use rustix::{
+    buffer::{SpareCapacity, spare_capacity},
+    fs::{fgetxattr, flistxattr},
+};
 
 use crate::export::dir::{Handle, errno};
 
@@ -11,6 +14,8 @@ const NFS4_ACL: &[u8] = b"system.nfs4_acl";
 /// The others, such as SELinux labels, belong to the node and not to the data.
 const KEPT: [&[u8]; 3] = [b"user.", b"system.posix_acl_", NFS4_ACL];
 const INHERITANCE_FLAGS: u32 = 0b1011;
+/// Linux allows no more for a value, or for the list of names.
+const MOST_BYTES: usize = 64 << 10;
 
 type Attributes = BTreeMap<Vec<u8>, Vec<u8>>;
 
@@ -32,24 +37,21 @@ fn says_more_than_a_mode(acl: &[u8]) -> bool {
     is_plain().is_none()
 }
 
-/// Asks for the size, and then for the bytes.
-fn sized(read: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> nix::Result<Vec<u8>> {
-    let mut bytes = vec![0; read(&mut []).map_err(errno)?];
-    if !bytes.is_empty() {
-        let length = read(&mut bytes).map_err(errno)?;
-        bytes.truncate(length);
-    }
+fn filled(read: impl FnOnce(SpareCapacity<u8>) -> rustix::io::Result<usize>) -> nix::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(MOST_BYTES);
+    read(spare_capacity(&mut bytes)).map_err(errno)?;
+    bytes.shrink_to_fit();
     Ok(bytes)
 }
 
 fn read(handle: &Handle) -> nix::Result<Attributes> {
-    let names = match sized(|buffer| flistxattr(handle.file(), buffer)) {
+    let names = match filled(|buffer| flistxattr(handle.file(), buffer)) {
         Err(Errno::EOPNOTSUPP) => Vec::new(),
         names => names?,
     };
     let mut attributes = Attributes::new();
     for name in names.split(|byte| *byte == 0).filter(|name| KEPT.iter().any(|kept| name.starts_with(kept))) {
-        match sized(|buffer| fgetxattr(handle.file(), OsStr::from_bytes(name), buffer)) {
+        match filled(|buffer| fgetxattr(handle.file(), OsStr::from_bytes(name), buffer)) {
             Err(Errno::ENODATA | Errno::EOPNOTSUPP) => {}
             Ok(acl) if name == NFS4_ACL && !says_more_than_a_mode(&acl) => {}
             value => drop(attributes.insert(name.into(), value?)),
