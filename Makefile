@@ -36,7 +36,7 @@ test-long: build ## What is too slow for CI: long histories, turns with the rele
 	$(TEST) -- --ignored --nocapture --test-threads 4
 	scripts/check-install.sh
 	KUBE_TOOLS=kube-oldest $(TEST) --test blackbox
-	$(MAKE) test-node
+	NODELAB_POSTGRESQL=1 $(MAKE) test-node ARGS=--include-ignored
 
 lint: ## Formatting, clippy, the build for macOS, licences, shell, workflows, the chart, and drift of deploy/
 	scripts/tools.sh lint kube

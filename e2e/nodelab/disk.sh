@@ -8,8 +8,6 @@ rm -rf --one-file-system "$STATE/machine"
 mkdir "$STATE/machine"
 cd "$STATE/machine"
 
-debian() { mmdebstrap --quiet --mode=root --keyring=/usr/share/keyrings/debian-archive-keyring.gpg "$@"; }
-
 # Unpacked with its own libraries and not installed, so that it is the same on any host and disturbs none.
 # QEMU before 8.1 can run stale code while the kernel patches itself, which locks the guest up. Bookworm has 7.2.
 debian --variant=extract --include=qemu-system-x86 trixie qemu
@@ -19,7 +17,7 @@ cp "linux/boot/vmlinuz-$kernel" vmlinuz
 
 debian --variant=essential --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/'{doc,man,locale}'/*' \
   --include=nfs-kernel-server,nfs-common,containerd,runc,containernetworking-plugins,dnsmasq-base \
-  --include=iptables,iproute2,kmod,mount,procps,netbase,dropbear-bin,busybox-static,e2fsprogs bookworm root
+  --include=iptables,iproute2,kmod,mount,procps,netbase,dropbear-bin,busybox-static,e2fsprogs,xfsprogs,acl bookworm root
 mv linux/lib/modules root/usr/lib/
 chroot root depmod "$kernel"
 

@@ -10,6 +10,8 @@ HOST_IP=10.77.0.1 NODE_IP=10.77.0.2 API_IP=10.96.0.1 POD_RANGE=10.88.0.0/24
 
 say() { echo "nodelab: $* (${SECONDS} s)" >&2; }
 
+debian() { mmdebstrap --quiet --mode=root --keyring=/usr/share/keyrings/debian-archive-keyring.gpg "$@"; }
+
 guest() { ssh -F "$RUN/ssh_config" node "$@"; }
 
 # start NAME COMMAND...: runs in the background, with a log, until the lab ends.

@@ -11,7 +11,7 @@ mount -t tmpfs shm /dev/shm
 mount -t tmpfs run /run
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount --make-rshared /
-modprobe -a virtio_pci virtio_net overlay loop nfsd nfsv3 nfsv4
+modprobe -a virtio_pci virtio_net overlay loop xfs nfsd nfsv3 nfsv4
 
 echo node1 >/proc/sys/kernel/hostname
 ip link set lo up

@@ -20,6 +20,11 @@ image_of() {
 cp "$STATE/machine/busybox" "$work/busybox/bin/"
 chroot "$work/busybox" /bin/busybox --install -s /bin
 image_of "$work/busybox" localhost/busybox:lab --env PATH=/bin --cmd 'sleep 2147483647'
+names=(busybox nfs-provisioner)
+if [ -n "${NODELAB_POSTGRESQL:-}" ]; then
+  image_of "$STATE/postgresql" localhost/postgresql:lab --env PATH=/usr/lib/postgresql/15/bin:/busybox
+  names+=(postgresql)
+fi
 
 # The Dockerfile runs unchanged. Its base is a nearly empty stand-in, which borrows this machine's compilers and
 # crates, and a target folder that outlasts the build.
@@ -30,7 +35,7 @@ image_of "$work/rust" "$(awk '/^FROM .* AS build$/ {print $2}' "$NODELAB_SOURCE/
 bld bud -q --pull-never -t localhost/nfs-provisioner:lab -v /usr:/usr:ro -v /etc/alternatives:/etc/alternatives:ro \
   -v "$NODELAB_SYSROOT:/rust:ro" -v "$CARGO_HOME:/cargo:ro" -v "$STATE/target:/src/target" "$NODELAB_SOURCE" >/dev/null
 
-for name in busybox nfs-provisioner; do
+for name in "${names[@]}"; do
   bld push -q "localhost/$name:lab" "docker-archive:$STATE/images/$name.tar:localhost/$name:lab"
 done
 cp "$(bld mount "$(bld from --pull-never localhost/nfs-provisioner:lab)")/usr/local/bin/nfs-provisioner" "$STATE/images/"

@@ -5,6 +5,7 @@
 # The command gets KUBECONFIG, kubectl and helm on its PATH, the image's binary as NFS_PROVISIONER_BIN, and a root
 # shell on the node by `ssh -F "$NODELAB_SSH_CONFIG" node`.
 # NODELAB_STATE is the folder for the disk, the build cache and the logs (.lab).
+# NODELAB_POSTGRESQL=1 also gives the node an image of Debian's PostgreSQL.
 # NODELAB_SOURCE is the tree to build the image from (this one). CARGO_PROFILE_RELEASE_* reach that build.
 # shellcheck source-path=SCRIPTDIR
 . "$(dirname "$0")/env.sh"
@@ -29,6 +30,7 @@ exec 9>"$STATE/lock"
 flock --nonblock 9 || { echo "$0: another lab is using $STATE: wait, or set NODELAB_STATE" >&2; exit 1; }
 
 unshare --mount "$HERE/disk.sh"
+[ -z "${NODELAB_POSTGRESQL:-}" ] || unshare --mount "$HERE/postgresql.sh"
 unshare --mount --net "$HERE/images.sh"
 # The namespaces have no name to clash and no route out. However this process ends, the kernel ends all that is in them.
 exec unshare --net --pid --mount-proc --kill-child "$HERE/inside.sh" "$@"

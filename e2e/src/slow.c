@@ -21,14 +21,20 @@ __attribute__((constructor)) static void configure(void) {
   root = getenv("SLOW_ROOT");
 }
 
-static int on_path(long path) { return root && path && !strncmp((char *)path, root, strlen(root)); }
+static int is_below_root(const char *path) { return root && path && !strncmp(path, root, strlen(root)); }
+
+// rsync changes its directory, and then names files from there.
+static int on_path(long path) {
+  char directory[4096];
+  return path && is_below_root(*(char *)path == '/' ? (char *)path : getcwd(directory, sizeof directory));
+}
 
 static int on_fd(int fd) {
   char link[32], target[4096];
   snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
   ssize_t length = readlink(link, target, sizeof target - 1);
   target[length < 0 ? 0 : length] = 0;
-  return on_path((long)target);
+  return is_below_root(target);
 }
 
 static void delay_if(int slow) {
@@ -55,7 +61,7 @@ static void delay_if(int slow) {
 
 PATH(open) PATH(open64) PATH(__open_2) PATH(opendir) PATH(stat) PATH(stat64) PATH(lstat) PATH(lstat64) PATH(mkdir)
 PATH(rmdir) PATH(unlink) PATH(rename) PATH(chmod) PATH(chown) PATH(lchown) PATH(statfs) PATH(statfs64)
-PATH(getxattr) PATH(setxattr) PATH(removexattr) PATH(listxattr) PATH(llistxattr)
+PATH(getxattr) PATH(setxattr) PATH(removexattr) PATH(listxattr) PATH(llistxattr) PATH(link) PATH(mkstemp) PATH(mkstemp64)
 
 AT(openat) AT(openat64) AT(__openat_2) AT(fstatat) AT(fstatat64) AT(statx) AT(faccessat) AT(mkdirat) AT(mknodat)
 AT(unlinkat) AT(renameat) AT(renameat2) AT(linkat) AT(readlinkat) AT(fchmodat) AT(fchownat) AT(utimensat)

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use crate::{Export, Launch, TestEnv, preloadable, scratch_dir};
@@ -17,11 +17,16 @@ pub struct SlowExport {
 
 impl SlowExport {
     pub fn new(export: &Export, milliseconds: usize) -> Self {
+        Self::below(&export.dir, milliseconds)
+    }
+
+    /// For several exports in one folder.
+    pub fn below(folder: &Path, milliseconds: usize) -> Self {
         let tally = scratch_dir("slow").join("tally");
         fs::write(&tally, "").expect("a scratch file");
         let variables = [
             ("LD_PRELOAD", LIBRARY.clone().into()),
-            ("SLOW_ROOT", export.dir.canonicalize().expect("the export's folder").into()),
+            ("SLOW_ROOT", folder.canonicalize().expect("the export's folder").into()),
             ("SLOW_MILLISECONDS", milliseconds.to_string().into()),
             ("SLOW_TALLY", tally.clone().into()),
         ];

@@ -45,3 +45,21 @@ fn a_sticky_root_that_stops_an_archive_is_named_and_the_fix_works() {
     volume.gone();
     assert_eq!(on_node(&format!("cat {}/note", volume.archive())), "precious");
 }
+
+#[test]
+fn a_snapshot_on_real_nfs_sees_a_hidden_change_and_links_the_rest() {
+    let tenant = Tenant::new("increments");
+    for install in [&*OPEN_V4, &*OPEN_V3] {
+        let volume = tenant.volume(&install.name, &install.name);
+        volume.run("echo same >same; echo old >hidden; setfacl -m u:1234:r same; sleep 3");
+        let first = install.snapshot(&volume.claim);
+        volume.run("touch -r hidden /tmp/increments; echo new >hidden; touch -r /tmp/increments hidden");
+        let second = install.snapshot(&volume.claim);
+        let found = install.export.run(&format!(
+            "cd .nfs-provisioner-snapshots/{}/{}; [ {first}/same -ef {second}/same ]
+             cat {first}/hidden {second}/hidden; getfacl -n {second}/same | grep 1234",
+            tenant.name, install.name
+        ));
+        assert_eq!(found, "old\nnew\nuser:1234:r--", "{}", install.name);
+    }
+}

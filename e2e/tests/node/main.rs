@@ -7,6 +7,7 @@ mod doctor;
 mod faults;
 mod installing;
 mod lab;
+mod moving;
 mod owners;
 mod recipes;
 mod takeover;

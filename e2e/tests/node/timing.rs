@@ -49,3 +49,25 @@ fn many_small_files_are_measured_cloned_and_erased() {
         println!("{job:8} {ours:6.1} s    {tool:7} {theirs:6.1} s    {:.2} times as fast", theirs / ours);
     }
 }
+
+#[test]
+fn a_large_file_on_xfs_is_snapshotted_without_being_read() {
+    let tenant = Tenant::alone("timing-xfs");
+    let disk = r#"truncate -s 3G ../xfs.img; mkfs.xfs -q ../xfs.img; mount -o loop ../xfs.img "$PWD""#;
+    let values = json!({"nfs": {"mountOptions": ["nfsvers=4.2"]}, "usageInterval": "0"});
+    let install = tenant.install(Export::new("timing-xfs", disk, "no_root_squash"), values).ready();
+    let volume = tenant.volume("data", &install.name);
+    // Zeros are what gzip is fastest on.
+    volume.run("dd if=/dev/zero of=large bs=1M count=1024 conv=fsync status=none");
+    on_node(&format!("mkdir /mnt/xfs; mount -o nfsvers=4.2 {SERVER}:{} /mnt/xfs", install.export.path));
+    let used = || install.export.run("sync -f .; df -m --output=used . | tail -1").parse::<i64>().unwrap();
+
+    let before = used();
+    let (id, ours) = seconds_from_cold(|| install.snapshot(&volume.claim));
+    assert!(used() - before < 10, "the snapshot shares no blocks");
+    let copy = format!(".nfs-provisioner-snapshots/{}/data/{id}/large", tenant.name);
+    assert_eq!(install.export.run(&format!("stat -c %s {copy}")), (1 << 30).to_string());
+    let folder = volume.claim.default_directory();
+    let (_, tar) = seconds_from_cold(|| on_node(&format!("cd /mnt/xfs; tar czf theirs.tgz {folder}")));
+    println!("1 GiB on XFS: snapshot {ours:.1} s    tar czf {tar:.1} s    {:.1} times as fast", tar / ours);
+}

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use e2e::{Controller, FaultServer, Launch, Outcome, Proxy, TestEnv, text, until};
+use serde_json::Value;
 
 use crate::trap::{describe_request, describe_write};
 
@@ -79,6 +80,17 @@ impl<'a> Replica<'a> {
     /// Runs a command as in its pod.
     pub fn command(&self, arguments: &[&str]) -> Outcome {
         self.launch.run(arguments)
+    }
+
+    /// Starts a command as in its pod, and does not wait for it.
+    pub fn spawn_command(&self, arguments: &[&str]) -> Controller {
+        self.launch.clone().args(arguments).spawn()
+    }
+
+    /// The rows that a command lists.
+    #[track_caller]
+    pub fn listed(&self, command: &str) -> Vec<Value> {
+        serde_json::from_value(self.command(&[command, "-o", "json"]).json()).expect("a list")
     }
 
     pub fn process(&self) -> Arc<Controller> {

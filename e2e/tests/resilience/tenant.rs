@@ -4,13 +4,16 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::time::{Duration, SystemTime};
 
-use e2e::{Claim, FsWrite, Phase, TestEnv, Volume, text};
+use e2e::{Claim, Export, FsWrite, Phase, TestEnv, Volume, text};
 use serde_json::{Value, json};
 
 pub const BY_NAME: &str = "${.PVC.name}";
 pub const NESTED: &str = "${.PVC.namespace}/${.PVC.name}";
 /// The time of change, in seconds, of everything that `fill` makes.
 pub const LONG_AGO: i64 = 1_000_000_000;
+const MARKED_FILES: [&str; 2] = ["first", "last"];
+/// After this long a copy can tell that a file has not changed since.
+pub const SETTLING: Duration = Duration::from_millis(2100);
 const FILES: [&str; 3] = ["top", "inner/middle", "inner/deep/bottom"];
 
 /// Binds a claim, and fills its volume.
@@ -40,6 +43,28 @@ pub fn holds(env: &TestEnv, directory: &str, mark: &str) -> bool {
     let has =
         |path: &str, name: &str| env.export.read(&format!("{directory}/{path}")) == Some(format!("{name} of {mark}"));
     FILES.iter().all(|name| has(name, name)) && has("symlink", "top") && has("inner/link", "top")
+}
+
+/// Gives the files of a directory a new content, which is the same for all.
+pub fn write_mark(export: &Export, directory: &str, mark: &str) {
+    MARKED_FILES.iter().for_each(|name| export.write(&format!("{directory}/{name}"), mark));
+}
+
+/// What `write_mark` wrote. Fails if a file is missing, or if they are a mixture.
+#[track_caller]
+pub fn read_mark(export: &Export, directory: &str) -> String {
+    match MARKED_FILES.map(|name| export.read(&format!("{directory}/{name}"))) {
+        [Some(first), Some(last)] if first == last => first,
+        marks => panic!("{directory} is not whole: {marks:?}"),
+    }
+}
+
+/// Whether a restore or a move has still to be finished or undone.
+pub fn has_open_cut_over(env: &TestEnv) -> bool {
+    env.export
+        .names(&format!(".nfs-provisioner-cut-overs/{}", env.cluster.id()))
+        .iter()
+        .any(|name| name.ends_with(".json"))
 }
 
 pub fn is_intact(env: &TestEnv, volume: &Volume) -> bool {

@@ -1,6 +1,6 @@
 //! The files that these tests put in volumes, and where they are afterwards.
 
-use e2e::{Claim, FsWrite, Phase, TestEnv, Volume, eventually};
+use e2e::{Claim, Export, FsWrite, Phase, TestEnv, Volume, eventually, text};
 use serde_json::{Value, json};
 
 const FILES: [&str; 2] = ["top", "inner/midway"];
@@ -23,8 +23,12 @@ pub fn filled(env: &TestEnv, claim: &Claim) -> Volume {
 }
 
 pub fn fill(env: &TestEnv, directory: &str, mark: &str) {
+    fill_on(&env.export, directory, mark);
+}
+
+pub fn fill_on(export: &Export, directory: &str, mark: &str) {
     for file in FILES {
-        env.export.write(&format!("{directory}/{mark}/{file}"), &format!("{file} of {mark}"));
+        export.write(&format!("{directory}/{mark}/{file}"), &format!("{file} of {mark}"));
     }
 }
 
@@ -78,4 +82,10 @@ pub fn clone_of(source: &str) -> Value {
 
 pub fn restore_from(claim: &str) -> Value {
     json!({"metadata": {"annotations": {"nfs-provisioner/restore-from": claim}}})
+}
+
+/// Takes a snapshot, and gives its ID. It must be the turn of today's binary.
+pub fn snapshot_of(env: &TestEnv, volume: &Volume) -> String {
+    let taken = env.controller().run(&["snapshots", "create", &volume.claim.name, "--yes", "-o", "json"]).json();
+    text(&taken[0]["id"]).into()
 }

@@ -1,5 +1,6 @@
 //! Upgrades from the released binary, commit 141427c, and rollbacks to it.
 
+mod cut_overs;
 mod data;
 mod fixture;
 mod opening;

@@ -5,12 +5,14 @@
 use e2e::{Cluster, FsWrite, Phase, TestEnv, Volume, merged, provisioner_program, released_program, text, until};
 use serde_json::{Value, json};
 
-use crate::data::{Outcome, class, clone_of, holds, is_midway, outcome, record_in, record_where, restore_from};
+use crate::data::{
+    Outcome, class, clone_of, fill, holds, is_midway, outcome, record_in, record_where, restore_from, snapshot_of,
+};
 use crate::turns::Turns;
 
 type Story = fn(&mut Turns);
 
-const STORIES: [(&str, Story); 12] = [
+const STORIES: [(&str, Story); 14] = [
     ("archive", archive),
     ("erase", erase),
     ("interrupted provisioning", interrupted_provisioning),
@@ -23,6 +25,8 @@ const STORIES: [(&str, Story); 12] = [
     ("resize", resize),
     ("labels", labels),
     ("interrupted deletion", interrupted_deletion),
+    ("snapshot", snapshot),
+    ("restore", restore),
 ];
 
 #[test]
@@ -198,4 +202,37 @@ fn interrupted_deletion(turns: &mut Turns) {
         until("the erase to end", || env.export.record(&env.cluster.id(), &volume.name).is_none());
         assert_eq!(outcome(env, &volume, &volume.claim.name), Outcome::Erased);
     }
+}
+
+/// The released binary knows nothing of snapshots. It archives their volume, and leaves them for today's.
+fn snapshot(turns: &mut Turns) {
+    let env = turns.env;
+    let volume = turns.volume("snapshotted", json!({}));
+    turns.switch_to(&provisioner_program());
+    let id = snapshot_of(env, &volume);
+    turns.switch();
+    assert_eq!(release(env, &volume), Outcome::Archived);
+    turns.switch();
+    let copy = turns.volume("from-snapshot", merged(restore_from(&id), &of_class(env, "erasing")));
+    assert!(holds(env, &copy.path, &volume.claim.name));
+    turns.switch();
+    assert_eq!(release(env, &copy), Outcome::Erased);
+}
+
+/// The released binary reclaims a PV that today's has made again, and undeletes what the restore has replaced.
+fn restore(turns: &mut Turns) {
+    let env = turns.env;
+    let volume = turns.volume("restored", of_class(env, "erasing"));
+    turns.switch_to(&provisioner_program());
+    let id = snapshot_of(env, &volume);
+    let later = format!("{}-later", volume.claim.name);
+    fill(env, &volume.path, &later);
+    turns.launch().run(&["restore", &volume.claim.name, "--from", &id, "--yes"]).ok();
+    turns.switch();
+    let restored = env.bound(&volume.claim);
+    assert!(holds(env, &restored.path, &volume.claim.name) && !holds(env, &restored.path, &later));
+    env.reclaim(&restored);
+    assert!(!env.export.has(&restored.path));
+    let undeleted = turns.volume("replaced", restore_from(&volume.claim.name));
+    assert!(holds(env, &undeleted.path, &later));
 }

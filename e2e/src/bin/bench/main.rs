@@ -4,6 +4,7 @@
 mod archives;
 mod bursts;
 mod busy;
+mod copies;
 mod crowd;
 mod floor;
 mod footprint;
@@ -32,6 +33,10 @@ enum Group {
     Archives,
     /// Measuring, cloning and erasing --files on a slow filesystem
     Trees,
+    /// A snapshot of --files, and the last pass of their move, on a slow filesystem
+    Copies,
+    /// Memory for two snapshots and a move of --copied-files
+    LargeCopies,
     /// Time for a claim while --erased-files are erased and a clone runs
     Busy,
 }
@@ -68,6 +73,9 @@ struct Options {
     /// Empty files to erase. The clone has a quarter as many
     #[arg(long, default_value_t = 1_000_000, value_parser = at_least(4))]
     erased_files: usize,
+    /// Empty files in large-copies
+    #[arg(long, default_value_t = 1_000_000, value_parser = at_least(1))]
+    copied_files: usize,
     /// Milliseconds added to each call on a slow filesystem
     #[arg(long, default_value_t = 5, value_parser = at_least(1))]
     delay: usize,
@@ -90,6 +98,8 @@ fn main() {
             Group::Crowd => crowd::measure(&options),
             Group::Archives => archives::measure(&options),
             Group::Trees => trees::measure(&options),
+            Group::Copies => copies::beside_rsync(&options),
+            Group::LargeCopies => copies::memory(&options),
             Group::Busy => busy::measure(&options),
         }
         eprintln!("({group:?} took {:.0?})", start.elapsed());

@@ -12,7 +12,7 @@ use crate::Options;
 use crate::load::{in_parallel, seconds};
 use crate::report::{Runs, Target, beside};
 
-const FILES_IN_A_FOLDER: usize = 100;
+pub const FILES_IN_A_FOLDER: usize = 100;
 
 /// An environment whose class erases, and whose volumes are not measured in the background.
 pub fn erasing_env() -> TestEnv {

@@ -2,10 +2,12 @@
 
 use std::sync::LazyLock;
 
-use e2e::{Outcome, Reply, chart_dir, merged, run_with_input, text};
+use e2e::{Claim, Outcome, Reply, chart_dir, merged, run_with_input, text};
 use serde_json::{Value, json};
 
-use super::{API, BUSYBOX, Export, IMAGE, SERVER, SERVER_NAME, client, create_namespace, eventually, kubectl, until};
+use super::{
+    API, BUSYBOX, Export, IMAGE, SERVER, SERVER_NAME, client, create_namespace, eventually, kubectl, until, workstation,
+};
 
 // Starting a pod is the slowest step, so tests that break nothing share these installs.
 pub static OPEN_V4: LazyLock<Install> = LazyLock::new(|| shared("open-v4", Export::open, "4.2"));
@@ -39,6 +41,38 @@ impl Install {
         helm.args(["install", name]).arg(chart_dir()).args(["--namespace", namespace, "--values=-"]);
         run_with_input(&mut helm, &merged(base, &values).to_string()).ok();
         Self { namespace: namespace.into(), name: name.into(), export }
+    }
+
+    /// Makes `export` the install's export and the present one its former, and waits for the new pod.
+    #[track_caller]
+    pub fn change_export(&mut self, export: Export) {
+        let values = json!({"nfs": {"path": export.path, "former": {"path": self.export.path}}});
+        let mut helm = client("helm");
+        helm.args(["upgrade", &self.name]).arg(chart_dir()).args([
+            "--namespace",
+            &self.namespace,
+            "--reuse-values",
+            "--values=-",
+        ]);
+        run_with_input(&mut helm, &values.to_string()).ok();
+        self.export = export;
+        let deployment = format!("deployment/{}", self.name);
+        kubectl(&["rollout", "status", "-n", &self.namespace, &deployment, "--timeout=6m"]).ok();
+    }
+
+    /// Runs a command for this install from outside the cluster, and gives its output.
+    #[track_caller]
+    pub fn order(&self, arguments: &[&str]) -> String {
+        let output = workstation(&[arguments, &["--provisioner-name", &self.provisioner()]].concat()).ok();
+        println!("$ nfs-provisioner {}\n{output}", arguments.join(" "));
+        output
+    }
+
+    /// Takes a snapshot, and gives its ID.
+    #[track_caller]
+    pub fn snapshot(&self, claim: &Claim) -> String {
+        let taken = self.order(&["snapshots", "create", &claim.name, "-n", &claim.namespace, "--yes", "-o", "json"]);
+        text(&serde_json::from_str::<Value>(&taken).expect("JSON")[0]["id"]).into()
     }
 
     #[track_caller]

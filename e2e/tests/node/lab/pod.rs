@@ -47,12 +47,26 @@ impl Tenant {
 
     /// Its pods have a claim of this class at `/VOLUME`.
     pub fn stateful_set(&self, name: &str, replicas: u32, volume: &str, class: &str) {
+        self.stateful_set_with(name, replicas, volume, class, |_| {});
+    }
+
+    /// `change` is given the pods' `spec`.
+    pub fn stateful_set_with(
+        &self,
+        name: &str,
+        replicas: u32,
+        volume: &str,
+        class: &str,
+        change: impl FnOnce(&mut Value),
+    ) {
         let labels = json!({"app": name});
+        let mut spec = pod_spec(1000, &[volume]);
+        change(&mut spec);
         API.create(&json!({
             "apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": name, "namespace": self.name},
             "spec": {
                 "replicas": replicas, "podManagementPolicy": "Parallel", "selector": {"matchLabels": labels},
-                "template": {"metadata": {"labels": labels}, "spec": pod_spec(1000, &[volume])},
+                "template": {"metadata": {"labels": labels}, "spec": spec},
                 "volumeClaimTemplates": [{"metadata": {"name": volume}, "spec": {
                     "storageClassName": class, "accessModes": ["ReadWriteOnce"],
                     "resources": {"requests": {"storage": "1Gi"}},

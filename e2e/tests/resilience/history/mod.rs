@@ -3,6 +3,7 @@
 //! `HISTORY_SEED=N` runs one history again. A seed fixes every draw but not the controller's timing, so a failure
 //! also prints the steps that were taken.
 
+mod cut_overs;
 mod mishaps;
 mod oracle;
 mod paths;

@@ -88,21 +88,23 @@ fn live_through(seed: u64, plan: &Plan) {
     println!("seed {seed}: {step} steps in {:.0?}; {:?}; {}", start.elapsed(), plan.mishaps, world.oracle.summary());
 }
 
-fn random_seeds(count: usize) -> Vec<u64> {
+pub fn random_seeds(count: usize) -> Vec<u64> {
     std::iter::repeat_with(|| fastrand::u64(..1_000_000_000)).take(count).collect()
 }
 
 /// Runs a history for each seed, one after the other.
-fn histories(seeds: Vec<u64>, plan: impl Fn(&mut Rng) -> Plan) {
+pub fn for_each_seed(seeds: Vec<u64>, history: impl Fn(u64)) {
     let chosen = std::env::var("HISTORY_SEED").ok().filter(|seed| !seed.is_empty());
     let mut seeds: Vec<u64> = match chosen {
         Some(seed) => vec![seed.trim().parse().expect("HISTORY_SEED is a number")],
         None => seeds,
     };
-    seeds.retain(|seed| {
-        catch_unwind(AssertUnwindSafe(|| live_through(*seed, &plan(&mut Rng::with_seed(*seed))))).is_err()
-    });
+    seeds.retain(|seed| catch_unwind(AssertUnwindSafe(|| history(*seed))).is_err());
     assert!(seeds.is_empty(), "run this test again with HISTORY_SEED set to one of {seeds:?}");
+}
+
+fn histories(seeds: Vec<u64>, plan: impl Fn(&mut Rng) -> Plan) {
+    for_each_seed(seeds, |seed| live_through(seed, &plan(&mut Rng::with_seed(seed))));
 }
 
 /// The same draws for every commit. The slow tests explore.

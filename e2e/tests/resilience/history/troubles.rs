@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use e2e::{Answer, Clock, FsWrite, Gate, Phase, TestEnv};
+use e2e::{Answer, Clock, FsWrite, Gate, Launch, Phase, TestEnv};
 use fastrand::Rng;
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
@@ -39,15 +39,27 @@ pub struct Replicas<'a> {
 
 impl<'a> Replicas<'a> {
     pub fn new(env: &'a TestEnv, clock: &Clock) -> Self {
-        let replicas = Replica::pair_with(env, |launch| launch.as_unsquashed_root().with_clock(clock));
-        Self { env, replicas, troubled_until: [None; 2], are_halted: false }
+        Self::with(env, |launch| launch.as_unsquashed_root().with_clock(clock))
+    }
+
+    pub fn with(env: &'a TestEnv, change: impl Fn(Launch<'a>) -> Launch<'a>) -> Self {
+        Self { env, replicas: Replica::pair_with(env, change), troubled_until: [None; 2], are_halted: false }
+    }
+
+    fn holder(&self) -> Option<usize> {
+        let holder = lease_field(self.env, "holderIdentity");
+        self.replicas.iter().position(|replica| replica.name == holder)
+    }
+
+    pub fn leader(&self) -> Option<&Replica<'a>> {
+        Some(&self.replicas[self.holder()?])
     }
 
     /// A fault at a chosen write would replace the hook that keeps the export full, so `may_trap` can forbid it.
     pub fn make_trouble(&mut self, may_trap: bool, rng: &mut Rng) -> Option<String> {
-        let holder = lease_field(self.env, "holderIdentity");
-        let index = self.replicas.iter().position(|replica| replica.name == holder)?;
+        let index = self.holder()?;
         let leader = &self.replicas[index];
+        let holder = &leader.name;
         // Some troubles end within the Lease, and some outlast it.
         let period = rng.choice([Duration::ZERO, SHORT_LEASE / 4, SHORT_LEASE / 2, SHORT_LEASE * 3 / 2])?;
         let resource = rng.choice(WATCHED)?;
@@ -82,6 +94,11 @@ impl<'a> Replicas<'a> {
         };
         self.troubled_until[index] = Some(Instant::now() + period);
         Some(format!("{holder} {what}"))
+    }
+
+    /// Takes back a fault that has not been met.
+    pub fn clear_traps(&self) {
+        self.replicas.iter().for_each(|replica| trap::set(replica, |_, _| None));
     }
 
     pub fn pause(&mut self) {

@@ -1,8 +1,10 @@
 //! A fault at every write. A clean run of a scenario is recorded, and replayed once for each write and kind of fault.
 //! Every replay must end as the clean run did. `FAULT_POINT=TEXT` replays only the points whose names have that text.
 
+mod cut_overs;
 mod permits;
 mod scenarios;
+mod snapshots;
 mod state;
 
 use std::cell::RefCell;
@@ -12,11 +14,11 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use e2e::{Claim, Launch, PATIENCE, Phase, TestEnv, Volume, until, within};
+use e2e::{Claim, Export, Launch, PATIENCE, Phase, TestEnv, Volume, until, within};
 use serde_json::{Value, json};
 
 use crate::replica::{Lull, Replica};
-use crate::tenant::fill;
+use crate::tenant::{SETTLING, fill, write_mark};
 use crate::trap::{self, Fault};
 use permits::{PERMITS, Permit};
 use state::{State, anonymous};
@@ -30,8 +32,8 @@ const ATTEMPTS: usize = 3;
 
 /// A scenario prepares, calls `Run::begin`, starts the work, and returns a test of whether the work is done.
 type Scenario = for<'a> fn(&'a Run<'a>) -> Goal<'a>;
-/// Gives the controller the capabilities that a scenario needs, if any.
-type Rights = fn(Launch) -> Launch;
+/// Gives the controller the capabilities that a scenario needs, or the former export.
+type Setup = for<'a> fn(Launch<'a>, &Export) -> Launch<'a>;
 type Goal<'a> = Box<dyn Fn() -> bool + 'a>;
 
 #[derive(Clone, PartialEq)]
@@ -57,6 +59,7 @@ impl fmt::Display for Point {
 
 struct Run<'a> {
     env: &'a TestEnv,
+    former: Export,
     replica: Replica<'a>,
     target: Option<Point>,
     /// Every point that the run has come to since `begin`.
@@ -99,6 +102,19 @@ impl Run<'_> {
         });
     }
 
+    /// A bound volume whose two files have `mark` in them. The copy of a whole tree has sweeps of its own.
+    fn marked(&self, export: &Export, mark: &str) -> Volume {
+        let volume = self.env.bound(&self.claim("data", json!({})));
+        write_mark(export, &volume.path, mark);
+        self.env.event(&volume.claim.uid, "ProvisioningSucceeded", &[]);
+        until("the volume's record", || {
+            export.record(&self.env.cluster.id(), &volume.name).is_some_and(|record| record["state"] == "live")
+        });
+        // Whether a copy takes notes of a file depends on the file's age.
+        thread::sleep(SETTLING);
+        volume
+    }
+
     fn has_hit_fault(&self) -> bool {
         self.target.as_ref().is_some_and(|target| self.passed.lock().unwrap().contains(target))
     }
@@ -124,7 +140,7 @@ impl Run<'_> {
                 return None;
             }
             let is_met = goal();
-            let state = State::of(self.env, &self.claims.borrow());
+            let state = State::of(self.env, &self.former, &self.claims.borrow());
             let differences = expected.map(|expected| expected.differences(&state)).unwrap_or_default();
             if is_met && differences.is_empty() {
                 return Some(state);
@@ -143,22 +159,24 @@ impl Run<'_> {
 }
 
 /// Gives the state in which the run ended, and the points that it passed.
-fn play(scenario: Scenario, rights: Rights, fault: Option<(&Point, &State)>) -> (State, Vec<Point>) {
+fn play(scenario: Scenario, setup: Setup, fault: Option<(&Point, &State)>) -> (State, Vec<Point>) {
     let _permit = Permit::acquire();
     let env = TestEnv::new();
     env.export.write("bystander/file", "planted beside the volumes");
     env.export.write("../outside", "planted outside the export");
     let (target, expected) = fault.unzip();
-    let replica = Replica::new(&env, "only").with(rights);
-    let run = Run { env: &env, replica, target: target.cloned(), passed: Arc::default(), claims: RefCell::default() };
+    let former = env.former_export();
+    let replica = Replica::new(&env, "only").with(|launch| setup(launch, &former));
+    let run =
+        Run { env: &env, former, replica, target: target.cloned(), passed: Arc::default(), claims: RefCell::default() };
     let state = run.settle(&scenario(&run), expected);
     assert!(env.export.has("bystander/file") && env.export.has("../outside"), "a planted file is gone");
     (state, run.passed.lock().unwrap().clone())
 }
 
-fn sweep(name: &str, scenario: Scenario, rights: Rights) {
+fn sweep(name: &str, scenario: Scenario, setup: Setup) {
     let start = Instant::now();
-    let (clean, mut points) = play(scenario, rights, None);
+    let (clean, mut points) = play(scenario, setup, None);
     let only = std::env::var("FAULT_POINT").unwrap_or_default();
     points.retain(|point| point.to_string().contains(&only));
     assert!(!points.is_empty(), "{name} has no fault point");
@@ -169,7 +187,7 @@ fn sweep(name: &str, scenario: Scenario, rights: Rights) {
     let next = || queue.lock().unwrap().next().filter(|_| failed.lock().unwrap().len() < MOST_FAILURES);
     let replay = |point: &Point| {
         (0..ATTEMPTS)
-            .any(|_| play(scenario, rights, Some((point, &clean))).1.contains(point) || point.reports_progress())
+            .any(|_| play(scenario, setup, Some((point, &clean))).1.contains(point) || point.reports_progress())
     };
     thread::scope(|scope| {
         for _ in 0..PERMITS {

@@ -14,7 +14,7 @@ macro_rules! sweeps {
     ($($name:ident $(, $rights:ident)?: $scenario:expr,)*) => {$(
         #[test]
         fn $name() {
-            sweep(stringify!($name), $scenario, |launch| launch$(.$rights())?);
+            sweep(stringify!($name), $scenario, |launch, _| launch$(.$rights())?);
         }
     )*};
 }
@@ -46,13 +46,13 @@ sweeps! {
     reuse_a_path: reusing_a_path,
 }
 
-fn open(run: &Run, parameters: Value) {
+pub fn open(run: &Run, parameters: Value) {
     run.env.class(parameters);
     run.replica.start();
 }
 
 /// Makes a claim whose volume must come to pass `check`.
-fn binding<'a>(run: &'a Run, name: &str, patch: Value, check: impl Fn(&Volume) -> bool + 'a) -> Goal<'a> {
+pub fn binding<'a>(run: &'a Run, name: &str, patch: Value, check: impl Fn(&Volume) -> bool + 'a) -> Goal<'a> {
     run.begin();
     let claim = run.claim(name, patch);
     let is_recorded = |volume: &Volume| record(run.env, &volume.name)["state"] == "live";

@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use e2e::{Claim, TestEnv, text};
+use e2e::{Claim, Export, TestEnv, text};
 use serde_json::{Value, json};
 
 use crate::tenant::{LONG_AGO, pvs};
@@ -17,7 +17,7 @@ const UID_SHAPE: &[u8] = b"00000000-0000-0000-0000-000000000000";
 pub struct State(BTreeSet<String>);
 
 impl State {
-    pub fn of(env: &TestEnv, claims: &[Claim]) -> Self {
+    pub fn of(env: &TestEnv, former: &Export, claims: &[Claim]) -> Self {
         let mut things = BTreeMap::new();
         let mut names = vec![(env.cluster.id(), "<cluster>".to_owned())];
         for (number, claim) in claims.iter().enumerate() {
@@ -30,6 +30,9 @@ impl State {
             things.insert(format!("PV {}", text(&pv["metadata"]["name"])), essence(&pv));
         }
         read_tree(&env.export.dir, "", &mut things);
+        let mut left_behind = BTreeMap::new();
+        read_tree(&former.dir, "", &mut left_behind);
+        things.extend(left_behind.into_iter().map(|(path, thing)| (format!("former {path}"), thing)));
 
         let mut facts = Vec::new();
         things.iter().for_each(|(name, thing)| flatten(name, thing, &mut facts));
@@ -43,13 +46,17 @@ impl State {
     }
 }
 
-/// Replaces what differs between runs: the environment's id, UIDs, and the inode that names a clone's hard link.
+/// Replaces what differs between runs: the environment's id, UIDs, IDs, digests, and the inode that names a clone's hard link.
 pub fn anonymous(text: &str, env: &str) -> String {
     let fits = |(byte, shape): (&u8, &u8)| if *shape == b'-' { *byte == b'-' } else { byte.is_ascii_hexdigit() };
     let mut text = text.replace(env, "<env>");
     while let Some(at) = text.as_bytes().windows(UID_SHAPE.len()).position(|part| part.iter().zip(UID_SHAPE).all(fits))
     {
         text.replace_range(at..at + UID_SHAPE.len(), "<uid>");
+    }
+    let is_drawn = |word: &&str| [12, 16].contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    while let Some(word) = text.split(|c: char| !c.is_ascii_alphanumeric()).find(is_drawn) {
+        text = text.replace(word, "<id>");
     }
     if let Some((pool, inode)) = text.split_once(LINK_POOL) {
         text = format!("{pool}{LINK_POOL}<inode>{}", inode.trim_start_matches(|c: char| c.is_ascii_digit()));
@@ -70,7 +77,9 @@ fn read_tree(root: &Path, directory: &str, things: &mut BTreeMap<String, Value>)
     for entry in fs::read_dir(root.join(directory)).into_iter().flatten().flatten() {
         let Ok(metadata) = entry.metadata() else { continue };
         let path = format!("{directory}{}", entry.file_name().display());
-        let content = metadata.is_file().then(|| fs::read_to_string(entry.path()).unwrap_or_default());
+        // A copy's notes are made of inodes and times.
+        let content = (metadata.is_file() && !path.ends_with(".notes"))
+            .then(|| fs::read_to_string(entry.path()).unwrap_or_default());
         let thing = json!({
             "mode": format!("{:o}", metadata.mode()), "owner": format!("{}:{}", metadata.uid(), metadata.gid()),
             "links": metadata.nlink(), "keeps its time": metadata.mtime() == LONG_AGO,
@@ -85,7 +94,7 @@ fn read_tree(root: &Path, directory: &str, things: &mut BTreeMap<String, Value>)
 }
 
 fn flatten(name: &str, value: &Value, facts: &mut Vec<String>) {
-    let varies = ["At", "Time", "resourceVersion", "inode"].iter().any(|ending| name.ends_with(ending));
+    let varies = ["At", "Time", "resourceVersion", "inode", "number"].iter().any(|ending| name.ends_with(ending));
     match value {
         Value::Null => {}
         Value::Object(fields) => fields.iter().for_each(|(key, value)| flatten(&format!("{name} {key}"), value, facts)),
@@ -106,7 +115,7 @@ fn states_differ_in_what_matters_and_in_nothing_else() {
         env.export.write(".nfs-provisioner/record.json", &record.to_string());
         crate::tenant::fill(&env, "data", &claim.uid);
         change(&env);
-        State::of(&env, &[claim])
+        State::of(&env, &env.former_export(), &[claim])
     };
     let clean = made(|_| {});
     let after = |change| clean.differences(&made(change));

@@ -1,0 +1,107 @@
+//! An application that keeps writing is moved to a second export, loses its files, and gets them back from a snapshot.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::lab::*;
+
+const CLAIM: &str = "data-db-0";
+
+/// Scripts for the application's pod.
+struct Application {
+    image: &'static str,
+    start: &'static str,
+    /// Stores the number `$n`, and succeeds only once that is durable.
+    store: &'static str,
+    list: &'static str,
+}
+
+const LEDGER: Application = Application {
+    image: BUSYBOX,
+    start: "true",
+    store: "echo $n >>/data/ledger && sync /data/ledger",
+    list: "cat /data/ledger",
+};
+
+const POSTGRESQL: Application = Application {
+    image: "localhost/postgresql:lab",
+    start: "export PGDATA=/data/pg; [ -e $PGDATA/PG_VERSION ] || initdb --no-sync -U postgres
+        rm -f $PGDATA/postmaster.pid; pg_ctl start -t 300 -o '-k /tmp -h \"\"'
+        psql -h /tmp -U postgres -c 'create table if not exists ledger (n int)'",
+    store: "psql -qh /tmp -U postgres -c \"insert into ledger values ($n)\"",
+    list: "psql -Ath /tmp -U postgres -c 'select n from ledger'",
+};
+
+fn numbers(lines: &str) -> BTreeSet<u32> {
+    lines.split_whitespace().map(|line| line.parse().expect(line)).collect()
+}
+
+/// The numbers that are acknowledged go to a volume of another install. A pod starts after the last of them, so it
+/// cannot make up for one that was lost. It is killed in mid-work.
+fn writer(application: &Application, spec: &mut Value) {
+    let Application { image, start, store, .. } = application;
+    let script = format!(
+        "{start}; touch /acks/list; n=$(tail -1 /acks/list)
+         while sleep 0.3; do n=$((n + 1)); [ -e /acks/pause ] && continue; {store} && echo $n >>/acks/list; done"
+    );
+    spec["volumes"] = json!([{"name": "acks", "persistentVolumeClaim": {"claimName": "acks"}}]);
+    let container = &mut spec["containers"][0];
+    container["image"] = json!(image);
+    container["command"] = json!(["sh", "-ec", script]);
+    container["volumeMounts"].as_array_mut().unwrap().push(json!({"name": "acks", "mountPath": "/acks"}));
+}
+
+fn move_and_restore(name: &str, application: &Application) {
+    let tenant = Tenant::new(name);
+    // Kubelet finds a nested path again through folders that the node has cached.
+    let values = json!({"storageClass": {"pathPattern": "${.PVC.namespace}/${.PVC.name}"}});
+    let mut install = tenant.install(Export::open(&format!("{name}-old")), values).ready();
+    let acks = tenant.volume("acks", &OPEN_V4.name);
+    tenant.stateful_set_with("db", 1, "data", &install.name, |spec| writer(application, spec));
+    let pod = tenant.pod_named("db-0");
+    let acknowledged = || numbers(&acks.run("cat list 2>/dev/null || true"));
+    let await_more = || {
+        let before = acknowledged().len();
+        until("more lines to be acknowledged", || acknowledged().len() > before + 2);
+    };
+    await_more();
+    let old = tenant.bound(CLAIM);
+
+    install.change_export(Export::open(&format!("{name}-new")));
+    await_more();
+    install.order(&["move", CLAIM, "-n", name, "--restart", "--yes"]);
+    let moved = tenant.bound(CLAIM);
+    assert_eq!((&moved.claim.uid, &moved.path), (&old.claim.uid, &format!("{}/{name}/{CLAIM}", install.export.path)));
+    let left_behind = old.run("find . -type f -exec cksum {} + | sort");
+    await_more();
+    let wanted = acknowledged();
+    let stored = numbers(&pod.run(application.list).ok());
+    assert!(stored.is_superset(&wanted), "the move has lost {:?}", wanted.difference(&stored));
+    println!("All {} acknowledged lines have been moved.", wanted.len());
+
+    // A snapshot is not atomic, so the application rests meanwhile.
+    acks.run("touch pause");
+    until("the application to rest", || pod.run("ls /acks; sleep 2; [ -e /acks/pause ]").success);
+    let last_night = acknowledged();
+    let id = install.snapshot(&moved.claim);
+    pod.run("rm -rf /data/*; echo mistake >/data/note").ok();
+    install.order(&["restore", CLAIM, "-n", name, "--from", &id, "--restart", "--yes"]);
+    acks.run("rm pause");
+    await_more();
+    let stored = numbers(&pod.run(&format!("[ ! -e /data/note ]; {}", application.list)).ok());
+    assert!(stored.is_superset(&last_night), "the restore has lost {:?}", last_night.difference(&stored));
+    assert_eq!(install.export.run(&format!("cat {name}/archived-*/note")), "mistake");
+    assert_eq!(old.run("find . -type f -exec cksum {} + | sort"), left_behind);
+}
+
+#[test]
+fn a_stateful_set_is_moved_and_restored_without_losing_a_line() {
+    move_and_restore("ledger", &LEDGER);
+}
+
+#[test]
+#[ignore = "slow, and needs NODELAB_POSTGRESQL=1"]
+fn postgresql_is_moved_and_restored_without_losing_a_row() {
+    move_and_restore("postgresql", &POSTGRESQL);
+}
