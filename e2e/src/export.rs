@@ -49,6 +49,13 @@ impl Export {
         self.dir.join(relative)
     }
 
+    /// The reverse of `on_server`, for the `path` of a row that a command has listed.
+    #[track_caller]
+    pub fn place_of<'a>(&self, row: &'a Value) -> &'a str {
+        let path = row["path"].as_str().and_then(|path| path.strip_prefix(&self.server_path));
+        path.expect("a path on this export").trim_start_matches('/')
+    }
+
     pub fn on_server(&self, relative: &str) -> String {
         format!("{}/{relative}", self.server_path)
     }

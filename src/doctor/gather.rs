@@ -95,8 +95,10 @@ pub async fn gather(client: &Client, inquiry: Inquiry, report: &mut Report) -> a
         );
     }
 
-    facts.pods = report.seen("pods and their events", pods(client, &facts.workloads).await);
-    facts.warnings = report.seen("pods and their events", warnings(client).await).unwrap_or_default();
+    // The provisioner's own pod may list pods but not events, and has no memory for all pods of a cluster.
+    let both = async { Ok::<_, ApiError>((warnings(client).await?, pods(client, &facts.workloads).await?)) };
+    let (warnings, pods) = report.seen("pods and their events", both.await).unzip();
+    (facts.warnings, facts.pods) = (warnings.unwrap_or_default(), pods);
     for install in installs {
         if facts.is_beside_the_point(&install) {
             report.skip("the installs", "none of them serves this claim. Run doctor without a claim to check them");

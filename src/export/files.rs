@@ -30,6 +30,16 @@ impl Export {
         Ok(entries.into_iter().filter_map(|entry| entry.name.into_string().ok()).collect())
     }
 
+    /// Whether `path` is a directory with something in it.
+    pub fn has_entries(&self, path: &ExportPath) -> Result<bool, FsError> {
+        match self.descend(path)?.and_then(|dir| dir.entries()?.next().transpose()) {
+            Err(errno) if errno == Errno::ENOENT || is_obstructed(errno) => Ok(false),
+            // Its owner has closed it, so it is in use.
+            Err(Errno::EACCES) => Ok(true),
+            first => Ok(first.map_err(self.cannot("list", path))?.is_some()),
+        }
+    }
+
     pub fn read_file(&self, path: &ExportPath) -> Result<Option<Vec<u8>>, FsError> {
         let read = self.descend(&path.parent())?.and_then(|folder| {
             let mut bytes = Vec::new();

@@ -30,16 +30,16 @@ pub(super) fn space(filesystem: &Statfs) -> Space {
 }
 
 impl Export {
-    /// Whether `other` is this export under another address. A copy can have all else in common with it, so the only
-    /// proof is that a file with a new random name shows there.
-    pub fn is_same_as(&self, other: &Self) -> Result<bool, FsError> {
+    /// Whether `other` is this export's `folder` under another address. A copy can have all else in common with it, so
+    /// the only proof is that a file with a new random name shows there.
+    pub fn is_same_as(&self, folder: &ExportPath, other: &Self) -> Result<bool, FsError> {
         // Nothing is written until the other export answers, so that one which hangs leaves no file behind.
         let theirs = other.root()?;
-        let path = ExportPath::default().child(&format!("{RESERVED}-probe-{}", uuid::Uuid::new_v4()));
-        let root = self.root()?;
-        drop(root.create(path.name().as_ref(), 0o600).map_err(self.cannot("create", &path))?);
+        let path = folder.child(&format!("{RESERVED}-probe-{}", uuid::Uuid::new_v4()));
+        let ours = self.open(folder)?;
+        drop(ours.create(path.name().as_ref(), 0o600).map_err(self.cannot("create", &path))?);
         let seen = if_present(theirs.stat_afresh(path.name().as_ref()));
-        root.unlink(path.name().as_ref()).map_err(self.cannot("remove", &path))?;
+        ours.unlink(path.name().as_ref()).map_err(self.cannot("remove", &path))?;
         Ok(seen.map_err(other.cannot("look at", &path))?.is_some())
     }
 

@@ -88,6 +88,16 @@ pub async fn pass(
 pub async fn move_in(store: &Store, path: &ExportPath, inode: u64, records: &[Record]) -> Result<(), ReconcileError> {
     let [staging, _] = move_paths(path);
     let guard = store.lock([path.clone()]).await;
+    // An archive on this export must not lose its record to older data of the same volume.
+    let replaces_an_archive = |record: &Record| {
+        store
+            .records
+            .get(&record.key())
+            .is_some_and(|known| known.is_moved() && known.directory() != record.directory())
+    };
+    if records.iter().any(replaces_an_archive) {
+        return Err(ReconcileError::Outdated);
+    }
     for record in records {
         store.records.save(&guard, record.clone()).await?;
     }

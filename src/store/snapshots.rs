@@ -92,11 +92,17 @@ pub async fn take(
     let finished = snapshot.clone();
     let tree = staging.clone();
     let finish = move |export: &Export, _: &Progress| {
+        // A move replaces somebody else's copy of the snapshot, which may lack files, but only once it has its own.
+        if reads_another && let Found::Directory { inode } = export.find(&finished.tree())? {
+            export.rename(&finished.tree(), inode, &finished.erase_path())?;
+        }
         write(export, &finished).and_then(|()| export.rename(&tree, copied.inode, &finished.tree()))
     };
-    changing(store, folder, async { Ok(store.run_in(&staging, false, progress, finish).await?) })
-        .await
-        .map(|()| snapshot)
+    let rename = async {
+        store.spare_sources(&snapshot.tree())?;
+        Ok(store.run_in(&staging, false, progress, finish).await?)
+    };
+    changing(store, folder, rename).await.map(|()| snapshot)
 }
 
 /// Fails with `Outdated` unless the export has the snapshot as it was judged. The caller holds `changes`.

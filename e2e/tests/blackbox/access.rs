@@ -25,7 +25,12 @@ fn await_access(env: &TestEnv, rule: &Value, verb: &Value, allowed: bool) {
 
 #[test]
 fn taking_away_any_one_verb_is_noticed() {
-    let env = TestEnv::new();
+    let env = with_class(json!({}));
+    let controller = env.start();
+    let volume = env.volume("data");
+    let id = env.snapshot(&volume);
+    env.pod_using("db-0", &volume.claim, json!({}));
+    controller.terminate();
     let mut tried = 0;
     for role in ["ClusterRole", "Role"].map(|kind| of_kind(&env, kind)) {
         for (index, rule) in role["rules"].as_array().unwrap().iter().enumerate() {
@@ -43,10 +48,18 @@ fn taking_away_any_one_verb_is_noticed() {
 
                 let controller = env.controller().spawn();
                 let missing = [text(verb), text(&rule["resources"][0])];
-                controller.logged(&missing);
-                let (status, reasons) = controller.http("/readyz");
-                assert_eq!(status, 503, "ready without {missing:?}");
-                assert_says(&reasons, &missing);
+                // Only a cut-over needs these, so an install with the released RBAC stays ready.
+                if ["pods", "poddisruptionbudgets"].contains(&missing[1]) {
+                    controller.logged(&["leading"]);
+                    controller.ready();
+                    let restore = ["restore", "data", "-n", &env.id, "--from", &id, "--restart", "--dry-run"];
+                    assert_says(&env.controller().as_administrator().run(&restore).refused(), &missing);
+                } else {
+                    controller.logged(&missing);
+                    let (status, reasons) = controller.http("/readyz");
+                    assert_eq!(status, 503, "ready without {missing:?}");
+                    assert_says(&reasons, &missing);
+                }
 
                 env.api.patch(&path_of(role), &json!({"rules": role["rules"]}));
                 await_access(&env, rule, verb, true);

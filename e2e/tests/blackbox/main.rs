@@ -20,6 +20,7 @@ mod how_to;
 mod inherited;
 mod moving;
 mod moving_hazards;
+mod moving_slips;
 mod owners;
 mod patterns;
 mod provisioning;

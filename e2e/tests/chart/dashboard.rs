@@ -54,7 +54,7 @@ fn every_query_has_an_answer() {
     let dashboard: Value = serde_json::from_str(text(files.values().next().unwrap())).unwrap();
 
     let env = TestEnv::new();
-    env.class(json!({}));
+    env.class(json!({"snapshotEvery": "1d"}));
     let controller = env.controller().env("USAGE_INTERVAL", "1s").start();
     let prometheus = Prometheus::scraping(&controller.address());
     let volume = env.bound(&env.claim("data"));

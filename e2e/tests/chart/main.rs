@@ -4,6 +4,7 @@ mod agreement;
 mod alerts;
 mod classes;
 mod dashboard;
+mod former;
 mod install;
 mod keys;
 mod manifests;

@@ -81,3 +81,16 @@ fn a_bound_volume_without_its_directory_is_a_fault() {
     report.fault("directory-missing", &[text(&gone.pv["spec"]["nfs"]["path"]), &fixture.key("gone")]);
     fixture.inside(&[&fixture.key("whole")]).only(&[]);
 }
+
+#[test]
+fn a_volume_of_the_root_is_warned_of_once_there_are_snapshots_to_see() {
+    let (fixture, _controller) = DoctorFixture::running();
+    let env = &fixture.env;
+    env.pv_with(&format!("{}-whole", env.id), "", json!({"spec": {"storageClassName": "other"}}));
+    let warned = || fixture.outside(&[]).findings.iter().filter(|found| found["check"] == "snapshots-exposed").count();
+    assert_eq!(warned(), 0);
+    fixture.class("nightly", json!({"parameters": {"snapshotEvery": "1d"}}));
+    // The provisioner's own volume of the root does not count.
+    assert_eq!(warned(), 1);
+    fixture.outside(&[]).warning("snapshots-exposed", &["-whole", "every namespace"]);
+}

@@ -135,3 +135,10 @@ fn a_crashing_pod_that_counts_on_fs_group_is_warned_even_where_it_may_write() {
     fixture.set_status(&pod, container("app", json!({"restartCount": 3})));
     fixture.outside(&[]).only(&["fs-group"]).warning("fs-group", &["does not own", "nfs-directory-uid"]);
 }
+
+#[test]
+fn a_former_export_that_does_not_mount_is_named_as_the_cause() {
+    let fixture = DoctorFixture::on(e2e::Cluster::shared(), json!({"nfs": {"former": {"path": "/srv/dead"}}}));
+    failed_mount(&fixture, &fixture.pod(), &mount_output("former", "/srv/dead", "mount.nfs: Connection timed out"));
+    fixture.outside(&[]).fault("former-mount", &["127.0.0.1:/srv/dead", "nfs.former.mounted"]);
+}

@@ -81,6 +81,19 @@ impl Answerer<'_> {
         Ok(inventory)
     }
 
+    /// For a list that leaves out what is on the former export, which must not seem lost.
+    async fn partial_inventory(&self, replies: &Replies) -> Result<Inventory<'_>> {
+        let inventory = self.inventory(replies).await?;
+        if let Some(former) = &inventory.view.identity.address.former {
+            replies
+                .advise(format!(
+                    "What is only on the former export {former} is listed by `move --status`, and not here."
+                ))
+                .await;
+        }
+        Ok(inventory)
+    }
+
     async fn leader(&self, replies: &Replies) -> Result<(&Deleter<'_>, &Changer<'_>)> {
         let Role::Leader(deleter, changer) = self.role else {
             bail!(
@@ -107,14 +120,18 @@ impl Answerer<'_> {
                 Ok(())
             }
             Request::Volumes(listing) => volumes::list(self.inventory(replies).await?, &listing, replies).await,
-            Request::Archives(listing) => archives::list(self.inventory(replies).await?, &listing, replies).await,
+            Request::Archives(listing) => {
+                archives::list(self.partial_inventory(replies).await?, &listing, replies).await
+            }
             Request::Recover(recovery) => recover::answer(self.inventory(replies).await?, recovery, replies).await,
             Request::PlanDelete(deletion) => self.deleter(replies).await?.plan(&deletion, replies).await,
             Request::PlanPrune { namespace, older_than, now } => {
                 self.deleter(replies).await?.plan_prune(namespace.as_deref(), older_than, now, replies).await
             }
             Request::Delete { shown, force } => self.deleter(replies).await?.delete(&shown, force, replies).await,
-            Request::Snapshots(listing) => snapshots::list(self.inventory(replies).await?, &listing, replies).await,
+            Request::Snapshots(listing) => {
+                snapshots::list(self.partial_inventory(replies).await?, &listing, replies).await
+            }
             Request::PlanChange(change) => self.changer(replies).await?.change(&change, None, replies).await,
             Request::Change { change, agreed } => {
                 self.changer(replies).await?.change(&change, Some(&agreed), replies).await

@@ -76,7 +76,8 @@ impl Restore<'_> {
             let date = Some(snapshot.taken_at);
             return Ok(Source { directory: snapshot.tree(), gid: snapshot.gid, name, date, snapshot: Some(snapshot) });
         }
-        let unknown = || RestoreRefusal::UnknownId { namespace: namespace.into(), id: id.into() };
+        let has_former_export = view.identity.address.former.is_some();
+        let unknown = || RestoreRefusal::UnknownId { namespace: namespace.into(), id: id.into(), has_former_export };
         let archives = store.records.named(namespace, id);
         let archive =
             archives.iter().find(|record| record.state == State::Archived && record.id() == id).ok_or_else(unknown)?;

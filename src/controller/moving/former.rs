@@ -156,7 +156,7 @@ impl<'a> Former<'a> {
     async fn look(&self, store: &Store) -> Result<(), ReconcileError> {
         if self.known.lock().is_same.is_none() {
             let new = self.new_store.mount.export.clone();
-            let is_same = store.mount.run(move |former| new.is_same_as(former)).await?;
+            let is_same = store.mount.run(move |former| new.is_same_as(&ExportPath::default(), former)).await?;
             tracing::info!(former = %self.view.identity.address, is_same_export = is_same, "found the former export");
             self.known.lock().is_same = Some(is_same);
         }
@@ -167,11 +167,18 @@ impl<'a> Former<'a> {
         }
         // A leader may have died between a cut-over and these records.
         let has_moved = |record: &Record| {
-            let volume = self.view.cache.volume(&record.pv).filter(|_| self.view.identity.owns_record(record));
-            volume.is_some_and(|volume| {
+            let is_here = |volume: Arc<Volume>| {
                 volume.locate(&self.new_view.identity.address).is_ok_and(|path| path == record.path)
-            })
+            };
+            // Each cut-over gives the PV another UID, so this is a later life of the volume and not a copied record.
+            let has_ended_here = |ours: Arc<Record>| {
+                !ours.is_stale && !matches!(ours.state, State::Creating | State::Live) && ours.pv_uid != record.pv_uid
+            };
+            let ours = || self.new_store.records.get(&record.key());
+            self.view.identity.owns_record(record)
+                && self.view.cache.volume(&record.pv).map_or_else(|| ours().is_some_and(has_ended_here), is_here)
         };
+        self.new_store.records.load().await?;
         for record in store.records.select(|record| record.state == State::Live && has_moved(record)) {
             self.mark_stale(store, &record.path, Vec::new()).await?;
         }

@@ -19,11 +19,11 @@ use crate::{
     export::FsError,
     model::{
         commands::{protocol::MoveOrder, rows::Step},
-        cut_over::{check::to_evict, error::CutOverError, manifest::relocated},
+        cut_over::{check::to_evict, manifest::relocated},
         error::ReconcileError,
         kubernetes::objects::Volume,
         moving::{
-            destination::{Destination, DestinationFacts, Kinship, kinship},
+            destination::Destination,
             error::MoveError,
             group::{Group, Item, groups},
         },
@@ -32,15 +32,12 @@ use crate::{
             found::Found,
             names::{digest, move_paths},
         },
-        records::{holder::Holder, record::Record},
+        records::record::Record,
         snapshots::snapshot::Snapshot,
         space::Space,
         text::counted,
     },
-    store::{
-        handle::Store,
-        holders::{overlap, with_recorded},
-    },
+    store::handle::Store,
 };
 
 const LOOKUPS_AT_ONCE: usize = 8;
@@ -140,7 +137,7 @@ impl Mover<'_> {
         }
     }
 
-    fn wants_volume(&self, volume: &Volume) -> bool {
+    pub(super) fn wants_volume(&self, volume: &Volume) -> bool {
         self.is_asked_for(
             volume.namespace(),
             volume.claim.as_ref().filter(|_| volume.has_claim()).map(|claim| &*claim.name),
@@ -148,7 +145,7 @@ impl Mover<'_> {
     }
 
     /// A volume that is due is archived where it is, unless that export is out of reach.
-    fn is_reclaimed_in_place(&self, volume: &Volume) -> bool {
+    pub(super) fn is_reclaimed_in_place(&self, volume: &Volume) -> bool {
         volume.is_due() && self.former.is_mounted()
     }
 
@@ -209,92 +206,10 @@ impl Mover<'_> {
             volumes: group.volumes().map(|(volume, _)| volume.clone()).collect(),
             remake,
             downtime: self.order.downtime,
-            is_server_dead: matches!(self.method, Method::NoCopy),
+            is_server_dead: matches!(self.method, Method::NoCopy)
+                && !matches!(self.former.reach(), Ok(Reach::Apart(_))),
             replies: self.replies,
         }
-    }
-
-    /// Fails if the group is not all that uses its directory.
-    pub(super) fn check_group(&self, group: &Group) -> Result<(), ReconcileError> {
-        let identity = &self.former.view.identity;
-        group.check(identity, |volume| self.wants_volume(volume))?;
-        if let Some((due, _)) = group.volumes().find(|(volume, _)| self.is_reclaimed_in_place(volume)) {
-            return Err(CutOverError::VolumeChanged(due.name.clone()).into());
-        }
-        let is_inside =
-            |volume: &Volume| volume.locate(&identity.address).is_ok_and(|path| group.top.relation(&path).is_some());
-        let newcomer = self.outsiders(group).into_iter().find(|volume| is_inside(volume));
-        newcomer.map_or(Ok(()), |volume| Err(MoveError::Foreign(format!("the PV {}", volume.name)).into()))
-    }
-
-    /// The other PVs on the former export that may be at, above or inside the group's directory.
-    fn outsiders(&self, group: &Group) -> Vec<Arc<Volume>> {
-        let mut near = self.former.view.cache.volumes_near(&group.top);
-        near.retain(|other| self.former.has(other) && group.volumes().all(|(volume, _)| volume.name != other.name));
-        near
-    }
-
-    pub(super) async fn check_source(&self, store: &Store, group: &Group) -> Result<(), ReconcileError> {
-        let shown = |path| store.server_path(path);
-        if group.top.is_root() {
-            return Err(MoveError::Root.into());
-        }
-        if !group.top.is_recordable() {
-            return Err(MoveError::Unrecordable(shown(&group.top)).into());
-        }
-        for (volume, path) in group.volumes() {
-            if store.records.of_volume(&volume.name).is_some_and(|record| record.is_stale) {
-                return Err(MoveError::Stale { pv: volume.name.clone(), path: shown(path) }.into());
-            }
-        }
-        for path in group.volumes().map(|(_, path)| path).chain([&group.top]) {
-            if !matches!(store.mount.find(path).await?, Found::Directory { .. }) {
-                return Err(MoveError::NoSource(shown(path)).into());
-            }
-        }
-        for other in self.outsiders(group) {
-            if overlap(store, &group.top, &other.holds.clone().unwrap_or_default()).await? {
-                return Err(MoveError::Spelling(other.name.clone()).into());
-            }
-        }
-        Ok(())
-    }
-
-    /// Gathers what the new export has at `path`, for one of the decisions about it.
-    pub(super) async fn decide<T>(
-        &self,
-        group: &Group,
-        path: &ExportPath,
-        decide: impl FnOnce(&DestinationFacts) -> Result<T, MoveError>,
-    ) -> Result<T, ReconcileError> {
-        let Former { new_view: view, new_store: store, .. } = *self.former;
-        store.records.refresh().await?;
-        let volumes = view.cache.volumes_near(path).into_iter().filter(|volume| !self.former.has(volume));
-        let volumes: Vec<_> = volumes.filter_map(|volume| Holder::of_volume(&volume, &view.identity, true)).collect();
-        let records = store.records.near(path);
-        let kinship_of = |holder: &Holder| {
-            let record = records
-                .iter()
-                .find(|it| it.pv == holder.pv && holder.cluster.is_some() != view.identity.is_cluster(&it.cluster));
-            match record.filter(|_| volumes.iter().all(|volume| volume.pv != holder.pv)) {
-                Some(record) => kinship(record, group),
-                None => Kinship::Stranger,
-            }
-        };
-        let holders = with_recorded(store, path, volumes.clone(), "").await?;
-        let holders: Vec<_> = holders.into_iter().map(|holder| (holder.clone(), kinship_of(&holder))).collect();
-        let [staging, _] = move_paths(path);
-        let found = store.mount.find(path).await?;
-        let staged = store.mount.find(&staging).await?;
-        Ok(decide(&DestinationFacts { address: &view.identity.address, path, found, staged, holders: &holders })?)
-    }
-
-    pub(super) async fn check_copies(&self, group: &Group) -> Result<(), ReconcileError> {
-        let namespaces: Vec<_> = group.items.iter().filter_map(Item::namespace).collect();
-        for (_, path) in group.volumes() {
-            self.decide(group, path, |facts| facts.for_rebinding(&namespaces)).await?;
-        }
-        Ok(())
     }
 
     /// `space` is what the tasks before this one leave of the new export.
@@ -315,6 +230,13 @@ impl Mover<'_> {
         Ok(step)
     }
 
+    fn snapshots_left_behind(&self, store: &Store, group: &Group) -> Option<String> {
+        let snapshots = group.volumes().flat_map(|(volume, _)| store.snapshots.of_volume(&volume.name));
+        let count = snapshots.filter(|snapshot| !snapshot.is_stale && !self.order.with_archives).count();
+        let staying = counted(count, "snapshot stays", "snapshots stay");
+        (count > 0).then(|| format!("{staying} on the former export, unless you add --archives."))
+    }
+
     /// Also returns the space that it takes.
     async fn plan_group(&self, group: &Group) -> Result<(Step, u64), ReconcileError> {
         let Former { view, new_view, new_store, .. } = self.former;
@@ -327,9 +249,12 @@ impl Mover<'_> {
         let mut notes = Vec::new();
         let mut needed = 0;
         let action = match self.method {
-            Method::Same => format!("bind it to {to}, which is the same directory, so nothing is copied"),
+            Method::Same => {
+                self.check_present(group).await?;
+                format!("bind it to {to}, which is the same directory, so nothing is copied")
+            }
             Method::NoCopy => {
-                self.check_copies(group).await?;
+                notes = self.check_copies(group).await?;
                 notes.push(
                     "Nothing is copied or compared. What was written after that copy was made stays behind.".to_owned(),
                 );
@@ -347,6 +272,7 @@ impl Mover<'_> {
                 let present = if is_adopted { group.top.clone() } else { move_paths(&group.top)[0].clone() };
                 needed = bytes.saturating_sub(size_of(new_store, &present).await?);
                 notes.extend(destination.describe().map(String::from));
+                notes.extend(self.snapshots_left_behind(store, group));
                 format!("copy {} from {} to {to}", ByteSize(bytes), place(view))
             }
         };

@@ -82,11 +82,14 @@ impl Mover<'_> {
         self.check_group(group)?;
         let mut said = String::new();
         match self.method {
-            Method::Same => self.rebind(group, None, Vec::new(), async { Ok(()) }).await?,
+            Method::Same => {
+                self.check_present(group).await?;
+                self.rebind(group, None, Vec::new(), async { Ok(()) }).await?;
+            }
             Method::NoCopy => {
                 self.check_copies(group).await?;
-                self.rebind(group, None, self.records(group, self.former.new_store, false), self.check_copies(group))
-                    .await?;
+                let check_again = async { self.check_copies(group).await.map(drop) };
+                self.rebind(group, None, self.records(group, self.former.new_store, false), check_again).await?;
             }
             Method::Copy(store) => said = self.copy_group(store, group).await?,
         }
@@ -148,12 +151,20 @@ impl Mover<'_> {
             group.items.iter().map(|item| from.sources.add((item.directory(), subject.clone()))).collect();
         self.former.unless_hung(self.check_source(from, group)).await?;
 
+        self.check_not_former(from, top).await?;
+
         store.records.refresh().await?;
         let whole = archive(fresh_volume_name());
         let guard = store.lock([top.clone(), whole.directory()]).await;
         let destination = self.decide(group, top, |facts| facts.for_copying()).await?;
         mirror::begin(store, &guard, top, destination, &whole).await?;
         drop(guard);
+        if let Destination::Adopt { .. } = destination {
+            let [path, staging] = [top, &move_paths(top)[0]].map(|path| store.server_path(path));
+            let note =
+                format!("Until this move has ended, what was at {path} is at {staging}, or in an archive beside it.");
+            self.replies.advise(note).await;
+        }
 
         // A resumed move sets aside in the same archive, and a later one of the same path in another.
         let staged = store.mount.find(&move_paths(top)[0]).await?;
@@ -208,10 +219,6 @@ impl Mover<'_> {
     async fn move_snapshot(&self, from: &Store, snapshot: &Arc<Snapshot>) -> Result<(), ReconcileError> {
         let store = self.former.new_store;
         store.snapshots.reread(&snapshot.folder).await?;
-        // Somebody else's copy of it may lack files, and the former export still has them all.
-        if let Some(copy) = store.snapshots.get(&snapshot.folder, &snapshot.id) {
-            snapshots::remove(store, &copy).await?;
-        }
         snapshots::erase_remainder(store, &snapshot.erase_path(), &snapshot.id).await?;
         let source =
             Source { export: Some(from.mount.export.clone()), directory: snapshot.tree(), reserve_percent: RESERVE };

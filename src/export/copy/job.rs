@@ -146,6 +146,7 @@ impl Export {
         pass.count_new(&stat);
         let parent = self.make_parent(staging)?;
         let copy = parent.open_or_make(staging.name(), 0o700).map_err(&cannot_create)?;
+        let inode = copy.stat().map_err(&cannot_create)?.inode;
         let pool_path = Route::pool_in(route.work);
         let pool = self.open(route.work)?.open_or_make(pool_path.name(), 0o700).map_err(&cannot_create)?;
         let links = LinkPool::new(walker.top(pool));
@@ -158,7 +159,7 @@ impl Export {
         let top = Directory { stat, source: walker.top(dir), copy: walker.top(copy), previous };
 
         let files = FileCopier { pass, data: DataCopier::new(pass), links, notes, extras };
-        let copied = TreeCopier { pass, files }.copy(&top);
+        let copied = TreeCopier { pass, files, own_top: (staging.name().as_ref(), inode) }.copy(&top);
         // The source's loss explains any other error.
         from.confirm_source(source, &top.source, stat.inode)?;
         copied?;
@@ -168,7 +169,7 @@ impl Export {
         pass.finish(&*top.source.dir().map_err(&cannot_create)?, &stat, &copy, permissions).map_err(|error| {
             blocked(from.call_failed(&format!("set {permissions} on the copy of"), source, error), &stat)
         })?;
-        Ok(Copied { inode: copy.stat().map_err(&cannot_create)?.inode, summary: pass.summary() })
+        Ok(Copied { inode, summary: pass.summary() })
     }
 
     /// A reclaim starts with a rename, so a source that is still in its place was whole throughout.

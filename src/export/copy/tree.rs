@@ -36,6 +36,8 @@ const TRIES: usize = 4;
 pub struct TreeCopier<'a> {
     pub pass: &'a Pass<'a>,
     pub files: FileCopier<'a>,
+    /// The name and inode of the copy's top directory.
+    pub own_top: (&'a OsStr, u64),
 }
 
 /// A directory of the source, and its counterparts.
@@ -82,6 +84,13 @@ fn cannot_copy(export: &Export, path: &EntryPath, stat: &Stat, error: CallError)
     failure.blocked_by(path.to_path_buf(), stat)
 }
 
+/// The two exports of a move can have two addresses, and yet lie one in the other.
+fn copies_itself() -> FsError {
+    FsError::new(Errno::EINVAL, "the new export lies inside the directory that is being copied".to_owned()).with_fix(
+        "Leave that directory where it is. If the two exports are on one server, give both the same server name",
+    )
+}
+
 impl TreeCopier<'_> {
     /// Fills the top directory. The caller gives it its own metadata.
     pub fn copy(self, top: &Directory) -> Result<(), FsError> {
@@ -105,6 +114,9 @@ impl TreeCopier<'_> {
             match self.copy_entry(dir, entry)? {
                 Outcome::LeftOut => return Ok(()),
                 Outcome::Copied => {}
+                Outcome::Entered(below) if (&*entry.name, below.stat.inode) == self.own_top => {
+                    return Err(copies_itself());
+                }
                 Outcome::Entered(below) => self.finish_directory(&dir.source, &below, self.copy_entries(&below))?,
             }
             copied.fetch_add(weight(&entry.name), Relaxed);

@@ -70,7 +70,7 @@ impl Explain for CutOverError {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RestoreRefusal {
     #[error("the namespace {namespace} has no snapshot or recorded archive with the ID {id}")]
-    UnknownId { namespace: String, id: String },
+    UnknownId { namespace: String, id: String, has_former_export: bool },
     #[error("the claim's volume cannot be restored, because {0}")]
     Unserved(Unserved),
     #[error("the claim's volume is the export's root, which holds all other volumes")]
@@ -84,6 +84,9 @@ pub enum RestoreRefusal {
 impl Explain for RestoreRefusal {
     fn fix(&self) -> Option<String> {
         Some(match self {
+            Self::UnknownId { namespace, has_former_export: true, .. } => format!(
+                "If it is still on the former export, `nfs-provisioner move -n {namespace} --archives` brings it over"
+            ),
             Self::UnknownId { namespace, .. } => format!(
                 "`nfs-provisioner snapshots -n {namespace}` and `archives -n {namespace}` list them. Data never passes \
                  from one namespace to another"

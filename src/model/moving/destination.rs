@@ -128,6 +128,28 @@ impl DestinationFacts<'_> {
     }
 }
 
+/// One side of a move that copies nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct Side {
+    pub has_files: bool,
+    /// Its record says that a move has taken the volume away from there.
+    pub is_stale: bool,
+}
+
+/// Fails if `--no-copy` would leave a volume's real data behind, and otherwise gives the plan its warning, if any.
+/// `former` is absent if that export cannot be read.
+pub fn judge_copy(path: String, copy: Side, former: Option<Side>) -> Result<Option<String>, MoveError> {
+    match former.filter(|former| former.has_files && !former.is_stale) {
+        Some(_) if !copy.has_files => Err(MoveError::EmptyCopy(path)),
+        Some(_) if copy.is_stale => Err(MoveError::StaleCopy(path)),
+        Some(_) => {
+            Ok(Some("The former export answers, so without --no-copy that copy would be brought up to date.".into()))
+        }
+        None if !copy.has_files => Ok(Some(format!("{path} is empty, so the claim starts with no data."))),
+        None => Ok(copy.is_stale.then(|| format!("{path} is the old copy that an earlier move left behind."))),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::{Kinship::*, *};
@@ -158,6 +180,17 @@ mod tests {
         ];
         for (number, (record, expected)) in cases.into_iter().enumerate() {
             assert_eq!(kinship(&record, &group), expected, "case {number}");
+        }
+    }
+
+    #[test]
+    fn a_copy_that_is_empty_or_stale_is_taken_only_if_nothing_better_is_known() {
+        let [data, empty, stale] =
+            [(true, false), (false, false), (true, true)].map(|(has_files, is_stale)| Side { has_files, is_stale });
+        let warns = |copy, former| judge_copy(String::new(), copy, former).map(|note| note.is_some()).ok();
+        assert_eq!([empty, stale, data].map(|copy| warns(copy, Some(data))), [None, None, Some(true)]);
+        for former in [None, Some(empty), Some(stale)] {
+            assert_eq!([empty, stale, data].map(|copy| warns(copy, former)), [Some(true), Some(true), Some(false)]);
         }
     }
 

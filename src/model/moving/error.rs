@@ -34,6 +34,16 @@ pub enum MoveError {
     Obstructed(String),
     #[error("the new export has no directory {0}")]
     NoCopy(String),
+    #[error("on the new export {0} is empty, and the volume has data on the former export")]
+    EmptyCopy(String),
+    #[error(
+        "on the new export {0} is what an earlier move left behind, and the volume's present data is on the former export"
+    )]
+    StaleCopy(String),
+    #[error("the former export's mount shows the new export, which has no directory {0}")]
+    NotOnSameExport(String),
+    #[error("on the new export, {0} is the former export itself")]
+    IsFormerExport(String),
     #[error("the new export has only {staging}, which an unfinished move was writing and which may be a mixture")]
     Unfinished { staging: String, path: String },
     #[error("the copy is not complete: {0}")]
@@ -70,6 +80,13 @@ impl Explain for MoveError {
             Self::Occupied { .. } => "Nothing is ever copied into another volume's directory. Delete or archive that first".into(),
             Self::Obstructed(_) => "Move it away on the server".into(),
             Self::NoCopy(_) => "Restore the volume's backup there".into(),
+            Self::EmptyCopy(_) | Self::StaleCopy(_) => "Leave out --no-copy, and the data is copied".into(),
+            Self::NotOnSameExport(_) => {
+                "Check that FORMER_MOUNT_PATH is where the former export is mounted. If the volume's directory is really \
+                 gone, restore it there first"
+                    .into()
+            }
+            Self::IsFormerExport(_) => "Move the volume to an export that does not have the former one in it".into(),
             Self::Unfinished { path, .. } => {
                 format!("Restore the volume's backup at {path}. If you have none, rename that directory to it on the server")
             }

@@ -41,7 +41,7 @@ impl Explain for SnapshotError {
                 "If that cluster no longer exists, add it to formerClusters (FORMER_CLUSTERS). If that install no longer \
                  exists, add its name to provisionerAliases (PROVISIONER_ALIASES)"
             }
-            Self::Needed { .. } => "Wait until it has that copy, or delete that claim",
+            Self::Needed { .. } => "Wait until it has that copy. If it is a Pending claim that nobody wants, delete it",
         };
         Some(fix.into())
     }

@@ -118,7 +118,7 @@ pub fn beside_rsync(&Options { files, runs, delay, .. }: &Options) {
 fn newest_snapshot(env: &TestEnv, volume: &Volume) -> PathBuf {
     let rows = env.controller().run(&["snapshots", "-o", "json"]).json();
     let own = rows.as_array().into_iter().flatten().filter(|row| row["volume"] == *volume.name);
-    env.export.path(text(&own.max_by_key(|row| text(&row["takenAt"])).expect("a snapshot")["path"]))
+    env.export.path(env.export.place_of(own.max_by_key(|row| text(&row["takenAt"])).expect("a snapshot")))
 }
 
 pub fn memory(&Options { copied_files: files, .. }: &Options) {

@@ -72,7 +72,7 @@ impl<'a> History<'a> {
     }
 
     fn mark_of(&self, row: &Value) -> String {
-        read_mark(&self.env.export, text(&row["path"]))
+        read_mark(&self.env.export, self.env.export.place_of(row))
     }
 
     fn make_trouble(&mut self) {

@@ -42,7 +42,7 @@ pub fn snapshotted(run: &Run, parameters: Value) -> (Volume, Value) {
 
 fn whole_snapshots(run: &Run) -> Vec<Value> {
     let snapshots = run.replica.listed("snapshots");
-    snapshots.iter().for_each(|row| assert_eq!(read_mark(&run.env.export, text(&row["path"])), "old"));
+    snapshots.iter().for_each(|row| assert_eq!(read_mark(&run.env.export, run.env.export.place_of(row)), "old"));
     snapshots
 }
 
@@ -79,7 +79,7 @@ fn thinning<'a>(run: &'a Run) -> Goal<'a> {
     let env = run.env;
     let (_, old) = snapshotted(run, json!({"snapshotsKept": "1"}));
     run.replica.process().kill();
-    let file = format!("{}.json", text(&old["path"]));
+    let file = format!("{}.json", env.export.place_of(&old));
     let description = serde_json::from_str(&env.export.read(&file).unwrap()).unwrap();
     let scheduled = e2e::merged(description, &json!({"kept": 1, "takenAt": "2025-06-01T00:00:00Z"}));
     env.export.write(&file, &scheduled.to_string());
