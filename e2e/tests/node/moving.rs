@@ -81,13 +81,16 @@ fn move_and_restore(name: &str, application: &Application) {
     println!("All {} acknowledged lines have been moved.", wanted.len());
 
     // A snapshot is not atomic, so the application rests meanwhile.
-    acks.run("touch pause");
-    until("the application to rest", || pod.run("ls /acks; sleep 2; [ -e /acks/pause ]").success);
+    pod.run("touch /acks/pause; sleep 2").ok();
     let last_night = acknowledged();
     let id = install.snapshot(&moved.claim);
-    pod.run("rm -rf /data/*; echo mistake >/data/note").ok();
+    // NFS keeps the folders of open files.
+    assert_eq!(
+        pod.run("rm -rf /data/* || true; find /data -type f ! -name '.nfs*'; echo mistake >/data/note").ok(),
+        ""
+    );
     install.order(&["restore", CLAIM, "-n", name, "--from", &id, "--restart", "--yes"]);
-    acks.run("rm pause");
+    pod.run("rm /acks/pause").ok();
     await_more();
     let stored = numbers(&pod.run(&format!("[ ! -e /data/note ]; {}", application.list)).ok());
     assert!(stored.is_superset(&last_night), "the restore has lost {:?}", last_night.difference(&stored));
