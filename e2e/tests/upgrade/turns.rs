@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use e2e::{Claim, Controller, FaultServer, FsWrite, Launch, TestEnv, Volume, text};
+use e2e::{Claim, Controller, FaultServer, FsWrite, Launch, TestEnv, Volume, released_program, text};
 use serde_json::Value;
 
 use crate::data::filled;
@@ -71,7 +71,14 @@ impl<'a> Turns<'a> {
         let program = self.programs[0].display();
         assert!(!self.controller.log().contains("ignoring"), "{program} ignores a record");
         let volumes = self.launch().run(&["volumes", "-o", "json"]).json();
-        let is_understood = |row: &Value| !["unexplained", "foreign", "leftover"].contains(&text(&row["state"]));
+        // The released binary calls these two folders leftovers, and leaves them alone.
+        let is_newer = |row: &Value| {
+            let is_named = |folder| text(&row["path"]).ends_with(folder);
+            self.programs[0] == released_program()
+                && ["/.nfs-provisioner-snapshots", "/.nfs-provisioner-cut-overs"].into_iter().any(is_named)
+        };
+        let is_understood =
+            |row: &Value| is_newer(row) || !["unexplained", "foreign", "leftover"].contains(&text(&row["state"]));
         assert!(volumes.as_array().unwrap().iter().all(is_understood), "{program} lists {volumes:#}");
         let archives = self.launch().run(&["archives", "-o", "json"]).json();
         assert!(archives.as_array().unwrap().iter().all(|row| row["recorded"] == true), "{program} lists {archives:#}");

@@ -30,6 +30,8 @@ impl State {
             things.insert(format!("PV {}", text(&pv["metadata"]["name"])), essence(&pv));
         }
         read_tree(&env.export.dir, "", &mut things);
+        // Among somebody else's files, a move cannot tell one that it has half written, and sets that aside too.
+        things.retain(|path, _| !(path.starts_with("archived-") && path.ends_with("~2")));
         let mut left_behind = BTreeMap::new();
         read_tree(&former.dir, "", &mut left_behind);
         things.extend(left_behind.into_iter().map(|(path, thing)| (format!("former {path}"), thing)));
