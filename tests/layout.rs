@@ -1,6 +1,7 @@
 //! Imports point down the list of layers in `docs/architecture.md`, and no two files import each other.
 
 use std::{
+    cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
@@ -129,6 +130,18 @@ fn the_sources_keep_to_the_layout() {
     let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let violations = violations(|file| fs::read_to_string(sources.join(file)).ok());
     assert!(violations.is_empty(), "{violations:#?}");
+}
+
+#[test]
+fn only_one_module_has_unsafe_code() {
+    let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let lifting = RefCell::new(Vec::new());
+    modules(&|file| {
+        let source = fs::read_to_string(sources.join(file)).ok()?;
+        lifting.borrow_mut().extend(source.contains("unsafe_code").then(|| file.to_owned()));
+        Some(source)
+    });
+    assert_eq!(lifting.into_inner(), [Path::new("export/projects/calls.rs")]);
 }
 
 #[test]

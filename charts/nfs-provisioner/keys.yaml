@@ -59,7 +59,14 @@ storageClass:
   measureUsage: scalar
   snapshotEvery: scalar
   snapshotsKept: scalar
+  enforceSize: scalar
 extraStorageClasses: classes
+quotaAgent:
+  enabled: scalar
+  nodeName: text
+  path: text
+  ids: text
+  resources: map
 provisionerAliases: items
 formerClusters: items
 usageInterval: scalar

@@ -89,12 +89,28 @@ storageClass:
   snapshotEvery: ""
   # -- The number of scheduled snapshots that each volume keeps (7).
   snapshotsKept: ""
+  # -- Make each claim's size a real limit (no). It needs the quota agent on the server: see docs/quotas.md.
+  # Volumes keep their limits when this is emptied again, and false lifts them.
+  enforceSize: ""
 
 # -- More classes on the same export. Each takes the keys of storageClass, apart from create, provisionerName and
 # accessModes. A key left out has the default above, whatever storageClass is set to.
 extraStorageClasses: []
 #  - name: nfs-scratch
 #    onDelete: delete
+
+# The quota agent as a pod, for an NFS server that is also a node of this cluster. On any other server, use the systemd
+# unit in deploy/. The pod runs as root with four capabilities and a hostPath, so its namespace must allow that.
+quotaAgent:
+  enabled: false
+  # -- Required. The node that is the server.
+  nodeName: ""
+  # -- The exported directory on that node. Empty means nfs.path.
+  path: ""
+  # -- The project ids that it may use. Empty means 1500000000-1500999999.
+  ids: ""
+  # -- Empty asks for 16Mi, with a limit of 128Mi.
+  resources: {}
 
 # -- Older provisioner names whose PVs this install serves too.
 provisionerAliases: []

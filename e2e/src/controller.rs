@@ -51,6 +51,10 @@ impl<'a> Launch<'a> {
             .talking_to(&env.api.url)
     }
 
+    pub fn environment(&self) -> &TestEnv {
+        self.env
+    }
+
     /// Runs another build than the one under test.
     pub fn program(mut self, program: impl Into<PathBuf>) -> Self {
         self.program = program.into();

@@ -9,7 +9,7 @@ use super::{
     volumes, words::command_first,
 };
 #[cfg(target_os = "linux")]
-use super::{in_pod, run};
+use super::{in_pod, quota_agent, run};
 
 /// Under this name kubectl finds the program, and runs it for `kubectl nfs`.
 const PLUGIN: &str = "kubectl-nfs";
@@ -43,6 +43,9 @@ enum Command {
     Move(move_volumes::Args),
     /// Print PVs and claims for the volumes of a lost cluster, or for one archive
     Recover(recover::Args),
+    /// Run on the NFS server, and make the size of each claim a real limit
+    #[cfg(target_os = "linux")]
+    QuotaAgent(quota_agent::Args),
     /// Print the version of this command, and of each install
     Version(version::Args),
     /// Print a shell's completion script
@@ -80,6 +83,8 @@ async fn dispatch(matches: &ArgMatches) -> anyhow::Result<ExitCode> {
         Some(Command::Restore(args)) => restore::run(args).await,
         Some(Command::Move(args)) => move_volumes::run(args).await,
         Some(Command::Recover(args)) => recover::run(args).await,
+        #[cfg(target_os = "linux")]
+        Some(Command::QuotaAgent(args)) => quota_agent::run(args).await,
         Some(Command::Version(args)) => version::run(args).await,
         Some(Command::Completion { shell }) => completion(shell),
         #[cfg(target_os = "linux")]

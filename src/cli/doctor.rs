@@ -117,6 +117,7 @@ fn text(report: &Report) -> String {
     let who = if report.skipped.is_empty() { "Found" } else { "The checks that ran found" };
     let verdict = format!("{who} {} and {warnings}.", counted(faults, "fault", "faults"));
     let mut parts = Vec::from_iter(section("Checked", report.installs.clone()));
+    parts.extend(section("Seen", report.notes.clone()));
     parts.extend(paragraphs(&report.findings));
     parts.extend(section("Skipped", skipped));
     parts.push(verdict);

@@ -14,6 +14,8 @@ mod move_volumes;
 mod output;
 mod parser;
 mod preflight;
+#[cfg(target_os = "linux")]
+mod quota_agent;
 mod recover;
 mod restore;
 #[cfg(target_os = "linux")]

@@ -95,7 +95,7 @@ fn socket_address(text: &str) -> Result<SocketAddr, Expected> {
     address.ok_or("an address and a port, such as 0.0.0.0:8080, or a port alone")
 }
 
-fn log_format(text: &str) -> Result<log::Format, Expected> {
+pub fn log_format(text: &str) -> Result<log::Format, Expected> {
     match clean(text).to_ascii_lowercase().as_str() {
         "text" => Ok(log::Format::Text),
         "json" => Ok(log::Format::Json),
@@ -103,7 +103,7 @@ fn log_format(text: &str) -> Result<log::Format, Expected> {
     }
 }
 
-fn level(text: &str) -> Result<Level, Expected> {
+pub fn level(text: &str) -> Result<Level, Expected> {
     clean(text).to_ascii_lowercase().replace("warning", "warn").parse().map_err(|_| "error, warn, info, debug or trace")
 }
 

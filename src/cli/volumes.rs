@@ -13,7 +13,7 @@ use super::{
 };
 use crate::model::commands::{
     protocol::{ExportSummary, Listing, Reply, Request},
-    rows::VolumeRow,
+    rows::{Limit, VolumeRow},
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -48,8 +48,19 @@ fn drop_repeats(rows: &mut Vec<VolumeRow>) {
     rows.retain(|row| is_own(row) || listed.insert(key(row)));
 }
 
+/// After the request.
+const LIMIT_COLUMN: usize = 5;
+
+fn limit_word(limit: &Limit) -> &'static str {
+    match (limit.enforced, limit.nearly_full) {
+        (false, _) => "missing",
+        (true, true) => "near",
+        (true, false) => "enforced",
+    }
+}
+
 fn print_volumes(rows: &[VolumeRow], format: Format) -> Result<Totals> {
-    let headers = [
+    let mut headers = vec![
         "NAMESPACE",
         "CLAIM",
         "CLASS",
@@ -63,11 +74,16 @@ fn print_volumes(rows: &[VolumeRow], format: Format) -> Result<Totals> {
         "PATH",
         "REASON",
     ];
-    let mut table = Table::new(format, if format == Format::Wide { &headers } else { &headers[..9] });
+    let has_limits = rows.iter().any(|row| row.limit.is_some());
+    if has_limits {
+        headers.insert(LIMIT_COLUMN, "LIMIT");
+    }
+    let shown = if format == Format::Wide { headers.len() } else { headers.len() - 3 };
+    let mut table = Table::new(format, &headers[..shown]);
     let mut totals = Totals::default();
     for row in rows.iter().filter(|row| row.fate.is_some()).cloned() {
         totals.add(row.used.used_bytes);
-        table.push([
+        let mut cells = vec![
             row.namespace.unwrap_or_default(),
             row.claim.unwrap_or_default(),
             row.class.unwrap_or_default(),
@@ -80,9 +96,17 @@ fn print_volumes(rows: &[VolumeRow], format: Format) -> Result<Totals> {
             row.volume.as_deref().unwrap_or_default().into(),
             row.path,
             row.on_delete.unwrap_or_default(),
-        ])?;
+        ];
+        if has_limits {
+            cells.insert(LIMIT_COLUMN, row.limit.as_ref().map(limit_word).unwrap_or_default().into());
+        }
+        table.push(cells)?;
     }
-    table.finish().map(|()| totals)
+    table.finish()?;
+    if rows.iter().flat_map(|row| &row.limit).any(|limit| !limit.enforced) {
+        output::advise("Some limits are missing. `nfs-provisioner doctor` says why.");
+    }
+    Ok(totals)
 }
 
 fn print_others(rows: &[VolumeRow], format: Format) -> Result<Totals> {

@@ -47,8 +47,14 @@ impl ClaimReconciler<'_> {
         self.warn_of_ignored_annotations(&claim).await;
         if let Some(size) = &claim.growth {
             let result = counting_failure(self.metrics, Operation::Expand, self.expander.expand(&claim, size)).await;
-            if let Err(ReconcileError::Failed(cause)) = &result {
-                self.events.warn(&claim.id, "VolumeResizeFailed", &cause.to_string()).await;
+            match &result {
+                Err(ReconcileError::Waiting(cause)) => {
+                    self.events.note(&claim.id, "Resizing", &cause.to_string()).await
+                }
+                Err(ReconcileError::Refused(cause) | ReconcileError::Failed(cause)) => {
+                    self.events.warn(&claim.id, "VolumeResizeFailed", &cause.to_string()).await;
+                }
+                Ok(_) | Err(ReconcileError::Outdated) => {}
             }
             return result;
         }

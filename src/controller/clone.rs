@@ -21,11 +21,12 @@ use crate::{
             plan::{Content, ProvisionPlan},
             step::{Attempt, ProvisionStep},
         },
+        quota::amount::Amount,
         records::{
             proof::Proof,
             record::{DataSource, Record},
         },
-        settings::permissions::Permissions,
+        settings::{permissions::Permissions, values::bytes},
     },
     store::{clone, handle::Store, holders::overlap, jobs::FIRST_REPORT, locks::PathGuard},
 };
@@ -129,6 +130,7 @@ impl Cloner<'_> {
             permissions: plan.asked.or(Permissions::private_to(gid)).to_apply(),
             regroup: source.gid.zip(gid),
             check_room: earlier.is_some(),
+            limit: (plan.parameters.enforce_size == Some(true)).then(|| Amount::limit_for(bytes(&draft.spec.size))),
         };
         let record = Record {
             proof: Proof::Sole,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::future::OptionFuture;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::{
     claims::ClaimReconciler,
@@ -13,6 +13,7 @@ use super::{
     commands::{Changer, Deleter, Inventory, Role},
     cut_over::{conclude::Concluder, switch::CutOver},
     expand::Expander,
+    limits::{limiter::Limiter, rounds::LimitRounds},
     moving::former::Former,
     provision::Provisioner,
     queue::{ReconcileResult, queue},
@@ -60,14 +61,28 @@ pub async fn lead(replica: &Replica, view: &ClusterView, standby: &Store, lease_
     let (former_volumes, former_volume_worker) = queue();
     let (schedules, schedule_worker) = queue();
     let (snapshot_folders, snapshot_folder_worker) = queue();
+    let (limits, limit_worker) = queue();
     let (records, record_worker) = queue();
     let (classes, class_worker) = queue();
     let blocked = BlockedClaims::new(claims.clone());
-    let queues = &Queues { blocked, claims, volumes, former_volumes, schedules, snapshot_folders, records, classes };
+    let queues = &Queues {
+        blocked,
+        claims,
+        volumes,
+        former_volumes,
+        schedules,
+        snapshot_folders,
+        limits,
+        volume_gone: Notify::new(),
+        records,
+        classes,
+    };
+    let limiter = &Limiter { view, store, events, retries: Mutex::default() };
 
     let claims = ClaimReconciler {
         provisioner: Provisioner {
             cloner: Cloner { view, store, events, failed: Mutex::default() },
+            limiter,
             view,
             store,
             api,
@@ -78,7 +93,7 @@ pub async fn lead(replica: &Replica, view: &ClusterView, standby: &Store, lease_
             former,
             defaults: settings.defaults,
         },
-        expander: Expander { view, api, events, metrics },
+        expander: Expander { limiter, view, api, events, metrics },
         view,
         events,
         metrics,
@@ -105,10 +120,11 @@ pub async fn lead(replica: &Replica, view: &ClusterView, standby: &Store, lease_
     let triggers = Triggers { view, store, events, queues };
     let sweeper = RecordSweeper { view, store, queues, health };
     let scanner = UsageScanner { view, store, events, metrics, health };
+    let limit_rounds = LimitRounds { view, store, health, queue: &queues.limits, volume_gone: &queues.volume_gone };
     let concluder = &Concluder { view, store, api, events, open: cut_overs };
     let inventory = Inventory { view, store };
     let deleter = Deleter { inventory, events, records: &queues.records };
-    let cut_over = &CutOver { concluder, api, open: cut_overs };
+    let cut_over = &CutOver { concluder, limiter, api, open: cut_overs };
     let changer = Changer { inventory, snapshotter, cut_over, former, namespace: &settings.namespace };
 
     // A PV that the last leader has left in a cut-over, and its record, must not be taken for abandoned.
@@ -132,6 +148,8 @@ pub async fn lead(replica: &Replica, view: &ClusterView, standby: &Store, lease_
                 )
                 .await),
                 record_worker.work("record", 4, async |key| when_well(health, records.reconcile(key)).await),
+                limit_worker.work("limit", 4, async |name| when_well(health, limiter.reconcile(name)).await),
+                limit_rounds.run(),
                 // One at a time, so that two cannot both count on the same free space.
                 schedule_worker.work("schedule", 1, async |name| when_well(health, schedules.reconcile(name)).await),
             )

@@ -10,6 +10,7 @@ mod data_source;
 mod erase_volume;
 mod expand;
 mod leader;
+mod limits;
 mod moving;
 mod operations;
 mod own_data;

@@ -8,6 +8,7 @@ use super::{
     classes::MountChecks,
     clone::Cloner,
     data_source::{archive_to_restore, other_archives, snapshot_to_copy},
+    limits::limiter::{Limiter, Subject},
     moving::{former::Former, waiting::hold_back},
     operations::count_success,
     own_data::lock_own_data,
@@ -32,7 +33,7 @@ use crate::{
             step::{ArchiveFacts, Attempt, ProvisionStep, Target, with_own_data},
         },
         records::record::{Record, State},
-        settings::permissions::Permissions,
+        settings::{permissions::Permissions, values::bytes},
         text::shell_word,
     },
     store::{
@@ -46,6 +47,7 @@ use crate::{
 
 pub struct Provisioner<'a> {
     pub cloner: Cloner<'a>,
+    pub limiter: &'a Limiter<'a>,
     pub view: &'a ClusterView,
     pub store: &'a Store,
     pub api: &'a Writer,
@@ -79,6 +81,10 @@ impl Provisioner<'_> {
         if let Some(former) = self.former {
             hold_back(former, &plan).await?;
         }
+        let is_limited = plan.parameters.enforce_size == Some(true);
+        if is_limited {
+            self.limiter.check_export().await?;
+        }
         let loaded = store.records.load().await;
         let key = store.records.key_of(&pv);
         let known = store.records.get(&key);
@@ -95,10 +101,12 @@ impl Provisioner<'_> {
             self.confirm_claim(claim).await?;
         }
         if let Some(own) = &known
-            && let Some(_guard) = lock_own_data(store, own).await?
+            && let Some(guard) = lock_own_data(store, own).await?
         {
             let draft = Record { created_at: Timestamp::now(), ..plan.record(request, &class, &view.identity) };
-            return self.publish(&plan, &with_own_data(draft, own), &class).await.map(|()| Requeue::Never);
+            let record = with_own_data(draft, own);
+            self.limit(&guard, &plan, &record).await?;
+            return self.publish(&plan, &record, &class).await.map(|()| Requeue::Never);
         }
         let earlier = known.clone().filter(|record| record.state == State::Creating);
         if let Some(id) = snapshot_to_copy(view, store, &plan, known.as_deref()).await? {
@@ -117,6 +125,9 @@ impl Provisioner<'_> {
         let holders = view.holders(store, &plan.path, &pv).await?;
         if !plan.has_default_path {
             placement::admit(&plan, &holders, &view.identity.address)?;
+        }
+        if is_limited && let Some(obstacle) = self.limiter.obstacle(&plan.path, &holders) {
+            return Err(obstacle.into());
         }
         let created_at = earlier.as_ref().map_or_else(Timestamp::now, |earlier| earlier.created_at);
         let mut attempt = Attempt {
@@ -169,7 +180,25 @@ impl Provisioner<'_> {
             store.records.delete(&guard, &archive.key()).await?;
             attempt.plan.warnings.extend(other_archives(store, &attempt.plan, archive));
         }
+        if is_limited || !is_routine {
+            self.limit(&guard, &attempt.plan, &record).await?;
+        }
         self.publish(&attempt.plan, &record, &class).await.map(|()| Requeue::Never)
+    }
+
+    /// Rule 21: the limit is in force before the PV exists. Data that comes with a limit gets that of its new size.
+    async fn limit(&self, guard: &PathGuard<'_>, plan: &ProvisionPlan, record: &Record) -> Result<(), ReconcileError> {
+        let subject = Subject {
+            pv: record.pv.clone(),
+            path: record.path.clone(),
+            is_copy: false,
+            size: bytes(&record.spec.size),
+            enforces: plan.parameters.enforce_size,
+        };
+        if let Some(in_force) = self.limiter.apply(guard, &subject, true).await?.check()? {
+            self.limiter.warn_of_gaps(&plan.claim, in_force).await;
+        }
+        Ok(())
     }
 
     async fn choose_step(

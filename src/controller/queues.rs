@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::queue::Queue;
 use crate::model::{
@@ -23,6 +24,10 @@ pub struct Queues {
     /// The PVs whose class has a schedule.
     pub schedules: Queue<Arc<str>>,
     pub snapshot_folders: Queue<ExportPath>,
+    /// The PVs that may have or need a limit.
+    pub limits: Queue<Arc<str>>,
+    /// A PV is gone whose wish for a limit may be left.
+    pub volume_gone: Notify,
     pub records: Queue<RecordKey>,
     pub classes: Queue<String>,
     pub blocked: BlockedClaims,

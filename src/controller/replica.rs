@@ -9,6 +9,7 @@ use tokio::{net::UnixListener, sync::watch, time::sleep};
 use super::{
     commands::{self, Answerer, Role},
     cut_over::open::OpenCutOvers,
+    limits::census::limit_census,
     settings::Settings,
     snapshots::schedule::ages,
     view::ClusterView,
@@ -181,7 +182,11 @@ impl Replica {
             live.retain(|record| record.released_at.is_none() && self.cache.volume(&record.pv).is_some());
             (live, in_state(State::Archived))
         });
+        let (quota_agent_ready, limited) =
+            self.leading.lock().as_ref().map(|(view, store)| limit_census(view, store)).unwrap_or_default();
         Census {
+            quota_agent_ready,
+            limited,
             claims_waiting: self.waiting_claims().len(),
             reclaims_waiting: self.waiting_volumes().len(),
             space: *self.space.borrow(),

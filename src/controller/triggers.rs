@@ -54,6 +54,7 @@ impl Triggers<'_> {
         for class in self.view.cache.classes() {
             self.queues.classes.add(class.name.clone());
             self.queue_schedules(&class);
+            self.queue_limits(&class.name);
         }
         while let Some(changed) = changes.recv().await {
             match changed {
@@ -74,6 +75,17 @@ impl Triggers<'_> {
         if self.view.identity.owns_class(class) && matches!(Schedule::of_class(class), Ok(Some(_))) {
             let volumes = self.view.cache.volumes(|volume| *volume.spec.class == class.name);
             volumes.iter().for_each(|volume| self.queues.schedules.add(volume.name.clone()));
+        }
+    }
+
+    fn may_have_limits(&self, class: &str) -> bool {
+        self.store.limits.is_in_use() || self.view.enforces_size(class) == Some(true)
+    }
+
+    fn queue_limits(&self, class: &str) {
+        if self.may_have_limits(class) {
+            let volumes = self.view.cache.volumes(|volume| *volume.spec.class == *class);
+            volumes.iter().for_each(|volume| self.queues.limits.add(volume.name.clone()));
         }
     }
 
@@ -101,6 +113,10 @@ impl Triggers<'_> {
             } else {
                 self.queues.volumes.add(volume.name.clone());
                 schedule_of(self.view, volume).inspect(|_| self.queues.schedules.add(volume.name.clone()));
+            }
+            if self.may_have_limits(&volume.spec.class) {
+                self.queues.limits.add(volume.name.clone());
+                is_gone.then(|| self.queues.volume_gone.notify_one());
             }
             let claim = volume.bound_claim().and_then(|claim| self.view.cache.living_claim(claim));
             claim
@@ -135,6 +151,7 @@ impl Triggers<'_> {
     fn on_class(&self, class: &Class) {
         self.queues.classes.add(class.name.clone());
         self.queue_schedules(class);
+        self.queue_limits(&class.name);
         let claims = self.view.cache.claims(|claim| claim.request.as_ref().is_some_and(|it| it.class == class.name));
         claims.iter().for_each(|claim| self.on_claim(claim));
         let depends = |it: &Volume| *it.spec.class == class.name && (it.is_due() || it.spec.on_delete.is_none());

@@ -134,7 +134,10 @@ impl UsageScanner<'_> {
         let started = Timestamp::now();
         let export = self.store.mount.export.clone();
         let directory = record.directory();
-        let usage = threads.run(move || export.measure(&directory, pace, &Progress::default())).await?;
+        let usage = match self.store.limits.usage(&record.pv, &directory).await? {
+            Some(counted) => counted,
+            None => threads.run(move || export.measure(&directory, pace, &Progress::default())).await?,
+        };
         let guard = self.store.lock([record.directory()]).await;
         let Some(record) = self.store.records.get(&record.key()).filter(|now| now.state == record.state) else {
             return Ok(usage.bytes);
@@ -149,7 +152,7 @@ impl UsageScanner<'_> {
             record.claim.as_deref().filter(|claim| has_crossed && self.view.cache.living_claim(claim).is_some())
         {
             let note = format!(
-                "at {:.0} the volume held {}, more than the {} requested. NFS enforces no size: delete data, or raise the request",
+                "at {:.0} the volume held {}, more than the {} requested. No limit stops it: delete data, or raise the request",
                 usage.measured_at,
                 ByteSize(usage.bytes),
                 record.spec.size

@@ -19,6 +19,7 @@ use crate::{
             holder::{self, Holder},
             record::Record,
         },
+        settings::parameters::enforces_size,
     },
     store::{handle::Store, holders::with_recorded},
 };
@@ -35,6 +36,11 @@ impl ClusterView {
     /// The live class of that name, if it is ours.
     pub fn own_class(&self, name: &str) -> Option<Arc<Class>> {
         self.cache.class(name).filter(|class| self.identity.owns_class(class))
+    }
+
+    /// The `enforceSize` of the live class. A value that cannot be read changes no limit.
+    pub fn enforces_size(&self, class: &str) -> Option<bool> {
+        enforces_size(&*self.own_class(class)?).ok()?
     }
 
     pub fn volume_bound_to(&self, claim: &Claim) -> Option<Arc<Volume>> {

@@ -1,7 +1,10 @@
 //! Everything that `doctor` has seen. What it could not see is absent, and the checks of it are skipped.
 
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use k8s_openapi::api::{core::v1::Pod, rbac::v1::RoleBinding};
@@ -16,7 +19,7 @@ use crate::{
         error::Explanation,
         kubernetes::objects::{ClaimRef, Class, Phase, Request, Volume},
         paths::export_path::ExportPath,
-        settings::permissions::Permissions,
+        settings::{parameters::enforces_size, permissions::Permissions},
         space::Space,
     },
     nfs_rpc::Versions,
@@ -118,6 +121,19 @@ pub struct ExportFacts {
     pub has_snapshots: bool,
     /// The owner and mode of each PV's directory, or nothing if it is gone.
     pub directories: BTreeMap<Arc<str>, Option<Permissions>>,
+    #[serde(default)]
+    pub limits: Option<LimitFacts>,
+}
+
+/// Volumes are named by their PVs.
+#[derive(Default, Serialize, Deserialize)]
+pub struct LimitFacts {
+    /// Why the quota agent can set no limit now.
+    pub agent_trouble: Option<Explanation>,
+    pub spares_root: bool,
+    pub enforced: Vec<Arc<str>>,
+    pub unenforced: Vec<(Arc<str>, Explanation)>,
+    pub nearly_full: Vec<(Arc<str>, Explanation)>,
 }
 
 impl InstallFacts {
@@ -159,6 +175,13 @@ impl Facts {
     pub fn directories(&self, install: &Install) -> Vec<(Arc<str>, ExportPath)> {
         let bound = self.served(install).filter(|(volume, _)| volume.phase == Phase::Bound);
         bound.map(|(volume, path)| (volume.name.clone(), path)).collect()
+    }
+
+    /// Those among them whose class enforces sizes.
+    pub fn to_be_limited(&self, install: &Install) -> BTreeSet<Arc<str>> {
+        let class = |volume: &Volume| self.storage.as_ref()?.class(&volume.spec.class);
+        let asks = |volume: &Volume| class(volume).is_some_and(|class| enforces_size(class) == Ok(Some(true)));
+        self.served(install).filter(|(volume, _)| asks(volume)).map(|(volume, _)| volume.name.clone()).collect()
     }
 
     /// The mount options of an install's classes and volumes.

@@ -64,6 +64,9 @@ pub struct Skipped {
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
     pub installs: Vec<String>,
+    /// What is as it should be, and worth knowing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     pub findings: Vec<Finding>,
     pub skipped: Vec<Skipped>,
 }

@@ -58,7 +58,8 @@ fn question(examined: &InstallFacts, facts: &Facts) -> Question {
             mount_options.push(options);
         }
     }
-    Question { directories: facts.directories(&examined.install), mount_options }
+    let to_be_limited = facts.to_be_limited(&examined.install);
+    Question { directories: facts.directories(&examined.install), mount_options, to_be_limited }
 }
 
 #[cfg(target_os = "linux")]
@@ -72,7 +73,7 @@ async fn look_here(
     let export =
         crate::export::Export::new(path.into(), install.address().clone(), local_export || install.local_export);
     let pods_uid = install.workload.as_ref().map(Workload::uid);
-    Some(super::mount::examine_export(pods_uid, export, question.directories.clone(), report).await)
+    Some(super::mount::examine_export(pods_uid, export, question, report).await)
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -2,10 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use nix::{errno::Errno, unistd::geteuid};
 
 use super::{
-    facts::{ExportFacts, ExportTrouble},
+    facts::{ExportFacts, ExportTrouble, LimitFacts},
     finding::Report,
     sight::{Question, Sight, ask_server},
     user::User,
@@ -14,7 +15,11 @@ use crate::{
     export::{Export, FsError, Stat, Threads},
     model::{
         error::{Explain, Explanation},
-        paths::export_path::ExportPath,
+        quota::{
+            enforcement::{Agent, Enforcement},
+            status::{SILENCE, Status, status_file},
+            unfit::Filesystem,
+        },
         settings::permissions::Permissions,
         snapshots::snapshot::top_folder,
         space::Space,
@@ -42,16 +47,16 @@ impl Mount {
     }
 }
 
-/// `directories` are those of bound PVs, by the PV's name. `pods_uid` is the provisioner's user, if we run elsewhere.
+/// `pods_uid` is the provisioner's user, if we run elsewhere.
 pub async fn examine_export(
     pods_uid: Option<i64>,
     export: Export,
-    directories: Vec<(Arc<str>, ExportPath)>,
+    question: &Question,
     report: &mut Report,
 ) -> ExportFacts {
     let mount = Mount { export, threads: Threads::new(1) };
     let mut found = ExportFacts::default();
-    if let Err(error) = look(&mount, pods_uid, directories, &mut found, report).await {
+    if let Err(error) = look(&mount, pods_uid, question, &mut found, report).await {
         report.skip("the volumes' directories", "the export cannot be read");
         found.trouble = Some(trouble(error));
     }
@@ -62,7 +67,7 @@ pub async fn examine_export(
 async fn look(
     mount: &Mount,
     pods_uid: Option<i64>,
-    directories: Vec<(Arc<str>, ExportPath)>,
+    question: &Question,
     found: &mut ExportFacts,
     report: &mut Report,
 ) -> Result<(), FsError> {
@@ -73,7 +78,9 @@ async fn look(
     found.has_snapshots = mount.ask(|export| export.names_in(&top_folder())).await.is_ok_and(|names| !names.is_empty());
 
     let us = geteuid().as_raw();
-    match mount.ask(Export::probe_write).await {
+    let probe = mount.ask(Export::probe_write).await;
+    let server_time = probe.as_ref().ok().and_then(Stat::modified_at);
+    match probe {
         Ok(Stat { uid, gid, .. }) => {
             found.anonymous = (us == 0 && uid != 0).then(|| User { uid, groups: vec![gid] });
         }
@@ -89,7 +96,7 @@ async fn look(
         Err(error) => found.trouble = Some(trouble(error)),
     }
 
-    for (volume, path) in directories {
+    for (volume, path) in question.directories.iter().cloned() {
         let seen = match mount.ask(move |export| export.stat(&path)).await {
             Ok(Stat { mode, uid, gid, .. }) => Some(Permissions { mode: Some(mode), uid: Some(uid), gid: Some(gid) }),
             Err(FsError { errno: Errno::ENOENT, .. }) => None,
@@ -101,7 +108,42 @@ async fn look(
         };
         found.directories.insert(volume, seen);
     }
+    match look_at_limits(mount, question, server_time.unwrap_or_else(Timestamp::now)).await {
+        Ok(limits) => found.limits = Some(limits),
+        Err(error) if is_timeout(&error) => return Err(error),
+        Err(error) => report.skip("size limits", error.explain().to_string()),
+    }
     Ok(())
+}
+
+async fn look_at_limits(mount: &Mount, question: &Question, now: Timestamp) -> Result<LimitFacts, FsError> {
+    let agent = match mount.ask(|export| export.read_file(&status_file())).await?.as_deref().map(Status::decode) {
+        None => Agent::Absent,
+        Some(None) => Agent::Unreadable,
+        Some(Some(status)) => {
+            Agent::Seen { is_running: !status.is_stopped && status.age(now) < SILENCE, status: Arc::new(status) }
+        }
+    };
+    let agent_trouble = agent.check_ready().err();
+    let mut limits = LimitFacts { agent_trouble: agent_trouble.as_ref().map(Explain::explain), ..Default::default() };
+    let Ok(status) = agent.enforcing() else { return Ok(limits) };
+    limits.spares_root = status.filesystem == Some(Filesystem::Ext4);
+    for (pv, path) in question.directories.iter().cloned() {
+        let enforces = question.to_be_limited.contains(&pv).then_some(true);
+        let (agent, name) = (agent.clone(), pv.clone());
+        match mount.ask(move |export| export.enforcement(&agent, &name, &path, enforces)).await? {
+            Enforcement::InForce(in_force) => {
+                let warning = in_force.nearly_full().map(|used| in_force.nearly_full_warning(used));
+                limits.nearly_full.extend(warning.map(|warning| (pv.clone(), warning)));
+                limits.enforced.push(pv);
+            }
+            Enforcement::Failing(error) if agent_trouble.as_ref() != Some(&error) => {
+                limits.unenforced.push((pv, error.explain()))
+            }
+            Enforcement::Failing(_) | Enforcement::Off => {}
+        }
+    }
+    Ok(limits)
 }
 
 fn trouble(error: FsError) -> (ExportTrouble, Explanation) {
@@ -120,7 +162,7 @@ fn trouble(error: FsError) -> (ExportTrouble, Explanation) {
 /// Answers a `doctor` that runs elsewhere. This runs in the provisioner's pod.
 pub async fn examine_for(question: Question, export: Export, host: &str) -> Sight {
     let mut report = Report::default();
-    let export = examine_export(None, export, question.directories, &mut report);
+    let export = examine_export(None, export, &question, &mut report);
     let (export, server) = futures::join!(export, ask_server(host, &question.mount_options));
     Sight { export, server, skipped: report.skipped }
 }

@@ -1,6 +1,10 @@
 //! What can be seen only from the provisioner's pod: its mount, and the server as the cluster's network reaches it.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::future::join_all;
 use serde::{Deserialize, Serialize};
@@ -20,6 +24,8 @@ pub struct Question {
     /// Those of bound PVs, by the PV's name.
     pub directories: Vec<(Arc<str>, ExportPath)>,
     pub mount_options: Vec<MountOptions>,
+    #[serde(default)]
+    pub to_be_limited: BTreeSet<Arc<str>>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -5,7 +5,10 @@ use std::{
     ffi::{OsStr, OsString},
     fs::File,
     io,
-    os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
     path::{Path, PathBuf},
 };
 
@@ -21,7 +24,7 @@ use nix::{
     unistd::{self, AccessFlags, Gid, Uid, UnlinkatFlags},
 };
 
-use rustix::fs::{self as rustix_fs, Statx, StatxFlags, StatxTimestamp};
+use rustix::fs::{self as rustix_fs, Statx, StatxAttributes, StatxFlags, StatxTimestamp};
 
 use super::{entry_path::EntryPath, write_gate::WriteGate};
 use crate::model::{paths::export_path::SNAPSHOTS, settings::permissions::Permissions};
@@ -84,6 +87,12 @@ impl From<Statx> for Stat {
             modified: time(stat.stx_mtime),
             changed: time(stat.stx_ctime),
         }
+    }
+}
+
+impl Stat {
+    pub fn modified_at(&self) -> Option<jiff::Timestamp> {
+        jiff::Timestamp::from_second(self.modified.tv_sec()).ok()
     }
 }
 
@@ -190,6 +199,35 @@ impl Handle {
         self.open(name, OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY, 0)
     }
 
+    fn reopen_regular(&self, name: &OsStr, flags: OFlag) -> nix::Result<Option<Self>> {
+        let place = self.open(name, OFlag::O_PATH | OFlag::O_NOFOLLOW, 0)?;
+        if place.stat()?.kind != SFlag::S_IFREG {
+            return Ok(None);
+        }
+        let file = fcntl::open(&*place.link_in_proc(), flags | OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
+        Ok(Some(Self { file: file.into(), ..place }))
+    }
+
+    /// Opens nothing but a regular file. On the server, merely opening a device that a client has made could do harm.
+    pub fn open_regular(&self, name: &OsStr) -> nix::Result<Option<Self>> {
+        self.reopen_regular(name, OFlag::O_NONBLOCK)
+    }
+
+    /// Waits until the server has recalled a client's delegation.
+    pub fn open_regular_patiently(&self, name: &OsStr) -> nix::Result<Option<Self>> {
+        self.reopen_regular(name, OFlag::empty())
+    }
+
+    /// A path that leads to this very file, whatever becomes of its name.
+    pub fn link_in_proc(&self) -> String {
+        format!("/proc/self/fd/{}", self.file.as_raw_fd())
+    }
+
+    pub fn is_immutable(&self) -> bool {
+        let stat = rustix_fs::statx(&self.file, "", rustix_fs::AtFlags::EMPTY_PATH, StatxFlags::empty());
+        stat.is_ok_and(|stat| stat.stx_attributes.intersects(StatxAttributes::IMMUTABLE | StatxAttributes::APPEND))
+    }
+
     /// For reading only. Writes go through `write`.
     pub fn file(&self) -> &File {
         &self.file
@@ -213,6 +251,11 @@ impl Handle {
     /// Fails unless the name is a directory of this mount. It need not be readable.
     pub fn stat_dir(&self, name: &OsStr) -> nix::Result<Stat> {
         stat::fstat(self.open_fd(name, OFlag::O_PATH | OFlag::O_DIRECTORY, 0)?).map(Stat::from)
+    }
+
+    pub fn stat_dir_and_filesystem(&self, name: &OsStr) -> nix::Result<(Stat, Statfs)> {
+        let dir = self.open_fd(name, OFlag::O_PATH | OFlag::O_DIRECTORY, 0)?;
+        Ok((stat::fstat(&dir)?.into(), statfs::fstatfs(&dir)?))
     }
 
     /// Whether something is mounted on the entry, as this node sees it.
@@ -252,7 +295,7 @@ impl Handle {
         fcntl::readlinkat(&self.file, name)
     }
 
-    fn change<T>(&self, operation: &str, name: &OsStr, call: impl FnOnce() -> nix::Result<T>) -> nix::Result<T> {
+    pub fn change<T>(&self, operation: &str, name: &OsStr, call: impl FnOnce() -> nix::Result<T>) -> nix::Result<T> {
         self.gate.write(|| format!("{operation} {}", self.path.join(name).to_path_buf().display()), call)
     }
 

@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use super::{dir::is_obstructed, error::FsError, root::Export};
 use crate::model::paths::{
     export_path::{ExportPath, RESERVED, SNAPSHOTS},
-    names::{CUT_OVER_FOLDER, SNAPSHOT_FOLDER},
+    names::{CUT_OVER_FOLDER, QUOTA_FOLDER, SNAPSHOT_FOLDER},
 };
 
 impl Export {
@@ -55,7 +55,8 @@ impl Export {
                 let entry = entry.map_err(self.cannot("list", &parent))?;
                 let path = parent.listed_child(entry.name.as_bytes());
                 let is_known = explained.contains(&path)
-                    || [RESERVED, SNAPSHOT_FOLDER, CUT_OVER_FOLDER, SNAPSHOTS, "lost+found"].contains(&path.name());
+                    || [RESERVED, SNAPSHOT_FOLDER, CUT_OVER_FOLDER, QUOTA_FOLDER, SNAPSHOTS, "lost+found"]
+                        .contains(&path.name());
                 match is_known {
                     true => {}
                     false if !dir.is_directory(&entry) => files.push(path),

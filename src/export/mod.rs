@@ -11,12 +11,14 @@ mod error;
 #[cfg(feature = "failpoints")]
 mod failpoints;
 mod files;
+mod limits;
 mod listing;
 mod make_room;
 mod measure;
 mod mount_table;
 mod probe;
 mod progress;
+mod projects;
 mod records;
 mod root;
 #[cfg(test)]
@@ -33,6 +35,7 @@ pub use self::{
     error::FsError,
     measure::Pace,
     progress::Progress,
+    projects::{Change, ProjectDir, Quotas, WishWatch},
     records::{ChangeStamp, RawRecord, RecordFolder},
     root::Export,
     threads::Threads,

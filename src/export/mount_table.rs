@@ -1,4 +1,4 @@
-//! What the kernel's mount table says about an NFS mount.
+//! What the kernel's mount table says about a mount.
 
 use std::path::Path;
 
@@ -9,6 +9,9 @@ pub struct Mounted {
     /// `server:/path`.
     pub source: Option<String>,
     pub caching_options: Vec<String>,
+    /// The type, such as `xfs`.
+    pub filesystem: Option<String>,
+    pub device: Option<String>,
 }
 
 /// Whether an option makes the client trust its cache longer than it does by default. The chart has the same list.
@@ -54,7 +57,8 @@ impl Mounted {
             .map(|(name, value)| value.map_or_else(|| name.clone(), |value| format!("{name}={value}")))
             .collect();
         caching_options.sort();
-        Some(Self { source: mount.mount_source.as_deref().map(unescaped).map(with_below), caching_options })
+        let device = mount.mount_source.as_deref().map(unescaped);
+        Some(Self { source: device.clone().map(with_below), caching_options, filesystem: Some(mount.fs_type), device })
     }
 }
 

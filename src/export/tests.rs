@@ -95,6 +95,7 @@ fn failed_copy(export: &Export, source: &str) -> FsError {
         permissions: Permissions::default(),
         regroup: None,
         check_room: false,
+        limit: None,
     };
     export.copy(&request, &Progress::default()).unwrap_err()
 }

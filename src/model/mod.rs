@@ -8,6 +8,7 @@ pub mod kubernetes;
 pub mod moving;
 pub mod paths;
 pub mod provision;
+pub mod quota;
 pub mod reclaim;
 pub mod records;
 pub mod settings;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{
     catalog::Catalog,
     jobs::Jobs,
+    limits::Limits,
     locks::{PathGuard, PathLocks},
     mount::Mount,
     notice::Notifier,
@@ -31,6 +32,7 @@ pub struct Store {
     pub erases: Jobs<Erased>,
     pub copies: Jobs<Copied>,
     pub snapshots: Catalog,
+    pub limits: Limits,
     /// Rule 15: the directories that a snapshot, a restore or a move reads, each with the claim that this is for.
     /// None of those goes on after a restart, so no record needs to say it.
     pub sources: Registry<(ExportPath, Arc<str>)>,
@@ -60,6 +62,7 @@ impl Store {
             copies: Jobs::new(mount.export.clone(), gate, COPIES_AT_ONCE),
             locks: PathLocks::default(),
             snapshots: Catalog::new(mount.clone(), records.identity().clone(), notifier.clone()),
+            limits: Limits::new(mount.clone()),
             sources: Registry::default(),
             stagings: Registry::default(),
             mount,

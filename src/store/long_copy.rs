@@ -11,7 +11,10 @@ use std::{
 use super::handle::Store;
 use crate::{
     export::{Copied, CopyRequest, Export, FsError, Pace, Progress, Threads, WriteGate},
-    model::paths::{export_path::ExportPath, found::Found},
+    model::{
+        paths::{export_path::ExportPath, found::Found},
+        quota::amount::Amount,
+    },
 };
 
 const PAUSE: Duration = Duration::from_millis(50);
@@ -73,12 +76,12 @@ impl Store {
         self.run_in(staging, false, &Arc::default(), move |export, _| export.clear(&path)).await
     }
 
-    /// The space that a directory takes now, or 0 if there is none.
-    pub async fn size_of(&self, directory: &ExportPath, progress: &Arc<Progress>) -> Result<u64, FsError> {
+    /// What a directory takes now, which is nothing if there is none.
+    pub async fn size_of(&self, directory: &ExportPath, progress: &Arc<Progress>) -> Result<Amount, FsError> {
         let directory = directory.clone();
         let measure = move |export: &Export, progress: &Progress| match export.find(&directory)? {
-            Found::Directory { .. } => Ok(export.measure(&directory, Pace::Urgent, progress)?.bytes),
-            Found::Nothing | Found::Other => Ok(0),
+            Found::Directory { .. } => Ok(export.measure(&directory, Pace::Urgent, progress)?.into()),
+            Found::Nothing | Found::Other => Ok(Amount::default()),
         };
         run(&self.mount.export, self.mount.export.gate(), progress, measure).await
     }

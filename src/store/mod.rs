@@ -14,6 +14,7 @@ pub mod holders;
 pub mod intents;
 pub mod jobs;
 pub mod lifecycle;
+pub mod limits;
 pub mod locks;
 pub mod long_copy;
 pub mod mirror;

@@ -1,6 +1,7 @@
 //! Prometheus metrics. `docs/monitoring.md` lists them.
 
 use std::{
+    collections::HashMap,
     iter,
     sync::{Arc, OnceLock},
     time::Duration,
@@ -16,6 +17,7 @@ use prometheus::{
 
 use crate::model::{
     kubernetes::objects::ClaimRef,
+    quota::enforcement::InForce,
     records::record::{Record, Usage},
     settings::values::bytes,
     space::Space,
@@ -74,12 +76,30 @@ impl OfVolume for SnapshotAge {
     }
 }
 
+impl OfVolume for Limited {
+    fn claim(&self) -> &ClaimRef {
+        &self.claim
+    }
+
+    fn pv(&self) -> &str {
+        &self.pv
+    }
+}
+
 const VOLUMES_PER_PIECE: usize = 256;
 const SNAPSHOT_FAMILIES: [Family<SnapshotAge>; 2] = [
     ("volume_snapshot_age_seconds", "Time since the volume's last scheduled snapshot, or since it was made", |it| {
         it.age.as_secs_f64()
     }),
     ("volume_snapshot_interval_seconds", "The snapshotEvery of the volume's class", |it| it.interval.as_secs_f64()),
+];
+const ENFORCEMENT_FAMILIES: [Family<Limited>; 1] =
+    [("volume_size_enforced", "1 if the volume's limit is in force, 0 if it lacks one", |it| {
+        it.in_force.is_some().into()
+    })];
+const LIMIT_FAMILIES: [Family<Limited>; 2] = [
+    ("volume_limit_bytes", "Bytes at which writes fail", |it| it.in_force.map_or(0, |it| it.limit.bytes) as f64),
+    ("volume_limit_inodes", "Inodes at which new files fail", |it| it.in_force.map_or(0, |it| it.limit.inodes) as f64),
 ];
 const USAGE_FAMILIES: [Family<Measured>; 5] = [
     ("volume_used_bytes", "Bytes that the volume took at its last scan", |it| it.usage.bytes as f64),
@@ -99,6 +119,15 @@ pub struct SnapshotAge {
     pub interval: Duration,
 }
 
+/// Of a volume that has a limit, or should have one.
+#[derive(Clone)]
+pub struct Limited {
+    pub claim: Arc<ClaimRef>,
+    pub pv: Arc<str>,
+    pub in_force: Option<InForce>,
+    pub seen_at: Timestamp,
+}
+
 /// What is counted anew for each scrape, so that no series outlives its volume.
 #[derive(Default)]
 pub struct Census {
@@ -111,6 +140,9 @@ pub struct Census {
     pub records: Option<(Records, Records)>,
     /// The number of snapshots, and the age of each volume's newest. Only the leader has them.
     pub snapshots: Option<(usize, Vec<SnapshotAge>)>,
+    /// Absent on a standby, and where nothing asks for a limit.
+    pub quota_agent_ready: Option<bool>,
+    pub limited: Vec<Limited>,
 }
 
 pub struct Metrics {
@@ -167,6 +199,11 @@ impl Collector for Census {
             ("archives", "Recorded archives", archives.map(|archives| archives.len() as f64)),
             ("archives_used_bytes", "Bytes that recorded archives take", archives.map(used)),
             ("snapshots", "Snapshots of this install", self.snapshots.as_ref().map(|(count, _)| *count as f64)),
+            (
+                "quota_agent_ready",
+                "1 while the quota agent runs and can set limits",
+                self.quota_agent_ready.map(f64::from),
+            ),
         ];
         let family =
             |(name, help, value): (_, _, Option<f64>)| Some(gauge_family(name, help, vec![sample(&[], value?)]));
@@ -227,14 +264,20 @@ impl Metrics {
     pub fn render(&self) -> impl Iterator<Item = Result<String>> + use<> {
         let census = self.census.get().map(|take| take()).unwrap_or_default();
         let totals = TextEncoder.encode_to_string(&[self.registry.gather(), census.collect()].concat());
-        let measured =
-            |record: Arc<Record>| Some(Measured { claim: record.claim.clone()?, usage: record.usage?, record });
+        let counted = |it: &Limited| Some((it.pv.clone(), Usage::counted(it.in_force?.used?, it.seen_at)));
+        let counted: HashMap<_, _> = census.limited.iter().filter_map(counted).collect();
+        let measured = |record: Arc<Record>| {
+            let usage = counted.get(&record.pv).copied().or(record.usage)?;
+            Some(Measured { claim: record.claim.clone()?, usage, record })
+        };
         let mut volumes: Vec<_> = census.records.into_iter().flat_map(|(live, _)| live).filter_map(measured).collect();
         // A former cluster's record of the same PV would repeat a series.
         volumes.sort_unstable_by(|one, other| one.pv().cmp(other.pv()));
         volumes.dedup_by(|one, other| one.pv() == other.pv());
         let ages = census.snapshots.map(|(_, ages)| ages).unwrap_or_default();
-        iter::once(totals).chain(pieces(USAGE_FAMILIES, volumes)).chain(pieces(SNAPSHOT_FAMILIES, ages))
+        let in_force = census.limited.iter().filter(|volume| volume.in_force.is_some()).cloned().collect();
+        let limits = pieces(ENFORCEMENT_FAMILIES, census.limited).chain(pieces(LIMIT_FAMILIES, in_force));
+        iter::once(totals).chain(pieces(USAGE_FAMILIES, volumes)).chain(pieces(SNAPSHOT_FAMILIES, ages)).chain(limits)
     }
 }
 

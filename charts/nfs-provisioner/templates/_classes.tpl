@@ -52,7 +52,8 @@
   {{- $_ := set $annotations "storageclass.kubernetes.io/is-default-class" "true" -}}
 {{- end -}}
 {{- range $parameter, $reader := dict "mountPermissions" "mode" "uid" "number" "gid" "number" "gidMin" "number" "gidMax" "number"
-  "allowSharing" "boolean" "allowClaimPermissions" "boolean" "autoRestore" "boolean" "measureUsage" "boolean" -}}
+  "allowSharing" "boolean" "allowClaimPermissions" "boolean" "autoRestore" "boolean" "measureUsage" "boolean"
+  "enforceSize" "boolean" -}}
   {{- with include (printf "nfs-provisioner.%s" $reader) (list (printf "%s.%s" $key $parameter) (get $values $parameter)) -}}
     {{- $_ := set $annotations (printf "nfs-provisioner/%s" $parameter) . -}}
   {{- end -}}

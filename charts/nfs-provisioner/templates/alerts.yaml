@@ -73,4 +73,28 @@ spec:
           annotations:
             summary: {{ `The snapshot of {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} is {{ $value | humanizeDuration }} overdue.` | quote }}
             runbook_url: {{ printf "%s#nfsprovisionersnapshotoverdue" $runbook | quote }}
+        - alert: NfsProvisionerQuotaAgentDown
+          expr: {{ printf "max by (job) (nfs_provisioner_quota_agent_ready%s) == 0" $job | quote }}
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: The quota agent can set no limit, so new claims and resizes wait.
+            runbook_url: {{ printf "%s#nfsprovisionerquotaagentdown" $runbook | quote }}
+        - alert: NfsProvisionerSizeNotEnforced
+          expr: {{ printf "max by (job, namespace, persistentvolumeclaim) (nfs_provisioner_volume_size_enforced%s) == 0" $job | quote }}
+          for: 1h
+          labels:
+            severity: warning
+          annotations:
+            summary: {{ `{{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} lacks the limit that its class asks for.` | quote }}
+            runbook_url: {{ printf "%s#nfsprovisionersizenotenforced" $runbook | quote }}
+        - alert: NfsProvisionerVolumeNearlyFull
+          expr: {{ printf "max by (job, namespace, persistentvolumeclaim) (nfs_provisioner_volume_used_bytes%[1]s / nfs_provisioner_volume_limit_bytes%[1]s >= 0.9 or nfs_provisioner_volume_used_inodes%[1]s / nfs_provisioner_volume_limit_inodes%[1]s >= 0.9)" $job | quote }}
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: {{ `{{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} uses {{ $value | humanizePercentage }} of its limit.` | quote }}
+            runbook_url: {{ printf "%s#nfsprovisionervolumenearlyfull" $runbook | quote }}
 {{- end }}

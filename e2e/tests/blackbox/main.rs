@@ -18,6 +18,7 @@ mod filling;
 mod growth;
 mod how_to;
 mod inherited;
+mod limits;
 mod moving;
 mod moving_hazards;
 mod moving_slips;

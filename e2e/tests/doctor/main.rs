@@ -6,6 +6,7 @@ mod causes;
 mod claims;
 mod export;
 mod fixture;
+mod limits;
 mod nfs_server;
 mod outlook;
 mod pods;

@@ -1,7 +1,8 @@
 //! Long jobs beside the usual tools, on real NFS. The times are printed and never judged.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use e2e::wish_file;
 use serde_json::json;
 
 use crate::lab::*;
@@ -70,4 +71,53 @@ fn a_large_file_on_xfs_is_snapshotted_without_being_read() {
     let folder = volume.claim.default_directory();
     let (_, tar) = seconds_from_cold(|| on_node(&format!("cd /mnt/xfs; tar czf theirs.tgz {folder}")));
     println!("1 GiB on XFS: snapshot {ours:.1} s    tar czf {tar:.1} s    {:.1} times as fast", tar / ours);
+}
+
+#[test]
+fn a_limit_adds_little_to_a_claim_and_the_agent_rests_beside_10000_volumes() {
+    const VOLUMES: usize = 10_000;
+    let tenant = Tenant::alone("timing-limits");
+    let export = Export::on_disk("timing-limits", XFS);
+    let inodes = export.run(&format!("mkdir many; cd many; seq {VOLUMES} | xargs mkdir; ls -i"));
+    let mut script = "mkdir -p .nfs-provisioner-quotas/wishes\n".to_owned();
+    for (inode, name) in inodes.lines().filter_map(|line| line.trim().split_once(' ')) {
+        let (file, text) = wish_file(&format!("many/{name}"), inode.parse().unwrap(), &json!({"bytes": 1 << 20}));
+        script += &format!("echo '{text}' >{file}\n");
+    }
+    export.run(&script);
+    // A PV of that name keeps the provisioner from withdrawing these wishes.
+    let nfs = json!({"server": SERVER, "path": format!("{}/many", export.path)});
+    let spec = json!({"accessModes": ["ReadWriteMany"], "capacity": {"storage": "1"}, "storageClassName": "none", "nfs": nfs});
+    API.create(&json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "pv"}, "spec": spec}));
+    let agent = export.start_agent("");
+    assert_eq!(export.agent_status()["granted"].as_array().unwrap().len(), VOLUMES);
+
+    let of_agent = |script: &str| on_node(&format!("cd /proc/{}; {script}", agent.id)).parse::<u64>().unwrap();
+    let work = || (of_agent("awk '{print $14 + $15}' stat") * 10, of_agent("awk '/^sysc/ {n += $2} END {print n}' io"));
+    // The first round after a change looks for unused ids.
+    std::thread::sleep(Duration::from_secs(65));
+    let before = work();
+    std::thread::sleep(Duration::from_secs(120));
+    let (time, calls) = work();
+    let memory = of_agent("awk '/^VmRSS/ {print $2}' status") as f64 / 1024.0;
+    println!("In 2 minutes at rest: {} ms, {} reads and writes, {memory:.1} MiB", time - before.0, calls - before.1);
+
+    let install = tenant.install(export.clone(), json!({"usageInterval": "0"})).ready();
+    let classes = [install.name.clone(), tenant.class(&install, json!({"enforceSize": "true"}))];
+    // The provisioner reads each of those wishes at its start, since none has a record.
+    std::thread::sleep(Duration::from_secs(120));
+    let mut times = [Vec::new(), Vec::new()];
+    for round in 0..9 {
+        for (kind, class) in classes.iter().enumerate() {
+            let start = Instant::now();
+            tenant.claim_with(&format!("claim-{kind}-{round}"), class, json!({"spec": {"resources": {"requests": {"storage": "20Mi"}}}}));
+            tenant.bound(&format!("claim-{kind}-{round}"));
+            times[kind].push(start.elapsed());
+            std::thread::sleep(Duration::from_secs(1));
+        }
+    }
+    for (kind, mut times) in ["without", "with"].into_iter().zip(times) {
+        times.sort();
+        println!("A claim {kind} a limit: {:.2?} ({:.2?} to {:.2?})", times[4], times[0], times[8]);
+    }
 }

@@ -3,6 +3,7 @@
 mod cut_overs;
 mod data;
 mod fixture;
+mod limits;
 mod opening;
 mod scene;
 mod stories;

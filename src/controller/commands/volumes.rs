@@ -1,9 +1,10 @@
 //! The rows of `volumes`: the PVs of this provisioner, and all else on the export that is not an archive.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
 
 use super::{
     inventory::{CALLS_AT_ONCE, Inventory},
@@ -15,19 +16,21 @@ use crate::{
     model::{
         commands::{
             protocol::{Listing, Reply},
-            rows::VolumeRow,
+            rows::{Limit, VolumeRow},
         },
+        error::Explain,
         kubernetes::objects::{ClaimRef, Phase, Volume, VolumeSpec},
         paths::{
             export_path::ExportPath,
             found::Found,
             names::{self, ARCHIVED},
         },
+        quota::{enforcement::Enforcement, error::QuotaError},
         reclaim::{
             deletion::Deletable,
             fate::{self, ReclaimFacts},
         },
-        records::record::{Record, State},
+        records::record::{Record, State, Usage},
         settings::values,
     },
 };
@@ -61,9 +64,15 @@ async fn of_volume(Inventory { view, store }: Inventory<'_>, volume: &Volume) ->
         fate::fate(&ReclaimFacts { identity, volume, class: class.as_deref(), record, holders: &holders, found });
     let is_unmoved = volume.is_on_former_export(&identity.address);
     let state = if volume.phase == Phase::Released { "released" } else { "live" };
+    let enforcement = match &directory {
+        Some(path) => store.limits.look(&volume.name, path, view.enforces_size(&volume.spec.class)).await?,
+        None => Enforcement::Off,
+    };
+    let counted = enforcement.in_force().and_then(|it| it.used).map(|used| Usage::counted(used, Timestamp::now()));
     let row = VolumeRow {
+        limit: Limit::of(&enforcement),
         path: volume.nfs.as_ref().map(|(server, path)| format!("{server}:{path}")).unwrap_or_default(),
-        used: record.and_then(|record| record.usage).into(),
+        used: counted.or(record.and_then(|record| record.usage)).into(),
         created_at: Some(volume.created_at),
         on_delete: Some(if is_unmoved {
             "kept on the former export, on which nothing is erased".into()
@@ -115,7 +124,7 @@ pub async fn list(inventory: Inventory<'_>, listing: &Listing, replies: &Replies
         row.export = inventory.export_name();
         if let Some(directory) = directory {
             row.path = store.server_path(&directory);
-            if listing.measure {
+            if listing.measure && !row.limit.as_ref().is_some_and(|limit| limit.counts_usage) {
                 row.used = measure(store, &directory, replies).await.into();
             }
         }
@@ -123,6 +132,10 @@ pub async fn list(inventory: Inventory<'_>, listing: &Listing, replies: &Replies
     };
     let is_wanted = |namespace: Option<&str>| listing.namespace.is_none() || listing.namespace.as_deref() == namespace;
 
+    let agent = store.limits.agent(Duration::ZERO).await?;
+    if let Err(stopped @ QuotaError::Stopped(_)) = agent.check_ready() {
+        replies.advise(format!("Warning: on {}, {}.", inventory.export_name(), stopped.explain())).await;
+    }
     let mut volumes = view.cache.volumes(|volume| view.identity.owns_volume(volume) && is_wanted(volume.namespace()));
     volumes.retain(|volume| !store.records.of_volume(&volume.name).is_some_and(|record| record.has_reclaimed(volume)));
     let mut rows = stream::iter(&volumes).map(|volume| of_volume(inventory, volume)).buffered(CALLS_AT_ONCE);

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::switch::{CutOver, Order};
 use crate::{
-    controller::{commands::replies::Replies, view::ClusterView},
+    controller::{commands::replies::Replies, limits::limiter::Subject, view::ClusterView},
     export::{CopyRequest, Export},
     model::{
         commands::{protocol::Downtime, rows::Step},
@@ -24,6 +24,7 @@ use crate::{
             found::Found,
             names::{copy_path, digest, fresh_volume_name},
         },
+        quota::{amount::Amount, error::QuotaError},
         reclaim::step::replaced_data,
         records::{holder::Hold, record::State},
         settings::permissions::Permissions,
@@ -118,14 +119,26 @@ impl Restore<'_> {
         }
     }
 
+    /// The limit that the restored data must have. A volume that is left unlimited stays so until it fits.
+    async fn limit(&self, path: &ExportPath) -> Result<Option<Amount>, ReconcileError> {
+        let subject = Subject::of_volume(self.view, &self.volume, path.clone());
+        let standing = self.store.limits.look(&subject.pv, path, subject.enforces).await?;
+        match standing.check() {
+            _ if subject.enforces == Some(false) => Ok(None),
+            Ok(None) => Ok(None),
+            Err(error) if error.is_of_directory() => Ok(None),
+            _ => self.cut_over.limiter.check_agent().await.map(|()| Some(Amount::limit_for(subject.size))),
+        }
+    }
+
     pub async fn plan(&self) -> Result<Step, ReconcileError> {
         let store = self.store;
         let path = self.path()?;
         let source = self.source().await?;
         let has_data = self.check_alone(&path).await?.is_some();
         let (_, users) = self.cut_over.check(&self.order()).await?;
-        let bytes = match &source.snapshot {
-            Some(snapshot) => snapshot.bytes,
+        let used = match &source.snapshot {
+            Some(snapshot) => Amount { bytes: snapshot.bytes, inodes: snapshot.files },
             None => {
                 self.cut_over
                     .attend(self.replies, "Measuring", async |progress| {
@@ -134,6 +147,10 @@ impl Restore<'_> {
                     .await?
             }
         };
+        if let Some(limit) = self.limit(&path).await?.filter(|limit| !used.fits(*limit)) {
+            return Err(QuotaError::SourceTooLarge { used, limit }.into());
+        }
+        let bytes = used.bytes;
         let status = store.mount.run(Export::inspect).await?;
         let takes_space = !source.snapshot.as_ref().is_some_and(|snapshot| snapshot.has_reflinks);
         Space::reported(status.size, status.free)
@@ -177,12 +194,20 @@ impl Restore<'_> {
             &view.identity,
             Timestamp::now(),
         );
+        let limited = self.limit(&path).await?.map(|limit| Subject {
+            pv: archive.pv.clone(),
+            path: path.clone(),
+            is_copy: true,
+            size: limit.bytes,
+            enforces: Some(true),
+        });
         let request = CopyRequest {
             source: source.directory.clone(),
             staging: copy_path(&path, &archive.pv),
             permissions: Permissions::private_to(volume.spec.gid.filter(|gid| Some(*gid) != source.gid)),
             regroup: source.gid.zip(volume.spec.gid),
             check_room: false,
+            limit: None,
         };
         let mut swap = Swap { path: path.clone(), incoming: 0, outgoing: None, archive: Some(archive.clone()) };
         let mut intent =
@@ -194,6 +219,11 @@ impl Restore<'_> {
                 cut_over.attend(self.replies, "Copying", async |progress| store.copy(request, progress).await).await?;
             for warning in &copied.summary.warnings {
                 self.replies.advise(format!("Warning: {warning}.")).await;
+            }
+            if let Some(copy) = &limited {
+                cut_over
+                    .attend(self.replies, "Setting the limit", async |_| cut_over.limiter.await_limit(copy).await)
+                    .await?;
             }
             let volumes = cut_over.await_check(&order, || Ok(store.spare_sources(&path)?)).await?;
             Ok((volumes, copied.inode, self.check_alone(&path).await?))

@@ -15,7 +15,10 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{conclude::Concluder, open::OpenCutOvers};
 use crate::{
     cluster::writes::Writer,
-    controller::commands::replies::Replies,
+    controller::{
+        commands::replies::Replies,
+        limits::limiter::{Limiter, Subject},
+    },
     export::Progress,
     model::{
         commands::protocol::{Downtime, Reply},
@@ -35,6 +38,9 @@ const POLL_PAUSE: Duration = Duration::from_millis(500);
 /// Kubernetes looks at every claim within 15 seconds.
 const BINDING_DEADLINE: Duration = Duration::from_secs(20);
 
+/// A moved volume whose files take longer to count gets its limit while its pods run.
+const LIMIT_DEADLINE: Duration = Duration::from_secs(60);
+
 /// What one command asks of a cut-over.
 pub struct Order<'a> {
     pub volumes: Vec<Arc<Volume>>,
@@ -47,6 +53,7 @@ pub struct Order<'a> {
 
 pub struct CutOver<'a> {
     pub concluder: &'a Concluder<'a>,
+    pub limiter: &'a Limiter<'a>,
     pub api: &'a Writer,
     pub open: &'a OpenCutOvers,
 }
@@ -175,11 +182,33 @@ impl CutOver<'_> {
             Ok(intents::save(self.concluder.store, &intent).await?)
         };
         let failure = committed.await.err();
+        if failure.is_none() && !intent.is_restore() {
+            self.limit_moved(&intent, order).await;
+        }
         let concluded = self.concluder.conclude(intent.clone(), failure, has_renamed, Some(order.replies)).await;
         drop(closed);
         tracing::info!(purpose = intent.purpose, took = ?stopped_at.elapsed(), is_done = concluded.is_ok(), "a cut-over has ended");
         self.await_binding(&claims(&intent.volumes)).await;
         concluded
+    }
+
+    /// It comes after the commit, because a pass could not link files into a copy that has a project.
+    async fn limit_moved(&self, intent: &Intent, order: &Order<'_>) {
+        let view = self.concluder.view;
+        let ([volume], [rebinding]) = (&order.volumes[..], &intent.volumes[..]) else { return };
+        let (server, path) = manifest::source(&rebinding.new);
+        let Ok(path) = view.identity.address.locate(server, path) else { return };
+        let subject = Subject::of_volume(view, volume, path);
+        let limited = tokio::select! {
+            limited = timeout(LIMIT_DEADLINE, self.limiter.await_limit(&subject)) => limited,
+            () = self.open.stopping() => return,
+        };
+        match (limited, volume.bound_claim()) {
+            (Ok(Ok(Some(in_force))), Some(claim)) => self.limiter.warn_of_gaps(claim, in_force).await,
+            (Ok(Ok(_)), _) => {}
+            (Ok(Err(error)), _) => order.replies.advise(format!("Warning: {error}.")).await,
+            (Err(_), _) => order.replies.advise(format!("Warning: {} has no limit yet.", volume.subject())).await,
+        }
     }
 
     async fn close(&self, intent: &mut Intent) -> Result<(), ReconcileError> {

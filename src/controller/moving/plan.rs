@@ -237,6 +237,19 @@ impl Mover<'_> {
         (count > 0).then(|| format!("{staying} on the former export, unless you add --archives."))
     }
 
+    /// A move does not take a limit away. After the loss of a server nothing is held up for that, and a note says so.
+    async fn check_limits(&self, group: &Group) -> Result<Option<String>, ReconcileError> {
+        if !group.volumes().any(|(volume, _)| self.former.new_view.enforces_size(&volume.spec.class) == Some(true)) {
+            return Ok(None);
+        }
+        match self.cut_over.limiter.check_agent().await {
+            Err(error) if matches!(self.method, Method::NoCopy) => {
+                Ok(Some(format!("It has no limit for now: {error}.")))
+            }
+            checked => checked.map(|()| None),
+        }
+    }
+
     /// Also returns the space that it takes.
     async fn plan_group(&self, group: &Group) -> Result<(Step, u64), ReconcileError> {
         let Former { view, new_view, new_store, .. } = self.former;
@@ -248,6 +261,7 @@ impl Mover<'_> {
         let to = place(new_view);
         let mut notes = Vec::new();
         let mut needed = 0;
+        let limit_warning = self.check_limits(group).await?;
         let action = match self.method {
             Method::Same => {
                 self.check_present(group).await?;
@@ -267,15 +281,16 @@ impl Mover<'_> {
                     let measure = async |progress: &_| self.former.unless_hung(store.size_of(path, progress)).await;
                     self.cut_over.attend(self.replies, &format!("Measuring {}", store.server_path(path)), measure).await
                 };
-                let bytes = size_of(store, &group.top).await?;
+                let bytes = size_of(store, &group.top).await?.bytes;
                 let is_adopted = matches!(destination, Destination::Adopt { .. });
                 let present = if is_adopted { group.top.clone() } else { move_paths(&group.top)[0].clone() };
-                needed = bytes.saturating_sub(size_of(new_store, &present).await?);
+                needed = bytes.saturating_sub(size_of(new_store, &present).await?.bytes);
                 notes.extend(destination.describe().map(String::from));
                 notes.extend(self.snapshots_left_behind(store, group));
                 format!("copy {} from {} to {to}", ByteSize(bytes), place(view))
             }
         };
+        notes.extend(limit_warning);
         for (volume, _) in group.volumes() {
             let list = |options: &[String]| if options.is_empty() { "none".into() } else { options.join(",") };
             let class = new_view

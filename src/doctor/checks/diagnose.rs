@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use super::{
     access,
     causes::{Cause, put_causes_first},
-    classes, export, pending,
+    classes, export, limits, pending,
     pods::claim_name,
     server, snapshots,
     spelling::nearest,
@@ -33,6 +33,7 @@ pub fn diagnose(facts: &Facts, report: &mut Report) {
         server::check(facts, examined, report);
         export::check(examined, report);
         report.findings.extend(facts.storage.iter().flat_map(|storage| snapshots::exposed(facts, storage, examined)));
+        facts.storage.iter().for_each(|storage| limits::check(facts, storage, examined, report));
         causes.extend(Cause::among(&mut report.findings[first..]).into_iter().map(|cause| (&examined.install, cause)));
         if let Some(mut counted) = elsewhere(facts, &examined.install).map(|finding| [finding]) {
             causes.extend(Cause::among(&mut counted).into_iter().map(|cause| (&examined.install, cause)));

@@ -5,6 +5,7 @@ mod causes;
 pub mod classes;
 mod diagnose;
 pub mod export;
+mod limits;
 mod mounting;
 mod pending;
 pub mod pods;

@@ -25,10 +25,12 @@ use crate::{
         walk::{Folder, Walker},
     },
     model::{
+        error::{Explain, Explanation},
         paths::{
             export_path::{ExportPath, RESERVED},
             found::Found,
         },
+        quota::{amount::Amount, error::QuotaError},
         settings::permissions::Permissions,
     },
 };
@@ -71,6 +73,8 @@ pub struct CopyRequest {
     pub regroup: Option<(u32, u32)>,
     /// Measure first, so that a copy that cannot fit does not fill the export again and again.
     pub check_room: bool,
+    /// The limit that the copy is to get. A source that does not fit it is not copied.
+    pub limit: Option<Amount>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,8 +88,8 @@ impl Export {
     /// A failed copy is erased, to give its room back.
     pub fn copy(&self, request: &CopyRequest, progress: &Progress) -> Result<Copied, FsError> {
         self.clear(&request.staging)?;
-        if request.check_room {
-            self.check_room(&request.source)?;
+        if request.check_room || request.limit.is_some() {
+            self.check_room(&request.source, request.limit)?;
         }
         let CopyRequest { source, staging, permissions, regroup, .. } = request;
         let mut pass = Pass::new(Purpose::Clone, self, progress);
@@ -123,8 +127,14 @@ impl Export {
         }
     }
 
-    fn check_room(&self, source: &ExportPath) -> Result<(), FsError> {
-        let needed = self.measure(source, Pace::Full, &Progress::default())?.bytes;
+    fn check_room(&self, source: &ExportPath, limit: Option<Amount>) -> Result<(), FsError> {
+        let used = Amount::from(self.measure(source, Pace::Full, &Progress::default())?);
+        if let Some(limit) = limit.filter(|limit| !used.fits(*limit)) {
+            let Explanation { cause, fix } = QuotaError::SourceTooLarge { used, limit }.explain();
+            let blocked = FsError::new(Errno::EFBIG, cause).blocked_by(source.names().collect(), &self.stat(source)?);
+            return Err(FsError { fix, ..blocked });
+        }
+        let needed = used.bytes;
         if needed > self.inspect()?.free {
             return Err(self.cannot(&format!("find {} for a copy of", ByteSize(needed)), source)(Errno::ENOSPC));
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{cut_over::check::PodRef, records::record::Usage};
+use crate::model::{cut_over::check::PodRef, error::Explain, quota::enforcement::Enforcement, records::record::Usage};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -30,6 +30,39 @@ pub struct VolumeRow {
     pub on_delete: Option<String>,
     /// The same in one word.
     pub fate: Option<String>,
+    /// Only a volume that has a limit, or should have one, has this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Limit>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Limit {
+    pub enforced: bool,
+    pub bytes: Option<u64>,
+    pub inodes: Option<u64>,
+    pub nearly_full: bool,
+    /// The server counts the volume's usage, so that figure is current.
+    pub counts_usage: bool,
+    /// Why it is not enforced, and what to do about that.
+    pub reason: Option<String>,
+}
+
+impl Limit {
+    pub fn of(enforcement: &Enforcement) -> Option<Self> {
+        match enforcement {
+            Enforcement::Off => None,
+            Enforcement::Failing(error) => Some(Self { reason: Some(error.explain().to_string()), ..Self::default() }),
+            Enforcement::InForce(in_force) => Some(Self {
+                enforced: true,
+                bytes: Some(in_force.limit.bytes),
+                inodes: Some(in_force.limit.inodes),
+                nearly_full: in_force.nearly_full().is_some(),
+                counts_usage: in_force.used.is_some(),
+                reason: None,
+            }),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ use crate::model::{
         objects::{ClaimRef, Phase, Volume, VolumeSpec},
     },
     paths::{export_path::ExportPath, names},
+    quota::amount::Amount,
 };
 
 pub const VERSION: u32 = 1;
@@ -73,6 +74,19 @@ pub struct Usage {
     pub partial: bool,
     pub over_request: bool,
     pub measured_at: Timestamp,
+}
+
+impl Usage {
+    /// What the server's quota has counted, which needs no scan.
+    pub fn counted(Amount { bytes, inodes }: Amount, measured_at: Timestamp) -> Self {
+        Self { bytes, inodes, measured_at, ..Self::default() }
+    }
+}
+
+impl From<Usage> for Amount {
+    fn from(Usage { bytes, inodes, .. }: Usage) -> Self {
+        Self { bytes, inodes }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

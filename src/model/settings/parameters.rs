@@ -19,7 +19,7 @@ use crate::model::{
 
 const PATH_PATTERN: &str = "pathPattern";
 /// The parameters that an annotation can override.
-const ADJUSTABLE: [&str; 14] = [
+const ADJUSTABLE: [&str; 15] = [
     "onDelete",
     "archiveOnDelete",
     "allowSharing",
@@ -34,6 +34,7 @@ const ADJUSTABLE: [&str; 14] = [
     "measureUsage",
     "snapshotEvery",
     "snapshotsKept",
+    "enforceSize",
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +46,7 @@ pub struct Parameters {
     pub allow_claim_permissions: bool,
     pub gid_range: Option<RangeInclusive<u32>>,
     pub auto_restore: bool,
+    pub enforce_size: Option<bool>,
 }
 
 /// `None` is forever.
@@ -54,6 +56,11 @@ pub fn retention(class: &Class) -> Result<Option<Duration>, InvalidSetting> {
 
 pub fn measures_usage(class: &Class) -> Result<bool, InvalidSetting> {
     Ok(read(class, "measureUsage", values::boolean)?.unwrap_or(true))
+}
+
+/// Unset differs from false: it leaves the limits that volumes have.
+pub fn enforces_size(class: &Class) -> Result<Option<bool>, InvalidSetting> {
+    read(class, "enforceSize", values::boolean)
 }
 
 /// Why a class cannot serve claims.
@@ -116,6 +123,7 @@ impl Parameters {
             allow_claim_permissions: read(class, "allowClaimPermissions", values::boolean)?.unwrap_or(true),
             gid_range: gid_range(class, permissions)?,
             auto_restore: read(class, "autoRestore", values::boolean)?.unwrap_or(false),
+            enforce_size: enforces_size(class)?,
         })
     }
 }

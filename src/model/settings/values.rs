@@ -1,6 +1,6 @@
 //! Reads values as people type them. Each error says what is expected; the caller names the setting.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use crate::model::{error::InvalidSetting, paths::names::is_id};
 
@@ -49,6 +49,12 @@ pub fn mode(text: &str) -> Result<u32, Expected> {
 pub fn id(text: &str) -> Result<u32, Expected> {
     // To chown, the largest value means "no change".
     clean(text).parse().ok().filter(|id| *id != u32::MAX).ok_or("a number from 0 to 4294967294")
+}
+
+/// Project ids, of which 0 stands for none.
+pub fn id_range(text: &str) -> Result<RangeInclusive<u32>, Expected> {
+    let ends = clean(text).split_once('-').and_then(|(first, last)| Some(id(first).ok()?..=id(last).ok()?));
+    ends.filter(|range| *range.start() > 0 && !range.is_empty()).ok_or("two numbers above 0, such as 100000-199999")
 }
 
 /// Whether Kubernetes accepts this as an object's name.

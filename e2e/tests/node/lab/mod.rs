@@ -3,6 +3,7 @@
 mod export;
 mod install;
 mod pod;
+mod quotas;
 mod tenant;
 
 use std::fs;
@@ -16,6 +17,7 @@ use serde_json::json;
 
 pub use export::Export;
 pub use install::{Install, OPEN_V3, OPEN_V4, SQUASHED_V3, SQUASHED_V4};
+pub use quotas::{EXT4, XFS, agent_command};
 pub use tenant::{Tenant, Volume};
 
 pub const SERVER: &str = "10.77.0.2";

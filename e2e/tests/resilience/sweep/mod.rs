@@ -2,6 +2,7 @@
 //! Every replay must end as the clean run did. `FAULT_POINT=TEXT` replays only the points whose names have that text.
 
 mod cut_overs;
+mod limits;
 mod permits;
 mod scenarios;
 mod snapshots;

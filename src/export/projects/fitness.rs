@@ -1,0 +1,41 @@
+//! Whether the filesystem behind the export enforces project quotas.
+
+use nix::errno::Errno;
+
+use super::calls::{self, Attributes};
+use crate::{
+    export::{error::FsError, mount_table::Mounted, root::Export},
+    model::{
+        paths::export_path::ExportPath,
+        quota::unfit::{Filesystem, Unfit, filesystem_named},
+    },
+};
+
+impl Export {
+    /// Asks the kernel, since ext4 shows a limit in `statfs` even where it only counts.
+    pub fn fitness(&self) -> Result<Result<Filesystem, Unfit>, FsError> {
+        let root = self.root()?;
+        let mounted = Mounted::at(self.mount_path());
+        let filesystem = match filesystem_named(mounted.filesystem.as_deref().unwrap_or("an unknown filesystem")) {
+            Ok(_) if !calls::has_quotactl() => return Ok(Err(Unfit::OldKernel)),
+            Ok(filesystem) => filesystem,
+            Err(unfit) => return Ok(Err(unfit)),
+        };
+        let device = mounted.device.unwrap_or_default();
+        let ask = || {
+            Ok(match calls::counts_and_enforces(root.file())? {
+                (false, _) if filesystem == Filesystem::Ext4 => Err(Unfit::NoFeatures { device }),
+                (_, false) => Err(Unfit::NotEnforcing { device }),
+                // Reading a project's quota takes the same right as setting it.
+                _ => match calls::quota(root.file(), 0).and(Attributes::of(root.file()))?.project {
+                    0 => Ok(filesystem),
+                    id => Err(Unfit::InProject(id)),
+                },
+            })
+        };
+        match ask() {
+            Err(Errno::EPERM) => Ok(Err(Unfit::NotPermitted)),
+            asked => asked.map_err(self.cannot("ask for the quotas of", &ExportPath::default())),
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! The agent's loop: it answers each wish as it comes, counts one tree at a time, and writes its status.
+
+use std::{collections::BTreeMap, future::pending, ops::RangeInclusive, pin::Pin, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use compact_str::CompactString;
+use jiff::Timestamp;
+use nix::errno::Errno;
+use parking_lot::Mutex;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::{Instant, sleep_until},
+};
+
+use super::{grant::grant, ids::Ids};
+use crate::{
+    export::{Change, Export, FsError, Threads, WishWatch},
+    model::{
+        error::Explain,
+        quota::{
+            status::{Answer, HEARTBEAT, Refusal, Status, status_file},
+            unfit::{Filesystem, Unfit},
+            wish::{Wish, WishKey, key_of},
+        },
+    },
+};
+
+/// Further wishes get no answer, so that forged ones cannot take the server's memory.
+const MAX_WISHES: usize = 100_000;
+/// After a failure, and after a wish has gone, whose data may be going too.
+const SOON: Duration = Duration::from_secs(3);
+
+/// The walk over one directory's files.
+struct Count {
+    name: CompactString,
+    key: WishKey,
+    wish: Wish,
+    answer: Pin<Box<dyn Future<Output = Answer>>>,
+}
+
+struct Agent {
+    export: Export,
+    watch: WishWatch,
+    ids: Arc<Mutex<Ids>>,
+    fitness: Result<Filesystem, Unfit>,
+    /// By the name of each wish's file.
+    answers: BTreeMap<CompactString, (WishKey, Answer)>,
+    /// The newest comes first, so that a new claim does not wait for all the volumes of a class.
+    to_count: Vec<CompactString>,
+    count: Option<Count>,
+    must_read_all: bool,
+    /// The inodes that the filesystem had in use when ids were last freed.
+    inodes_used: Option<u64>,
+    next_round: Instant,
+}
+
+impl Agent {
+    fn come_back_soon(&mut self) {
+        self.next_round = self.next_round.min(Instant::now() + SOON);
+    }
+
+    fn answer(&mut self, name: &str) -> Result<(), FsError> {
+        let Some(bytes) = self.export.read_wish_on_server(name)? else {
+            self.answers.remove(name).inspect(|_| self.come_back_soon());
+            return Ok(());
+        };
+        let known = self.answers.get(name).map(|(_, answer)| answer);
+        if known.is_none() && self.answers.len() >= MAX_WISHES {
+            return Ok(());
+        }
+        let is_queued = known == Some(&Answer::Counting);
+        let answer = match Wish::decode(name, &bytes) {
+            None => Answer::Refused(Refusal::Unreadable),
+            Some(wish) if self.count.as_ref().is_some_and(|it| it.wish.directory().may_overlap(&wish.directory())) => {
+                Answer::Counting
+            }
+            Some(wish) => grant(&self.export, &self.ids, &wish, false),
+        };
+        if answer == Answer::Counting && !is_queued {
+            self.to_count.push(name.into());
+        }
+        self.answers.insert(name.into(), (key_of(&bytes), answer));
+        Ok(())
+    }
+
+    fn start_count(&mut self) -> Result<(), FsError> {
+        while self.count.is_none() {
+            let Some(name) = self.to_count.pop() else { break };
+            let bytes = self.export.read_wish_on_server(&name)?.unwrap_or_default();
+            let Some(wish) = Wish::decode(&name, &bytes) else {
+                self.answers.remove(&name);
+                continue;
+            };
+            let export = self.export.clone();
+            let ids = self.ids.clone();
+            let asked = wish.clone();
+            let answer = Box::pin(async move {
+                let answer = Threads::background(1).run(move || Ok(grant(&export, &ids, &asked, true))).await;
+                answer.unwrap_or_else(|error| Answer::Refused(Refusal::Failed(error.cause)))
+            });
+            self.count = Some(Count { name, key: key_of(&bytes), wish, answer });
+        }
+        Ok(())
+    }
+
+    fn end_count(&mut self, answer: Answer) {
+        let Some(count) = self.count.take() else { return };
+        match self.answers.get_mut(&count.name) {
+            Some((key, known)) if *key == count.key => *known = answer,
+            Some(_) => self.to_count.push(count.name),
+            None => {}
+        }
+    }
+
+    fn read_all(&mut self) -> Result<(), FsError> {
+        self.answers.clear();
+        self.to_count.clear();
+        if self.fitness.is_ok() {
+            self.export.wish_names(MAX_WISHES)?.iter().try_for_each(|name| self.answer(name))?;
+        }
+        self.must_read_all = false;
+        Ok(())
+    }
+
+    /// While nothing changes, this makes a few calls whatever the number of volumes.
+    fn round(&mut self) -> Result<(), FsError> {
+        self.next_round = Instant::now() + HEARTBEAT;
+        let fitness = self.export.fitness()?;
+        if fitness != self.fitness {
+            self.fitness = fitness;
+            self.must_read_all = true;
+            self.log_fitness();
+        }
+        self.must_read_all |= self.watch.follow(&self.export)?;
+        self.watch.set_locked(&self.export, self.fitness.is_ok())?;
+        let inodes_used = Some(self.export.inodes_used()?);
+        if self.fitness.is_ok() && inodes_used != self.inodes_used {
+            match self.export.quotas().and_then(|quotas| self.ids.lock().free_unused(&quotas)) {
+                Ok(()) => self.inodes_used = inodes_used,
+                Err(cause) => {
+                    tracing::warn!(%cause, "cannot free project ids");
+                    self.come_back_soon();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn log_fitness(&self) {
+        match &self.fitness {
+            Ok(filesystem) => tracing::info!(?filesystem, "the filesystem enforces project quotas"),
+            Err(unfit) => tracing::error!("the path cannot enforce sizes, because {}", unfit.explain()),
+        }
+    }
+
+    fn write_status(&self, is_stopped: bool) -> Result<(), FsError> {
+        let answers = self.answers.values().map(|(key, answer)| (key, answer));
+        let mut status = Status::new(&self.fitness, answers, Timestamp::now());
+        status.is_stopped = is_stopped;
+        self.export.write_file(&status_file(), &status.encode())
+    }
+
+    fn take_in(&mut self, changes: &[Change]) -> Result<(), FsError> {
+        self.must_read_all |= changes.iter().any(|change| matches!(change, Change::Unknown));
+        if self.must_read_all || self.next_round <= Instant::now() {
+            self.round()?;
+        }
+        if self.must_read_all {
+            self.read_all()?;
+        } else if self.fitness.is_ok() {
+            for change in changes {
+                if let Change::Wish(name) = change {
+                    self.answer(name)?;
+                }
+            }
+        }
+        self.start_count()?;
+        self.write_status(false)
+    }
+}
+
+async fn end_of(count: &mut Option<Count>) -> Answer {
+    match count {
+        Some(count) => count.answer.as_mut().await,
+        None => pending().await,
+    }
+}
+
+/// Serves the export until it is told to stop. A filesystem that cannot enforce is reported in the status, from where
+/// the reason reaches each claim.
+pub async fn run(export: Export, ids: RangeInclusive<u32>) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut agent = Agent {
+        fitness: export.fitness()?,
+        watch: WishWatch::new().context("cannot use inotify")?,
+        ids: Arc::new(Mutex::new(Ids::new(ids))),
+        answers: BTreeMap::new(),
+        to_count: Vec::new(),
+        count: None,
+        must_read_all: true,
+        inodes_used: None,
+        next_round: Instant::now(),
+        export,
+    };
+    agent.log_fitness();
+    loop {
+        let changes = tokio::select! {
+            changes = agent.watch.changes() => match changes.context("cannot watch the wishes")? {
+                changes if changes.is_empty() => continue,
+                changes => changes,
+            },
+            answer = end_of(&mut agent.count) => {
+                agent.end_count(answer);
+                Vec::new()
+            }
+            () = sleep_until(agent.next_round) => Vec::new(),
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+        };
+        match agent.take_in(&changes) {
+            Ok(()) => {}
+            Err(error) if error.errno == Errno::EWOULDBLOCK => return Err(error.into()),
+            Err(error) => {
+                tracing::warn!(cause = %error, "cannot answer now");
+                agent.must_read_all = true;
+                agent.come_back_soon();
+            }
+        }
+    }
+    Ok(agent.write_status(true)?)
+}
