@@ -186,7 +186,7 @@ impl Provisioner<'_> {
         self.publish(&attempt.plan, &record, &class).await.map(|()| Requeue::Never)
     }
 
-    /// Rule 21: the limit is in force before the PV exists. Data that comes with a limit gets that of its new size.
+    /// The limit is in force before the PV exists. Data that comes with a limit gets that of its new size.
     async fn limit(&self, guard: &PathGuard<'_>, plan: &ProvisionPlan, record: &Record) -> Result<(), ReconcileError> {
         let subject = Subject {
             pv: record.pv.clone(),

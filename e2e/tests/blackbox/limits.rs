@@ -125,9 +125,11 @@ fn a_killed_agent_keeps_a_claim_waiting_with_the_reason() {
 fn a_filesystem_that_does_not_enforce_is_named_with_its_fix() {
     let scene = Scene::without_agent(json!({"enforceSize": "true"}));
     let Scene { env, quotas, .. } = &scene;
-    for (filesystem, words) in
-        [("ext4", &["/dev/sdb1", "prjquota", "/etc/fstab"][..]), ("zfs", &["ZFS", "XFS or ext4"]), ("btrfs", &["btrfs"])]
-    {
+    for (filesystem, words) in [
+        ("ext4", &["/dev/sdb1", "prjquota", "/etc/fstab"][..]),
+        ("zfs", &["ZFS", "XFS or ext4"]),
+        ("btrfs", &["btrfs"]),
+    ] {
         quotas.mount(filesystem, false);
         assert_says(&quotas.agent(env).run(&["--check"]).refused(), words);
         let _agent = quotas.start_agent(env);
@@ -234,7 +236,9 @@ fn a_limit_follows_its_data_into_the_archive_and_back_and_goes_with_it() {
     let small = env.claim_with("small", merged(requesting("2Mi"), &restoring("data")));
     scene.assert_pending(&small, &["it holds 3.0 MiB", "allows 2.0 MiB"]);
     env.delete_claim(&small);
-    until("the archive to be back", || env.export.has(&archive) && env.export.record_files(&env.cluster.id()).len() == 1);
+    until("the archive to be back", || {
+        env.export.has(&archive) && env.export.record_files(&env.cluster.id()).len() == 1
+    });
 
     // Its class asks for no limit, and must not leave it with the old one.
     let class = env.other_class("plain", json!({"onDelete": "delete"}));

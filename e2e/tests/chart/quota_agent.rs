@@ -16,7 +16,8 @@ fn it_costs_nothing_while_it_is_off() {
 
 #[test]
 fn its_pod_has_no_token_is_not_taken_for_the_provisioner_and_has_the_units_capabilities() {
-    let rendered = Rendered::with("{nfs: {path: /srv/nfs/}, quotaAgent: {enabled: true, nodeName: ' NAS ', ids: 5 - 9}}");
+    let rendered =
+        Rendered::with("{nfs: {path: /srv/nfs/}, quotaAgent: {enabled: true, nodeName: ' NAS ', ids: 5 - 9}}");
     let deployments = rendered.all("Deployment");
     let [provisioner, agent] = [deployments[0], deployments[1]];
     let pod = pod_of(agent);

@@ -26,8 +26,14 @@ fn the_agent_and_each_volume_that_needs_attention_are_named() {
     e2e::until("two limits", || quotas.status()["granted"][1].is_string());
     let report = doctor();
     report.only(&["root-not-limited", "size-not-enforced", "volume-nearly-full"]);
-    assert_eq!(report.warning("size-not-enforced", &["allows 1.0 MiB"])["object"], format!("PersistentVolumeClaim {}", fixture.key("past")));
-    assert_eq!(report.warning("volume-nearly-full", &[])["object"], format!("PersistentVolumeClaim {}", fixture.key("full")));
+    assert_eq!(
+        report.warning("size-not-enforced", &["allows 1.0 MiB"])["object"],
+        format!("PersistentVolumeClaim {}", fixture.key("past"))
+    );
+    assert_eq!(
+        report.warning("volume-nearly-full", &[])["object"],
+        format!("PersistentVolumeClaim {}", fixture.key("full"))
+    );
     let text = env.controller().with_quotas(&quotas).as_administrator().run(&["doctor"]).stdout;
     assert!(text.contains("2 volumes have a size limit"), "{text}");
 

@@ -35,7 +35,10 @@ fn a_pod_is_stopped_at_its_limit(tenant: &Tenant, install: &Install, error: &str
         let held: u64 = volume.run("sync -f .; du -sk . | cut -f1").parse().unwrap();
         assert!((17 << 10..=20 << 10).contains(&held), "{held} KiB");
         pod.run(&format!("dd if=/dev/zero of=/neighbour/{name} bs=1M count=25 conv=fsync")).ok();
-        println!("{}, {name}: stopped at {held} KiB by \"{error}\", and the neighbour has written 25 MiB.", tenant.name);
+        println!(
+            "{}, {name}: stopped at {held} KiB by \"{error}\", and the neighbour has written 25 MiB.",
+            tenant.name
+        );
 
         API.patch(&volume.claim.api_path(), &requesting("50Mi"));
         until("the resize", || API.get(&volume.claim.api_path()).unwrap()["status"]["capacity"]["storage"] == "50Mi");
@@ -55,7 +58,8 @@ fn a_pod_is_stopped_at_its_limit(tenant: &Tenant, install: &Install, error: &str
 #[test]
 fn on_xfs_with_the_charts_agent() {
     let tenant = Tenant::new("limits-xfs");
-    let install = install(&tenant, Export::on_disk("limits-xfs", XFS), "4.2", json!({"enabled": true, "nodeName": "node1"}));
+    let install =
+        install(&tenant, Export::on_disk("limits-xfs", XFS), "4.2", json!({"enabled": true, "nodeName": "node1"}));
     let export = &install.export;
     let volume = a_pod_is_stopped_at_its_limit(&tenant, &install, "No space left on device");
 
@@ -77,8 +81,13 @@ fn on_xfs_with_the_charts_agent() {
     let back = tenant.bound("back");
     assert_eq!((export.size_of(&back.path), export.limits().len()), (70, 5));
     back.reclaim();
-    let archives: Value = serde_json::from_str(&install.order(&["archives", "-n", &tenant.name, "-o", "json"])).unwrap();
-    archives.as_array().unwrap().iter().for_each(|row| drop(install.order(&["archives", "delete", e2e::text(&row["id"]), "--yes"])));
+    let archives: Value =
+        serde_json::from_str(&install.order(&["archives", "-n", &tenant.name, "-o", "json"])).unwrap();
+    archives
+        .as_array()
+        .unwrap()
+        .iter()
+        .for_each(|row| drop(install.order(&["archives", "delete", e2e::text(&row["id"]), "--yes"])));
     until("the ids of both archives to be freed", || export.limits().len() == 3);
 }
 

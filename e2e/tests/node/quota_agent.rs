@@ -17,7 +17,8 @@ fn wish(export: &Export, path: &str, target: &str) {
 fn answers(export: &Export, count: usize) -> (Value, Vec<String>) {
     eventually(&format!("{count} answers"), || {
         let status = export.agent_status();
-        let mut refusals = Vec::from_iter(status["refused"].as_object()?.values().map(|it| it.to_string().replace('"', "")));
+        let mut refusals =
+            Vec::from_iter(status["refused"].as_object()?.values().map(|it| it.to_string().replace('"', "")));
         refusals.sort();
         (status["granted"].as_array()?.len() + refusals.len() == count).then_some((status, refusals))
     })
@@ -63,7 +64,10 @@ fn it_keeps_to_what_is_its_own(name: &str, disk: (&str, &str), ids: u32) {
     assert_eq!(refusals.join(" "), format!("{expected} {}", theirs.join(" ")));
     assert!(status["uncounted"].as_object().unwrap().values().all(|count| count.as_u64() >= Some(1)), "{status}");
 
-    assert_eq!(export.projects("volume volume/inner volume/own"), [format!("{free}P"), format!("{free}P"), free.to_string()]);
+    assert_eq!(
+        export.projects("volume volume/inner volume/own"),
+        [format!("{free}P"), format!("{free}P"), free.to_string()]
+    );
     assert_eq!(export.projects(". victim victim/file mixed late team/data ../outside ../outside/inner/file"), ["0"; 8]);
     assert_eq!(whole.limits(), [format!("#{limited} 7168 0"), format!("#{free} 5120 5777")]);
     assert_eq!(tree().lines().skip(2).collect::<Vec<_>>(), before.lines().skip(2).collect::<Vec<_>>());
@@ -133,6 +137,7 @@ fn the_fix_that_check_gives_makes_the_path_fit() {
         assert_eq!(on_node(&format!("ls -A {path} | grep -v lost+found || true")), "");
     }
     assert!(check("/run").contains("it is on tmpfs"));
-    let without_rights = on_node(&format!("{} --check --path /mnt/plain-xfs 2>&1 || true", agent_command().replace(",+sys_admin", "")));
+    let without_rights =
+        on_node(&format!("{} --check --path /mnt/plain-xfs 2>&1 || true", agent_command().replace(",+sys_admin", "")));
     assert!(without_rights.contains("CAP_SYS_ADMIN"), "{without_rights}");
 }

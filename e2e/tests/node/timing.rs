@@ -87,7 +87,8 @@ fn a_limit_adds_little_to_a_claim_and_the_agent_rests_beside_10000_volumes() {
     export.run(&script);
     // A PV of that name keeps the provisioner from withdrawing these wishes.
     let nfs = json!({"server": SERVER, "path": format!("{}/many", export.path)});
-    let spec = json!({"accessModes": ["ReadWriteMany"], "capacity": {"storage": "1"}, "storageClassName": "none", "nfs": nfs});
+    let spec =
+        json!({"accessModes": ["ReadWriteMany"], "capacity": {"storage": "1"}, "storageClassName": "none", "nfs": nfs});
     API.create(&json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "pv"}, "spec": spec}));
     let agent = export.start_agent("");
     assert_eq!(export.agent_status()["granted"].as_array().unwrap().len(), VOLUMES);
@@ -110,7 +111,11 @@ fn a_limit_adds_little_to_a_claim_and_the_agent_rests_beside_10000_volumes() {
     for round in 0..9 {
         for (kind, class) in classes.iter().enumerate() {
             let start = Instant::now();
-            tenant.claim_with(&format!("claim-{kind}-{round}"), class, json!({"spec": {"resources": {"requests": {"storage": "20Mi"}}}}));
+            tenant.claim_with(
+                &format!("claim-{kind}-{round}"),
+                class,
+                json!({"spec": {"resources": {"requests": {"storage": "20Mi"}}}}),
+            );
             tenant.bound(&format!("claim-{kind}-{round}"));
             times[kind].push(start.elapsed());
             std::thread::sleep(Duration::from_secs(1));

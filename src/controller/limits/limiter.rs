@@ -24,7 +24,10 @@ use crate::{
             unfit::root_is_not_limited,
             wish::{Wish, file_name, wished_limit},
         },
-        records::{holder::Holder, record::{Record, State}},
+        records::{
+            holder::Holder,
+            record::{Record, State},
+        },
         settings::values::bytes,
         text::counted,
     },

@@ -36,7 +36,7 @@ enum Pass {
     Survey,
     GiveIds,
     /// Looks at files only in the directories that it changes.
-    PassOn,
+    Inherit,
 }
 
 #[derive(Default)]
@@ -122,12 +122,12 @@ impl Walk {
             return Err(Refusal::HasOtherProject(attributes.project));
         }
         self.count(&stat);
-        let has_changed = self.enrol(&dir, attributes, self.pass == Pass::PassOn).map_err(failed)?;
+        let has_changed = self.enrol(&dir, attributes, self.pass == Pass::Inherit).map_err(failed)?;
         drop(dir);
         let visit = |entry: &Entry| {
             let Some(dir) = unless_gone(folder.dir())? else { return Ok(()) };
             if !dir.is_directory(entry) {
-                let is_wanted = has_changed || self.pass != Pass::PassOn;
+                let is_wanted = has_changed || self.pass != Pass::Inherit;
                 return if is_wanted {
                     unless_gone(self.file(&dir, stat.inode, &entry.name)).map(drop)
                 } else {
@@ -165,7 +165,7 @@ impl ProjectDir {
         let uncounted = uncounted + partly_seen.len() as u64;
         drop(partly_seen);
         for _ in 0..MAX_LAST_PASSES {
-            if self.walk(Pass::PassOn, id)?.changes == 0 {
+            if self.walk(Pass::Inherit, id)?.changes == 0 {
                 return Ok(uncounted);
             }
         }

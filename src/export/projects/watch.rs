@@ -1,6 +1,10 @@
 //! Reads the wishes on the server, and is told by the kernel when they change.
 
-use std::{io::{self, Read}, sync::Arc, thread};
+use std::{
+    io::{self, Read},
+    sync::Arc,
+    thread,
+};
 
 use nix::{
     errno::Errno,

@@ -1,4 +1,4 @@
-//! Rule 21: a limit counts as in force only if the agent's status and the NFS server both show it.
+//! A limit counts as in force only if the agent's status and the NFS server both show it.
 
 use std::sync::Arc;
 

@@ -41,12 +41,14 @@ impl Export {
     }
 
     pub fn agent_status(&self) -> Value {
-        serde_json::from_str(&self.run("cat .nfs-provisioner-quotas/status.json 2>/dev/null || true")).unwrap_or_default()
+        serde_json::from_str(&self.run("cat .nfs-provisioner-quotas/status.json 2>/dev/null || true"))
+            .unwrap_or_default()
     }
 
     pub fn spawn_agent(&self, flags: &str) -> Agent {
         let log = format!("{}.log", self.path);
-        let id = on_node(&format!("{} --path {} {flags} </dev/null >>{log} 2>&1 & echo $!", agent_command(), self.path));
+        let id =
+            on_node(&format!("{} --path {} {flags} </dev/null >>{log} 2>&1 & echo $!", agent_command(), self.path));
         Agent { id, log }
     }
 
@@ -79,8 +81,10 @@ impl Export {
     pub fn limits(&self) -> Vec<String> {
         let report = self.run("xfs_quota -f -x -c 'report -p -n -N -bi' \"$PWD\"");
         let limits = report.lines().filter_map(|line| {
-            let words: Vec<_> = line.split_whitespace().filter(|word| word.starts_with(|c: char| c == '#' || c.is_numeric())).collect();
-            (words.len() >= 9 && (words[3], words[7]) != ("0", "0")).then(|| format!("{} {} {}", words[0], words[3], words[7]))
+            let words: Vec<_> =
+                line.split_whitespace().filter(|word| word.starts_with(|c: char| c == '#' || c.is_numeric())).collect();
+            (words.len() >= 9 && (words[3], words[7]) != ("0", "0"))
+                .then(|| format!("{} {} {}", words[0], words[3], words[7]))
         });
         limits.collect()
     }
@@ -88,7 +92,10 @@ impl Export {
 
 impl Drop for Agent {
     fn drop(&mut self) {
-        let log = on_node(&format!("kill -9 {0} || true; while [ -e /proc/{0}/fd/2 ]; do sleep 0.1; done; tail -30 {1}", self.id, self.log));
+        let log = on_node(&format!(
+            "kill -9 {0} || true; while [ -e /proc/{0}/fd/2 ]; do sleep 0.1; done; tail -30 {1}",
+            self.id, self.log
+        ));
         if std::thread::panicking() {
             eprintln!("--- the agent's log\n{log}");
         }

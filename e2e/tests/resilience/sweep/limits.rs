@@ -111,7 +111,8 @@ fn agents_life(env: &TestEnv, fault: Fault, at: usize) -> bool {
 #[test]
 fn agent() {
     let env = TestEnv::new();
-    let sweep_of = |fault: Fault, lane: usize| (lane..).step_by(4).take_while(|at| agents_life(&env, fault, *at)).count();
+    let sweep_of =
+        |fault: Fault, lane: usize| (lane..).step_by(4).take_while(|at| agents_life(&env, fault, *at)).count();
     let points: usize = std::thread::scope(|scope| {
         let faults = [Fault::CrashBefore, Fault::CrashAfter, Fault::ReplyLost].into_iter();
         let lanes = faults.flat_map(|fault| (0..4).map(move |lane| (fault, lane)));
