@@ -26,7 +26,7 @@ pub struct Queues {
     pub snapshot_folders: Queue<ExportPath>,
     /// The PVs that may have or need a limit.
     pub limits: Queue<Arc<str>>,
-    /// A PV is gone whose wish for a limit may be left.
+    /// A PV or a record is gone whose wish for a limit may be left.
     pub volume_gone: Notify,
     pub records: Queue<RecordKey>,
     pub classes: Queue<String>,

@@ -41,7 +41,10 @@ impl Triggers<'_> {
                 Notice::RecordDue(key) => self.queues.records.add_after(key, RECORD_PAUSE),
                 Notice::SnapshotRemains(folder) => self.queues.snapshot_folders.add(folder),
                 Notice::RecordsReread => self.queue_all_volumes(),
-                Notice::RecordDeleted(record) => self.queues.blocked.wake(&(&*record).into()),
+                Notice::RecordDeleted(record) => {
+                    self.queues.blocked.wake(&(&*record).into());
+                    self.store.limits.is_in_use().then(|| self.queues.volume_gone.notify_one());
+                }
             }
         }
     }

@@ -194,7 +194,7 @@ fn an_annotated_class_limits_the_volumes_that_fit_and_only_false_lifts_that() {
     assert_eq!(scene.resize(&past, "4Mi"), Some(4));
 
     env.api.patch(&env.class_path(), &annotations(json!({"nfs-provisioner/enforceSize": null})));
-    std::fs::remove_dir_all(env.export.path(WISHES)).unwrap();
+    std::fs::rename(env.export.path(WISHES), env.export.path("../lost")).unwrap();
     assert_eq!(scene.resize(&fitting, "6Mi"), Some(6));
     assert_eq!((quotas.limit(&past.path), quotas.limit(&scene.volume("new", "1Mi", json!({})).path)), (Some(4), None));
 
@@ -285,9 +285,10 @@ fn a_move_brings_the_limit_along_or_does_not_start() {
     });
     let command = moving.command(&["-A"]).spawn();
     gate.reached();
-    assert_eq!(quotas.limit(&volume.path), Some(3), "the limit comes before the new PV");
+    assert_eq!(quotas.limit(&volume.path), Some(1), "the limit comes before the new PV");
     gate.open();
     assert!(command.exited().success() && moving.is_moved(&volume));
+    quotas.limit_becomes(&volume.path, Some(3));
 }
 
 #[test]

@@ -87,9 +87,14 @@ pub struct Limiter<'a> {
 }
 
 impl Limiter<'_> {
+    /// Nobody is told of an agent's trouble that may have ended.
+    fn status_lasts(&self) -> Duration {
+        self.store.limits.last_seen_agent().check_ready().map_or(Duration::ZERO, |()| STATUS_LASTS)
+    }
+
     /// Fails if no directory can get a limit. An agent that is only silent is still asked, since our clock may be wrong.
     pub async fn check_export(&self) -> Result<(), ReconcileError> {
-        match self.store.limits.agent(STATUS_LASTS).await?.enforcing()? {
+        match self.store.limits.agent(self.status_lasts()).await?.enforcing()? {
             status if status.is_stopped => Err(QuotaError::Stopped(status.written_at).into()),
             _ => Ok(()),
         }
@@ -139,7 +144,7 @@ impl Limiter<'_> {
         let Subject { pv, path, is_copy, size, enforces } = subject;
         let failing = |error| if *enforces == Some(true) { Enforcement::Failing(error) } else { Enforcement::Off };
         // The rounds keep the last sight fresh enough for a class that asks for nothing.
-        let max_age = if enforces.is_some() { STATUS_LASTS } else { HEARTBEAT };
+        let max_age = if *enforces == Some(true) { self.status_lasts() } else { HEARTBEAT };
         if let Err(error) = limits.agent(max_age).await?.enforcing() {
             return Ok(Err(failing(error)));
         }

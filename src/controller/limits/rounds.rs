@@ -76,6 +76,9 @@ impl LimitRounds<'_> {
                 store.mount.run(move |export| export.wish(&name)).await
             };
             let Some(wish) = read().await? else { continue };
+            if self.is_wanted(&wish).await? {
+                continue;
+            }
             let guard = store.lock([wish.directory()]).await;
             if read().await?.as_ref() == Some(&wish) && !self.is_wanted(&wish).await? {
                 store.limits.withdraw(&guard, &wish.directory()).await?;

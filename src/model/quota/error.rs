@@ -56,7 +56,7 @@ fn fix_for(refusal: &Refusal) -> String {
             )
         }
         Refusal::Nested => format!("Choose another path. {DO_WITHOUT}"),
-        Refusal::TooLarge { .. } => format!("Delete some of its files, or ask for more space. {ASK_FOR_MORE}"),
+        Refusal::TooLarge { .. } => format!("{ASK_FOR_MORE}. Or delete some of those files"),
         Refusal::TooDeep => "Move the deepest folders up".into(),
         Refusal::NoFreeId => "Widen the agent's --ids, or delete archives".into(),
         Refusal::Failed(_) => "If this lasts, read the agent's log on the server".into(),
