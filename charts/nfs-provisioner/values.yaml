@@ -100,7 +100,7 @@ extraStorageClasses: []
 #    onDelete: delete
 
 # The quota agent as a pod, for an NFS server that is also a node of this cluster. On any other server, use the systemd
-# unit in deploy/. The pod runs as root with four capabilities and a hostPath, so its namespace must allow that.
+# unit in deploy/. The pod runs as root with five capabilities and a hostPath, so its namespace must allow that.
 quotaAgent:
   enabled: false
   # -- Required. The node that is the server.

@@ -115,6 +115,7 @@ long syscall(long number, ...) {
   for (int i = 0; i < 6; i++) a[i] = va_arg(arguments, long);
   va_end(arguments);
   if (number == SYS_quotactl_fd) return quotactl_fd(a[0], a[1], a[2], (void *)a[3]);
+  if (number == SYS_capget) return memset((void *)a[1], 0xff, 24), 0;
   return NEXT(syscall)(number, a[0], a[1], a[2], a[3], a[4], a[5]);
 }
 

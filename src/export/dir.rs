@@ -199,23 +199,15 @@ impl Handle {
         self.open(name, OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY, 0)
     }
 
-    fn reopen_regular(&self, name: &OsStr, flags: OFlag) -> nix::Result<Option<Self>> {
+    /// Opens nothing but a regular file. On the server, merely opening a device that a client has made could do harm.
+    /// It waits while the server recalls a client's delegation.
+    pub fn open_regular(&self, name: &OsStr) -> nix::Result<Option<Self>> {
         let place = self.open(name, OFlag::O_PATH | OFlag::O_NOFOLLOW, 0)?;
         if place.stat()?.kind != SFlag::S_IFREG {
             return Ok(None);
         }
-        let file = fcntl::open(&*place.link_in_proc(), flags | OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
+        let file = fcntl::open(&*place.link_in_proc(), OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
         Ok(Some(Self { file: file.into(), ..place }))
-    }
-
-    /// Opens nothing but a regular file. On the server, merely opening a device that a client has made could do harm.
-    pub fn open_regular(&self, name: &OsStr) -> nix::Result<Option<Self>> {
-        self.reopen_regular(name, OFlag::O_NONBLOCK)
-    }
-
-    /// Waits until the server has recalled a client's delegation.
-    pub fn open_regular_patiently(&self, name: &OsStr) -> nix::Result<Option<Self>> {
-        self.reopen_regular(name, OFlag::empty())
     }
 
     /// A path that leads to this very file, whatever becomes of its name.

@@ -94,6 +94,8 @@ impl Export {
         match source.rename(&os_name(from.name()), &target, to.name().as_ref()) {
             // If the reply was lost, the client sent the request again, and only the first one succeeded.
             Err(_) if self.find(to) == Ok(Found::Directory { inode }) => Ok(()),
+            Err(Errno::EXDEV) => Err(refused(Errno::EXDEV, "the server has them in different projects or filesystems")
+                .with_fix("Choose a path that is not inside a directory with a size limit, nor on another filesystem")),
             renamed => renamed.map_err(self.cannot("rename", from)),
         }
     }

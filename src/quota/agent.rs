@@ -12,7 +12,10 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{grant::grant, ids::Ids};
+use super::{
+    grant::{Effort, grant},
+    ids::Ids,
+};
 use crate::{
     export::{Change, Export, FsError, Threads, WishWatch},
     model::{
@@ -29,6 +32,9 @@ use crate::{
 const MAX_WISHES: usize = 100_000;
 /// After a failure, and after a wish has gone, whose data may be going too.
 const SOON: Duration = Duration::from_secs(3);
+
+/// The status is written no more often than this for each answer in it, so that many changes share one write.
+const STATUS_PAUSE: Duration = Duration::from_micros(20);
 
 /// The walk over one directory's files.
 struct Count {
@@ -52,6 +58,9 @@ struct Agent {
     /// The inodes that the filesystem had in use when ids were last freed.
     inodes_used: Option<u64>,
     next_round: Instant,
+    /// The earliest time for the next status.
+    next_status: Instant,
+    has_news: bool,
 }
 
 impl Agent {
@@ -59,14 +68,20 @@ impl Agent {
         self.next_round = self.next_round.min(Instant::now() + SOON);
     }
 
-    fn answer(&mut self, name: &str) -> Result<(), FsError> {
-        let Some(bytes) = self.export.read_wish_on_server(name)? else {
+    /// One that cannot be read gets no answer, and holds up no other.
+    fn read_wish(&self, name: &str) -> Option<Vec<u8>> {
+        let read = self.export.read_wish_on_server(name);
+        read.inspect_err(|error| tracing::warn!(name, cause = %error, "cannot read a wish")).ok()?
+    }
+
+    fn answer(&mut self, name: &str, effort: Effort) {
+        let Some(bytes) = self.read_wish(name) else {
             self.answers.remove(name).inspect(|_| self.come_back_soon());
-            return Ok(());
+            return;
         };
         let known = self.answers.get(name).map(|(_, answer)| answer);
         if known.is_none() && self.answers.len() >= MAX_WISHES {
-            return Ok(());
+            return;
         }
         let is_queued = known == Some(&Answer::Counting);
         let answer = match Wish::decode(name, &bytes) {
@@ -74,19 +89,18 @@ impl Agent {
             Some(wish) if self.count.as_ref().is_some_and(|it| it.wish.directory().may_overlap(&wish.directory())) => {
                 Answer::Counting
             }
-            Some(wish) => grant(&self.export, &self.ids, &wish, false),
+            Some(wish) => grant(&self.export, &self.ids, &wish, effort),
         };
         if answer == Answer::Counting && !is_queued {
             self.to_count.push(name.into());
         }
         self.answers.insert(name.into(), (key_of(&bytes), answer));
-        Ok(())
     }
 
-    fn start_count(&mut self) -> Result<(), FsError> {
+    fn start_count(&mut self) {
         while self.count.is_none() {
             let Some(name) = self.to_count.pop() else { break };
-            let bytes = self.export.read_wish_on_server(&name)?.unwrap_or_default();
+            let bytes = self.read_wish(&name).unwrap_or_default();
             let Some(wish) = Wish::decode(&name, &bytes) else {
                 self.answers.remove(&name);
                 continue;
@@ -95,12 +109,11 @@ impl Agent {
             let ids = self.ids.clone();
             let asked = wish.clone();
             let answer = Box::pin(async move {
-                let answer = Threads::background(1).run(move || Ok(grant(&export, &ids, &asked, true))).await;
+                let answer = Threads::background(1).run(move || Ok(grant(&export, &ids, &asked, Effort::Walk))).await;
                 answer.unwrap_or_else(|error| Answer::Refused(Refusal::Failed(error.cause)))
             });
             self.count = Some(Count { name, key: key_of(&bytes), wish, answer });
         }
-        Ok(())
     }
 
     fn end_count(&mut self, answer: Answer) {
@@ -112,11 +125,15 @@ impl Agent {
         }
     }
 
+    /// What is as wished comes first, so that each id is known to be its directory's before any limit changes.
     fn read_all(&mut self) -> Result<(), FsError> {
+        let names = if self.fitness.is_ok() { self.export.wish_names(MAX_WISHES)? } else { Vec::new() };
         self.answers.clear();
         self.to_count.clear();
-        if self.fitness.is_ok() {
-            self.export.wish_names(MAX_WISHES)?.iter().try_for_each(|name| self.answer(name))?;
+        names.iter().for_each(|name| self.answer(name, Effort::Look));
+        for name in std::mem::take(&mut self.to_count) {
+            self.answers.remove(&name);
+            self.answer(&name, Effort::Quick);
         }
         self.must_read_all = false;
         Ok(())
@@ -160,22 +177,33 @@ impl Agent {
         self.export.write_file(&status_file(), &status.encode())
     }
 
+    /// On a full export this fails, and nothing else is done again for that.
+    fn tell_news(&mut self) {
+        let written = self.write_status(false).inspect_err(|error| tracing::warn!(cause = %error, "cannot answer now"));
+        let pause = STATUS_PAUSE * u32::try_from(self.answers.len()).unwrap_or(0);
+        self.has_news = written.is_err();
+        self.next_status = Instant::now() + if self.has_news { SOON } else { pause };
+    }
+
     fn take_in(&mut self, changes: &[Change]) -> Result<(), FsError> {
         self.must_read_all |= changes.iter().any(|change| matches!(change, Change::Unknown));
+        for change in changes {
+            if let Change::Wish(name) = change
+                && self.fitness.is_ok()
+                && !self.must_read_all
+            {
+                self.answer(name, Effort::Quick);
+            }
+        }
         if self.must_read_all || self.next_round <= Instant::now() {
             self.round()?;
         }
         if self.must_read_all {
             self.read_all()?;
-        } else if self.fitness.is_ok() {
-            for change in changes {
-                if let Change::Wish(name) = change {
-                    self.answer(name)?;
-                }
-            }
         }
-        self.start_count()?;
-        self.write_status(false)
+        self.start_count();
+        self.has_news = true;
+        Ok(())
     }
 }
 
@@ -201,6 +229,8 @@ pub async fn run(export: Export, ids: RangeInclusive<u32>) -> Result<()> {
         must_read_all: true,
         inodes_used: None,
         next_round: Instant::now(),
+        next_status: Instant::now(),
+        has_news: false,
         export,
     };
     agent.log_fitness();
@@ -215,15 +245,18 @@ pub async fn run(export: Export, ids: RangeInclusive<u32>) -> Result<()> {
                 Vec::new()
             }
             () = sleep_until(agent.next_round) => Vec::new(),
+            () = sleep_until(agent.next_status), if agent.has_news => {
+                agent.tell_news();
+                continue;
+            }
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         };
         match agent.take_in(&changes) {
             Ok(()) => {}
-            Err(error) if error.errno == Errno::EWOULDBLOCK => return Err(error.into()),
+            Err(error) if error.errno == Errno::EALREADY => return Err(error.into()),
             Err(error) => {
-                tracing::warn!(cause = %error, "cannot answer now");
-                agent.must_read_all = true;
+                tracing::warn!(cause = %error, "cannot look at the export");
                 agent.come_back_soon();
             }
         }

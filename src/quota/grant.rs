@@ -29,7 +29,8 @@ fn adopt(
             // Until the directory has the id, that id looks unused, and could be freed.
             let mut ids = ids.lock();
             let id = ids.take(quotas)?;
-            dir.join(id).and_then(|()| ids.claim(id, wish.inode))?;
+            dir.join(id)?;
+            ids.note_grant(id, wish.inode);
             id
         }
     };
@@ -38,22 +39,41 @@ fn adopt(
     quotas.set_limit(id, limit).map(|()| uncounted)
 }
 
-/// Unless it `may_walk`, the answer for a directory whose files have yet to be counted is `Counting`.
-pub fn grant(export: &Export, ids: &Mutex<Ids>, wish: &Wish, may_walk: bool) -> Answer {
+/// How far `grant` may go. For what needs more, its answer is `Counting`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effort {
+    Look,
+    /// All but a walk over a directory that has files.
+    Quick,
+    Walk,
+}
+
+pub fn grant(export: &Export, ids: &Mutex<Ids>, wish: &Wish, effort: Effort) -> Answer {
     let path = wish.directory();
     let attempt = || {
         let quotas = export.quotas()?;
-        let dir = export.open_project_dir(&path, wish.inode)?;
+        let mut dir = export.open_project_dir(&path, wish.inode)?;
         let above = ids.lock().project(&quotas, dir.id_above)?;
-        let own = ids.lock().project(&quotas, dir.id)?;
-        let action = next_action(wish.limit, above, own)?;
+        let own = ids.lock().project_of(&quotas, &dir, wish.inode)?;
+        let mut action = next_action(wish.limit, above, own)?;
+        let may_go_on = match action {
+            Action::Nothing => true,
+            Action::SetLimit { .. } => effort != Effort::Look,
+            Action::Leave | Action::Adopt { .. } => effort == Effort::Walk || effort == Effort::Quick && dir.is_empty(),
+        };
+        if !may_go_on {
+            return Ok(Answer::Counting);
+        }
         if let Project::Ours { id, .. } = own {
-            ids.lock().claim(id, wish.inode)?;
+            ids.lock().note_grant(id, wish.inode);
+        }
+        if action == Action::Leave {
+            dir.leave()?;
+            action = next_action(wish.limit, above, Project::None)?;
         }
         let uncounted = match action {
-            Action::Nothing => return Ok(Answer::Granted { uncounted: 0 }),
+            Action::Nothing | Action::Leave => return Ok(Answer::Granted { uncounted: 0 }),
             Action::SetLimit { id, limit } => quotas.set_limit(id, limit).map(|()| 0)?,
-            Action::Adopt { .. } if !may_walk && !dir.is_empty() => return Ok(Answer::Counting),
             Action::Adopt { id, limit } => adopt(&dir, &quotas, ids, id, wish, limit)?,
         };
         tracing::info!(path = ?export.server_path(&path), limit = ?wish.limit, uncounted, "set a limit");

@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    export::Quotas,
+    export::{ProjectDir, Quotas},
     model::quota::{
         action::{Project, Quota},
         amount::Amount,
@@ -56,9 +56,17 @@ impl Ids {
         Ok(if self.is_ours(id, quota) { Project::Ours { id, quota } } else { Project::Administrators(id) })
     }
 
-    /// A folder that was moved out of a volume on the server keeps its id, and must not change that volume's limit.
-    pub fn claim(&mut self, id: u32, inode: u64) -> Result<(), Refusal> {
-        if *self.directories.entry(id).or_insert(inode) == inode { Ok(()) } else { Err(Refusal::SharesProject(id)) }
+    /// The project of the directory with this inode.
+    pub fn project_of(&self, quotas: &Quotas, dir: &ProjectDir, inode: u64) -> Result<Project, Refusal> {
+        let project = self.project(quotas, dir.id)?;
+        let Project::Ours { id, quota } = project else { return Ok(project) };
+        let is_anothers = self.directories.get(&id).is_some_and(|granted| *granted != inode);
+        let is_leaving = !dir.passes_id_on && quota.limit != Amount::UNLIMITED;
+        Ok(if is_anothers || is_leaving { Project::Borrowed } else { project })
+    }
+
+    pub fn note_grant(&mut self, id: u32, inode: u64) {
+        self.directories.insert(id, inode);
     }
 
     /// Signs an id that has no files, no limit and no name.

@@ -62,8 +62,8 @@ spec:
               type: RuntimeDefault
             capabilities:
               drop: [ALL]
-              # To set limits, to read every directory, to write its status, and to give any file a project.
-              add: [SYS_ADMIN, DAC_READ_SEARCH, DAC_OVERRIDE, FOWNER]
+              # To set limits, to read every directory, to write its status, and to give any file a project and keep its setgid bit.
+              add: [SYS_ADMIN, DAC_READ_SEARCH, DAC_OVERRIDE, FOWNER, FSETID]
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - name: export

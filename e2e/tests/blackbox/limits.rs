@@ -1,5 +1,9 @@
 //! `enforceSize` with the real agent, on simulated quotas. `tests/node/limits.rs` shows that the real ones stop writes.
 
+use std::os::unix::fs::MetadataExt;
+
+use nix::errno::Errno;
+
 use crate::moving::Moving;
 use crate::steps::*;
 
@@ -198,6 +202,7 @@ fn an_annotated_class_limits_the_volumes_that_fit_and_only_false_lifts_that() {
     assert_eq!(scene.resize(&fitting, "6Mi"), Some(6));
     assert_eq!((quotas.limit(&past.path), quotas.limit(&scene.volume("new", "1Mi", json!({})).path)), (Some(4), None));
 
+    assert_eq!(scene.resize(&past, "1Pi"), Some(1 << 30), "this is more than statfs can show");
     env.annotate_class("enforceSize", "false");
     [&fitting, &past].iter().for_each(|volume| quotas.limit_becomes(&volume.path, None));
     until("nothing to be left of the limits", || {
@@ -249,6 +254,22 @@ fn a_limit_follows_its_data_into_the_archive_and_back_and_goes_with_it() {
 }
 
 #[test]
+fn a_full_export_does_not_make_the_agent_count_again() {
+    let env = TestEnv::new();
+    let quotas = SimulatedQuotas::on(&env.export);
+    env.export.write("data/large", &"x".repeat(2 << 20));
+    let (file, wish) = wish_file("data", env.stat("data").ino(), &json!({"bytes": 1}));
+    env.export.write(&file, &wish);
+    let faults = FaultServer::start();
+    faults.intercept(|_| Answer::Fail(Errno::ENOSPC));
+    let agent = quotas.agent(&env).with_faults(&faults).spawn();
+    until("three attempts at the status", || agent.log().matches("cannot answer now").count() >= 3);
+    faults.intercept(|_| Answer::Go);
+    until("the refusal", || quotas.status()["refused"].to_string().contains("tooLarge"));
+    assert_eq!(agent.log().matches("left a directory as it is").count(), 1);
+}
+
+#[test]
 fn a_restore_keeps_the_limit_and_refuses_what_does_not_fit_it() {
     let (scene, agent) = Scene::enforcing(json!({}));
     let Scene { env, quotas, .. } = &scene;
@@ -289,6 +310,20 @@ fn a_move_brings_the_limit_along_or_does_not_start() {
     gate.open();
     assert!(command.exited().success() && moving.is_moved(&volume));
     quotas.limit_becomes(&volume.path, Some(3));
+}
+
+#[test]
+fn a_move_says_when_a_limit_stays_behind() {
+    let mut moving = Moving::new(json!({}));
+    let quotas = SimulatedQuotas::on(&moving.former);
+    let _agent = quotas.start_agent(&moving.env);
+    moving.controller.terminate();
+    moving.controller = moving.env.controller().serving(&moving.former).with_quotas(&quotas).start();
+    moving.env.annotate_class("enforceSize", "true");
+    quotas.limit_becomes(&moving.volume("data").path, Some(1));
+    moving.env.api.patch(&moving.env.class_path(), &annotations(json!({"nfs-provisioner/enforceSize": null})));
+    moving.leave_with(|launch| launch.with_quotas(&quotas));
+    assert_says(&moving.move_all(&["--dry-run"]).ok(), &["It loses its size limit"]);
 }
 
 #[test]

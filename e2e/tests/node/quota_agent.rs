@@ -5,10 +5,14 @@ use serde_json::{Value, json};
 
 use crate::lab::*;
 
-/// Forges a wish for 5 MiB that names `path` and the inode of `target`.
 fn wish(export: &Export, path: &str, target: &str) {
+    wish_for(export, path, target, 5);
+}
+
+/// Forges a wish that names `path` and the inode of `target`.
+fn wish_for(export: &Export, path: &str, target: &str, mebibytes: u64) {
     let inode = export.run(&format!("stat -c %i {target}")).parse().unwrap();
-    let (file, text) = wish_file(path, inode, &json!({"bytes": 5 << 20}));
+    let (file, text) = wish_file(path, inode, &json!({"bytes": mebibytes << 20}));
     export.run(&format!("mkdir -p .nfs-provisioner-quotas/wishes; echo '{text}' >{file}.new; mv {file}.new {file}"));
 }
 
@@ -32,6 +36,7 @@ fn it_keeps_to_what_is_its_own(name: &str, disk: (&str, &str), ids: u32) {
     whole.run(&format!(
         "mkdir -p outside/inner export/{{volume/inner,victim,team/data,mixed/theirs,late}}; touch outside/inner/file
          cd export; echo a >victim/file; echo b >volume/inner/file; touch volume/frozen
+         chmod 2770 volume volume/inner; chmod 6755 volume/inner/file
          ln victim/file volume/stolen; ln volume/inner/file volume/own; chattr +i volume/frozen; mkfifo volume/pipe
          ln -s ../outside escape; ln -s ../../outside volume/escape; mknod volume/device c 1 3
          echo named:{named} >>/etc/projid; chattr +P -p {used} team mixed/theirs
@@ -42,7 +47,7 @@ fn it_keeps_to_what_is_its_own(name: &str, disk: (&str, &str), ids: u32) {
     ));
     let tree = || whole.run("find . ! -path '*/.nfs-provisioner-quotas*' -printf '%p %s %m %U %T@\\n' | sort");
     let before = tree();
-    let _agent = export.start_agent(&format!("--ids {named}-{free}"));
+    let agent = export.start_agent(&format!("--ids {named}-{free}"));
     for (path, target) in [
         ("../outside", "../outside"),
         ("escape", "../outside"),
@@ -72,10 +77,15 @@ fn it_keeps_to_what_is_its_own(name: &str, disk: (&str, &str), ids: u32) {
     assert_eq!(whole.limits(), [format!("#{limited} 7168 0"), format!("#{free} 5120 5777")]);
     assert_eq!(tree().lines().skip(2).collect::<Vec<_>>(), before.lines().skip(2).collect::<Vec<_>>());
 
-    // A folder that is moved out of a project keeps its id.
-    export.run("mv volume/inner moved");
-    wish(&export, "moved", "moved");
-    assert!(answers(&export, 12).1.contains(&format!("{{sharesProject:{free}}}")));
+    // A folder that is moved out of a project keeps its id. It must get its own, and leave that project's limit alone.
+    drop(agent);
+    export.run("mv volume/inner moved; rm volume/own");
+    wish_for(&export, "moved", "moved", 9);
+    export.run("rm $(grep -l '\"late\"' .nfs-provisioner-quotas/wishes/????????????????.json)");
+    let _agent = export.start_agent(&format!("--ids {named}-{}", free + 1));
+    answers(&export, 11);
+    assert_eq!(export.projects("moved moved/file"), [format!("{}P", free + 1), (free + 1).to_string()]);
+    assert_eq!(["volume", "moved"].map(|path| export.size_of(path)), [5, 9]);
 }
 
 #[test]
@@ -138,6 +148,6 @@ fn the_fix_that_check_gives_makes_the_path_fit() {
     }
     assert!(check("/run").contains("it is on tmpfs"));
     let without_rights =
-        on_node(&format!("{} --check --path /mnt/plain-xfs 2>&1 || true", agent_command().replace(",+sys_admin", "")));
-    assert!(without_rights.contains("CAP_SYS_ADMIN"), "{without_rights}");
+        on_node(&format!("{} --check --path /mnt/plain-xfs 2>&1 || true", agent_command().replace(",+fsetid", "")));
+    assert!(without_rights.contains("CAP_FSETID"), "{without_rights}");
 }

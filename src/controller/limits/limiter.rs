@@ -18,7 +18,7 @@ use crate::{
         kubernetes::objects::{ClaimRef, Volume},
         paths::{export_path::ExportPath, names::copy_path},
         quota::{
-            enforcement::{Enforcement, InForce, judge, sharer},
+            enforcement::{Enforcement, InForce, judge, may_have_left_a_limit, sharer},
             error::QuotaError,
             status::{HEARTBEAT, Refusal},
             unfit::root_is_not_limited,
@@ -145,9 +145,11 @@ impl Limiter<'_> {
         let failing = |error| if *enforces == Some(true) { Enforcement::Failing(error) } else { Enforcement::Off };
         // The rounds keep the last sight fresh enough for a class that asks for nothing.
         let max_age = if *enforces == Some(true) { self.status_lasts() } else { HEARTBEAT };
-        if let Err(error) = limits.agent(max_age).await?.enforcing() {
-            return Ok(Err(failing(error)));
-        }
+        let agent = limits.agent(max_age).await?;
+        let status = match agent.enforcing() {
+            Ok(status) => status,
+            Err(error) => return Ok(Err(failing(error))),
+        };
         if path.is_root() {
             return Ok(Err(failing(QuotaError::Root)));
         }
@@ -160,7 +162,8 @@ impl Limiter<'_> {
             let path = self.store.server_path(&directory);
             return Ok(Err(failing(QuotaError::Refused { path, refusal: Refusal::NotFound })));
         };
-        let Some(limit) = wished_limit(*enforces, *size, shown.has_limit()) else {
+        let has_limit = shown.has_limit() || own.is_some_and(|own| may_have_left_a_limit(own, status));
+        let Some(limit) = wished_limit(*enforces, *size, has_limit) else {
             // An earlier volume's wish would fit a new directory that has got the same inode.
             if own.is_some() || stored.is_some_and(|stored| !has_volume(self.view, self.store, &stored)) {
                 limits.withdraw(guard, &directory).await?;

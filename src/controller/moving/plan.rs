@@ -240,7 +240,7 @@ impl Mover<'_> {
     /// A move does not take a limit away. After the loss of a server nothing is held up for that, and a note says so.
     async fn check_limits(&self, group: &Group) -> Result<Option<String>, ReconcileError> {
         if !group.volumes().any(|(volume, _)| self.former.new_view.enforces_size(&volume.spec.class) == Some(true)) {
-            return Ok(None);
+            return self.limit_left_behind(group).await;
         }
         match self.cut_over.limiter.check_agent().await {
             Err(error) if matches!(self.method, Method::NoCopy) => {
@@ -248,6 +248,14 @@ impl Mover<'_> {
             }
             checked => checked.map(|()| None),
         }
+    }
+
+    async fn limit_left_behind(&self, group: &Group) -> Result<Option<String>, ReconcileError> {
+        let (Method::Copy(store), Some((volume, path))) = (self.method, group.volumes().next()) else {
+            return Ok(None);
+        };
+        let standing = self.former.unless_hung(store.limits.look(&volume.name, path, None)).await?;
+        Ok(standing.in_force().map(|_| "It loses its size limit, since its class no longer has enforceSize.".into()))
     }
 
     /// Also returns the space that it takes.

@@ -23,7 +23,7 @@ const FS_XFLAG_PROJINHERIT: u32 = 0x200;
 
 /// `struct fsxattr`.
 #[repr(C)]
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Attributes {
     flags: u32,
     extents: [u32; 2],
@@ -79,7 +79,11 @@ impl Attributes {
     }
 
     pub fn in_project(self, project: u32, passes_it_on: bool) -> Self {
-        Self { project, flags: self.flags | if passes_it_on { FS_XFLAG_PROJINHERIT } else { 0 }, ..self }
+        Self {
+            project,
+            flags: self.flags & !FS_XFLAG_PROJINHERIT | if passes_it_on { FS_XFLAG_PROJINHERIT } else { 0 },
+            ..self
+        }
     }
 }
 

@@ -40,6 +40,7 @@ pub struct ProjectDir {
     pub(super) dir: Dir,
     /// Its project, or 0.
     pub id: u32,
+    pub passes_id_on: bool,
     /// The first project on the way to it, or 0.
     pub id_above: u32,
 }
@@ -78,6 +79,7 @@ impl Export {
         if dir.stat().map_err(failed)?.inode != inode {
             return Err(Refusal::NotFound);
         }
-        Ok(ProjectDir { id: project(&dir)?, id_above, dir })
+        let own = Attributes::of(dir.file()).map_err(failed)?;
+        Ok(ProjectDir { id: own.project, passes_id_on: own.passes_project_on(), id_above, dir })
     }
 }

@@ -1,6 +1,7 @@
 //! Whether the filesystem behind the export enforces project quotas.
 
 use nix::errno::Errno;
+use rustix::thread::{CapabilitySet, capabilities};
 
 use super::calls::{self, Attributes};
 use crate::{
@@ -11,12 +12,19 @@ use crate::{
     },
 };
 
+/// Without `FSETID`, XFS would take the setgid bit from each file that gets a project.
+fn has_capabilities() -> bool {
+    let needed = CapabilitySet::SYS_ADMIN | CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER | CapabilitySet::FSETID;
+    capabilities(None).is_ok_and(|held| held.effective.contains(needed))
+}
+
 impl Export {
     /// Asks the kernel, since ext4 shows a limit in `statfs` even where it only counts.
     pub fn fitness(&self) -> Result<Result<Filesystem, Unfit>, FsError> {
         let root = self.root()?;
         let mounted = Mounted::at(self.mount_path());
         let filesystem = match filesystem_named(mounted.filesystem.as_deref().unwrap_or("an unknown filesystem")) {
+            Ok(_) if !has_capabilities() => return Ok(Err(Unfit::NotPermitted)),
             Ok(_) if !calls::has_quotactl() => return Ok(Err(Unfit::OldKernel)),
             Ok(filesystem) => filesystem,
             Err(unfit) => return Ok(Err(unfit)),

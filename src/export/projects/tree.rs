@@ -37,6 +37,8 @@ enum Pass {
     GiveIds,
     /// Looks at files only in the directories that it changes.
     Inherit,
+    /// Takes everything out of the project.
+    Leave,
 }
 
 #[derive(Default)]
@@ -65,12 +67,17 @@ fn unless_gone<T>(result: nix::Result<T>) -> Result<Option<T>, Refusal> {
 
 impl Walk {
     /// Returns whether the handle's attributes have had to change.
-    fn enrol(&self, handle: &Handle, attributes: Attributes, passes_on: bool) -> nix::Result<bool> {
-        let is_done = attributes.project == self.id && (attributes.passes_project_on() || !passes_on);
-        if is_done || self.pass == Pass::Survey {
+    fn enrol(&self, handle: &Handle, attributes: Attributes, is_directory: bool) -> nix::Result<bool> {
+        let wanted = match self.pass {
+            Pass::Survey => attributes,
+            Pass::GiveIds => attributes.in_project(self.id, attributes.passes_project_on()),
+            Pass::Inherit => attributes.in_project(self.id, is_directory),
+            Pass::Leave => attributes.in_project(0, false),
+        };
+        if wanted == attributes {
             return Ok(false);
         }
-        match handle.change("project", "".as_ref(), || attributes.in_project(self.id, passes_on).set(handle.file())) {
+        match handle.change("project", "".as_ref(), || wanted.set(handle.file())) {
             // It is immutable.
             Err(Errno::EPERM) if handle.is_immutable() => self.tally.lock().uncounted += 1,
             set => set.map(|()| self.tally.lock().changes += 1)?,
@@ -97,12 +104,7 @@ impl Walk {
     }
 
     fn file(&self, dir: &Dir, parent: u64, name: &OsStr) -> nix::Result<()> {
-        let file = match dir.open_regular(name) {
-            // A client holds a delegation, which the server is now recalling.
-            Err(Errno::EAGAIN) => dir.open_regular_patiently(name)?,
-            opened => opened?,
-        };
-        let Some(file) = file else { return Ok(()) };
+        let Some(file) = dir.open_regular(name)? else { return Ok(()) };
         let stat = file.stat()?;
         let attributes = Attributes::of(file.file())?;
         if ![0, self.id].contains(&attributes.project) {
@@ -122,7 +124,8 @@ impl Walk {
             return Err(Refusal::HasOtherProject(attributes.project));
         }
         self.count(&stat);
-        let has_changed = self.enrol(&dir, attributes, self.pass == Pass::Inherit).map_err(failed)?;
+        let keeps_id = self.pass == Pass::Leave && folder.depth == 0;
+        let has_changed = !keeps_id && self.enrol(&dir, attributes, true).map_err(failed)?;
         drop(dir);
         let visit = |entry: &Entry| {
             let Some(dir) = unless_gone(folder.dir())? else { return Ok(()) };
@@ -157,6 +160,13 @@ impl ProjectDir {
     /// What the directory would bring to a project. Fails if it cannot be one.
     pub fn survey(&self) -> Result<Amount, Refusal> {
         self.walk(Pass::Survey, self.id).map(|tally| tally.size)
+    }
+
+    /// The top keeps its id to the last, and has stopped passing it on, so that an interrupted leave is known as one.
+    pub fn leave(&mut self) -> Result<(), Refusal> {
+        self.join(self.id)?;
+        self.walk(Pass::Leave, self.id)?;
+        self.join(0).map(|()| self.id = 0)
     }
 
     /// Returns the number of files that have had to stay outside the project.

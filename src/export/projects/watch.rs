@@ -78,7 +78,7 @@ impl WishWatch {
         if is_wanted {
             let dir = export.open(&top_folder())?;
             let other = format!("another quota agent serves {}", export.mount_path().display());
-            dir.file().try_lock().map_err(|_| FsError::new(Errno::EWOULDBLOCK, other).with_fix("Stop one of them"))?;
+            dir.file().try_lock().map_err(|_| FsError::new(Errno::EALREADY, other).with_fix("Stop one of them"))?;
             self.lock = Some(dir);
         }
         Ok(())

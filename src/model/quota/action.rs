@@ -14,13 +14,20 @@ pub struct Quota {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Project {
     None,
-    Ours { id: u32, quota: Quota },
+    Ours {
+        id: u32,
+        quota: Quota,
+    },
+    /// One of ours that is another directory's. A folder that is moved out of a volume keeps that volume's id.
+    Borrowed,
     Administrators(u32),
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Action {
     Nothing,
+    /// Take the directory and its files out of their project, and then decide again.
+    Leave,
     SetLimit {
         id: u32,
         limit: Amount,
@@ -41,7 +48,7 @@ pub fn check_fit(used: Amount, limit: Amount) -> Result<(), Refusal> {
 pub fn next_action(wished: WishedLimit, above: Project, own: Project) -> Result<Action, Refusal> {
     match above {
         Project::None => {}
-        Project::Ours { .. } => return Err(Refusal::Nested),
+        Project::Ours { .. } | Project::Borrowed => return Err(Refusal::Nested),
         Project::Administrators(id) => return Err(Refusal::InAdministratorsProject(id)),
     }
     let limit = match wished {
@@ -50,6 +57,7 @@ pub fn next_action(wished: WishedLimit, above: Project, own: Project) -> Result<
     };
     match own {
         Project::Administrators(id) => Err(Refusal::InAdministratorsProject(id)),
+        Project::Borrowed => Ok(Action::Leave),
         Project::None if wished == WishedLimit::Lifted => Ok(Action::Nothing),
         Project::None => Ok(Action::Adopt { id: None, limit }),
         Project::Ours { quota, .. } if quota.limit == limit => Ok(Action::Nothing),
@@ -84,6 +92,7 @@ mod tests {
             (WishedLimit::Lifted, Project::None, Project::None, Ok(Action::Nothing)),
             (WishedLimit::Lifted, Project::None, Project::Administrators(3), theirs()),
             (to_small, Project::None, Project::Administrators(3), theirs()),
+            (WishedLimit::Lifted, Project::None, Project::Borrowed, Ok(Action::Leave)),
             (to_small, Project::Administrators(3), Project::None, theirs()),
             (to_large, ours(small, little), ours(small, little), Err(Refusal::Nested)),
             (WishedLimit::Lifted, ours(small, little), ours(small, little), Err(Refusal::Nested)),

@@ -154,6 +154,14 @@ pub fn judge(wish: &Wish, agent: &Agent, shown: &Shown, path: String) -> Enforce
     outcome().unwrap_or_else(Enforcement::Failing)
 }
 
+/// `statfs` does not show a limit that is larger than the export, so there the last wish has to tell.
+pub fn may_have_left_a_limit(wish: &Wish, status: &Status) -> bool {
+    !matches!(
+        (wish.limit, status.answer(&wish.key())),
+        (_, Some(Answer::Refused(_))) | (WishedLimit::Lifted, Some(Answer::Granted { .. }))
+    )
+}
+
 /// A volume whose files would share a project with those at `path`. Data that was left at the path is now this volume's.
 pub fn sharer<'a>(path: &ExportPath, holders: &'a [Holder]) -> Option<&'a Holder> {
     let is_past = |holder: &Holder| match holder.hold {

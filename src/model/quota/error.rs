@@ -49,7 +49,7 @@ fn fix_for(refusal: &Refusal) -> String {
              mounted on the way"
                 .into()
         }
-        Refusal::InAdministratorsProject(_) | Refusal::HasOtherProject(_) | Refusal::SharesProject(_) => {
+        Refusal::InAdministratorsProject(_) | Refusal::HasOtherProject(_) => {
             format!(
                 "Choose another path, or take those directories out of that project with `chattr -R -P -p 0` on the \
                  server. {DO_WITHOUT}"

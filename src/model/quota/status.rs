@@ -36,8 +36,6 @@ pub enum Refusal {
     Nested,
     #[error("a directory inside it is in another project, {0}")]
     HasOtherProject(u32),
-    #[error("it has the same project, {0}, as another volume")]
-    SharesProject(u32),
     #[error("it holds {used}, and its size allows {limit}")]
     TooLarge { used: Amount, limit: Amount },
     #[error("it has folders that are nested too deeply")]

@@ -43,7 +43,7 @@ pub enum Unfit {
 /// The quota options of a filesystem cannot be changed by a remount.
 fn mount_again(device: &str, meanwhile: &str) -> String {
     format!(
-        "On the server, add prjquota to that filesystem's options in /etc/fstab, stop the NFS server, and run \
+        "On the server, add prjquota to that filesystem's options in /etc/fstab, stop the NFS server and the agent, and run \
          `umount -A {0}{meanwhile} && mount {0}`. For the root filesystem, boot with rootflags=prjquota",
         shell_word(device)
     )
@@ -61,7 +61,9 @@ impl Explain for Unfit {
             Self::InProject(_) => "Export a directory that is in no project, or take this one out of its project \
                  with `chattr -R -P -p 0` on the server"
                 .into(),
-            Self::NotPermitted => "Run it as root with CAP_SYS_ADMIN, outside any user namespace".into(),
+            Self::NotPermitted => "Run it as root, outside any user namespace, with CAP_SYS_ADMIN, CAP_DAC_OVERRIDE, \
+                 CAP_FOWNER and CAP_FSETID"
+                .into(),
             Self::OldKernel => "The agent needs Linux 5.14 or later".into(),
         })
     }
