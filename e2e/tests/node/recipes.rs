@@ -37,7 +37,9 @@ fn a_full_export_is_freed_with_nothing_but_a_kubeconfig() {
     let refusal =
         pod.run("echo precious >/quiet/note; dd if=/dev/zero of=/greedy/log bs=64k count=600 conv=fsync").refused();
     assert!(refusal.contains("No space"), "{refusal}");
-    greedy.run("cat /dev/zero >>rest || true");
+    // ext4 gives back some of what it had set aside when the data reaches the disk.
+    let fill = "sync -f .; dd if=/dev/zero bs=1k >>rest || true; sync -f .; df --output=avail . | tail -1";
+    until("the last block to be taken", || greedy.run(fill) == "0");
     let waiting = tenant.claim("new", &install.name);
     event(&waiting.uid, "ProvisioningFailed", &["full"]);
     event(text(&install.class()["metadata"]["uid"]), "ExportFilling", &["full/greedy grew"]);
