@@ -34,7 +34,7 @@ static int on_fd(int fd) {
   snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
   ssize_t length = readlink(link, target, sizeof target - 1);
   target[length < 0 ? 0 : length] = 0;
-  return is_below_root(target);
+  return fd != tally && is_below_root(target);
 }
 
 static void delay_if(int slow) {

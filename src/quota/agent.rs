@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, future::pending, ops::RangeInclusive, pin::Pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use compact_str::CompactString;
 use jiff::Timestamp;
 use nix::errno::Errno;
 use parking_lot::Mutex;
@@ -23,7 +22,7 @@ use crate::{
         quota::{
             status::{Answer, HEARTBEAT, Refusal, Status, status_file},
             unfit::{Filesystem, Unfit},
-            wish::{Wish, WishKey, key_of},
+            wish::{Digest, Wish, WishKey, key_of},
         },
     },
 };
@@ -38,7 +37,7 @@ const STATUS_PAUSE: Duration = Duration::from_micros(20);
 
 /// The walk over one directory's files.
 struct Count {
-    name: CompactString,
+    name: Digest,
     key: WishKey,
     wish: Wish,
     answer: Pin<Box<dyn Future<Output = Answer>>>,
@@ -50,9 +49,9 @@ struct Agent {
     ids: Arc<Mutex<Ids>>,
     fitness: Result<Filesystem, Unfit>,
     /// By the name of each wish's file.
-    answers: BTreeMap<CompactString, (WishKey, Answer)>,
+    answers: BTreeMap<Digest, (WishKey, Answer)>,
     /// The newest comes first, so that a new claim does not wait for all the volumes of a class.
-    to_count: Vec<CompactString>,
+    to_count: Vec<Digest>,
     count: Option<Count>,
     must_read_all: bool,
     /// The inodes that the filesystem had in use when ids were last freed.
@@ -69,39 +68,39 @@ impl Agent {
     }
 
     /// One that cannot be read gets no answer, and holds up no other.
-    fn read_wish(&self, name: &str) -> Option<Vec<u8>> {
-        let read = self.export.read_wish_on_server(name);
-        read.inspect_err(|error| tracing::warn!(name, cause = %error, "cannot read a wish")).ok()?
+    fn read_wish(&self, name: Digest) -> Option<Vec<u8>> {
+        let read = self.export.read_wish_on_server(&name.file_name());
+        read.inspect_err(|error| tracing::warn!(%name, cause = %error, "cannot read a wish")).ok()?
     }
 
-    fn answer(&mut self, name: &str, effort: Effort) {
+    fn answer(&mut self, name: Digest, effort: Effort) {
         let Some(bytes) = self.read_wish(name) else {
-            self.answers.remove(name).inspect(|_| self.come_back_soon());
+            self.answers.remove(&name).inspect(|_| self.come_back_soon());
             return;
         };
-        let known = self.answers.get(name).map(|(_, answer)| answer);
+        let known = self.answers.get(&name).map(|(_, answer)| answer);
         if known.is_none() && self.answers.len() >= MAX_WISHES {
             return;
         }
         let is_queued = known == Some(&Answer::Counting);
-        let answer = match Wish::decode(name, &bytes) {
-            None => Answer::Refused(Refusal::Unreadable),
+        let answer = match Wish::decode(&name.file_name(), &bytes) {
+            None => Answer::Refused(Refusal::Unreadable.into()),
             Some(wish) if self.count.as_ref().is_some_and(|it| it.wish.directory().may_overlap(&wish.directory())) => {
                 Answer::Counting
             }
             Some(wish) => grant(&self.export, &self.ids, &wish, effort),
         };
         if answer == Answer::Counting && !is_queued {
-            self.to_count.push(name.into());
+            self.to_count.push(name);
         }
-        self.answers.insert(name.into(), (key_of(&bytes), answer));
+        self.answers.insert(name, (key_of(&bytes), answer));
     }
 
     fn start_count(&mut self) {
         while self.count.is_none() {
             let Some(name) = self.to_count.pop() else { break };
-            let bytes = self.read_wish(&name).unwrap_or_default();
-            let Some(wish) = Wish::decode(&name, &bytes) else {
+            let bytes = self.read_wish(name).unwrap_or_default();
+            let Some(wish) = Wish::decode(&name.file_name(), &bytes) else {
                 self.answers.remove(&name);
                 continue;
             };
@@ -110,7 +109,7 @@ impl Agent {
             let asked = wish.clone();
             let answer = Box::pin(async move {
                 let answer = Threads::background(1).run(move || Ok(grant(&export, &ids, &asked, Effort::Walk))).await;
-                answer.unwrap_or_else(|error| Answer::Refused(Refusal::Failed(error.cause)))
+                answer.unwrap_or_else(|error| Answer::Refused(Refusal::Failed(error.cause).into()))
             });
             self.count = Some(Count { name, key: key_of(&bytes), wish, answer });
         }
@@ -130,10 +129,10 @@ impl Agent {
         let names = if self.fitness.is_ok() { self.export.wish_names(MAX_WISHES)? } else { Vec::new() };
         self.answers.clear();
         self.to_count.clear();
-        names.iter().for_each(|name| self.answer(name, Effort::Look));
+        names.into_iter().for_each(|name| self.answer(name, Effort::Look));
         for name in std::mem::take(&mut self.to_count) {
             self.answers.remove(&name);
-            self.answer(&name, Effort::Quick);
+            self.answer(name, Effort::Quick);
         }
         self.must_read_all = false;
         Ok(())
@@ -192,7 +191,7 @@ impl Agent {
                 && self.fitness.is_ok()
                 && !self.must_read_all
             {
-                self.answer(name, Effort::Quick);
+                self.answer(*name, Effort::Quick);
             }
         }
         if self.must_read_all || self.next_round <= Instant::now() {

@@ -81,6 +81,6 @@ pub fn grant(export: &Export, ids: &Mutex<Ids>, wish: &Wish, effort: Effort) -> 
     };
     attempt().unwrap_or_else(|refusal: Refusal| {
         tracing::warn!(path = ?export.server_path(&path), cause = %refusal, "left a directory as it is");
-        Answer::Refused(refusal)
+        Answer::Refused(refusal.into())
     })
 }

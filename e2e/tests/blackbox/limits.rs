@@ -92,6 +92,20 @@ fn a_claim_waits_for_an_agent_and_binds_with_its_limit_in_force() {
 }
 
 #[test]
+fn a_limited_volume_is_never_scanned() {
+    let env = with_class(json!({"enforceSize": "true"}));
+    let quotas = SimulatedQuotas::on(&env.export);
+    let _agent = quotas.start_agent(&env);
+    let launch = env.controller().with_quotas(&quotas);
+    let _controller = launch.clone().env("USAGE_INTERVAL", "1s").start();
+    let volume = env.bound(&env.claim("data"));
+    // A scan passes over a folder of this name, and the server counts it.
+    env.export.write(&volume.file(".snapshot/file"), "content");
+    until("the record to have the server's figure", || env.record(&volume, "live")["usage"]["inodes"] == 3);
+    assert_eq!(launch.run(&["volumes", "--measure", "-o", "json"]).json()[0]["usedInodes"], 3);
+}
+
+#[test]
 fn while_the_agent_is_down_limits_hold_and_nothing_pretends() {
     let (scene, agent) = Scene::enforcing(json!({}));
     let Scene { env, quotas, controller } = &scene;

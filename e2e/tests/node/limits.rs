@@ -46,7 +46,7 @@ fn a_pod_is_stopped_at_its_limit(tenant: &Tenant, install: &Install, error: &str
         fill("second").ok();
     }
     assert_eq!(pod.object()["status"]["containerStatuses"][0]["restartCount"], 0);
-    let listed: Value = serde_json::from_str(&install.order(&["volumes", "-n", &tenant.name, "-o", "json"])).unwrap();
+    let listed: Value = install.command(&["volumes", "-n", &tenant.name, "-o", "json"]).json();
     let neighbour = &listed[0];
     assert_eq!((&neighbour["limit"]["enforced"], &neighbour["usedInodes"]), (&json!(true), &json!(3)), "{listed:#}");
     assert!((49 << 20..=51 << 20).contains(&neighbour["usedBytes"].as_u64().unwrap()), "{listed:#}");

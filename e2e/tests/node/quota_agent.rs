@@ -42,10 +42,12 @@ fn it_keeps_to_what_is_its_own(name: &str, disk: (&str, &str), ids: u32) {
          echo named:{named} >>/etc/projid; chattr +P -p {used} team mixed/theirs
          xfs_quota -f -x -c 'limit -p bhard=7m {limited}' {0}
          mkdir -p .nfs-provisioner-quotas/wishes; cd .nfs-provisioner-quotas; ln -s ../../outside/inner/file status.json.new
-         cd wishes; mkfifo pipe.json; mknod zero.json c 1 5; ln -s /etc/passwd link.json; truncate -s 100M huge.json",
+         cd wishes; name=000000000000000; mkfifo ${{name}}1.json; mknod ${{name}}2.json c 1 5
+         ln -s /etc/passwd ${{name}}3.json; truncate -s 100M ${{name}}4.json",
         whole.path
     ));
-    let tree = || whole.run("find . ! -path '*/.nfs-provisioner-quotas*' -printf '%p %s %m %U %T@\\n' | sort");
+    let tree =
+        || whole.run("find export outside ! -path '*/.nfs-provisioner-quotas*' -printf '%p %s %m %U %T@\\n' | sort");
     let before = tree();
     let agent = export.start_agent(&format!("--ids {named}-{free}"));
     for (path, target) in [
@@ -75,13 +77,13 @@ fn it_keeps_to_what_is_its_own(name: &str, disk: (&str, &str), ids: u32) {
     );
     assert_eq!(export.projects(". victim victim/file mixed late team/data ../outside ../outside/inner/file"), ["0"; 8]);
     assert_eq!(whole.limits(), [format!("#{limited} 7168 0"), format!("#{free} 5120 5777")]);
-    assert_eq!(tree().lines().skip(2).collect::<Vec<_>>(), before.lines().skip(2).collect::<Vec<_>>());
+    assert_eq!(tree(), before);
 
     // A folder that is moved out of a project keeps its id. It must get its own, and leave that project's limit alone.
     drop(agent);
     export.run("mv volume/inner moved; rm volume/own");
     wish_for(&export, "moved", "moved", 9);
-    export.run("rm $(grep -l '\"late\"' .nfs-provisioner-quotas/wishes/????????????????.json)");
+    export.run(&format!("rm {}", wish_file("late", 0, &Value::Null).0));
     let _agent = export.start_agent(&format!("--ids {named}-{}", free + 1));
     answers(&export, 11);
     assert_eq!(export.projects("moved moved/file"), [format!("{}P", free + 1), (free + 1).to_string()]);

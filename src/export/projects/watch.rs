@@ -14,13 +14,13 @@ use tokio::sync::mpsc;
 
 use crate::{
     export::{
-        dir::{Dir, errno, if_present},
+        dir::{Dir, Entry, errno, if_present},
         error::FsError,
         root::Export,
     },
     model::{
         paths::names::QUOTA_FOLDER,
-        quota::wish::{MAX_WISH_BYTES, WISHES, top_folder, wish_folder},
+        quota::wish::{Digest, MAX_WISH_BYTES, WISHES, top_folder, wish_folder},
     },
 };
 
@@ -28,7 +28,7 @@ const BATCHES: usize = 256;
 
 pub enum Change {
     /// The file of this name has been written or removed.
-    Wish(String),
+    Wish(Digest),
     /// Changes were missed, or a folder has been replaced.
     Unknown,
 }
@@ -87,7 +87,7 @@ impl WishWatch {
     fn change_of(&self, event: InotifyEvent) -> Option<Change> {
         let Some(name) = event.name else { return Some(Change::Unknown) };
         match name.into_string().ok()? {
-            name if Some(event.wd) == self.wishes => name.ends_with(".json").then_some(Change::Wish(name)),
+            name if Some(event.wd) == self.wishes => Digest::of_file_name(&name).map(Change::Wish),
             name => (name == WISHES).then_some(Change::Unknown),
         }
     }
@@ -115,10 +115,10 @@ impl Export {
     }
 
     /// The names of at most `limit` wishes.
-    pub fn wish_names(&self, limit: usize) -> Result<Vec<String>, FsError> {
+    pub fn wish_names(&self, limit: usize) -> Result<Vec<Digest>, FsError> {
         let listed = self.descend(&wish_folder())?.and_then(|folder| {
-            let names = folder.entries()?.filter_map(|entry| entry.map(|it| it.name.into_string().ok()).transpose());
-            names.filter(|name| name.as_ref().map_or(true, |name| name.ends_with(".json"))).take(limit).collect()
+            let name_of = |entry: Entry| Digest::of_file_name(entry.name.to_str()?);
+            folder.entries()?.filter_map(|entry| entry.map(name_of).transpose()).take(limit).collect()
         });
         Ok(if_present(listed).map_err(self.cannot("list", &wish_folder()))?.unwrap_or_default())
     }

@@ -136,7 +136,7 @@ pub fn judge(wish: &Wish, agent: &Agent, shown: &Shown, path: String) -> Enforce
         let status = agent.enforcing()?;
         let answer = status.answer(&wish.key()).filter(|_| wish.inode == shown.inode);
         match (answer, wish.limit) {
-            (Some(Answer::Refused(refusal)), _) => Err(QuotaError::Refused { path, refusal }),
+            (Some(Answer::Refused(refusal)), _) => Err(QuotaError::Refused { path, refusal: *refusal }),
             (Some(Answer::Counting), _) => agent.check_ready().and(Err(QuotaError::Counting(path))),
             (None, _) => agent.check_ready().and(Err(QuotaError::Unanswered)),
             (Some(Answer::Granted { .. }), WishedLimit::Lifted) if !shown.has_limit() => Ok(Enforcement::Off),

@@ -54,7 +54,7 @@ pub enum Answer {
     },
     /// The directory's files are being put in its project.
     Counting,
-    Refused(Refusal),
+    Refused(Box<Refusal>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -89,12 +89,12 @@ impl Status {
         for (key, answer) in answers {
             match answer {
                 Answer::Granted { uncounted } => {
-                    status.granted.insert(key.clone());
-                    status.uncounted.extend((*uncounted > 0).then(|| (key.clone(), *uncounted)));
+                    status.granted.insert(*key);
+                    status.uncounted.extend((*uncounted > 0).then_some((*key, *uncounted)));
                 }
-                Answer::Counting => _ = status.counting.insert(key.clone()),
+                Answer::Counting => _ = status.counting.insert(*key),
                 Answer::Refused(_) if status.refused.len() >= MAX_REFUSALS => {}
-                Answer::Refused(refusal) => _ = status.refused.insert(key.clone(), refusal.clone()),
+                Answer::Refused(refusal) => _ = status.refused.insert(*key, Refusal::clone(refusal)),
             }
         }
         status
@@ -114,7 +114,10 @@ impl Status {
         if self.granted.contains(key) {
             return Some(Answer::Granted { uncounted: self.uncounted.get(key).copied().unwrap_or(0) });
         }
-        self.counting.get(key).map(|_| Answer::Counting).or(self.refused.get(key).cloned().map(Answer::Refused))
+        self.counting
+            .get(key)
+            .map(|_| Answer::Counting)
+            .or(self.refused.get(key).map(|refusal| Answer::Refused(refusal.clone().into())))
     }
 
     /// How old it is by a clock that may not be the server's.

@@ -2,9 +2,8 @@
 //!
 //! It is apart from the volume's record, from which an older release would drop it. Removing it lifts no limit.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
-use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 use crate::model::paths::{
@@ -36,8 +35,43 @@ pub struct Wish {
     pub limit: WishedLimit,
 }
 
+/// A digest, kept as a number because the agent holds two for each volume. Files have it as 16 hexadecimal digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Digest(u64);
+
 /// Stands for all that a wish says, so that no answer to an earlier wish is taken for one to this.
-pub type WishKey = CompactString;
+pub type WishKey = Digest;
+
+impl Digest {
+    pub fn of_file_name(name: &str) -> Option<Self> {
+        Self::try_from(name.strip_suffix(".json")?.to_owned()).ok().filter(|digest| digest.file_name() == name)
+    }
+
+    pub fn file_name(self) -> String {
+        format!("{self}.json")
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl From<Digest> for String {
+    fn from(digest: Digest) -> Self {
+        digest.to_string()
+    }
+}
+
+impl TryFrom<String> for Digest {
+    type Error = std::num::ParseIntError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        u64::from_str_radix(&text, 16).map(Self)
+    }
+}
 
 pub fn top_folder() -> ExportPath {
     ExportPath::default().child(QUOTA_FOLDER)
@@ -53,7 +87,7 @@ pub fn file_name(directory: &ExportPath) -> String {
 }
 
 pub fn key_of(bytes: &[u8]) -> WishKey {
-    digest(&String::from_utf8_lossy(bytes)).into()
+    Digest::try_from(digest(&String::from_utf8_lossy(bytes))).unwrap_or(Digest(0))
 }
 
 /// What to ask for, if anything. `enforces` is the class's `enforceSize`. Only its value `false` lifts a limit, since
