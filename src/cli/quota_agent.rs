@@ -3,7 +3,10 @@
 use std::{ops::RangeInclusive, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::sys::stat::{Mode, umask};
+use nix::sys::{
+    prctl::set_thp_disable,
+    stat::{Mode, umask},
+};
 use tracing::Level;
 
 use super::{
@@ -63,6 +66,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         return check(&export, &shown).map(|()| ExitCode::SUCCESS);
     }
     log::start(args.log_format, args.log_level);
+    // One huge page would be a fifth of all its memory.
+    _ = set_thp_disable(true);
     // The controller must be able to read the status, and to make its folder beside it.
     umask(Mode::empty());
     quota::run(export.behind(WriteGate::new(|| true)), args.ids).await.map(|()| ExitCode::SUCCESS)

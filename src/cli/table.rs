@@ -12,7 +12,7 @@ use crate::model::{commands::rows::Used, text::printable};
 const TERMINAL_COLUMNS: usize = 100;
 const GAP: u16 = 2;
 /// Rows are printed in batches, so that a list of any length takes little memory. Columns only widen between them.
-const BATCH: usize = 500;
+const BATCH: usize = 200;
 /// The columns whose cells are names, which may be shortened. IDs and figures never are.
 const NAMES: [&str; 4] = ["NAMESPACE", "CLAIM", "CLASS", "NAME"];
 

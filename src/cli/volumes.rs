@@ -104,7 +104,7 @@ fn print_volumes(rows: &[VolumeRow], format: Format) -> Result<Totals> {
     }
     table.finish()?;
     if rows.iter().flat_map(|row| &row.limit).any(|limit| !limit.enforced) {
-        output::advise("Some limits are missing. `nfs-provisioner doctor` says why.");
+        output::advise("Some limits are missing, or are still being set. `nfs-provisioner doctor` says which.");
     }
     Ok(totals)
 }

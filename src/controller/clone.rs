@@ -134,7 +134,7 @@ impl Cloner<'_> {
         };
         let record = Record {
             proof: Proof::Sole,
-            source: Some(DataSource::Copying),
+            source: Some(Box::new(DataSource::Copying)),
             copy_of: Some(Box::new(source.origin)),
             ..draft.clone()
         };

@@ -76,7 +76,7 @@ pub fn grant(export: &Export, ids: &Mutex<Ids>, wish: &Wish, effort: Effort) -> 
             Action::SetLimit { id, limit } => quotas.set_limit(id, limit).map(|()| 0)?,
             Action::Adopt { id, limit } => adopt(&dir, &quotas, ids, id, wish, limit)?,
         };
-        tracing::info!(path = ?export.server_path(&path), limit = ?wish.limit, uncounted, "set a limit");
+        tracing::info!(path = ?export.server_path(&path), limit = ?wish.limit, uncounted, "granted a wish");
         Ok(Answer::Granted { uncounted })
     };
     attempt().unwrap_or_else(|refusal: Refusal| {

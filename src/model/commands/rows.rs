@@ -58,7 +58,8 @@ impl Limit {
                 bytes: Some(in_force.limit.bytes),
                 inodes: Some(in_force.limit.inodes),
                 nearly_full: in_force.nearly_full().is_some(),
-                counts_usage: in_force.used.is_some(),
+                // `statfs` shows no more than the limit, which root can pass on ext4.
+                counts_usage: in_force.used.is_some_and(|used| used.bytes < in_force.limit.bytes),
                 reason: None,
             }),
         }

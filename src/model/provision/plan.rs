@@ -219,7 +219,7 @@ impl ProvisionPlan {
     /// Whether an earlier attempt was at the same thing. `archive` is the one to restore now.
     pub fn continues(&self, earlier: &Record, archive: Option<&Record>) -> bool {
         earlier.path == self.path
-            && match &earlier.source {
+            && match earlier.source.as_deref() {
                 Some(DataSource::Restoring { archive: begun, .. }) => archive == Some(begun),
                 Some(_) => match &self.content {
                     Content::Snapshot(id) => earlier.snapshot() == Some(id),

@@ -90,11 +90,11 @@ pub struct ArchiveFacts<'a> {
 pub fn finished_copy(earlier: &Record, ended: Option<u64>) -> Option<Record> {
     // A record that has lost its proof was rolled back, and files may have gone from the copy with it.
     let ended = ended.filter(|_| earlier.proof == Proof::Sole);
-    match (&earlier.source, ended) {
-        (Some(DataSource::Copying), Some(inode)) | (&Some(DataSource::Copied { inode }), _) => {
+    match (earlier.source.as_deref(), ended) {
+        (Some(DataSource::Copying), Some(inode)) | (Some(&DataSource::Copied { inode }), _) => {
             // The claim's annotation can change, so the record must still say which snapshot this is.
             let copy_of = earlier.copy_of.clone().filter(|source| source.snapshot_id().is_some());
-            Some(Record { source: Some(DataSource::Copied { inode }), copy_of, ..earlier.clone() })
+            Some(Record { source: Some(Box::new(DataSource::Copied { inode })), copy_of, ..earlier.clone() })
         }
         _ => None,
     }
@@ -164,7 +164,7 @@ impl Attempt {
     /// `copied` is the record of a finished copy, and `staged` what is under the copy's reserved name.
     pub fn clone_step(&self, copied: Option<Record>, staged: Found) -> Result<ProvisionStep, PlacementError> {
         if let Some(record) = copied
-            && let Some(DataSource::Copied { inode }) = record.source
+            && let Some(&DataSource::Copied { inode }) = record.source.as_deref()
         {
             if staged == (Found::Directory { inode }) {
                 self.require_vacant()?;
@@ -179,7 +179,7 @@ impl Attempt {
 
     pub fn restore_step(&self, archive: &ArchiveFacts) -> Result<ProvisionStep, ReconcileError> {
         if let Some(earlier) = self.earlier.as_deref()
-            && let Some(DataSource::Restoring { inode, .. }) = earlier.source
+            && let Some(&DataSource::Restoring { inode, .. }) = earlier.source.as_deref()
             && self.target.found == (Found::Directory { inode })
         {
             return Ok(ProvisionStep::Publish(earlier.clone()));
@@ -205,7 +205,7 @@ impl Attempt {
         self.require_vacant()?;
         let record = Record {
             proof: if is_shared(&from, archive.holders) { Proof::Shared } else { archive.record.proof },
-            source: Some(DataSource::Restoring { inode, archive: Box::new(archive.record.clone()) }),
+            source: Some(Box::new(DataSource::Restoring { inode, archive: Box::new(archive.record.clone()) })),
             ..self.draft.clone()
         };
         Ok(ProvisionStep::MoveIn { record: record.with_gid(archive.record.spec.gid), from, inode })
@@ -278,7 +278,7 @@ mod tests {
 
     #[test]
     fn only_our_own_whole_copy_is_moved_and_only_to_a_vacant_path() {
-        let copying = Record { source: Some(DataSource::Copying), ..record("a") };
+        let copying = Record { source: Some(Box::new(DataSource::Copying)), ..record("a") };
         let copied = || finished_copy(&copying, Some(1));
         let staged = |inode| Found::Directory { inode };
         let cases = [
@@ -309,8 +309,10 @@ mod tests {
         let left = user(Hold::Left);
         let facts =
             || ArchiveFacts { record: &old, is_current: true, found: Found::Directory { inode: 1 }, holders: &[] };
-        let begun =
-            Record { source: Some(DataSource::Restoring { inode: 1, archive: Box::new(old.clone()) }), ..record("a") };
+        let begun = Record {
+            source: Some(Box::new(DataSource::Restoring { inode: 1, archive: Box::new(old.clone()) })),
+            ..record("a")
+        };
         let optional = || Attempt {
             plan: ProvisionPlan { content: Content::RestoreIfArchived, ..plan("a") },
             ..attempt(filled(2))

@@ -74,13 +74,15 @@ impl Explain for QuotaError {
     fn fix(&self) -> Option<String> {
         Some(match self {
             Self::NoAgent => format!("{START_AGENT}. {DO_WITHOUT}"),
-            Self::Stopped(_) => format!("{START_AGENT}. The limits that it has set still hold"),
+            Self::Stopped(_) => format!("{START_AGENT}. Its limits still hold, unless quotas have been turned off"),
             Self::UnreadableStatus => "Run the same version of the agent and of the provisioner".into(),
             Self::Unfit(unfit) => format!("{}. {DO_WITHOUT}", unfit.fix()?),
             Self::Unanswered => "If this lasts, check that it runs".into(),
             Self::Counting(_) => return None,
             Self::Refused { refusal, .. } => fix_for(refusal),
-            Self::NotShown(_) => "Check that the agent's --path is the exported directory, and not a copy of it".into(),
+            Self::NotShown(_) => "On the server, run `nfs-provisioner quota-agent --check`, and check that the \
+                 agent's --path is the exported directory and not a copy of it"
+                .into(),
             Self::NotAsked(_) => "The claim's events say why. Its path may overlap another volume's".into(),
             Self::Shared { .. } | Self::Root => format!("Give each claim a path of its own. {DO_WITHOUT}"),
             Self::Unmoved => "Run `nfs-provisioner move` for it first".into(),

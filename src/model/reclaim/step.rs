@@ -238,7 +238,7 @@ mod tests {
             let copy_of = Some(Box::new(CopyOf { pv: "source".into(), path: path("a") }));
             let clone = Record {
                 cluster: cluster.into(),
-                source: Some(source),
+                source: Some(Box::new(source)),
                 copy_of,
                 ..record("b").in_state(State::Creating)
             };

@@ -115,7 +115,7 @@ pub struct Record {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retention_seconds: Option<u64>,
     #[serde(rename = "filling", skip_serializing_if = "Option::is_none")]
-    pub source: Option<DataSource>,
+    pub source: Option<Box<DataSource>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
     /// Rule 15: the volume that is being copied, until the copy is whole.
@@ -163,7 +163,7 @@ impl Record {
         if self.state == State::Archived && !self.location.as_ref().is_some_and(named_as_archive) {
             return Err("its location is not named as an archive of its PV");
         }
-        match &self.source {
+        match self.source.as_deref() {
             Some(DataSource::Restoring { archive, .. }) if archive.state != State::Archived => {
                 Err("it restores something that is not an archive")
             }
@@ -178,7 +178,7 @@ impl Record {
 
     /// Where its data is now.
     pub fn directory(&self) -> ExportPath {
-        match (self.state, &self.source, &self.location) {
+        match (self.state, self.source.as_deref(), &self.location) {
             (State::Creating, Some(DataSource::Copying), _) => names::copy_path(&self.path, &self.pv),
             (State::Erasing | State::Leftover, ..) => names::erase_path(&self.path, &self.pv),
             (State::Archived, _, Some(location)) => location.clone(),
@@ -217,7 +217,9 @@ impl Record {
 
     /// The volume that it is being copied from.
     pub fn copying(&self) -> Option<&CopyOf> {
-        self.copy_of.as_deref().filter(|_| self.state == State::Creating && self.source == Some(DataSource::Copying))
+        self.copy_of
+            .as_deref()
+            .filter(|_| self.state == State::Creating && self.source.as_deref() == Some(&DataSource::Copying))
     }
 
     /// The ID of the snapshot that it is being created from.
@@ -227,7 +229,7 @@ impl Record {
 
     /// The archive that it is being created from.
     pub fn restoring(&self) -> Option<&Self> {
-        match &self.source {
+        match self.source.as_deref() {
             Some(DataSource::Restoring { archive, .. }) => Some(archive),
             _ => None,
         }
@@ -243,7 +245,7 @@ impl Record {
 
     /// Whether it is being created as a copy of another volume.
     pub fn is_clone(&self) -> bool {
-        matches!(self.source, Some(DataSource::Copying | DataSource::Copied { .. }))
+        matches!(self.source.as_deref(), Some(DataSource::Copying | DataSource::Copied { .. }))
     }
 
     /// Whether its directory has been renamed away from its path.

@@ -33,14 +33,16 @@ pub enum UndoAction {
 pub fn undo_action(record: &Record, found: Found, is_shared: bool, now: Timestamp) -> UndoAction {
     let ended = |state| Record { source: None, released_at: Some(now), ..record.in_state(state) };
     let is_at_path = |inode: u64| found == Found::Directory { inode };
-    match record.source {
-        Some(DataSource::Copied { inode } | DataSource::Restoring { inode, .. }) if is_at_path(inode) && is_shared => {
+    match record.source.as_deref() {
+        Some(&(DataSource::Copied { inode } | DataSource::Restoring { inode, .. }))
+            if is_at_path(inode) && is_shared =>
+        {
             UndoAction::Save(Record { proof: Proof::Shared, ..ended(State::Retained) })
         }
-        Some(DataSource::Copied { inode }) if is_at_path(inode) => {
+        Some(&DataSource::Copied { inode }) if is_at_path(inode) => {
             UndoAction::Archive { inode, archived: ended(State::Archived) }
         }
-        Some(DataSource::Restoring { inode, ref archive }) => {
+        Some(&DataSource::Restoring { inode, ref archive }) => {
             UndoAction::PutBack { inode, is_at_path: is_at_path(inode), archive: Record::clone(archive) }
         }
         Some(_) => UndoAction::Delete,
@@ -70,7 +72,7 @@ mod tests {
 
     fn creating(source: Option<DataSource>, proof: Proof, reclaim_policy: ReclaimPolicy) -> Record {
         let spec = VolumeSpec { reclaim_policy, ..VolumeSpec::default() }.into();
-        Record { source, proof, spec, ..record("a").in_state(State::Creating) }
+        Record { source: source.map(Box::new), proof, spec, ..record("a").in_state(State::Creating) }
     }
 
     #[test]
