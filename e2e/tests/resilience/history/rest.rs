@@ -70,6 +70,7 @@ impl World<'_> {
             });
         }
         let troubled = self.oracle.tenancies.iter().filter(|it| it.is_pending() || self.lacks_directory(it)).count();
+        let drops = self.due_drops();
         let before = self.writes();
         stays(STILLNESS, "nothing is written at rest", || {
             self.observe();
@@ -78,10 +79,22 @@ impl World<'_> {
                 new.remove(new.iter().position(|write| write == old).expect("writes are only added"));
             }
             // A new leader, as a busy machine may bring about, tells again why claims wait.
-            new.retain(|write| !write.contains("/events "));
+            new.retain(|write| !write.contains("/events ") && !drops.contains(write));
             assert!(new.is_empty(), "written at rest: {new:#?}");
-            self.writes().len() <= before.len() + 2 * troubled
+            self.writes().len() <= before.len() + 2 * troubled + drops.len()
         });
+    }
+
+    /// A record whose directory has gone with another volume's holds nothing, and waits for the next audit to drop it.
+    fn due_drops(&self) -> Vec<String> {
+        let drop_of = |tenancy: &Tenancy| {
+            let (env, pv) = (self.env_of(tenancy), tenancy.claim.pv_name());
+            let record = record(env, &pv);
+            let directory = record["location"].as_str().or(record["path"].as_str())?;
+            (!self.env().export.has(directory))
+                .then(|| format!("unlink .nfs-provisioner/{}/{pv}.json", env.cluster.id()))
+        };
+        self.oracle.tenancies.iter().filter(|it| it.stage == Stage::Closed).filter_map(drop_of).collect()
     }
 
     fn unfinished(&self) -> Vec<String> {
