@@ -92,7 +92,7 @@ impl World<'_> {
             let record = record(env, &pv);
             let directory = record["location"].as_str().or(record["path"].as_str())?;
             (!self.env().export.has(directory))
-                .then(|| format!("unlink .nfs-provisioner/{}/{pv}.json", env.cluster.id()))
+                .then(|| format!("unlink {}", env.export.record_path(&env.cluster.id(), &pv)))
         };
         self.oracle.tenancies.iter().filter(|it| it.stage == Stage::Closed).filter_map(drop_of).collect()
     }
