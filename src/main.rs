@@ -13,6 +13,8 @@ mod export;
 mod model;
 mod nfs_rpc;
 #[cfg(target_os = "linux")]
+mod node;
+#[cfg(target_os = "linux")]
 mod quota;
 #[cfg(target_os = "linux")]
 mod store;

@@ -141,7 +141,7 @@ fn only_one_module_has_unsafe_code() {
         lifting.borrow_mut().extend(source.contains("unsafe_code").then(|| file.to_owned()));
         Some(source)
     });
-    assert_eq!(lifting.into_inner(), [Path::new("export/projects/calls.rs")]);
+    assert_eq!(lifting.into_inner(), [Path::new("export/calls.rs")]);
 }
 
 #[test]

@@ -58,6 +58,7 @@ jobs:
       packages: write
     env:
       TAG: ${{ needs.names.outputs.image }}:${{ needs.names.outputs.version }}-${{ matrix.arch }}
+      NODE_TAG: ${{ needs.names.outputs.image }}-node:${{ needs.names.outputs.version }}-${{ matrix.arch }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -68,6 +69,7 @@ jobs:
           username: ${{ github.actor }}
           password: ${{ secrets.GITHUB_TOKEN }}
       - run: docker build --tag "$TAG" . && docker push "$TAG"
+      - run: docker build --target node --tag "$NODE_TAG" . && docker push "$NODE_TAG"
 
   # The commands, for administrators' workstations.
   command:
@@ -138,8 +140,11 @@ jobs:
           registry: ghcr.io
           username: ${{ github.actor }}
           password: ${{ secrets.GITHUB_TOKEN }}
-      - name: Publish one image for both architectures
-        run: docker buildx imagetools create --tag "$IMAGE:$VERSION" "$IMAGE:$VERSION-amd64" "$IMAGE:$VERSION-arm64"
+      - name: Publish each image for both architectures
+        run: |
+          for image in "$IMAGE" "$IMAGE-node"; do
+            docker buildx imagetools create --tag "$image:$VERSION" "$image:$VERSION-amd64" "$image:$VERSION-arm64"
+          done
       - name: Publish the chart, with that image as its default
         run: |
           sed -i "s|^  repository: \"\"$|  repository: $IMAGE|; /No image is published/d" charts/nfs-provisioner/values.yaml

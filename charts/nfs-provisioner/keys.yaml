@@ -47,6 +47,8 @@ storageClass:
   allowedTopologies: maps
   annotations: labels
   accessModes: items
+  csi: scalar
+  volumeType: text
   allowSharing: scalar
   mountPermissions: mode
   uid: scalar
@@ -60,7 +62,17 @@ storageClass:
   snapshotEvery: scalar
   snapshotsKept: scalar
   enforceSize: scalar
+  thin: scalar
 extraStorageClasses: classes
+csi:
+  enabled: scalar
+  driverName: text
+  kubeletDir: text
+  image: text
+  resources: map
+  priorityClassName: text
+  nodeSelector: labels
+  tolerations: maps
 quotaAgent:
   enabled: scalar
   nodeName: text

@@ -65,6 +65,10 @@ storageClass:
   annotations: {}
   # -- Access mode of the provisioner's own PV and claim for the export's root. Of a list, the widest counts.
   accessModes: ReadWriteMany
+  # -- Let the node plugin mount this class's volumes, for fsGroup and VolumeSnapshots. It needs csi.enabled.
+  csi: false
+  # -- directory, or disk for databases and Block claims. A disk needs csi: true. See docs/volume-types.md.
+  volumeType: ""
 
   # The rest become annotations of the class, so an upgrade can change them. Empty means the default shown.
   # -- Let claims of different namespaces share a directory (false).
@@ -92,12 +96,31 @@ storageClass:
   # -- Make each claim's size a real limit (no). It needs the quota agent on the server: see docs/quotas.md.
   # Volumes keep their limits when this is emptied again, and false lifts them.
   enforceSize: ""
+  # -- Let a new disk take its space as it is written, and not reserve it all (false).
+  thin: ""
 
 # -- More classes on the same export. Each takes the keys of storageClass, apart from create, provisionerName and
 # accessModes. A key left out has the default above, whatever storageClass is set to.
 extraStorageClasses: []
 #  - name: nfs-scratch
 #    onDelete: delete
+
+# The node plugin: one privileged pod on each node, which needs Kubernetes 1.29. Classes choose it with csi: true.
+csi:
+  enabled: false
+  # -- The `provisioner` of those classes. Empty means <release>.nfs-provisioner.csi. It cannot change once PVs have it.
+  driverName: ""
+  # -- Kubelet's root directory. MicroK8s has /var/snap/microk8s/common/var/lib/kubelet, and k0s /var/lib/k0s/kubelet.
+  kubeletDir: /var/lib/kubelet
+  # -- The Dockerfile's target `node`, with its tag or digest. Empty means image.repository with -node, and image.tag.
+  image: ""
+  # -- Empty asks for 16Mi. There is no limit, since a pod that is killed while it formats a disk must start over.
+  resources: {}
+  priorityClassName: system-node-critical
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - operator: Exists
 
 # The quota agent as a pod, for an NFS server that is also a node of this cluster. On any other server, use the systemd
 # unit in deploy/. The pod runs as root with five capabilities and a hostPath, so its namespace must allow that.

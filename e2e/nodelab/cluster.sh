@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Starts a control plane and joins the node to it.
+# Starts a control plane and joins the nodes to it.
 # shellcheck source-path=SCRIPTDIR
 . "$(dirname "$0")/env.sh"
 cd "$RUN"
 # There is no kube-proxy: the API server itself has the address of the `kubernetes` Service.
 ip addr add "$API_IP/32" dev lo
-ip route add "$POD_RANGE" via "$NODE_IP"
+for node in "${NODES[@]}"; do ip route add "${POD_RANGES[$node]}" via "${GUEST_IPS[$node]}"; done
 
 openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 7 -subj /CN=lab -keyout api.key -out api.crt \
   -addext "subjectAltName=IP:$API_IP,DNS:kubernetes.default.svc" -addext basicConstraints=critical,CA:FALSE 2>/dev/null
@@ -26,7 +26,7 @@ users: [{name: lab, user: {token: "$token"}}]
 END
 }
 kubeconfig admin.conf admin system:masters
-kubeconfig kubelet.conf system:node:node1 system:nodes
+for node in "${NODES[@]}"; do kubeconfig "$node.conf" "system:node:$node" system:nodes; done
 
 start etcd etcd --data-dir etcd --listen-peer-urls http://127.0.0.1:2380 \
   --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379
@@ -34,11 +34,13 @@ start apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 \
   --bind-address "$API_IP" --secure-port 443 --advertise-address "$HOST_IP" --endpoint-reconciler-type none \
   --service-cluster-ip-range 10.96.0.0/24 --tls-cert-file api.crt --tls-private-key-file api.key \
   --token-auth-file tokens.csv --authorization-mode Node,RBAC --kubelet-preferred-address-types InternalIP \
-  --service-account-issuer https://kubernetes.default.svc \
+  --service-account-issuer https://kubernetes.default.svc --allow-privileged \
   --service-account-key-file sa.key --service-account-signing-key-file sa.key
 
-guest 'cat >/etc/kubelet.conf' <kubelet.conf
-guest "POD_RANGE=$POD_RANGE bash -s" <"$HERE/guest-node.sh"
+for node in "${NODES[@]}"; do
+  guest "$node" 'cat >/etc/kubelet.conf' <"$node.conf"
+  guest "$node" "POD_RANGE=${POD_RANGES[$node]} bash -s" <"$HERE/guest-node.sh"
+done
 await 180 kubectl get --raw /readyz
 # An emulated node on a busy machine is slow, not dead.
 start controller-manager kube-controller-manager --kubeconfig admin.conf --secure-port 0 --leader-elect=false \
@@ -46,10 +48,17 @@ start controller-manager kube-controller-manager --kubeconfig admin.conf --secur
   --node-monitor-grace-period 10m --pvclaimbinder-sync-period 5s
 start scheduler kube-scheduler --kubeconfig admin.conf --secure-port 0 --leader-elect=false
 
-await 180 guest ctr version
-for image in "$STATE"/images/*.tar; do guest ctr -n k8s.io images import - <"$image" >/dev/null; done
-guest "PATH=/usr/local/bin:/usr/sbin:/usr/bin GOGC=400 setsid -f kubelet --config /etc/kubelet.yaml --housekeeping-interval 1m \
-  --kubeconfig /etc/kubelet.conf --node-ip $NODE_IP </dev/null >/var/log/kubelet.log 2>&1"
-await 300 kubectl wait --for=condition=Ready node/node1
+join() {
+  local node=$1 image taint=
+  # Only a pod that names the second node runs there.
+  [ "$node" = node1 ] || taint=--register-with-taints=lab=apart:NoSchedule
+  await 180 guest "$node" ctr version
+  for image in "$STATE"/images/*.tar; do guest "$node" ctr -n k8s.io images import - <"$image" >/dev/null; done
+  guest "$node" "PATH=/usr/local/bin:/usr/sbin:/usr/bin GOGC=400 setsid -f kubelet --config /etc/kubelet.yaml $taint \
+    --housekeeping-interval 1m --kubeconfig /etc/kubelet.conf --node-ip ${GUEST_IPS[$node]} \
+    </dev/null >/var/log/kubelet.log 2>&1"
+}
+for node in "${NODES[@]}"; do join "$node"; done
+for node in "${NODES[@]}"; do await 300 kubectl wait --for=condition=Ready "node/$node"; done
 await 60 kubectl get serviceaccount default
-say "the node is Ready"
+say "Ready: ${NODES[*]}"

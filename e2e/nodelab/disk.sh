@@ -17,7 +17,8 @@ cp "linux/boot/vmlinuz-$kernel" vmlinuz
 
 debian --variant=essential --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/'{doc,man,locale}'/*' \
   --include=nfs-kernel-server,nfs-common,containerd,runc,containernetworking-plugins,dnsmasq-base \
-  --include=iptables,iproute2,kmod,mount,procps,netbase,dropbear-bin,busybox-static,e2fsprogs,xfsprogs,acl bookworm root
+  --include=iptables,iproute2,kmod,mount,procps,netbase,dropbear-bin,busybox-static,e2fsprogs,xfsprogs,acl \
+  --include=sqlite3 bookworm root
 mv linux/lib/modules root/usr/lib/
 chroot root depmod "$kernel"
 
@@ -27,7 +28,7 @@ mkdir -p root/etc/dropbear
 chroot root dropbearkey -t ed25519 -f /etc/dropbear/dropbear_ed25519_host_key >/dev/null 2>&1
 install "$REPO/.tools/node/bin/kubelet" root/usr/local/bin/
 install "$HERE/guest-init.sh" root/init
-echo "127.0.0.1 localhost node1" >root/etc/hosts
+echo "127.0.0.1 localhost node1 node2 server" >root/etc/hosts
 : >root/etc/resolv.conf # mmdebstrap copied the host's
 cp root/bin/busybox .
 mke2fs -q -t ext4 -O ^has_journal -d root disk.img 8G >/dev/null

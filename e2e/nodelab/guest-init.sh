@@ -1,5 +1,5 @@
 #!/bin/bash
-# PID 1 of the node: mounts, network, NFS server, DNS and ssh. The addresses come from the kernel's command line.
+# PID 1 of a guest: mounts, network, NFS server, DNS and ssh. Its name and addresses come from the kernel's command line.
 export PATH=/usr/local/bin:/usr/sbin:/usr/bin
 mount -t proc proc /proc
 mount -t sysfs sys /sys
@@ -13,7 +13,7 @@ mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount --make-rshared /
 modprobe -a virtio_pci virtio_net overlay loop xfs nfsd nfsv3 nfsv4
 
-echo node1 >/proc/sys/kernel/hostname
+echo "$NAME" >/proc/sys/kernel/hostname
 ip link set lo up
 ip addr add "$NODE_IP/24" dev eth0
 ip link set eth0 up

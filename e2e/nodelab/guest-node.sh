@@ -23,6 +23,6 @@ authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 # Spares the emulated processors.
 localStorageCapacityIsolation: false
-volumeStatsAggPeriod: -1s
+volumeStatsAggPeriod: 1m
 END
 PATH=/usr/sbin:/usr/bin GOGC=400 setsid -f containerd </dev/null >/var/log/containerd.log 2>&1

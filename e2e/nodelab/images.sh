@@ -20,20 +20,29 @@ image_of() {
 cp "$STATE/machine/busybox" "$work/busybox/bin/"
 chroot "$work/busybox" /bin/busybox --install -s /bin
 image_of "$work/busybox" localhost/busybox:lab --env PATH=/bin --cmd 'sleep 2147483647'
-names=(busybox nfs-provisioner)
+names=(busybox nfs-provisioner nfs-provisioner-node)
 if [ -n "${NODELAB_POSTGRESQL:-}" ]; then
   image_of "$STATE/postgresql" localhost/postgresql:lab --env PATH=/usr/lib/postgresql/15/bin:/busybox
   names+=(postgresql)
 fi
 
-# The Dockerfile runs unchanged. Its base is a nearly empty stand-in, which borrows this machine's compilers and
+# base_of STAGE: the image on which the Dockerfile builds that stage.
+base_of() { awk -v stage="$1" '$1 == "FROM" && $4 == stage {print $2}' "$NODELAB_SOURCE/Dockerfile"; }
+
+# The Dockerfile's steps run unchanged. Its Rust base is a nearly empty stand-in, which borrows this machine's compilers and
 # crates, and a target folder that outlasts the build.
 for folder in bin lib lib64; do ln -s "usr/$folder" "$work/rust/$folder"; done
 settings=(--env PATH=/rust/bin:/usr/bin --env CARGO_HOME=/cargo --env CARGO_NET_OFFLINE=true --env CARGO_TERM_QUIET=true)
 for name in "${!CARGO_PROFILE_RELEASE_@}"; do settings+=(--env "$name=${!name}"); done
-image_of "$work/rust" "$(awk '/^FROM .* AS build$/ {print $2}' "$NODELAB_SOURCE/Dockerfile")" "${settings[@]}"
-bld bud -q --pull-never -t localhost/nfs-provisioner:lab -v /usr:/usr:ro -v /etc/alternatives:/etc/alternatives:ro \
+image_of "$work/rust" "$(base_of build)" "${settings[@]}"
+image_of "$STATE/debian/root" "$(base_of tools)" --env PATH=/usr/sbin:/usr/bin --env DEBIAN_FRONTEND=noninteractive
+
+# The borrowed /usr would hide Debian's, so the stage that needs it is built first, and then given to the others.
+bld bud -q --pull-never --target build -t localhost/build -v /usr:/usr:ro -v /etc/alternatives:/etc/alternatives:ro \
   -v "$NODELAB_SYSROOT:/rust:ro" -v "$CARGO_HOME:/cargo:ro" -v "$STATE/target:/src/target" "$NODELAB_SOURCE" >/dev/null
+sed '/ AS build$/,/^$/c FROM localhost/build AS build' "$NODELAB_SOURCE/Dockerfile" >"$work/Dockerfile"
+bld bud -q --pull-never -f "$work/Dockerfile" -t localhost/nfs-provisioner:lab "$NODELAB_SOURCE" >/dev/null
+bld bud -q --pull-never -f "$work/Dockerfile" -t localhost/nfs-provisioner-node:lab --target node "$NODELAB_SOURCE" >/dev/null
 
 for name in "${names[@]}"; do
   bld push -q "localhost/$name:lab" "docker-archive:$STATE/images/$name.tar:localhost/$name:lab"
@@ -42,5 +51,6 @@ cp "$(bld mount "$(bld from --pull-never localhost/nfs-provisioner:lab)")/usr/lo
 rm -rf --one-file-system "$work"
 
 megabytes() { wc -c | numfmt --to=si --format=%.1f --suffix=B; }
-image=$STATE/images/nfs-provisioner.tar
-say "built the image: $(megabytes <"$image"), $(gzip <"$image" | megabytes) compressed"
+for image in "$STATE"/images/nfs-provisioner*.tar; do
+  say "built $(basename "$image" .tar): $(megabytes <"$image"), $(gzip <"$image" | megabytes) compressed"
+done

@@ -12,6 +12,6 @@ export NODELAB_SSH_CONFIG=$RUN/ssh_config NFS_PROVISIONER_BIN=$STATE/images/nfs-
 "$HERE/cluster.sh"
 status=0
 "$@" || status=$?
-timeout 30 ssh -F "$NODELAB_SSH_CONFIG" node 'tar -C /var/log -c kubelet.log containerd.log pods' | tar -C "$RUN" -x || true
+timeout 30 ssh -F "$NODELAB_SSH_CONFIG" node1 'tar -C /var/log -c kubelet.log containerd.log pods' | tar -C "$RUN" -x || true
 ((status == 0)) || say "the command failed; the logs are in $RUN"
 exit "$status"

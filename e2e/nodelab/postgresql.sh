@@ -14,5 +14,5 @@ mkdir "$root/busybox"
 chroot "$root" /bin/busybox --install -s /busybox
 ln -sf busybox "$root/bin/sh"
 install -d -m1777 "$root/tmp"
-echo postgres:x:1000:1000::/tmp:/bin/sh >"$root/etc/passwd"
+printf '%s::/tmp:/bin/sh\n' postgres:x:1000:1000 official:x:999:999 >"$root/etc/passwd"
 mv "$root" "$STATE/postgresql"

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# Runs a command beside a one-node cluster with kernel NFS, whose node has the project's image.
+# Runs a command beside a one-node cluster with kernel NFS, whose node has the project's images.
 # Usage: e2e/nodelab/run.sh COMMAND...    (`bash` to look around)
 #
 # The command gets KUBECONFIG, kubectl and helm on its PATH, the image's binary as NFS_PROVISIONER_BIN, and a root
-# shell on the node by `ssh -F "$NODELAB_SSH_CONFIG" node`.
+# shell on the node by `ssh -F "$NODELAB_SSH_CONFIG" node1`.
+# NODELAB_TWO_NODES=1 also boots `node2`, and `server`, which is an NFS server apart from both.
 # NODELAB_STATE is the folder for the disk, the build cache and the logs (.lab).
 # NODELAB_POSTGRESQL=1 also gives the node an image of Debian's PostgreSQL.
 # NODELAB_SOURCE is the tree to build the image from (this one). CARGO_PROFILE_RELEASE_* reach that build.
@@ -30,6 +31,7 @@ exec 9>"$STATE/lock"
 flock --nonblock 9 || { echo "$0: another lab is using $STATE: wait, or set NODELAB_STATE" >&2; exit 1; }
 
 unshare --mount "$HERE/disk.sh"
+unshare --mount "$HERE/debian.sh"
 [ -z "${NODELAB_POSTGRESQL:-}" ] || unshare --mount "$HERE/postgresql.sh"
 unshare --mount --net "$HERE/images.sh"
 # The namespaces have no name to clash and no route out. However this process ends, the kernel ends all that is in them.

@@ -38,6 +38,7 @@ impl<'a> Launch<'a> {
             capabilities: Vec::new(),
             is_root: geteuid().is_root(),
         };
+        let launch = env.driver.iter().fold(launch, |launch, driver| launch.env("CSI_DRIVER_NAME", driver));
         launch
             .env("PROVISIONER_NAME", &env.provisioner)
             .env("NFS_SERVER", "127.0.0.1")

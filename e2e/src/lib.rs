@@ -34,7 +34,7 @@ pub use etcd::put_in_etcd;
 pub use export::Export;
 pub use faults::{Answer, FaultServer, FsWrite};
 pub use gate::Gate;
-pub use objects::{FINALIZER, merged, parse_yaml, text};
+pub use objects::{FINALIZER, merged, parse_yaml, source_of, text};
 pub use process::{Outcome, Process, run, run_with_input};
 pub use programs::{chart_dir, kube_program, preloadable, provisioner_program, released_program, repository, tool};
 pub use proxy::{Phase, Proxy, Request, Verdict};

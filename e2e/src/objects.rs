@@ -15,6 +15,13 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// The `server` and `path` of a PV of either kind.
+pub fn source_of(pv: &Value) -> Value {
+    let Some(attributes) = pv.pointer("/spec/csi/volumeAttributes") else { return pv["spec"]["nfs"].clone() };
+    let path = format!("{}/{}", text(&attributes["share"]), text(&attributes["subDir"]));
+    serde_json::json!({"server": attributes["server"], "path": path.trim_end_matches('/')})
+}
+
 /// The documents of a YAML stream that are not empty.
 #[track_caller]
 pub fn parse_yaml(yaml: &str) -> Vec<Value> {

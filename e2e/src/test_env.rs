@@ -6,15 +6,18 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-use crate::{Api, Cluster, Controller, Export, Launch, eventually, merged, path_of, rbac, text, until};
+use crate::{Api, Cluster, Controller, Export, Launch, eventually, merged, path_of, rbac, source_of, text, until};
 
 const FORMER: &str = "former";
+const WITH_PLUGIN: &str = "csi.enabled=true";
 const PVS: &str = "/api/v1/persistentvolumes";
 
 pub struct TestEnv {
     /// The name of the namespace, and of the class that claims use unless they say otherwise.
     pub id: String,
     pub provisioner: String,
+    /// The node plugin's name, if the environment's classes give `csi` PVs.
+    pub driver: Option<String>,
     pub export: Export,
     /// An administrator's client.
     pub api: Api,
@@ -85,6 +88,11 @@ impl TestEnv {
         Self::on(Cluster::shared(), &[])
     }
 
+    /// One whose classes give `csi` PVs, as every environment's do while `PV_KIND` is `csi`.
+    pub fn with_plugin() -> Self {
+        Self::on(Cluster::shared(), &[WITH_PLUGIN])
+    }
+
     /// One whose export ignores letter case and Unicode form. Needs `has_fuse`.
     #[track_caller]
     pub fn ignoring_case() -> Self {
@@ -108,6 +116,9 @@ impl TestEnv {
     fn install(cluster: Arc<Cluster>, export: Export, id: String, chart_values: &[&str]) -> Self {
         let api = cluster.api.clone();
         api.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": id}}));
+        let is_for_all = std::env::var("PV_KIND").is_ok_and(|kind| kind == "csi");
+        let chart_values = &[chart_values, is_for_all.then_some(WITH_PLUGIN).as_slice()].concat();
+        let driver = chart_values.contains(&WITH_PLUGIN).then(|| format!("{id}.nfs-provisioner.csi"));
         let rbac: Vec<_> = rbac::render(&id, chart_values).iter().map(|object| api.create(object)).collect();
         let account = rbac.iter().find(|object| object["kind"] == "ServiceAccount").expect("a ServiceAccount");
         let token = cluster.token(&id, text(&account["metadata"]["name"]));
@@ -115,6 +126,7 @@ impl TestEnv {
         Self {
             id,
             provisioner,
+            driver,
             export,
             api,
             cluster,
@@ -181,9 +193,13 @@ impl TestEnv {
     pub fn class_with(&self, patch: Value) -> Value {
         let class = json!({
             "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": self.id},
-            "provisioner": self.provisioner, "allowVolumeExpansion": true,
+            "provisioner": self.class_provisioner(), "allowVolumeExpansion": true,
         });
         self.create(&merged(class, &patch))
+    }
+
+    pub fn class_provisioner(&self) -> &str {
+        self.driver.as_ref().unwrap_or(&self.provisioner)
     }
 
     pub fn class_path(&self) -> String {
@@ -273,7 +289,8 @@ impl TestEnv {
         let name = text(&object["spec"]["volumeName"]).to_owned();
         let pv = self.pv(&name)?;
         let uid = text(&pv["metadata"]["uid"]).to_owned();
-        let path = text(&pv["spec"]["nfs"]["path"]);
+        let source = source_of(&pv);
+        let path = text(&source["path"]);
         let path = path
             .strip_prefix(&self.export.server_path)
             .or(path.strip_prefix(&format!("/srv/{}/{FORMER}", self.id)))

@@ -9,7 +9,7 @@ use super::{
     volumes, words::command_first,
 };
 #[cfg(target_os = "linux")]
-use super::{in_pod, quota_agent, run};
+use super::{in_pod, node, quota_agent, run};
 
 /// Under this name kubectl finds the program, and runs it for `kubectl nfs`.
 const PLUGIN: &str = "kubectl-nfs";
@@ -46,6 +46,9 @@ enum Command {
     /// Run on the NFS server, and make the size of each claim a real limit
     #[cfg(target_os = "linux")]
     QuotaAgent(quota_agent::Args),
+    /// Run on each node as the CSI plugin that mounts directories and disks
+    #[cfg(target_os = "linux")]
+    Node(node::Args),
     /// Print the version of this command, and of each install
     Version(version::Args),
     /// Print a shell's completion script
@@ -85,6 +88,8 @@ async fn dispatch(matches: &ArgMatches) -> anyhow::Result<ExitCode> {
         Some(Command::Recover(args)) => recover::run(args).await,
         #[cfg(target_os = "linux")]
         Some(Command::QuotaAgent(args)) => quota_agent::run(args).await,
+        #[cfg(target_os = "linux")]
+        Some(Command::Node(args)) => node::run(args).await,
         Some(Command::Version(args)) => version::run(args).await,
         Some(Command::Completion { shell }) => completion(shell),
         #[cfg(target_os = "linux")]

@@ -55,6 +55,7 @@ async fn read_cluster(target: &Target, request: &Request) -> Result<ClusterView>
         let identity = Identity {
             provisioner: String::new(),
             aliases: Vec::new(),
+            driver: None,
             cluster: id.unwrap_or_default(),
             former_clusters: target.names.former_clusters.clone(),
             address,

@@ -11,6 +11,8 @@ mod installs;
 #[cfg(target_os = "linux")]
 mod local;
 mod move_volumes;
+#[cfg(target_os = "linux")]
+mod node;
 mod output;
 mod parser;
 mod preflight;

@@ -13,13 +13,13 @@ use nix::sys::stat::{Mode, umask};
 use tracing::Level;
 
 use super::{
-    parser::{List, Optional, UNSET, defaulted, list, optional},
-    settings::{ClusterSettings, ExportSettings, NameSettings, path},
+    parser::{Optional, UNSET, defaulted, optional},
+    settings::{ClusterSettings, ExportSettings, FormerSettings, NameSettings, path},
 };
 use crate::{
     controller::{self, Settings},
     export::Export,
-    model::paths::address::{self, Address},
+    model::paths::address::Address,
     model::settings::{
         permissions::Permissions,
         values::{self, Expected, clean},
@@ -33,15 +33,8 @@ pub struct Args {
     names: NameSettings,
     #[command(flatten)]
     export: ExportSettings,
-    /// The server of the export that is being left, for `move` [default: NFS_SERVER]
-    #[arg(long, env, default_value = UNSET, value_parser = optional(address::server))]
-    former_nfs_server: Optional<String>,
-    /// The path of the export that is being left [default: NFS_PATH]
-    #[arg(long, env, default_value = UNSET, value_parser = optional(address::export_path))]
-    former_nfs_path: Optional<String>,
-    /// Other names of the former server, separated by commas
-    #[arg(long, env, default_value = UNSET, value_parser = list(address::server))]
-    former_nfs_server_aliases: List<String>,
+    #[command(flatten)]
+    former: FormerSettings,
     /// Where the former export is mounted here. Leave it unset if its server is dead
     #[arg(long, env, default_value = UNSET, value_parser = optional(path))]
     former_mount_path: Optional<PathBuf>,
@@ -109,12 +102,7 @@ pub fn level(text: &str) -> Result<Level, Expected> {
 
 impl Args {
     async fn settings(&self) -> Result<Settings> {
-        let aliases = self.former_nfs_server_aliases.clone();
-        let address = self.export.address()?.with_former(
-            self.former_nfs_server.clone(),
-            self.former_nfs_path.clone(),
-            aliases,
-        )?;
+        let address = self.former.add_to(self.export.address()?)?;
         let former_export = match (&self.former_mount_path, &address.former) {
             (Some(mount_path), Some(former)) => {
                 Some(Export::new(mount_path.clone(), Address::clone(former), self.export.local_export))

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ArgAction;
 use kube::Client;
 
@@ -28,6 +28,9 @@ pub struct NameSettings {
     /// Older names whose PVs are ours too, separated by commas
     #[arg(long, env, default_value = UNSET, value_parser = list(identity::provisioner_name))]
     pub provisioner_aliases: List<String>,
+    /// The node plugin's name. Classes with this `provisioner` get csi PVs [default: none]
+    #[arg(long, env, default_value = UNSET, value_parser = optional(identity::driver_name))]
+    pub csi_driver_name: Optional<String>,
     /// Ids of clusters that no longer exist, separated by commas. Their records and PVs become ours
     #[arg(long, env, default_value = UNSET, value_parser = list(identity::cluster_id))]
     pub former_clusters: List<String>,
@@ -36,8 +39,16 @@ pub struct NameSettings {
 impl NameSettings {
     /// Without the cluster's id, which only the cluster can tell.
     pub fn identity(&self, address: Address) -> Result<Identity> {
+        let provisioner = required("PROVISIONER_NAME", &self.provisioner_name)?;
+        // A release that knows no disks would serve the driver's classes with directories, and rewrite their records.
+        let is_taken = |name: &String| *name == provisioner || self.provisioner_aliases.contains(name);
+        ensure!(
+            !self.csi_driver_name.as_ref().is_some_and(is_taken),
+            "CSI_DRIVER_NAME is also in PROVISIONER_NAME or PROVISIONER_ALIASES. Give the driver a name of its own"
+        );
         Ok(Identity {
-            provisioner: required("PROVISIONER_NAME", &self.provisioner_name)?,
+            provisioner,
+            driver: self.csi_driver_name.clone(),
             aliases: self.provisioner_aliases.clone(),
             cluster: "".into(),
             former_clusters: self.former_clusters.clone(),
@@ -91,6 +102,30 @@ impl ExportSettings {
         let settings =
             [pod.unwrap_or_default(), provisioner, &address.server, &address.path, &mount_path.to_string_lossy()];
         Ok(crate::controller::commands::socket_name(&settings))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct FormerSettings {
+    /// The server of the export that is being left, for `move` [default: NFS_SERVER]
+    #[arg(long, env, default_value = UNSET, value_parser = optional(address::server))]
+    former_nfs_server: Optional<String>,
+    /// The path of the export that is being left [default: NFS_PATH]
+    #[arg(long, env, default_value = UNSET, value_parser = optional(address::export_path))]
+    former_nfs_path: Optional<String>,
+    /// Other names of the former server, separated by commas
+    #[arg(long, env, default_value = UNSET, value_parser = list(address::server))]
+    former_nfs_server_aliases: List<String>,
+}
+
+impl FormerSettings {
+    pub fn add_to(&self, address: Address) -> Result<Address> {
+        let Self { former_nfs_server, former_nfs_path, former_nfs_server_aliases } = self;
+        Ok(address.with_former(
+            former_nfs_server.clone(),
+            former_nfs_path.clone(),
+            former_nfs_server_aliases.clone(),
+        )?)
     }
 }
 

@@ -16,6 +16,7 @@ use tokio::sync::mpsc;
 
 use super::{
     abridge::without_pattern_values,
+    content_table::ContentTable,
     convert,
     error::ApiError,
     freshness::Freshness,
@@ -58,6 +59,7 @@ pub struct Cache {
     classes_first_listed: OnceLock<Instant>,
     listener: Mutex<Option<mpsc::UnboundedSender<Changed>>>,
     volume_watch: Freshness,
+    pub contents: ContentTable,
 }
 
 fn uid_number(uid: &str) -> u64 {
@@ -73,6 +75,7 @@ fn version(object: &impl ResourceExt) -> Version {
 impl Cache {
     pub fn new(identity: Identity) -> Self {
         Self {
+            contents: ContentTable::default(),
             identity,
             claims: Mutex::default(),
             volumes: Mutex::default(),

@@ -14,6 +14,10 @@ use kube::ResourceExt;
 
 use super::abridge::{abridge, shortened};
 use crate::model::{
+    csi::{
+        attributes::{self, Attributes},
+        disk::VolumeMode,
+    },
     kubernetes::objects::{
         Claim, ClaimRef, Class, DataSourceRef, Phase, ReclaimPolicy, Request, SnapshotWish, Volume, VolumeSpec,
     },
@@ -128,14 +132,13 @@ pub fn claim(claim: &PersistentVolumeClaim) -> Claim {
     }
 }
 
-/// The server and path of a volume of csi-driver-nfs and its like.
-fn csi_source(spec: &PersistentVolumeSpec) -> Option<(Arc<str>, Box<str>)> {
-    let attributes = spec.csi.as_ref()?.volume_attributes.as_ref()?;
-    let path = format!("{}/{}", look_up(attributes, "share")?, look_up(attributes, "subDir").unwrap_or_default());
-    Some((look_up(attributes, "server").unwrap_or_default().into(), path.into()))
+/// What a PV for the node plugin says of its volume.
+fn own_attributes(spec: &PersistentVolumeSpec) -> Option<Attributes> {
+    let mode = if spec.volume_mode.as_deref() == Some("Block") { VolumeMode::Block } else { VolumeMode::Filesystem };
+    Attributes::read(spec.csi.as_ref()?.volume_attributes.as_ref()?, mode).ok()
 }
 
-fn volume_spec(pv: &PersistentVolume, spec: &PersistentVolumeSpec) -> VolumeSpec {
+fn volume_spec(pv: &PersistentVolume, spec: &PersistentVolumeSpec, own: Option<&Attributes>) -> VolumeSpec {
     let annotations = pv.annotations();
     let beta_options = annotations.get(BETA_MOUNT_OPTIONS).map(|list| list.split(',').map(str::to_owned).collect());
     VolumeSpec {
@@ -146,6 +149,8 @@ fn volume_spec(pv: &PersistentVolume, spec: &PersistentVolumeSpec) -> VolumeSpec
         reclaim_policy: reclaim_policy(spec.persistent_volume_reclaim_policy.as_deref()),
         on_delete: policy::annotated(annotations).map(Box::from),
         gid: annotations.get(names::GID).and_then(|gid| gid.trim().parse().ok()),
+        driver: own.and(spec.csi.as_ref()).map(|csi| csi.driver.as_str().into()),
+        disk: own.and_then(|own| own.disk),
     }
 }
 
@@ -159,8 +164,13 @@ pub fn volume(pv: &PersistentVolume, address: &Address) -> Volume {
         name: or_empty(claim.name.as_ref()),
         uid: or_empty(claim.uid.as_ref()),
     });
-    let nfs = spec.nfs.as_ref().map(|nfs| (nfs.server.as_str().into(), nfs.path.as_str().into()));
-    let csi = csi_source(spec);
+    let own = own_attributes(spec);
+    let place =
+        spec.nfs.as_ref().map(|nfs| (&nfs.server, &nfs.path)).or(own.as_ref().map(|own| (&own.server, &own.path)));
+    let nfs = place.map(|(server, path)| (server.as_str().into(), path.as_str().into()));
+    let others = spec.csi.as_ref().filter(|_| own.is_none()).and_then(|csi| csi.volume_attributes.as_ref());
+    let csi: Option<(Arc<str>, Box<str>)> =
+        others.and_then(attributes::source).map(|(server, path)| (server.into(), path.into()));
     Volume {
         name: or_empty(meta.name.as_ref()),
         uid: or_empty(meta.uid.as_ref()),
@@ -179,10 +189,11 @@ pub fn volume(pv: &PersistentVolume, address: &Address) -> Volume {
         has_finalizer: pv.finalizers().iter().any(|finalizer| finalizer == names::FINALIZER),
         label: pv.labels().get(names::PROVISIONER_LABEL).map(|label| label.as_str().into()),
         claim: claim.map(Arc::new),
-        spec: Arc::new(volume_spec(pv, spec)),
+        spec: Arc::new(volume_spec(pv, spec, own.as_ref())),
         holds: nfs.as_ref().or(csi.as_ref()).and_then(|(server, path)| address.held_on_either(server, path)),
         nfs,
         csi: csi.map(Box::new),
+        handle: own.and(spec.csi.as_ref()).map(|csi| csi.volume_handle.as_str().into()),
     }
 }
 

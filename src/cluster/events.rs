@@ -24,6 +24,7 @@ use crate::model::{
     error::Explanation,
     kubernetes::objects::{ClaimRef, Class, Volume},
     records::record::Record,
+    snapshots::content::Content,
     text::{abridged, cut, printable},
 };
 
@@ -69,6 +70,17 @@ impl From<&Record> for Subject {
 impl From<&Class> for Subject {
     fn from(class: &Class) -> Self {
         Self { kind: "StorageClass", namespace: None, name: (*class.name).into(), uid: (*class.uid).into() }
+    }
+}
+
+impl From<&Content> for Subject {
+    fn from(content: &Content) -> Self {
+        Self {
+            kind: "VolumeSnapshotContent",
+            namespace: None,
+            name: (*content.name).into(),
+            uid: (*content.uid).into(),
+        }
     }
 }
 
@@ -156,6 +168,11 @@ impl Sender {
         // Every attempt uses the same name, so a lost reply does not make two events.
         let name = format!("{stem}.{:x}", self.hasher.hash_one((fingerprint, time)));
         let api = Api::namespaced(self.client.clone(), subject.namespace.as_deref().unwrap_or("default"));
+        let api_version = match subject.kind {
+            "StorageClass" => "storage.k8s.io/v1",
+            "VolumeSnapshotContent" => "snapshot.storage.k8s.io/v1",
+            _ => "v1",
+        };
         let event = Event {
             metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
             event_time: Some(MicroTime(*time)),
@@ -166,7 +183,7 @@ impl Sender {
             reporting_controller: Some(self.controller.clone()),
             reporting_instance: Some(self.instance.clone()),
             regarding: Some(ObjectReference {
-                api_version: Some(if subject.kind == "StorageClass" { "storage.k8s.io/v1" } else { "v1" }.into()),
+                api_version: Some(api_version.into()),
                 kind: Some(subject.kind.into()),
                 namespace: subject.namespace.as_deref().map(String::from),
                 name: Some(subject.name.to_string()),

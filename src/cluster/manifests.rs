@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{
     api::core::v1::{
-        NFSVolumeSource, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, ObjectReference, PersistentVolume,
-        PersistentVolumeClaim, PersistentVolumeClaimSpec, PersistentVolumeSpec, VolumeNodeAffinity,
-        VolumeResourceRequirements,
+        CSIPersistentVolumeSource, NFSVolumeSource, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
+        ObjectReference, PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimSpec, PersistentVolumeSpec,
+        VolumeNodeAffinity, VolumeResourceRequirements,
     },
     apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
 };
 
 use crate::model::{
+    csi::attributes,
     kubernetes::{
         claim_metadata::Entries,
         identity,
@@ -23,6 +24,10 @@ use crate::model::{
 
 fn storage(spec: &VolumeSpec) -> Option<BTreeMap<String, Quantity>> {
     Some([("storage".into(), Quantity(spec.size.to_string()))].into())
+}
+
+fn volume_mode(spec: &VolumeSpec) -> Option<String> {
+    spec.disk.map(|disk| format!("{:?}", disk.volume_mode))
 }
 
 fn unless_empty(text: &str) -> Option<String> {
@@ -70,6 +75,14 @@ fn metadata(record: &Record) -> ObjectMeta {
 
 pub fn volume(record: &Record, address: &Address, topologies: &Topologies) -> PersistentVolume {
     let spec = &record.spec;
+    let nfs =
+        NFSVolumeSource { server: address.server.clone(), path: address.server_path(&record.path), read_only: None };
+    let csi = spec.driver.as_deref().map(|driver| CSIPersistentVolumeSource {
+        driver: driver.into(),
+        volume_handle: attributes::handle(&record.pv, &format!("{}:{}", nfs.server, nfs.path)),
+        volume_attributes: Some(attributes::write(address, &record.path, spec.disk, spec.gid)),
+        ..CSIPersistentVolumeSource::default()
+    });
     let pv_spec = PersistentVolumeSpec {
         access_modes: Some(spec.access_modes.to_vec()),
         capacity: storage(spec),
@@ -82,11 +95,9 @@ pub fn volume(record: &Record, address: &Address, topologies: &Topologies) -> Pe
             ..ObjectReference::default()
         }),
         mount_options: (!spec.mount_options.is_empty()).then(|| spec.mount_options.to_vec()),
-        nfs: Some(NFSVolumeSource {
-            server: address.server.clone(),
-            path: address.server_path(&record.path),
-            read_only: None,
-        }),
+        nfs: spec.driver.is_none().then_some(nfs),
+        csi,
+        volume_mode: volume_mode(spec),
         node_affinity: affinity(topologies),
         persistent_volume_reclaim_policy: Some(format!("{:?}", spec.reclaim_policy)),
         storage_class_name: unless_empty(&spec.class),
@@ -102,6 +113,7 @@ pub fn claim(record: &Record, id: &ClaimRef) -> PersistentVolumeClaim {
         resources: Some(VolumeResourceRequirements { requests: storage(&record.spec), limits: None }),
         // Even if empty, since an absent one would become the default class.
         storage_class_name: Some(record.spec.class.to_string()),
+        volume_mode: volume_mode(&record.spec),
         volume_name: Some(record.pv.to_string()),
         ..PersistentVolumeClaimSpec::default()
     };

@@ -34,9 +34,6 @@ use crate::model::{
     paths::names::{FINALIZER, PROVISIONER_LABEL},
 };
 
-const RESIZE_CONDITIONS: [&str; 4] =
-    ["Resizing", "FileSystemResizePending", "ControllerResizeError", "NodeResizeError"];
-
 pub struct Writer {
     pub(super) client: Client,
     pub(super) cache: Arc<Cache>,
@@ -79,7 +76,7 @@ impl Writer {
         Api::all(self.client.clone())
     }
 
-    fn claims(&self, id: &ClaimRef) -> Api<PersistentVolumeClaim> {
+    pub(super) fn claims(&self, id: &ClaimRef) -> Api<PersistentVolumeClaim> {
         Api::namespaced(self.client.clone(), &id.namespace)
     }
 
@@ -219,22 +216,5 @@ impl Writer {
             Err(error) if error.is_not_found() => Ok(None),
             patched => Ok(patched.map_err(cannot("update the PV"))?.metadata.resource_version),
         }
-    }
-
-    /// Gives a claim this capacity, if it still asks for it. Returns whether it did.
-    pub async fn finish_resize(&self, id: &ClaimRef, size: &str) -> Result<bool, ReconcileError> {
-        let claim = self.read_whole_claim(id).await?;
-        let Some(claim) = claim.filter(|claim| convert::claim(claim).growth.as_deref() == Some(size)) else {
-            return Ok(false);
-        };
-        let mut conditions = claim.status.and_then(|status| status.conditions).unwrap_or_default();
-        conditions.retain(|condition| !RESIZE_CONDITIONS.contains(&&*condition.type_));
-        let patch = Patch::Merge(json!({
-            "metadata": {"resourceVersion": claim.metadata.resource_version},
-            "status": {"capacity": {"storage": size}, "conditions": conditions, "allocatedResourceStatuses": {"storage": null}},
-        }));
-        self.leading()?;
-        let patched = admitted(self.claims(id).patch_status(&id.name, &PatchParams::default(), &patch)).await;
-        patched.map(|_| true).map_err(cannot("update the claim's status"))
     }
 }

@@ -71,7 +71,9 @@ impl ClassReconciler<'_> {
         let Some(class) = self.view.own_class(name) else { return Ok(Requeue::Never) };
         let mut warnings = class_warnings(&class);
         warnings.extend(
-            Parameters::parse(&class).err().map(|cause| format!("new claims will stay Pending: {}", cause.explain())),
+            Parameters::served(&class, &self.view.identity)
+                .err()
+                .map(|cause| format!("new claims will stay Pending: {}", cause.explain())),
         );
         warnings.extend(self.mount_checks.warning(&class.mount_options).await);
         warnings.extend(self.records.limit_warning());

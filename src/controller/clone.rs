@@ -28,7 +28,7 @@ use crate::{
         },
         settings::{permissions::Permissions, values::bytes},
     },
-    store::{clone, handle::Store, holders::overlap, jobs::FIRST_REPORT, locks::PathGuard},
+    store::{clone, disks, handle::Store, holders::overlap, jobs::FIRST_REPORT, locks::PathGuard},
 };
 
 /// A copy that would fail again as things stand.
@@ -89,7 +89,7 @@ impl Cloner<'_> {
     pub async fn source(&self, plan: &ProvisionPlan, earlier: Option<&Record>) -> Result<CloneSource, ReconcileError> {
         match &plan.content {
             Content::Clone(name) => Ok(source_to_clone(self.view, self.store, plan, name, earlier)?),
-            Content::Snapshot(id) => snapshot_source(self.store, &plan.claim.namespace, id).await,
+            Content::Snapshot(id) => snapshot_source(self.store, plan, id).await,
             _ => Err(ReconcileError::Outdated),
         }
     }
@@ -121,15 +121,23 @@ impl Cloner<'_> {
         if !guard.covers(&source.directory) {
             return Err(ReconcileError::Outdated);
         }
+        draft.spec.shape().check_source(source.shape, plan.grant.is_some_and(|grant| grant.may_change_mode))?;
+        if let Some(disk) = plan.disk.filter(|_| earlier.is_none()) {
+            disks::check_room(self.store, &plan.path, disk, &draft.spec.size).await?;
+        }
+        // The owners inside a disk stay as they are.
+        let gid = gid.filter(|_| plan.disk.is_none());
+        let asked = if plan.disk.is_some() { Permissions::default() } else { plan.asked };
         for caveat in &source.caveats {
             self.events.warn(&plan.claim, "ProvisioningWarning", caveat).await;
         }
         let request = CopyRequest {
             source: source.directory,
             staging: copy_path(&plan.path, &draft.pv),
-            permissions: plan.asked.or(Permissions::private_to(gid)).to_apply(),
+            permissions: asked.or(Permissions::private_to(gid)).to_apply(),
             regroup: source.gid.zip(gid),
             check_room: earlier.is_some(),
+            needs_lock: plan.disk.is_some() && matches!(plan.content, Content::Clone(_)),
             limit: (plan.parameters.enforce_size == Some(true)).then(|| Amount::limit_for(bytes(&draft.spec.size))),
         };
         let record = Record {

@@ -7,8 +7,9 @@ use jiff::Timestamp;
 use super::view::ClusterView;
 use crate::{
     model::{
+        csi::disk::Shape,
         error::ReconcileError,
-        kubernetes::objects::{Phase, Volume},
+        kubernetes::objects::{Phase, Volume, VolumeSpec},
         paths::{
             export_path::ExportPath,
             names::{RESTORE_FROM, is_id},
@@ -21,6 +22,7 @@ use crate::{
             age::recency,
             record::{CopyOf, Record, State},
         },
+        snapshots::content_error::ContentError,
         snapshots::error::check_usable,
         text::{cut, quoted},
     },
@@ -36,13 +38,15 @@ pub struct CloneSource {
     pub origin: CopyOf,
     pub directory: ExportPath,
     pub gid: Option<u32>,
+    pub shape: Shape,
     /// In what ways a snapshot is not a true picture of its volume.
     pub caveats: Vec<String>,
 }
 
 impl CloneSource {
-    fn of_volume(pv: &Arc<str>, path: ExportPath, gid: Option<u32>) -> Self {
-        Self { origin: CopyOf { pv: pv.clone(), path: path.clone() }, directory: path, gid, caveats: Vec::new() }
+    fn of_volume(pv: &Arc<str>, path: ExportPath, spec: &VolumeSpec) -> Self {
+        let origin = CopyOf { pv: pv.clone(), path: path.clone() };
+        Self { origin, directory: path, gid: spec.gid, shape: spec.shape(), caveats: Vec::new() }
     }
 }
 
@@ -65,11 +69,21 @@ pub async fn snapshot_to_copy(
     Ok(snapshot.map(|snapshot| check_usable(&snapshot, &view.identity).map(|()| id.clone())).transpose()?)
 }
 
-pub async fn snapshot_source(store: &Store, namespace: &str, id: &str) -> Result<CloneSource, ReconcileError> {
-    let snapshot = store.snapshots.find(namespace, id).await?.ok_or_else(|| no_archive(store, namespace, id))?;
+pub async fn snapshot_source(store: &Store, plan: &ProvisionPlan, id: &str) -> Result<CloneSource, ReconcileError> {
+    let namespace = &plan.claim.namespace;
+    let snapshot = match plan.grant {
+        Some(_) => store.snapshots.find_anywhere(id).await?.ok_or_else(|| ContentError::NoSnapshot(id.into()))?,
+        None => store.snapshots.find(namespace, id).await?.ok_or_else(|| no_archive(store, namespace, id))?,
+    };
     check_usable(&snapshot, store.records.identity())?;
     let caveats = snapshot.caveats().map(|caveat| format!("when the snapshot {id} was taken, {caveat}")).collect();
-    Ok(CloneSource { origin: CopyOf::snapshot(id), directory: snapshot.tree(), gid: snapshot.gid, caveats })
+    Ok(CloneSource {
+        origin: CopyOf::snapshot(id),
+        directory: snapshot.tree(),
+        gid: snapshot.gid,
+        shape: snapshot.shape(),
+        caveats,
+    })
 }
 
 /// The volume of the claim `name`. A copy that has begun keeps its source, even if that claim is gone by now.
@@ -85,7 +99,7 @@ pub fn source_to_clone(
     };
     let begun = earlier.and_then(Record::copying).and_then(|source| store.records.of_volume(&source.pv));
     match begun.filter(is_the_source) {
-        Some(record) => Ok(CloneSource::of_volume(&record.pv, record.path.clone(), record.spec.gid)),
+        Some(record) => Ok(CloneSource::of_volume(&record.pv, record.path.clone(), &record.spec)),
         None => bound_source(view, &plan.claim.namespace, name),
     }
 }
@@ -102,7 +116,7 @@ fn bound_source(view: &ClusterView, namespace: &str, name: &str) -> Result<Clone
         return Err(CloneError::SourceUnbound(name.into()));
     }
     let path = volume.locate(address).map_err(|cause| CloneError::Unserved { claim: name.into(), cause })?;
-    Ok(CloneSource::of_volume(&volume.name, path, volume.spec.gid))
+    Ok(CloneSource::of_volume(&volume.name, path, &volume.spec))
 }
 
 /// `known` is the record that the claim's own PV name has already.

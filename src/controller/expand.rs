@@ -1,4 +1,4 @@
-//! Finishes an expansion: first the limit, if the volume has one, and then the PV and the claim's status.
+//! Finishes an expansion: first the limit or the image, if the volume has one, and then the PV and the claim's status.
 
 use jiff::Timestamp;
 
@@ -9,13 +9,17 @@ use super::{
     view::ClusterView,
 };
 use crate::{
+    cluster::resizing::ResizeStage,
     cluster::{events::Events, writes::Writer},
+    export::Fitting,
+    model::csi::disk::Disk,
     model::{
         error::ReconcileError,
         kubernetes::objects::{Claim, Volume},
         quota::error::QuotaError,
         settings::values::bytes,
     },
+    store::disks,
     telemetry::metrics::{Metrics, Operation},
 };
 
@@ -47,10 +51,34 @@ impl Expander<'_> {
         }
     }
 
+    /// Kubelet finishes this, when the node has grown the device and its filesystem.
+    async fn expand_disk(&self, claim: &Claim, volume: &Volume, disk: Disk, size: &str) -> Result<(), ReconcileError> {
+        let Limiter { view, store, .. } = *self.limiter;
+        let path = volume.locate(&view.identity.address)?;
+        let guard = store.lock([path.clone()]).await;
+        disks::fit(store, &guard, &path, disk, size, Fitting::Grow).await?;
+        drop(guard);
+        if bytes(&volume.spec.size) < bytes(size) {
+            // Without this kubelet would start as soon as the PV has grown, and never clear the next stage.
+            if !self.api.enter_resize_stage(&claim.id, size, ResizeStage::Controller).await? {
+                return Err(ReconcileError::Outdated);
+            }
+            self.api.resize(volume, size).await?;
+        }
+        if self.api.enter_resize_stage(&claim.id, size, ResizeStage::Node).await? {
+            let note = format!("the disk's image is now {size}. Its node grows the disk as soon as a pod uses it");
+            self.events.note(&claim.id, "FileSystemResizeRequired", &note).await;
+        }
+        Ok(())
+    }
+
     pub async fn expand(&self, claim: &Claim, size: &str) -> ReconcileResult {
         let started = Timestamp::now();
         let volume = self.view.volume_bound_to(claim).filter(|volume| self.view.identity.owns_volume(volume));
         let Some(volume) = volume else { return Ok(Requeue::Never) };
+        if let Some(disk) = volume.spec.disk {
+            return self.expand_disk(claim, &volume, disk, size).await.map(|()| Requeue::Never);
+        }
         self.raise_limit(&volume).await?;
         if bytes(&volume.spec.size) < bytes(size) {
             self.api.resize(&volume, size).await?;

@@ -23,6 +23,7 @@ use super::{
     record_sweep::RecordSweeper,
     replica::Replica,
     restarts::Restarts,
+    snapshots::contents::ContentReconciler,
     snapshots::{
         schedule::{SnapshotScheduler, reconcile_folder},
         take::Snapshotter,
@@ -34,6 +35,7 @@ use super::{
     volumes::{VolumeReconciler, VolumeRouter},
 };
 use crate::{
+    cluster::contents::follow_contents,
     cluster::{election::LeaseGuard, writes::Writer},
     export::WriteGate,
     store::{handle::Store, notice::Notifier},
@@ -62,6 +64,7 @@ pub async fn lead(replica: &Replica, view: &ClusterView, standby: &Store, lease_
     let (schedules, schedule_worker) = queue();
     let (snapshot_folders, snapshot_folder_worker) = queue();
     let (limits, limit_worker) = queue();
+    let (contents, content_worker) = queue();
     let (records, record_worker) = queue();
     let (classes, class_worker) = queue();
     let blocked = BlockedClaims::new(claims.clone());
@@ -115,6 +118,11 @@ pub async fn lead(replica: &Replica, view: &ClusterView, standby: &Store, lease_
     };
     let snapshotter = &Snapshotter { view, store, events, metrics, reserved: &cut_overs.reserved };
     let schedules = SnapshotScheduler { snapshotter, failures: Mutex::default() };
+    let content_reconciler = ContentReconciler { snapshotter, api };
+    let follow_contents =
+        view.identity.driver.as_deref().map(|driver| {
+            follow_contents(&settings.client, driver, &view.cache.contents, move |name| contents.add(name))
+        });
     let records = RecordGc { view, store, api, metrics, cut_overs };
     let classes = ClassReconciler { view, records: &store.records, events, mount_checks };
     let triggers = Triggers { view, store, events, queues };
@@ -133,6 +141,7 @@ pub async fn lead(replica: &Replica, view: &ClusterView, standby: &Store, lease_
     tokio::join!(
         triggers.follow_cluster(),
         triggers.follow_store(notices),
+        OptionFuture::from(follow_contents),
         async {
             health.well().await;
             tokio::join!(concluder.recover(knows_cut_overs), OptionFuture::from(former.map(Former::run)));
@@ -150,6 +159,8 @@ pub async fn lead(replica: &Replica, view: &ClusterView, standby: &Store, lease_
                 record_worker.work("record", 4, async |key| when_well(health, records.reconcile(key)).await),
                 limit_worker.work("limit", 4, async |name| when_well(health, limiter.reconcile(name)).await),
                 limit_rounds.run(),
+                content_worker
+                    .work("content", 8, async |name| when_well(health, content_reconciler.reconcile(name)).await),
                 // One at a time, so that two cannot both count on the same free space.
                 schedule_worker.work("schedule", 1, async |name| when_well(health, schedules.reconcile(name)).await),
             )

@@ -7,6 +7,7 @@ mod clone;
 pub mod commands;
 mod cut_over;
 mod data_source;
+mod disks;
 mod erase_volume;
 mod expand;
 mod leader;

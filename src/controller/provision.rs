@@ -8,23 +8,28 @@ use super::{
     classes::MountChecks,
     clone::Cloner,
     data_source::{archive_to_restore, other_archives, snapshot_to_copy},
+    disks,
     limits::limiter::{Limiter, Subject},
     moving::{former::Former, waiting::hold_back},
     operations::count_success,
     own_data::lock_own_data,
     queue::{ReconcileResult, Requeue},
     queues::BlockedClaims,
+    snapshots::grant::granted_snapshot,
     view::ClusterView,
 };
 use crate::{
     cluster::{events::Events, manifests, writes::Writer},
+    doctor::check_server_can_fence,
+    export::{Fitting, disk_directory_mode},
     model::{
+        csi::disk::Shape,
         error::ReconcileError,
         kubernetes::objects::{ClaimRef, Class, Request},
         paths::{
             export_path::{ExportPath, RESERVED},
             found::Found,
-            names::volume_name,
+            names::{PROVISIONER_LABEL, volume_name},
         },
         provision::{
             error::PlanError,
@@ -38,6 +43,7 @@ use crate::{
     },
     store::{
         create,
+        disks::check_room,
         handle::Store,
         lifecycle::{self, data_missing},
         locks::PathGuard,
@@ -70,7 +76,7 @@ impl Provisioner<'_> {
         let no_class = || PlanError::NoClass { class: request.class.clone(), provisioner: request.provisioner.clone() };
         let class = view.own_class(&request.class).ok_or_else(no_class)?;
         let request = &*self.api.complete_request(claim, request, &class).await?;
-        let Some(mut plan) = ProvisionPlan::new(claim, request, &class, &view.identity.address)? else {
+        let Some(mut plan) = ProvisionPlan::new(claim, request, &class, &view.identity)? else {
             return Ok(Requeue::Never);
         };
         self.blocked.insert(&plan);
@@ -84,6 +90,9 @@ impl Provisioner<'_> {
         let is_limited = plan.parameters.enforce_size == Some(true);
         if is_limited {
             self.limiter.check_export().await?;
+        }
+        if plan.disk.is_some() {
+            check_server_can_fence(view.identity.address.host(), &class.mount_options).await?;
         }
         let loaded = store.records.load().await;
         let key = store.records.key_of(&pv);
@@ -104,13 +113,21 @@ impl Provisioner<'_> {
             && let Some(guard) = lock_own_data(store, own).await?
         {
             let draft = Record { created_at: Timestamp::now(), ..plan.record(request, &class, &view.identity) };
+            draft.spec.shape().check_source(Shape { bytes: 0, ..own.spec.shape() }, false)?;
             let record = with_own_data(draft, own);
+            disks::prepare(store, &guard, &record, Fitting::Grow).await?;
             self.limit(&guard, &plan, &record).await?;
             return self.publish(&plan, &record, &class).await.map(|()| Requeue::Never);
         }
         let earlier = known.clone().filter(|record| record.state == State::Creating);
         if let Some(id) = snapshot_to_copy(view, store, &plan, known.as_deref()).await? {
             plan.content = Content::Snapshot(id);
+        }
+        if let Content::VolumeSnapshot(name) = &plan.content {
+            let (id, grant) =
+                granted_snapshot(view, self.api, &claim.namespace, name, request, known.as_deref()).await?;
+            plan.content = Content::Snapshot(id);
+            plan.grant = Some(grant);
         }
         let archive = archive_to_restore(view, store, &plan, known.as_ref())?;
         let source = self.cloner.source(&plan, earlier.as_deref()).await.ok().map(|source| source.directory);
@@ -144,7 +161,8 @@ impl Provisioner<'_> {
             ProvisionStep::MakeDirectory { warning } => {
                 attempt.plan.warnings.extend(warning);
                 attempt.plan.warnings.extend(self.incumbents_directory(&attempt.plan).await?);
-                let new = attempt.new_directory(|| self.taken_gids(&pv), self.defaults)?;
+                let new = attempt.new_directory(|| self.taken_gids(&pv), self.defaults, disk_directory_mode())?;
+                self.check_new_disk(&attempt).await?;
                 self.prepare(&guard, &attempt, is_routine).await?;
                 attempt.plan.warnings.extend(create::make_directory(store, &guard, &new).await?);
                 new.record
@@ -155,7 +173,7 @@ impl Provisioner<'_> {
                 return self.cloner.start(&guard, &attempt, gid).await;
             }
             ProvisionStep::MoveIn { record, from, inode } => {
-                if !record.is_clone() {
+                if !record.is_clone() && record.spec.disk.is_none() {
                     let has = create::permissions_of(store, &from).await?;
                     attempt.plan.warnings.extend(attempt.kept_permissions(has, record.spec.gid));
                 }
@@ -180,10 +198,23 @@ impl Provisioner<'_> {
             store.records.delete(&guard, &archive.key()).await?;
             attempt.plan.warnings.extend(other_archives(store, &attempt.plan, archive));
         }
+        // Rule 20: data that comes from elsewhere and lacks its image is never replaced by a blank one.
+        let fitting = if record.source.is_none() && attempt.target.is_blank { Fitting::Create } else { Fitting::Grow };
+        attempt.plan.warnings.extend(disks::prepare(store, &guard, &record, fitting).await?);
         if is_limited || !is_routine {
             self.limit(&guard, &attempt.plan, &record).await?;
         }
         self.publish(&attempt.plan, &record, &class).await.map(|()| Requeue::Never)
+    }
+
+    async fn check_new_disk(&self, attempt: &Attempt) -> Result<(), ReconcileError> {
+        let Attempt { plan, draft, target, .. } = attempt;
+        let Some(disk) = plan.disk else { return Ok(()) };
+        attempt.check_disk_path(&self.store.records.near(&plan.path))?;
+        if target.is_blank {
+            check_room(self.store, &plan.path, disk, &draft.spec.size).await?;
+        }
+        Ok(())
     }
 
     /// The limit is in force before the PV exists. Data that comes with a limit gets that of its new size.
@@ -282,7 +313,10 @@ impl Provisioner<'_> {
 
     async fn publish(&self, plan: &ProvisionPlan, record: &Record, class: &Class) -> Result<(), ReconcileError> {
         let address = &self.view.identity.address;
-        self.api.create(&manifests::volume(record, address, &class.topologies)).await?;
+        let mut pv = manifests::volume(record, address, &class.topologies);
+        // The label names the install, whichever of its names the class has.
+        pv.metadata.labels.get_or_insert_default().insert(PROVISIONER_LABEL.into(), self.view.identity.label());
+        self.api.create(&pv).await?;
         count_success(self.metrics, Operation::Provision, record.created_at);
         let origin = record.restoring().map(|archive| address.server_path(&archive.directory()));
         let origin = origin.map(|archive| format!(", from the archive {archive}"));

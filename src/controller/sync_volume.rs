@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     data_source::newest_archive,
+    disks,
     erase_volume::stop_erasing,
     queue::{Queue, ReconcileResult, Requeue},
     snapshots::following::pass_on,
@@ -89,6 +90,9 @@ impl VolumeSyncer<'_> {
             return Ok(Requeue::Never);
         }
         self.warn_if_missing(&volume, &path).await?;
+        if !view.identity.is_former {
+            disks::maintain(store, events, &guard, &volume, &path).await;
+        }
         self.sync_record(&guard, &volume, &path).await.map(|()| Requeue::Never)
     }
 

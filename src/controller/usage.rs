@@ -146,7 +146,8 @@ impl UsageScanner<'_> {
             // A quicker scan has overtaken this one.
             return Ok(usage.bytes);
         }
-        let usage = Usage { over_request: usage.bytes > bytes(&record.spec.size), ..usage };
+        let usage =
+            Usage { over_request: usage.bytes > bytes(&record.spec.size) && record.spec.disk.is_none(), ..usage };
         let has_crossed = usage.over_request && !record.usage.is_some_and(|earlier| earlier.over_request);
         if let Some(claim) =
             record.claim.as_deref().filter(|claim| has_crossed && self.view.cache.living_claim(claim).is_some())

@@ -128,6 +128,7 @@ impl Install {
             identity: Identity {
                 provisioner,
                 aliases: read.list("PROVISIONER_ALIASES", identity::provisioner_name)?,
+                driver: read.optional("CSI_DRIVER_NAME", identity::driver_name)?,
                 cluster: cluster.clone(),
                 former_clusters: read.list("FORMER_CLUSTERS", identity::cluster_id)?,
                 address,

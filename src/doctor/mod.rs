@@ -20,7 +20,7 @@ pub use self::{
     finding::{Finding, Report, Severity, Skipped},
     gather::Inquiry,
     install::{Variables, Workload},
-    mount_options::mount_options_warning,
+    mount_options::{check_server_can_fence, mount_options_warning},
     replicas::leading_container,
     user::User,
 };

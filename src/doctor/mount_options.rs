@@ -1,6 +1,7 @@
 //! What mount options ask of a server, and whether it can give that.
 
 use crate::{
+    model::csi::error::DiskError,
     model::text::quoted,
     nfs_rpc::{Server, Version, Versions},
 };
@@ -75,6 +76,17 @@ impl MountOptions {
             },
         );
         Some((cause, fix))
+    }
+}
+
+/// Rule 19. A server that does not answer is not refused here, and each node checks its own mount.
+pub async fn check_server_can_fence(host: &str, options: &[String]) -> Result<(), DiskError> {
+    let Some(server) = MountOptions::new(options).server(host) else { return Ok(()) };
+    match server.versions().await {
+        Ok(versions) if versions.refuses(Version::major(4)) => {
+            Err(DiskError::CannotFence(format!("{host} does not serve NFS version 4")))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -324,6 +324,16 @@ impl Handle {
         self.change("create", name, || self.open(name, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL, mode))
     }
 
+    pub fn open_for_writing(&self, name: &OsStr) -> nix::Result<Self> {
+        self.open(name, OFlag::O_WRONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY, 0)
+    }
+
+    /// Gives the file at least this size, and space for all of it. Its data stays.
+    pub fn allocate(&self, bytes: u64) -> nix::Result<()> {
+        let allocate = || rustix_fs::fallocate(&self.file, rustix_fs::FallocateFlags::empty(), 0, bytes).map_err(errno);
+        self.change("allocate", "".as_ref(), allocate)
+    }
+
     pub fn link(&self, name: &OsStr, from: &Dir, old_name: &OsStr) -> nix::Result<()> {
         self.change("link", name, || unistd::linkat(&from.file, old_name, &self.file, name, AtFlags::empty()))
     }

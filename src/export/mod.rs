@@ -2,9 +2,11 @@
 
 mod advice;
 mod budget;
+pub mod calls;
 mod copy;
 mod dir;
 mod directories;
+mod disks;
 mod entry_path;
 mod erase;
 mod error;
@@ -31,9 +33,11 @@ mod write_gate;
 pub use self::{
     copy::{Copied, CopyRequest, Increment, Mirroring, Summary},
     dir::Stat,
+    disks::{DiskLock, Fitted, Fitting, disk_directory_mode},
     erase::Erased,
     error::FsError,
     measure::Pace,
+    mount_table::{MountEntry, mounts},
     progress::Progress,
     projects::{Change, ProjectDir, Quotas, WishWatch},
     records::{ChangeStamp, RawRecord, RecordFolder},

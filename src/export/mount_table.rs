@@ -1,6 +1,9 @@
 //! What the kernel's mount table says about a mount.
 
-use std::path::Path;
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
 use procfs_core::process::MountInfo;
 
@@ -8,6 +11,7 @@ use procfs_core::process::MountInfo;
 pub struct Mounted {
     /// `server:/path`.
     pub source: Option<String>,
+    pub options: Vec<String>,
     pub caching_options: Vec<String>,
     /// The type, such as `xfs`.
     pub filesystem: Option<String>,
@@ -32,13 +36,47 @@ fn unescaped(field: &str) -> String {
     field.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\")
 }
 
+fn options_of(mount: &MountInfo) -> Vec<String> {
+    let options = mount.super_options.iter();
+    options
+        .map(|(name, value)| value.as_ref().map_or_else(|| name.clone(), |value| format!("{name}={value}")))
+        .collect()
+}
+
+/// One line of the table.
+pub struct MountEntry {
+    pub point: PathBuf,
+    /// `major:minor`. Mounts that have the same share one superblock.
+    pub device: String,
+    /// What is mounted, as a path in its filesystem.
+    pub root: String,
+    pub filesystem: String,
+    pub options: Vec<String>,
+}
+
+/// Every mount, from the oldest. No mount is touched, so this never waits for a server.
+pub fn mounts() -> io::Result<Vec<MountEntry>> {
+    let entry = |line: &str| {
+        let mount = MountInfo::from_line(line).ok()?;
+        Some(MountEntry {
+            point: unescaped(mount.mount_point.to_str()?).into(),
+            options: options_of(&mount),
+            device: mount.majmin,
+            root: mount.root,
+            filesystem: mount.fs_type,
+        })
+    };
+    Ok(table()?.lines().filter_map(entry).collect())
+}
+
+fn table() -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&std::fs::read("/proc/self/mountinfo")?).into_owned())
+}
+
 impl Mounted {
     /// Describes the mount that holds `path`. It is empty if the table cannot be read.
     pub fn at(path: &Path) -> Self {
-        let find = || {
-            let table = std::fs::read("/proc/self/mountinfo").ok()?;
-            Self::find(&path.canonicalize().ok()?, &String::from_utf8_lossy(&table))
-        };
+        let find = || Self::find(&path.canonicalize().ok()?, &table().ok()?);
         find().unwrap_or_default()
     }
 
@@ -52,13 +90,21 @@ impl Mounted {
         let with_below = |source: String| {
             if below.as_os_str().is_empty() { source } else { Path::new(&source).join(below).display().to_string() }
         };
-        let mut caching_options: Vec<_> = (mount.super_options.into_iter())
-            .filter(|(name, value)| prolongs_caching(name, value.as_deref()))
-            .map(|(name, value)| value.map_or_else(|| name.clone(), |value| format!("{name}={value}")))
-            .collect();
+        let options = options_of(&mount);
+        let prolongs = |option: &&String| match option.split_once('=') {
+            Some((name, value)) => prolongs_caching(name, Some(value)),
+            None => prolongs_caching(option, None),
+        };
+        let mut caching_options: Vec<_> = options.iter().filter(prolongs).cloned().collect();
         caching_options.sort();
         let device = mount.mount_source.as_deref().map(unescaped);
-        Some(Self { source: device.clone().map(with_below), caching_options, filesystem: Some(mount.fs_type), device })
+        Some(Self {
+            source: device.clone().map(with_below),
+            options,
+            caching_options,
+            filesystem: Some(mount.fs_type),
+            device,
+        })
     }
 }
 

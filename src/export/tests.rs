@@ -96,6 +96,7 @@ fn failed_copy(export: &Export, source: &str) -> FsError {
         regroup: None,
         check_room: false,
         limit: None,
+        needs_lock: false,
     };
     export.copy(&request, &Progress::default()).unwrap_err()
 }

@@ -46,6 +46,7 @@ pub fn identity() -> Identity {
     Identity {
         provisioner: PROVISIONER.into(),
         aliases: vec![],
+        driver: Some("nfs.example.com".into()),
         cluster: CLUSTER.into(),
         former_clusters: vec![],
         address: address(),
@@ -66,7 +67,7 @@ pub fn class(parameters: &[(&str, &str)]) -> Class {
 }
 
 pub fn try_plan(pattern: &str, request: &Request) -> Result<ProvisionPlan, PlanError> {
-    ProvisionPlan::new(&claim_ref(), request, &class(&[("pathPattern", pattern)]), &address()).map(Option::unwrap)
+    ProvisionPlan::new(&claim_ref(), request, &class(&[("pathPattern", pattern)]), &identity()).map(Option::unwrap)
 }
 
 pub fn plan(pattern: &str) -> ProvisionPlan {

@@ -1,6 +1,7 @@
 //! Types and pure decisions. Nothing here does I/O.
 
 pub mod commands;
+pub mod csi;
 pub mod cut_over;
 pub mod error;
 pub mod intern;

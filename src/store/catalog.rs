@@ -171,6 +171,17 @@ impl Catalog {
         Ok(self.of_volume(pv))
     }
 
+    /// As `find`, in whichever namespace has it.
+    pub async fn find_anywhere(&self, id: &str) -> Result<Option<Arc<Snapshot>>, FsError> {
+        let known = || self.index.lock().by_folder.values().flatten().find(|snapshot| *snapshot.id == *id).cloned();
+        self.load().await?;
+        match known() {
+            Some(snapshot) => self.reread(&snapshot.folder).await?,
+            None => self.reread_all().await?,
+        }
+        Ok(known())
+    }
+
     /// The snapshot of a namespace that has this ID, as the export has it now.
     pub async fn find(&self, namespace: &str, id: &str) -> Result<Option<Arc<Snapshot>>, FsError> {
         let parent = top_folder().child(namespace);

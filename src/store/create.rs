@@ -37,11 +37,13 @@ pub async fn make_directory(
 ) -> Result<Vec<String>, ReconcileError> {
     let unrecorded = match store.records.save(guard, new.record.clone()).await {
         Ok(()) => None,
-        // Only the record keeps a group from being given twice.
-        Err(ReconcileError::Failed(cause)) if new.record.spec.gid.is_none() => Some(format!(
-            "until its record is written, the volume cannot be recovered after a loss of the cluster (the \
+        // Only the record keeps a group from being given twice, and says that an image is this volume's.
+        Err(ReconcileError::Failed(cause)) if new.record.spec.gid.is_none() && new.record.spec.disk.is_none() => {
+            Some(format!(
+                "until its record is written, the volume cannot be recovered after a loss of the cluster (the \
                  record is the provisioner's file about the volume, on the export): {cause}"
-        )),
+            ))
+        }
         Err(error) => return Err(error),
     };
     let path = new.record.path.clone();

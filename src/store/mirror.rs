@@ -53,6 +53,12 @@ pub async fn begin(
     Ok(())
 }
 
+/// Makes only the copy's top directory, and returns its inode.
+pub async fn postpone(store: &Store, path: &ExportPath) -> Result<u64, FsError> {
+    let [staging, _] = move_paths(path);
+    store.mount.run(move |export| export.make_staging(&staging)).await
+}
+
 /// Makes the copy equal to the same path on the export `from`. `aside` is the record for what is set aside.
 pub async fn pass(
     store: &Store,

@@ -6,6 +6,7 @@ pub mod catalog;
 pub mod clone;
 pub mod create;
 pub mod deletion;
+pub mod disks;
 pub mod erase;
 mod folder_changes;
 pub mod handle;

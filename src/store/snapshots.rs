@@ -22,6 +22,8 @@ pub struct Source {
     pub export: Option<Export>,
     pub directory: ExportPath,
     pub reserve_percent: u64,
+    /// It is a disk that a node may have attached.
+    pub needs_lock: bool,
 }
 
 fn write(export: &Export, snapshot: &Snapshot) -> Result<(), FsError> {
@@ -79,6 +81,7 @@ pub async fn take(
         // Where the server clones files, each snapshot gets its own.
         previous: previous.as_ref().filter(|it| !it.has_reflinks).map(|it| (it.tree(), it.notes())),
         reserve_percent: source.reserve_percent,
+        needs_lock: source.needs_lock,
     };
     let reads_another = request.from.is_some();
     let copy = move |export: &Export, progress: &Progress| {

@@ -53,7 +53,7 @@
 {{- end -}}
 {{- range $parameter, $reader := dict "mountPermissions" "mode" "uid" "number" "gid" "number" "gidMin" "number" "gidMax" "number"
   "allowSharing" "boolean" "allowClaimPermissions" "boolean" "autoRestore" "boolean" "measureUsage" "boolean"
-  "enforceSize" "boolean" -}}
+  "enforceSize" "boolean" "thin" "boolean" -}}
   {{- with include (printf "nfs-provisioner.%s" $reader) (list (printf "%s.%s" $key $parameter) (get $values $parameter)) -}}
     {{- $_ := set $annotations (printf "nfs-provisioner/%s" $parameter) . -}}
   {{- end -}}
@@ -82,6 +82,7 @@
 {{- end -}}
 {{- with $values.allowedTopologies }}{{ $_ := set $class "allowedTopologies" . }}{{ end -}}
 
+{{- include "nfs-provisioner.applyVolumeType" (list $root $key $values $class) -}}
 {{- $_ := include "nfs-provisioner.checkPattern" (list (printf "%s.pathPattern" $key) $parameters.pathPattern $name) -}}
 {{- include "nfs-provisioner.checkGidRange" (list $key $class) -}}
 {{- $policy := include "nfs-provisioner.policy" (list $key $class) -}}
@@ -99,8 +100,10 @@ becomes an annotation. Any other change of an immutable field stops the upgrade 
 {{- $live := lookup "storage.k8s.io/v1" "StorageClass" "" $class.metadata.name -}}
 {{- if include "nfs-provisioner.inRelease" (list $root $live) -}}
   {{- $liveParameters := $live.parameters | default dict -}}
+  {{- $isCsi := eq $class.provisioner (include "nfs-provisioner.driverName" $root) -}}
   {{- range $field, $pair := dict
-    "provisionerName" (list $live.provisioner $class.provisioner)
+    (ternary "csi" "provisionerName" $isCsi) (list $live.provisioner $class.provisioner)
+    "volumeType" (list (get $liveParameters "volumeType") (get $class.parameters "volumeType"))
     "reclaimPolicy" (list $live.reclaimPolicy $class.reclaimPolicy)
     "volumeBindingMode" (list $live.volumeBindingMode $class.volumeBindingMode)
     "pathPattern" (list (get $liveParameters "pathPattern") (get $class.parameters "pathPattern")) -}}

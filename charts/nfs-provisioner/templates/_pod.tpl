@@ -45,6 +45,7 @@
 {{- range $name, $value := dict
   "PROVISIONER_NAME" (include "nfs-provisioner.provisioners" (list "storageClass.provisionerName" (include "nfs-provisioner.provisionerName" .)))
   "PROVISIONER_ALIASES" (include "nfs-provisioner.provisioners" (list "provisionerAliases" .Values.provisionerAliases))
+  "CSI_DRIVER_NAME" (include "nfs-provisioner.driverName" .)
   "NFS_SERVER" $export.server
   "NFS_PATH" $export.path
   "NFS_SERVER_ALIASES" (include "nfs-provisioner.servers" (list "nfs.serverAliases" .Values.nfs.serverAliases))

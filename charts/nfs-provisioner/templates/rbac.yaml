@@ -39,6 +39,20 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]
+  {{- if include "nfs-provisioner.driverName" . }}
+  # Take and delete the snapshot that a content stands for, mark it meanwhile, and remove its finalizer.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents]
+    verbs: [get, list, watch, patch]
+  # Say that the snapshot is ready, or why it is not.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents/status]
+    verbs: [patch]
+  # Find the content behind a claim's data source.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots]
+    verbs: [get]
+  {{- end }}
   # The UID of kube-system tells this cluster from others on the same export.
   - apiGroups: [""]
     resources: [namespaces]

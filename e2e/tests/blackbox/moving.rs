@@ -76,7 +76,7 @@ impl Moving {
     /// Waits until the claim is Bound, and says whether its PV names the new export.
     #[track_caller]
     pub fn is_moved(&self, volume: &Volume) -> bool {
-        self.env.bound(&volume.claim).pv["spec"]["nfs"]["path"] == self.env.export.on_server(&volume.path)
+        source_of(&self.env.bound(&volume.claim).pv)["path"] == self.env.export.on_server(&volume.path)
     }
 
     #[track_caller]
@@ -123,7 +123,7 @@ fn a_volume_moves_to_a_new_server_and_the_former_keeps_all() {
     assert_eq!(env.export.names(""), [""; 0]);
     assert_says(&command(&["move", "data", "--yes"]).ok(), &["moved to"]);
     let moved = env.volume_of(&volume.claim).expect("the claim is Bound when the command ends");
-    assert_eq!(moved.pv["spec"]["nfs"], json!({"server": OTHER_SERVER, "path": former.on_server(&volume.path)}));
+    assert_eq!(source_of(&moved.pv), json!({"server": OTHER_SERVER, "path": former.on_server(&volume.path)}));
     assert_eq!(moved.pv["spec"]["mountOptions"], json!(["port=1", "hard"]));
     moving.assert_equal(&volume.path);
     assert_eq!(env.export.names(&env.id), ["data"]);

@@ -60,7 +60,7 @@ fn recover_narrows_to_a_namespace_and_takes_a_new_address() {
     assert_eq!(claims_in(&recover(&["-n", &env.id, "--include-retained"]).ok()), ["here", "retained"]);
     let moved = parse_yaml(&recover(&["-n", &other, "--nfs-server", "::1", "--nfs-path", "/new: place/"]).ok());
     let expected = json!({"server": "[::1]", "path": format!("/new: place/{}", volumes[1].path)});
-    assert_eq!((moved.len(), &row(&moved.clone().into(), "kind", "PersistentVolume")["spec"]["nfs"]), (2, &expected));
+    assert_eq!((moved.len(), &source_of(row(&moved.clone().into(), "kind", "PersistentVolume"))), (2, &expected));
     assert_says(&recover(&["-n", "nowhere"]).refused(), &["nowhere"]);
 }
 

@@ -48,7 +48,7 @@ impl Scene {
     #[track_caller]
     fn assert_undone(&self) {
         let env = &self.env;
-        assert_eq!(env.bound(&self.volume.claim).pv["spec"]["nfs"], self.volume.pv["spec"]["nfs"]);
+        assert_eq!(source_of(&env.bound(&self.volume.claim).pv), source_of(&self.volume.pv));
         until("the copy and the intent to be gone", || {
             env.export.tree().keys().all(|path| {
                 !path.contains("provisioner-copy-")

@@ -121,7 +121,7 @@ fn variables_as_people_type_them_work_like_clean_ones() {
     let _controller = typed.iter().fold(env.controller(), |launch, (name, value)| launch.env(name, value)).start();
     let volume = env.bound(&env.claim("data"));
     let path = env.export.on_server(&volume.claim.default_directory());
-    assert_eq!(volume.pv["spec"]["nfs"], json!({"server": "127.0.0.1", "path": path}));
+    assert_eq!(source_of(&volume.pv), json!({"server": "127.0.0.1", "path": path}));
     assert_eq!(env.mode(&volume.path), 0o750);
     assert_eq!(env.api.get(&env.lease_path()).unwrap()["spec"]["leaseDurationSeconds"], 20);
 }
@@ -131,7 +131,7 @@ fn a_flag_wins_over_its_variable_and_ipv6_gets_brackets() {
     let env = with_class(json!({}));
     let _controller = env.controller().args(&["--nfs-server", "0:0::1"]).start();
     let volume = env.volume("data");
-    assert_eq!(volume.pv["spec"]["nfs"]["server"], "[::1]");
+    assert_eq!(source_of(&volume.pv)["server"], "[::1]");
     assert_eq!(env.release(&volume), Archived);
 }
 

@@ -215,7 +215,7 @@ fn a_volume_at_the_root_leaves_the_export_untouched() {
     env.chmod("", 0o775);
     let _controller = env.start();
     let volume = env.volume("everything");
-    assert_eq!(volume.pv["spec"]["nfs"]["path"], *env.export.server_path);
+    assert_eq!(source_of(&volume.pv)["path"], *env.export.server_path);
     assert_eq!((env.release(&volume), env.mode("")), (InPlace, 0o775));
     env.event(&volume.uid, "VolumeLeft", &["root"]);
 }

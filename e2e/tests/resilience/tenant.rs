@@ -102,7 +102,7 @@ pub fn annotated(key: &str, value: &str) -> Value {
 /// The PVs on the environment's export.
 pub fn pvs(env: &TestEnv) -> Vec<Value> {
     let mut pvs = env.api.list("/api/v1/persistentvolumes");
-    pvs.retain(|pv| text(&pv["spec"]["nfs"]["path"]).starts_with(&env.export.server_path));
+    pvs.retain(|pv| text(&e2e::source_of(pv)["path"]).starts_with(&env.export.server_path));
     pvs
 }
 

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::{inventory::Inventory, replies::Replies, snapshots};
 use crate::{
+    controller::snapshots::take::Occasion,
     controller::{
         cut_over::{restore::Restore, switch::CutOver},
         moving::{
@@ -167,7 +168,8 @@ impl Changer<'_> {
             Ok(Step { id: Some(id.clone()), action: Some(format!("take a snapshot of {source}")), ..Step::default() })
         };
         let run = async {
-            let take = async |progress: &_| self.snapshotter.take(claim, volume, &id, None, progress).await;
+            let take =
+                async |progress: &_| self.snapshotter.take(claim, volume, &id, Occasion::Command, progress).await;
             let snapshot = self.cut_over.attend(talk.replies, "Copying", take).await?;
             for caveat in snapshot.caveats() {
                 talk.replies.advise(format!("Warning: {caveat}.")).await;

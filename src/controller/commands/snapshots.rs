@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 
 use super::{inventory::Inventory, replies::Replies};
 use crate::{
-    controller::snapshots::following::needed_by,
+    controller::snapshots::following::{check_unnamed, needed_by},
     model::{
         commands::{
             protocol::{Listing, Reply},
@@ -26,6 +26,7 @@ fn row(inventory: Inventory<'_>, snapshot: &Snapshot) -> SnapshotRow {
     let is_whole = snapshot.condition == Condition::Whole;
     let kind = match snapshot.condition {
         Condition::Whole if snapshot.kept.is_some() => "scheduled",
+        Condition::Whole if snapshot.content.is_some() => "volumesnapshot",
         Condition::Whole => "manual",
         Condition::Unrecorded => "unrecorded",
         Condition::Unknown => "unknown",
@@ -62,6 +63,7 @@ pub async fn list(inventory: Inventory<'_>, listing: &Listing, replies: &Replies
 pub fn plan_delete(inventory: Inventory<'_>, snapshot: &Snapshot) -> Result<Step, ReconcileError> {
     let Inventory { view, store } = inventory;
     check_erasable(snapshot, &view.identity, needed_by(view, store, snapshot))?;
+    check_unnamed(view, snapshot)?;
     let SnapshotRow { namespace, claim, taken_at, own_bytes, .. } = row(inventory, snapshot);
     let details = taken_at
         .zip(own_bytes)

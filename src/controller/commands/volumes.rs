@@ -46,6 +46,9 @@ fn row(state: &str, pv: &Arc<str>, claim: Option<&ClaimRef>, spec: &VolumeSpec) 
         class: Some(spec.class.to_string()),
         volume: Some(pv.clone()),
         requested_bytes: Some(values::bytes(&spec.size)),
+        driver: spec.driver.clone(),
+        volume_mode: spec.disk.map(|disk| disk.volume_mode),
+        volume_type: spec.disk.map(|_| "disk".into()),
         ..VolumeRow::default()
     }
 }

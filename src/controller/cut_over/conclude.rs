@@ -211,7 +211,7 @@ impl Concluder<'_> {
         for volume in &intent.volumes {
             let pv = self.api.read_pv(&volume.name()).await?.unwrap_or_default();
             let (server, path) = manifest::source(&pv);
-            if self.view.identity.address.locate(server, path).is_ok() {
+            if self.view.identity.address.locate(&server, &path).is_ok() {
                 return Ok(true);
             }
         }

@@ -6,10 +6,13 @@ use bytesize::ByteSize;
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::disk_locks::DiskLocks;
 use super::switch::{CutOver, Order};
 use crate::{
     controller::{commands::replies::Replies, limits::limiter::Subject, view::ClusterView},
+    export::Fitting,
     export::{CopyRequest, Export},
+    model::csi::disk::Shape,
     model::{
         commands::{protocol::Downtime, rows::Step},
         cut_over::{
@@ -31,6 +34,7 @@ use crate::{
         snapshots::{error::check_usable, snapshot::Snapshot},
         space::Space,
     },
+    store::disks,
     store::{handle::Store, intents},
 };
 
@@ -48,6 +52,7 @@ pub struct Restore<'a> {
 struct Source {
     directory: ExportPath,
     gid: Option<u32>,
+    shape: Shape,
     /// Such as "the snapshot ID of the claim NAME".
     name: String,
     date: Option<Timestamp>,
@@ -69,13 +74,26 @@ impl Restore<'_> {
     }
 
     async fn source(&self) -> Result<Source, ReconcileError> {
+        let source = self.find_source().await?;
+        self.volume.spec.shape().check_source(source.shape, false)?;
+        Ok(source)
+    }
+
+    async fn find_source(&self) -> Result<Source, ReconcileError> {
         let Self { view, store, id, .. } = *self;
         let namespace = &*self.claim.namespace;
         if let Some(snapshot) = store.snapshots.find(namespace, id).await? {
             check_usable(&snapshot, &view.identity)?;
             let name = format!("the snapshot {id} of the claim {}", snapshot.claim);
             let date = Some(snapshot.taken_at);
-            return Ok(Source { directory: snapshot.tree(), gid: snapshot.gid, name, date, snapshot: Some(snapshot) });
+            return Ok(Source {
+                directory: snapshot.tree(),
+                gid: snapshot.gid,
+                shape: snapshot.shape(),
+                name,
+                date,
+                snapshot: Some(snapshot),
+            });
         }
         let has_former_export = view.identity.address.former.is_some();
         let unknown = || RestoreRefusal::UnknownId { namespace: namespace.into(), id: id.into(), has_former_export };
@@ -89,6 +107,7 @@ impl Restore<'_> {
         Ok(Source {
             directory: archive.directory(),
             gid: archive.spec.gid,
+            shape: archive.spec.shape(),
             name,
             date: archive.released_at,
             snapshot: None,
@@ -201,13 +220,17 @@ impl Restore<'_> {
             size: limit.bytes,
             enforces: Some(true),
         });
+        // The owners inside a disk stay as they are.
+        let gid = volume.spec.gid.filter(|_| volume.spec.disk.is_none());
+        let staging = copy_path(&path, &archive.pv);
         let request = CopyRequest {
             source: source.directory.clone(),
-            staging: copy_path(&path, &archive.pv),
-            permissions: Permissions::private_to(volume.spec.gid.filter(|gid| Some(*gid) != source.gid)),
-            regroup: source.gid.zip(volume.spec.gid),
+            staging: staging.clone(),
+            permissions: Permissions::private_to(gid.filter(|gid| Some(*gid) != source.gid)),
+            regroup: source.gid.zip(gid),
             check_room: false,
             limit: None,
+            needs_lock: volume.spec.disk.is_some() && source.snapshot.is_none(),
         };
         let mut swap = Swap { path: path.clone(), incoming: 0, outgoing: None, archive: Some(archive.clone()) };
         let mut intent =
@@ -219,6 +242,10 @@ impl Restore<'_> {
                 cut_over.attend(self.replies, "Copying", async |progress| store.copy(request, progress).await).await?;
             for warning in &copied.summary.warnings {
                 self.replies.advise(format!("Warning: {warning}.")).await;
+            }
+            if let Some(disk) = volume.spec.disk {
+                let guard = store.lock([staging.clone()]).await;
+                disks::fit(store, &guard, &staging, disk, &volume.spec.size, Fitting::Grow).await?;
             }
             if let Some(copy) = &limited {
                 cut_over
@@ -244,7 +271,8 @@ impl Restore<'_> {
             let is_same = self.check_alone(&path).await? == outgoing;
             if is_same { Ok(()) } else { Err(CutOverError::DirectoryChanged(store.server_path(&path)).into()) }
         };
-        cut_over.switch(intent, &order, async { Ok(()) }, last_check).await?;
+        let locks = DiskLocks::of(store, [(&**volume, &path)]);
+        cut_over.switch(intent, &order, locks.await_all(self.replies), last_check).await?;
         let kept = outgoing.map(|_| format!(". What it held is the archive {}", archive.id()));
         Ok(format!("restored from {}{}", source.name, kept.unwrap_or_default()))
     }

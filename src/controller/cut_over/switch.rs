@@ -102,7 +102,7 @@ impl CutOver<'_> {
             let pv = self.api.read_pv(&volume.name).await?.filter(is_same);
             let pv = pv.ok_or_else(|| CutOverError::VolumeChanged(volume.name.clone()))?;
             let old = manifest::reusable(&pv)?;
-            let new = (order.remake)(volume, &old);
+            let new = manifest::with_fresh_handle((order.remake)(volume, &old));
             self.api.try_creating(&old).await?;
             if new != old {
                 self.api.try_creating(&new).await?;
@@ -197,7 +197,7 @@ impl CutOver<'_> {
         let view = self.concluder.view;
         let ([volume], [rebinding]) = (&order.volumes[..], &intent.volumes[..]) else { return };
         let (server, path) = manifest::source(&rebinding.new);
-        let Ok(path) = view.identity.address.locate(server, path) else { return };
+        let Ok(path) = view.identity.address.locate(&server, &path) else { return };
         let subject = Subject::of_volume(view, volume, path);
         let limited = tokio::select! {
             limited = timeout(LIMIT_DEADLINE, self.limiter.await_limit(&subject)) => limited,

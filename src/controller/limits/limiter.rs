@@ -60,7 +60,8 @@ impl Subject {
         let claim = volume.bound_claim().and_then(|claim| view.cache.living_claim(claim));
         let growth = claim.and_then(|claim| claim.growth.as_deref().map(bytes));
         let size = bytes(&volume.spec.size).max(growth.unwrap_or(0));
-        Self { pv: volume.name.clone(), path, is_copy: false, size, enforces: view.enforces_size(&volume.spec.class) }
+        let enforces = view.enforces_size(&volume.spec.class).filter(|_| volume.spec.disk.is_none());
+        Self { pv: volume.name.clone(), path, is_copy: false, size, enforces }
     }
 
     fn directory(&self) -> ExportPath {

@@ -192,10 +192,10 @@ impl Mover<'_> {
     pub(super) fn remake(&self, volume: &Volume, old: &Value) -> Value {
         let view = self.former.new_view;
         let address = &view.identity.address;
-        let path = address.server_path(&volume.locate(&self.former.view.identity.address).unwrap_or_default());
+        let path = volume.locate(&self.former.view.identity.address).unwrap_or_default();
         relocated(
             old,
-            &address.server,
+            address,
             &path,
             view.own_class(&volume.spec.class).as_deref().map(|class| &class.mount_options[..]),
         )
@@ -294,6 +294,9 @@ impl Mover<'_> {
                 let present = if is_adopted { group.top.clone() } else { move_paths(&group.top)[0].clone() };
                 needed = bytes.saturating_sub(size_of(new_store, &present).await?.bytes);
                 notes.extend(destination.describe().map(String::from));
+                if group.volumes().any(|(volume, _)| volume.spec.disk.is_some()) {
+                    notes.push("A disk that is in use is copied while its pods are stopped, within --timeout.".into());
+                }
                 notes.extend(self.snapshots_left_behind(store, group));
                 format!("copy {} from {} to {to}", ByteSize(bytes), place(view))
             }

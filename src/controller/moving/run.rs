@@ -10,6 +10,7 @@ use super::{
     plan::{Method, Mover, Task},
 };
 use crate::{
+    controller::cut_over::disk_locks::DiskLocks,
     controller::snapshots::take::{RESERVE, with_copy},
     export::{Copied, Progress, Summary},
     model::{
@@ -173,15 +174,24 @@ impl Mover<'_> {
             self.former.unless_hung(mirror::pass(store, &from.mount.export, top, &aside, progress)).await
         };
         let shown = from.server_path(top);
-        let first = self.cut_over.attend(self.replies, &format!("Copying {shown}"), &pass).await?;
-        let Copied { inode, summary } = self.cut_over.attend(self.replies, &format!("Syncing {shown}"), &pass).await?;
-        check_complete(&summary)?;
-        // The second pass does not look at the attributes of what the first has copied.
-        for warning in &first.summary.warnings {
-            self.replies.advise(format!("Warning: {warning}.")).await;
-        }
+        let locks = DiskLocks::of(from, group.volumes().map(|(volume, path)| (&**volume, path)));
+        let Copied { inode, summary } = if self.former.unless_hung(locks.try_all()).await? {
+            let first = self.cut_over.attend(self.replies, &format!("Copying {shown}"), &pass).await?;
+            let second = self.cut_over.attend(self.replies, &format!("Syncing {shown}"), &pass).await?;
+            check_complete(&second.summary)?;
+            // The second pass does not look at the attributes of what the first has copied.
+            for warning in &first.summary.warnings {
+                self.replies.advise(format!("Warning: {warning}.")).await;
+            }
+            second
+        } else {
+            // A copy of a disk that is in use would be worth nothing.
+            Copied { inode: mirror::postpone(store, top).await?, summary: Summary::default() }
+        };
+        locks.release();
 
         let last_pass = async {
+            self.former.unless_hung(locks.await_all(self.replies)).await?;
             for _ in 0..LAST_PASSES {
                 self.replies.report(format!("Making the last pass over {shown}"));
                 let last = pass(&Arc::default()).await?;
@@ -220,8 +230,12 @@ impl Mover<'_> {
         let store = self.former.new_store;
         store.snapshots.reread(&snapshot.folder).await?;
         snapshots::erase_remainder(store, &snapshot.erase_path(), &snapshot.id).await?;
-        let source =
-            Source { export: Some(from.mount.export.clone()), directory: snapshot.tree(), reserve_percent: RESERVE };
+        let source = Source {
+            export: Some(from.mount.export.clone()),
+            directory: snapshot.tree(),
+            reserve_percent: RESERVE,
+            needs_lock: false,
+        };
         let complete =
             |copy: Summary, previous: Option<&Snapshot>| with_copy(Snapshot::clone(snapshot), &copy, previous);
         let take = async |progress: &_| {

@@ -10,7 +10,7 @@ use crate::{
         kubernetes::objects::{Claim, Volume},
         reclaim::deletion::copying_claim,
         records::record::Record,
-        snapshots::{error::check_erasable, snapshot::Snapshot},
+        snapshots::{content_error::ContentError, error::check_erasable, snapshot::Snapshot},
     },
     store::{handle::Store, snapshots},
 };
@@ -23,7 +23,26 @@ pub fn needed_by(view: &ClusterView, store: &Store, snapshot: &Snapshot) -> Opti
             && claim.restore_from.as_deref() == Some(&snapshot.id)
     };
     let waiting = view.cache.claims(names_it).first().map(|claim| claim.id.key());
-    waiting.or_else(|| store.spare_sources(&snapshot.tree()).err().and_then(copying_claim))
+    let copying = || {
+        let cache = store.records.cache();
+        let record =
+            cache.index().creating().find(|it| it.copying().is_some() && it.snapshot() == Some(&snapshot.id))?;
+        Some(record.claim.as_ref()?.key())
+    };
+    waiting.or_else(copying).or_else(|| store.spare_sources(&snapshot.tree()).err().and_then(copying_claim))
+}
+
+/// Fails if a VolumeSnapshotContent names the snapshot, or may.
+pub fn check_unnamed(view: &ClusterView, snapshot: &Snapshot) -> Result<(), ContentError> {
+    if view.identity.driver.is_none() {
+        return Ok(());
+    }
+    let id = snapshot.id.clone();
+    match view.cache.contents.naming(&id).as_deref() {
+        None => Err(ContentError::Unlisted(id)),
+        Some([content, ..]) => Err(ContentError::Named { id, content: content.name.clone() }),
+        Some([]) => Ok(()),
+    }
 }
 
 pub async fn remove_unless_needed(
@@ -31,6 +50,10 @@ pub async fn remove_unless_needed(
     store: &Store,
     snapshot: &Arc<Snapshot>,
 ) -> Result<(), ReconcileError> {
+    match check_unnamed(view, snapshot) {
+        Err(ContentError::Named { .. }) => return Ok(()),
+        checked => checked?,
+    }
     if check_erasable(snapshot, &view.identity, needed_by(view, store, snapshot)).is_ok() {
         snapshots::remove(store, snapshot).await?;
         tracing::info!(snapshot = ?store.server_path(&snapshot.tree()), "erasing a snapshot");

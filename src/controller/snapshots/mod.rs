@@ -1,5 +1,7 @@
-//! Takes snapshots on their schedule, thins them, and keeps them with their volume.
+//! Takes snapshots on their schedule and for VolumeSnapshots, thins them, and keeps them with their volume.
 
+pub mod contents;
 pub mod following;
+pub mod grant;
 pub mod schedule;
 pub mod take;

@@ -9,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{following::remove_unless_needed, take::Snapshotter};
+use super::{following::remove_unless_needed, take::Occasion, take::Snapshotter};
 use crate::{
     controller::{
         queue::{ReconcileResult, Requeue},
@@ -107,9 +107,11 @@ impl SnapshotScheduler<'_> {
         let known = || store.snapshots.of_volume(&volume.name);
         let time_left = || schedule.time_left(&known(), created_at(store, volume), Timestamp::now());
         let taken = match time_left().is_zero() {
-            true => {
-                self.snapshotter.take(claim, volume, &fresh_id(), Some(schedule.kept), &Arc::default()).await.map(drop)
-            }
+            true => self
+                .snapshotter
+                .take(claim, volume, &fresh_id(), Occasion::Schedule { kept: schedule.kept }, &Arc::default())
+                .await
+                .map(drop),
             false => Ok(()),
         };
         if !schedule.to_thin(&known()).is_empty() {

@@ -33,6 +33,17 @@ use crate::{
 const SCHEDULED_RESERVE: u64 = 10;
 pub const RESERVE: u64 = 1;
 
+/// Why a snapshot is taken.
+#[derive(Clone, Copy)]
+pub enum Occasion<'a> {
+    Command,
+    Schedule {
+        kept: u32,
+    },
+    /// The VolumeSnapshotContent of this name.
+    Content(&'a str),
+}
+
 pub struct Snapshotter<'a> {
     pub view: &'a ClusterView,
     pub store: &'a Store,
@@ -64,13 +75,12 @@ impl Snapshotter<'_> {
         }
     }
 
-    /// `kept` is given for a scheduled snapshot.
     pub async fn take(
         &self,
         claim: &ClaimRef,
         volume: &Volume,
         id: &str,
-        kept: Option<u32>,
+        occasion: Occasion<'_>,
         progress: &Arc<Progress>,
     ) -> Result<Arc<Snapshot>, ReconcileError> {
         let Self { view, store, events, metrics, .. } = *self;
@@ -81,6 +91,11 @@ impl Snapshotter<'_> {
         let _source = store.sources.add((directory.clone(), claim.key()));
         drop(guard);
 
+        let (kept, content) = match occasion {
+            Occasion::Command => (None, None),
+            Occasion::Schedule { kept } => (Some(kept), None),
+            Occasion::Content(name) => (None, Some(name.into())),
+        };
         let draft = Snapshot {
             version: VERSION,
             id: id.into(),
@@ -89,6 +104,9 @@ impl Snapshotter<'_> {
             pv: volume.name.clone(),
             claim: claim.name.as_str().into(),
             gid: volume.spec.gid,
+            disk: volume.spec.disk,
+            capacity: volume.spec.shape().bytes,
+            content,
             taken_at: Timestamp::now(),
             kept,
             folder: folder_of(&claim.namespace, &claim.name),
@@ -102,6 +120,7 @@ impl Snapshotter<'_> {
         let source = Source {
             export: None,
             directory,
+            needs_lock: volume.spec.disk.is_some(),
             reserve_percent: if kept.is_some() { SCHEDULED_RESERVE } else { RESERVE },
         };
         let snapshot =

@@ -6,6 +6,7 @@ use crate::{
         facts::{Facts, InstallFacts, Storage},
         finding::{Finding, Report, explained, fault, warning},
     },
+    model::settings::parameters::ClassError,
     model::{
         error::Explain,
         kubernetes::objects::Class,
@@ -19,6 +20,11 @@ pub fn check(facts: &Facts, storage: &Storage, report: &mut Report) {
     for class in storage.classes.iter().filter(|class| matters(&class.name)) {
         if let Some(examined) = facts.serving(&class.provisioner) {
             report.findings.extend(of_class(class));
+            let needs = Parameters::served(class, &examined.install.identity).err();
+            let of_disks = needs.filter(|cause| matches!(cause, ClassError::Disk(_)));
+            report
+                .findings
+                .extend(of_disks.map(|cause| explained("class-parameter", &object(class), cause.explain(), "")));
             report.findings.extend(squashed(examined, class));
             report.findings.extend(server::conflict(examined, &object(class), &class.mount_options));
         }
@@ -62,7 +68,7 @@ pub fn of_class(class: &Class) -> Vec<Finding> {
 /// A server that squashes root refuses to change a directory's owner (`chown`).
 fn squashed(examined: &InstallFacts, class: &Class) -> Option<Finding> {
     let anonymous = examined.export.as_ref()?.anonymous.as_ref()?;
-    let parameters = Parameters::parse(class).ok()?;
+    let parameters = Parameters::parse(class).ok().filter(|parameters| !parameters.makes_disks)?;
     let asked = parameters.permissions.or(examined.install.defaults);
     let is_other = parameters.gid_range.is_some()
         || asked.uid.is_some_and(|uid| uid != anonymous.uid)

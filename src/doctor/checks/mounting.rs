@@ -15,7 +15,26 @@ use crate::{
 pub const DIRECTORY_MISSING: &str = "directory-missing";
 
 /// Words of mount(8), mount.nfs or kubelet in lower case, the check, the cause, and the fix. The first that fits counts.
-const KNOWN: [(&[&str], &str, &str, &str); 8] = [
+const KNOWN: [(&[&str], &str, &str, &str); 11] = [
+    (
+        &["not found in the list of registered csi drivers"],
+        "node-plugin",
+        "the node plugin is not registered on the node",
+        "Check that its pod on that node is Ready, and read its log. It needs Kubernetes 1.29, and kubelet's root \
+         directory in the chart's csi.kubeletDir",
+    ),
+    (
+        &["the disk is in use"],
+        "disk-in-use",
+        "another node or a copy holds the disk's lock",
+        "Stop the disk's pods on the other node. The lock of a node that is dead ends with the server's lease",
+    ),
+    (
+        &["a second node from writing"],
+        "mount-options",
+        "the node's mount could not keep a second node from writing to the disk",
+        "Put nfsvers=4.2 in the PV's mountOptions, and remove soft, nolock and local_lock",
+    ),
     (
         &["helper program", "wrong fs type", "unknown filesystem type", "didn't pass remote address"],
         "mount-helper",

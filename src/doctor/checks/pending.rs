@@ -119,7 +119,7 @@ fn of_our_class(
     let describe = format!("kubectl describe --namespace {} pvc/{}", id.namespace, id.name);
     let waiting =
         |cause: &str| warning("claim-waiting", &object, cause, format!("Read the claim's events: {describe}"));
-    match ProvisionPlan::new(id, &claim.request, class, examined.install.address()) {
+    match ProvisionPlan::new(id, &claim.request, class, &examined.install.identity) {
         Ok(None) => facts.focus.as_ref().map(|_| waiting_for_pod(facts, class, claim, pods)),
         Err(cause) if cause.retry() == Retry::Wait => Some(waiting(&cause.explain().to_string())),
         // The class has a finding of its own.

@@ -79,6 +79,10 @@ pub fn check(facts: &Facts, storage: &Storage, claim: &ClaimFacts, pods: &[&Pod]
         Some(permissions) => *permissions,
         None => class.and_then(|class| as_made(examined, class, claim, volume)),
     };
+    // Pods never see a disk's directory.
+    if volume.spec.disk.is_some() {
+        return;
+    }
     let directory = permissions.map(|permissions| Directory { path, permissions, was_seen: seen.is_some() });
     check_writers(facts, examined, claim, volume, pods, directory.as_ref(), report);
 }
@@ -187,7 +191,7 @@ fn check_writers(
     let judge = |object: &str, user: &User, pod: Option<&Pod>| {
         // kubelet gives every pod the group that the PV names.
         let user = User { groups: user.groups.iter().copied().chain(volume.spec.gid).collect(), ..*user };
-        write_denied(object, &user, pod, directory?, anonymous)
+        write_denied(object, &user, pod, directory?, anonymous, volume.spec.driver.is_some())
     };
     report.findings.extend(facts.user.as_ref().and_then(|user| judge(&claim.object(), user, None)));
     for (pod, container) in pods.iter().flat_map(|pod| writers(pod, claim).into_iter().map(move |found| (*pod, found)))
@@ -216,10 +220,16 @@ fn write_denied(
     pod: Option<&Pod>,
     directory: &Directory,
     anonymous: Option<&User>,
+    has_plugin: bool,
 ) -> Option<Finding> {
     let Directory { path, permissions, was_seen } = directory;
     let fs_group = pod.and_then(|pod| pod.spec.as_ref()?.security_context.as_ref()?.fs_group);
-    let ignored = fs_group.map(|gid| format!(". The pod counts on fsGroup {gid}, which changes no owner on NFS"));
+    // The node plugin sets the group when it mounts the volume.
+    if has_plugin && fs_group.is_some() && pod?.status.as_ref()?.phase.as_deref() == Some("Pending") {
+        return None;
+    }
+    let effect = if has_plugin { "sets only the group, where the server allows it" } else { "changes no owner on NFS" };
+    let ignored = fs_group.map(|gid| format!(". The pod counts on fsGroup {gid}, which {effect}"));
     let id = |noun, id: Option<u32>| id.map_or(format!("the provisioner's {noun}"), |id| format!("{noun} {id}"));
     let verb = if *was_seen { "has" } else { "was made with" };
     let mode = permissions.mode.unwrap_or(0o777);

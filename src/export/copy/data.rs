@@ -15,7 +15,10 @@ use nix::{
 };
 
 use super::pass::Pass;
-use crate::export::dir::{Handle, Stat, errno};
+use crate::{
+    export::dir::{Handle, Stat, errno},
+    model::csi::disk::IMAGE_NAMES,
+};
 
 /// The bytes that are copied between two checks of the gate.
 const CHUNK: u64 = 32 << 20;
@@ -41,8 +44,13 @@ impl<'a> DataCopier<'a> {
             self.pass.progress.bytes.fetch_add(stat.size, Relaxed);
             return self.pass.take_room(0, copy);
         }
+        if self.pass.must_reflink {
+            return Err(Errno::EBUSY);
+        }
         self.pass.take_room(stat.allocated, copy)?;
-        if stat.size.saturating_sub(stat.allocated) < SMALLEST_HOLE {
+        // The space that is only reserved for a disk counts as allocated, and need not be copied.
+        let is_image = IMAGE_NAMES.iter().any(|name| source.path.name() == *name);
+        if stat.size.saturating_sub(stat.allocated) < SMALLEST_HOLE && !is_image {
             return self.copy_range(source, copy, stat.size);
         }
         // The source has holes, or the server compresses it. The copy starts as one hole, which tests the filesystem.

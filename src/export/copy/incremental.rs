@@ -6,9 +6,9 @@ use nix::errno::Errno;
 use super::{
     clock::ServerClock,
     extras::unlock,
-    job::{Copied, Route},
+    job::Route,
     notes::{NOTES, Notes},
-    pass::{Pass, Purpose},
+    pass::{Copied, Pass, Purpose},
     room::Room,
 };
 use crate::{
@@ -30,6 +30,8 @@ pub struct Increment {
     pub previous: Option<(ExportPath, ExportPath)>,
     /// The part of the export that must stay free, in percent.
     pub reserve_percent: u64,
+    /// The source is a disk that a node may have attached.
+    pub needs_lock: bool,
 }
 
 /// Makes a directory equal to a source on another export. It stays after a failure, for the next pass to go on with.
@@ -74,6 +76,7 @@ impl Export {
         pass.clock =
             if request.from.is_some() { ServerClock::start(from).ok() } else { Some(ServerClock::start(self)?) };
 
+        let lock = from.lock_for(&mut pass, source, request.needs_lock)?;
         let work = self.open_work(&request.work)?;
         let previous = request.previous.as_ref().and_then(|(tree, notes)| {
             Some((self.open(tree).ok()?, self.open(&notes.parent()).ok()?.open_file(notes.name().as_ref()).ok()?))
@@ -91,11 +94,17 @@ impl Export {
             aside: None,
         };
         let is_out_of_room = || pass.room.as_ref().is_some_and(Room::is_used_up);
-        let copied = self.make_pass(&pass, route).map_err(|error| if is_out_of_room() { no_room() } else { error })?;
+        let copied = self.make_pass(&pass, route).map_err(|error| if is_out_of_room() { no_room() } else { error });
+        let copied = from.confirm_lock(source, lock, copied)?;
         notes.finish(&work).map_err(&cannot_note)?;
         let folder = self.open(&request.notes.parent())?;
         work.rename(NOTES.as_ref(), &folder, request.notes.name().as_ref()).map_err(&cannot_note)?;
         self.clear(&request.work).map(|()| copied)
+    }
+
+    /// Makes the directory of a mirror whose first pass has to wait. Returns its inode.
+    pub fn make_staging(&self, staging: &ExportPath) -> Result<u64, FsError> {
+        Ok(self.open_work(staging)?.stat().map_err(self.cannot("create", staging))?.inode)
     }
 
     pub fn mirror(&self, request: &Mirroring, progress: &Progress) -> Result<Copied, FsError> {

@@ -11,7 +11,7 @@ use super::{
     file::FileCopier,
     links::LinkPool,
     notes::Notes,
-    pass::{Pass, Purpose, Summary},
+    pass::{Copied, Pass, Purpose},
     tree::{Directory, TreeCopier},
 };
 use crate::{
@@ -75,13 +75,8 @@ pub struct CopyRequest {
     pub check_room: bool,
     /// The limit that the copy is to get. A source that does not fit it is not copied.
     pub limit: Option<Amount>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Copied {
-    /// The inode of the staging directory, which now holds the whole copy.
-    pub inode: u64,
-    pub summary: Summary,
+    /// The source is a disk that a node may have attached.
+    pub needs_lock: bool,
 }
 
 impl Export {
@@ -104,7 +99,9 @@ impl Export {
             notes: None,
             aside: None,
         };
-        self.make_pass(&pass, route).inspect_err(|_| drop(self.clear(&request.staging)))
+        let lock = self.lock_for(&mut pass, source, request.needs_lock)?;
+        self.confirm_lock(source, lock, self.make_pass(&pass, route))
+            .inspect_err(|_| drop(self.clear(&request.staging)))
     }
 
     /// Whether the entry that stopped a copy is still as it was. False if it cannot be reached, and for other errors.

@@ -6,6 +6,7 @@
 mod attributes;
 mod clock;
 mod data;
+mod disk;
 mod extras;
 mod file;
 mod incremental;
@@ -20,6 +21,6 @@ mod tree;
 
 pub use self::{
     incremental::{Increment, Mirroring},
-    job::{Copied, CopyRequest},
-    pass::Summary,
+    job::CopyRequest,
+    pass::{Copied, Summary},
 };

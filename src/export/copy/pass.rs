@@ -33,6 +33,8 @@ pub struct Pass<'a> {
     pub regroup: Option<(u32, u32)>,
     pub clock: Option<ServerClock>,
     pub room: Option<Room>,
+    /// Rule 19: the source is a disk that we could not lock, so only a reflink is a true copy of it.
+    pub must_reflink: bool,
     pub skipped: Skipped,
     pub has_reflinks: AtomicBool,
     source_changed: AtomicBool,
@@ -60,6 +62,13 @@ pub struct Summary {
     pub warnings: Vec<String>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Copied {
+    /// The inode of the staging directory, which now holds the whole copy.
+    pub inode: u64,
+    pub summary: Summary,
+}
+
 impl<'a> Pass<'a> {
     pub fn new(purpose: Purpose, from: &'a Export, progress: &'a Progress) -> Self {
         Self {
@@ -69,6 +78,7 @@ impl<'a> Pass<'a> {
             regroup: None,
             clock: None,
             room: None,
+            must_reflink: false,
             skipped: Skipped::default(),
             has_reflinks: false.into(),
             source_changed: false.into(),

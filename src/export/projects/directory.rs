@@ -2,7 +2,7 @@
 
 use nix::errno::Errno;
 
-use super::calls::{self, Attributes};
+use crate::export::calls::{self, Attributes};
 use crate::{
     export::{
         dir::{Dir, is_obstructed},

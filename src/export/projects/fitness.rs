@@ -3,7 +3,7 @@
 use nix::errno::Errno;
 use rustix::thread::{CapabilitySet, capabilities};
 
-use super::calls::{self, Attributes};
+use crate::export::calls::{self, Attributes};
 use crate::{
     export::{error::FsError, mount_table::Mounted, root::Export},
     model::{

@@ -1,6 +1,5 @@
 //! Project quotas of XFS and ext4, for the quota agent. These calls work only on the server.
 
-mod calls;
 mod directory;
 mod fitness;
 mod tree;

@@ -12,11 +12,9 @@ use std::{
 use nix::{errno::Errno, sys::time::TimeSpec};
 use parking_lot::Mutex;
 
-use super::{
-    calls::Attributes,
-    directory::{ProjectDir, failed},
-};
+use super::directory::{ProjectDir, failed};
 use crate::{
+    export::calls::Attributes,
     export::{
         dir::{Dir, Entry, Handle, Stat, is_obstructed},
         walk::{Folder, MAX_DEPTH, Walker},

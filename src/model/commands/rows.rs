@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::model::csi::disk::VolumeMode;
 use crate::model::{cut_over::check::PodRef, error::Explain, quota::enforcement::Enforcement, records::record::Usage};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -30,6 +31,13 @@ pub struct VolumeRow {
     pub on_delete: Option<String>,
     /// The same in one word.
     pub fate: Option<String>,
+    /// Only a volume of the node plugin has this, and only a disk has the next two.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver: Option<Box<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume_type: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume_mode: Option<VolumeMode>,
     /// Only a volume that has a limit, or should have one, has this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<Limit>,

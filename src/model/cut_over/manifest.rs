@@ -1,14 +1,18 @@
 //! The PV that a cut-over makes again. It is kept as JSON, so that no field is lost that this release does not know.
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::error::CutOverError;
 use crate::model::{
+    csi::attributes::{self, AttributeMap},
     kubernetes::identity::Identity,
     paths::names::{FINALIZER, PROVISIONED_BY},
+    paths::{address::Address, export_path::ExportPath, names::fresh_id},
 };
 
 const PROTECTION: &str = "kubernetes.io/pv-protection";
+const ATTRIBUTES: &str = "/spec/csi/volumeAttributes";
 const BETA_MOUNT_OPTIONS: &str = "volume.beta.kubernetes.io/mount-options";
 
 pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
@@ -20,8 +24,9 @@ pub fn name(pv: &Value) -> &str {
 }
 
 /// The server and the path.
-pub fn source(pv: &Value) -> (&str, &str) {
-    (text(pv, "/spec/nfs/server"), text(pv, "/spec/nfs/path"))
+pub fn source(pv: &Value) -> (String, String) {
+    let of_driver = pv.pointer(ATTRIBUTES).and_then(|map| attributes::source(&AttributeMap::deserialize(map).ok()?));
+    of_driver.unwrap_or_else(|| (text(pv, "/spec/nfs/server").into(), text(pv, "/spec/nfs/path").into()))
 }
 
 fn remove(object: &mut Value, pointer: &str, key: &str) {
@@ -48,14 +53,24 @@ pub fn reusable(pv: &Value) -> Result<Value, CutOverError> {
 }
 
 /// `mount_options` replace the PV's own, if they are given.
-pub fn relocated(manifest: &Value, server: &str, path: &str, mount_options: Option<&[String]>) -> Value {
+pub fn relocated(manifest: &Value, address: &Address, path: &ExportPath, mount_options: Option<&[String]>) -> Value {
     let mut manifest = manifest.clone();
-    set(&mut manifest, "/spec/nfs", "server", server.into());
-    set(&mut manifest, "/spec/nfs", "path", path.into());
+    set(&mut manifest, "/spec/nfs", "server", address.server.as_str().into());
+    set(&mut manifest, "/spec/nfs", "path", address.server_path(path).into());
+    for (key, value) in attributes::place(address, path) {
+        set(&mut manifest, ATTRIBUTES, key, value.into());
+    }
     if let Some(options) = mount_options {
         remove(&mut manifest, "/metadata/annotations", BETA_MOUNT_OPTIONS);
         set(&mut manifest, "/spec", "mountOptions", options.into());
     }
+    manifest
+}
+
+/// No node may take the mount that it has of a `csi` PV for one of the new data.
+pub fn with_fresh_handle(mut manifest: Value) -> Value {
+    let handle = attributes::handle(name(&manifest), &fresh_id());
+    set(&mut manifest, "/spec/csi", "volumeHandle", handle.into());
     manifest
 }
 
@@ -64,13 +79,18 @@ pub fn is_ours(manifest: &Value, identity: &Identity) -> bool {
     let (server, path) = source(manifest);
     let mut exports = [&identity.address].into_iter().chain(identity.address.former.as_deref());
     let provisioner = manifest["metadata"]["annotations"][PROVISIONED_BY].as_str().unwrap_or_default();
-    exports.any(|export| export.locate(server, path).is_ok()) && identity.answers_to(provisioner)
+    let is_our_kind = manifest["spec"]["csi"].is_null() || identity.is_driver(text(manifest, "/spec/csi/driver"));
+    exports.any(|export| export.locate(&server, &path).is_ok()) && identity.answers_to(provisioner) && is_our_kind
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::fixtures::identity;
+    use crate::model::fixtures::{identity, path};
+
+    fn export(server: &str, path: &str) -> Address {
+        Address::new(server.into(), path.into(), Vec::new())
+    }
 
     fn pv() -> Value {
         json!({
@@ -85,7 +105,7 @@ mod tests {
 
     #[test]
     fn a_pv_keeps_all_but_its_place_and_its_identity() {
-        let moved = relocated(&reusable(&pv()).unwrap(), "new", "/b", Some(&["vers=4".into()]));
+        let moved = relocated(&reusable(&pv()).unwrap(), &export("new", "/"), &path("b"), Some(&["vers=4".into()]));
         let metadata = json!({
             "name": "a", "finalizers": [PROTECTION], "labels": {"team": "x"}, "annotations": {PROVISIONED_BY: identity().provisioner},
         });
@@ -97,8 +117,14 @@ mod tests {
     #[test]
     fn only_our_own_pv_on_our_own_export_is_made() {
         assert!(is_ours(&pv(), &identity()));
-        assert!(!is_ours(&relocated(&pv(), "other", "/srv/nfs/a", None), &identity()));
-        assert!(!is_ours(&relocated(&pv(), "nas", "/etc", None), &identity()));
+        assert!(!is_ours(&relocated(&pv(), &export("other", "/srv/nfs"), &path("a"), None), &identity()));
+        assert!(!is_ours(&relocated(&pv(), &export("nas", "/"), &path("etc"), None), &identity()));
+        let of_driver = |driver: &str| {
+            let mut pv = pv();
+            pv["spec"] = json!({"csi": {"driver": driver, "volumeAttributes": {"server": "nas", "share": "/srv/nfs"}}});
+            is_ours(&pv, &identity())
+        };
+        assert_eq!(["nfs.example.com", "hostpath.csi.k8s.io"].map(of_driver), [true, false]);
         assert!(!is_ours(&json!({"metadata": pv()["metadata"], "spec": {"hostPath": {"path": "/"}}}), &identity()));
         assert!(!is_ours(&json!({"spec": pv()["spec"]}), &identity()) && !is_ours(&json!(5), &identity()));
     }

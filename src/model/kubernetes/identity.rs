@@ -6,7 +6,7 @@ use super::objects::{Class, Volume};
 use crate::model::{
     paths::address::Address,
     records::record::Record,
-    settings::values::{Expected, clean},
+    settings::values::{Expected, clean, object_name},
     text::cut,
 };
 
@@ -14,6 +14,8 @@ use crate::model::{
 pub struct Identity {
     pub provisioner: String,
     pub aliases: Vec<String>,
+    /// The node plugin's name. A class that has it as its provisioner gets `csi` PVs.
+    pub driver: Option<String>,
     /// The UID of `kube-system`.
     pub cluster: Arc<str>,
     pub former_clusters: Vec<String>,
@@ -29,7 +31,13 @@ impl Identity {
     }
 
     pub fn answers_to(&self, provisioner: &str) -> bool {
-        self.provisioner == provisioner || self.aliases.iter().any(|alias| alias == provisioner)
+        self.provisioner == provisioner
+            || self.is_driver(provisioner)
+            || self.aliases.iter().any(|alias| alias == provisioner)
+    }
+
+    pub fn is_driver(&self, name: &str) -> bool {
+        self.driver.as_deref() == Some(name)
     }
 
     pub fn is_cluster(&self, cluster: &str) -> bool {
@@ -86,6 +94,11 @@ pub fn provisioner_name(text: &str) -> Result<String, Expected> {
     let valid =
         text.split_once('/').map_or(is_word(text, 63), |(domain, name)| is_word(domain, 253) && is_word(name, 63));
     valid.then(|| text.to_owned()).ok_or("a name that a StorageClass accepts, such as example.com/nfs")
+}
+
+pub fn driver_name(text: &str) -> Result<String, Expected> {
+    let name = object_name(text).ok().filter(|name| name.len() <= 63);
+    name.ok_or("a name of at most 63 letters, digits, dashes and dots, such as nfs.example.com")
 }
 
 pub fn cluster_id(text: &str) -> Result<String, Expected> {

@@ -8,12 +8,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
+    csi::disk::{Disk, Shape},
     error::{Explain, Explanation},
     paths::{
         address::{Address, Unserved},
         export_path::ExportPath,
     },
     records::proof::Proof,
+    settings::values::bytes,
     text::counted,
 };
 
@@ -134,6 +136,17 @@ pub struct VolumeSpec {
     /// The annotation as written, readable or not.
     pub on_delete: Option<Box<str>>,
     pub gid: Option<u32>,
+    /// The CSI driver of a volume that the node plugin mounts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver: Option<Box<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk: Option<Disk>,
+}
+
+impl VolumeSpec {
+    pub fn shape(&self) -> Shape {
+        Shape::new(self.disk, bytes(&self.size))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -152,10 +165,12 @@ pub struct Volume {
     pub label: Option<Arc<str>>,
     pub claim: Option<Arc<ClaimRef>>,
     pub spec: Arc<VolumeSpec>,
-    /// Server and path of an in-tree `nfs` volume.
+    /// Server and path of an in-tree `nfs` volume, or of one for the node plugin.
     pub nfs: Option<(Arc<str>, Box<str>)>,
-    /// The same of a volume of csi-driver-nfs or its like.
+    /// Server and path of a volume of csi-driver-nfs or its like.
     pub csi: Option<Box<(Arc<str>, Box<str>)>>,
+    /// The `volumeHandle` of one for the node plugin.
+    pub handle: Option<Box<str>>,
     /// The directory of our export that it may be using, whoever made it.
     pub holds: Option<ExportPath>,
 }

@@ -38,7 +38,7 @@ pub struct AmbiguousFormer {
 /// Why a PV is not one that this install can serve.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unserved {
-    #[error("it is not an in-tree nfs volume")]
+    #[error("it is not an in-tree nfs volume, nor one of the node plugin")]
     NotNfs,
     #[error("it names the server {}, and this install serves {ours}", quoted(.theirs))]
     Server { theirs: String, ours: String },

@@ -3,6 +3,7 @@
 use std::{ops::RangeInclusive, sync::Arc};
 
 use crate::model::{
+    csi::error::DiskError,
     error::{Explain, InvalidSetting, Retry},
     paths::{address::Unserved, export_path::PathError, names::RESTORE_FROM},
     settings::parameters::ClassError,
@@ -18,6 +19,8 @@ pub enum PlanError {
     Class(#[from] ClassError),
     #[error(transparent)]
     Setting(#[from] InvalidSetting),
+    #[error(transparent)]
+    Disk(#[from] DiskError),
     #[error("a claim with {field} cannot be given an NFS directory")]
     Unsupported { field: &'static str, instead: &'static str },
     #[error("the annotation {} is unknown", quoted(.0))]
@@ -26,7 +29,9 @@ pub enum PlanError {
     TwoSources,
     #[error("the dataSourceRef names another namespace")]
     OtherNamespace,
-    #[error("a dataSource of kind VolumeSnapshot needs a CSI driver")]
+    #[error(
+        "a dataSource of kind VolumeSnapshot needs a CSI driver, and the node plugin (the chart's csi.enabled) is off"
+    )]
     VolumeSnapshot,
     #[error("waiting for the populator of kind {} that dataSourceRef names", quoted(.0))]
     Populator(String),
@@ -47,6 +52,7 @@ impl Explain for PlanError {
         Some(match self {
             Self::NoClass { .. } => "Create that StorageClass".into(),
             Self::Class(error) => return error.fix(),
+            Self::Disk(error) => return error.fix(),
             Self::Unsupported { instead, .. } => format!("Make the claim again {instead}"),
             Self::MistypedRestore(_) => format!("Change it to {RESTORE_FROM}, or remove it"),
             Self::OtherNamespace => "Make the claim in the namespace of its source".into(),

@@ -2,13 +2,16 @@
 
 use super::error::PlanError;
 use crate::model::{
+    csi::{
+        disk::{Disk, VolumeMode},
+        error::DiskError,
+    },
     error::InvalidSetting,
     kubernetes::{
         identity::Identity,
         objects::{ClaimRef, Class, Request, VolumeSpec},
     },
     paths::{
-        address::Address,
         export_path::{ExportPath, MAX_PATH_BYTES, PathError},
         names::{self, PREFIX, RESTORE_FROM, SNAPSHOT_EVERY},
     },
@@ -33,10 +36,18 @@ pub enum Content {
     Clone(String),
     /// A copy of the snapshot with this ID. Only the export can tell that ID from an archive's, so a plan starts without it.
     Snapshot(String),
+    /// A copy of the snapshot behind this VolumeSnapshot. It becomes `Snapshot` once the cluster has told the ID.
+    VolumeSnapshot(String),
     /// The archive of this claim or PV.
     Restore(String),
     /// The archive of the claim's own name, if there is one.
     RestoreIfArchived,
+}
+
+/// A VolumeSnapshotContent gives its snapshot to a namespace, whichever one the snapshot was taken in.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SnapshotGrant {
+    pub may_change_mode: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -48,6 +59,9 @@ pub struct ProvisionPlan {
     /// The path that the older provisioner would have given the claim, if it reads the pattern otherwise.
     pub incumbents_path: Option<ExportPath>,
     pub content: Content,
+    /// Set if the snapshot comes from a VolumeSnapshot.
+    pub grant: Option<SnapshotGrant>,
+    pub disk: Option<Disk>,
     pub parameters: Parameters,
     /// From the claim's annotations alone.
     pub asked: Permissions,
@@ -55,16 +69,25 @@ pub struct ProvisionPlan {
 }
 
 fn refuse_unsupported(request: &Request) -> Result<(), PlanError> {
-    let (field, instead) = if request.block {
-        ("volumeMode: Block", "with volumeMode: Filesystem, or in a class of block storage")
-    } else if request.has_selector {
+    let (field, instead) = if request.has_selector {
         ("a selector", "without it, or create a PV that matches it")
     } else if request.has_attributes_class {
-        ("a volumeAttributesClassName", "without it, or in a class of a CSI driver")
+        ("a volumeAttributesClassName", "without it, or in a class of another provisioner")
     } else {
         return Ok(());
     };
     Err(PlanError::Unsupported { field, instead })
+}
+
+fn disk(request: &Request, parameters: &Parameters, asked: Permissions) -> Result<Option<Disk>, DiskError> {
+    if !parameters.makes_disks {
+        return if request.block { Err(DiskError::BlockOnDirectory(request.class.clone())) } else { Ok(None) };
+    }
+    if let Some(mode) = request.access_modes.iter().find(|mode| mode.ends_with("Many")) {
+        return Err(DiskError::ManyNodes(mode.clone()));
+    }
+    let volume_mode = if request.block { VolumeMode::Block } else { VolumeMode::Filesystem };
+    Ok(Some(Disk { volume_mode, thin: parameters.thin, owner: asked.or(parameters.permissions).to_apply() }))
 }
 
 /// Warnings of annotations that look like ours and are not. One that was meant to restore must not give an empty volume.
@@ -91,13 +114,13 @@ fn content(claim: &ClaimRef, request: &Request, parameters: &Parameters) -> Resu
     };
     match (source.group.as_str(), source.kind.as_str()) {
         _ if restore.is_some() => Err(PlanError::TwoSources),
-        ("", "PersistentVolumeClaim")
+        ("", "PersistentVolumeClaim") | ("snapshot.storage.k8s.io", "VolumeSnapshot")
             if source.namespace.as_deref().is_some_and(|other| *other != *claim.namespace) =>
         {
             Err(PlanError::OtherNamespace)
         }
         ("", "PersistentVolumeClaim") => Ok(Content::Clone(source.name.clone())),
-        ("snapshot.storage.k8s.io", "VolumeSnapshot") => Err(PlanError::VolumeSnapshot),
+        ("snapshot.storage.k8s.io", "VolumeSnapshot") => Ok(Content::VolumeSnapshot(source.name.clone())),
         (_, kind) => Err(PlanError::Populator(kind.to_owned())),
     }
 }
@@ -158,21 +181,29 @@ impl ProvisionPlan {
         claim: &ClaimRef,
         request: &Request,
         class: &Class,
-        address: &Address,
+        identity: &Identity,
     ) -> Result<Option<Self>, PlanError> {
         refuse_unsupported(request)?;
+        let parameters = Parameters::served(class, identity);
+        // What no pod can mend is told at once.
+        if let Ok(parameters) = &parameters {
+            disk(request, parameters, Permissions::default())?;
+        }
         if class.waits_for_consumer && !request.node_selected {
             return Ok(None);
         }
-        let parameters = Parameters::parse(class)?;
+        let parameters = parameters?;
         let content = content(claim, request, &parameters)?;
+        if matches!(content, Content::VolumeSnapshot(_)) && identity.driver.is_none() {
+            return Err(PlanError::VolumeSnapshot);
+        }
         let pv = names::volume_name(&claim.uid);
         let mut warnings = [class_warnings(class), unknown_annotations(request)?].concat();
         let custom = parameters.pattern.as_ref().map(|pattern| patterned(pattern, claim, request, &pv, &mut warnings));
         let custom = custom.transpose()?.flatten();
         let has_default_path = custom.is_none();
         let path = custom.unwrap_or_else(|| names::default_path(&claim.namespace, &claim.name, &pv));
-        let whole = address.server_path(&path);
+        let whole = identity.address.server_path(&path);
         if whole.len() > MAX_PATH_BYTES {
             return Err(PlanError::LongPath(whole));
         }
@@ -187,15 +218,20 @@ impl ProvisionPlan {
             has_default_path,
             incumbents_path,
             content,
+            grant: None,
+            disk: disk(request, &parameters, asked)?,
             parameters,
             asked,
             warnings,
         }))
     }
 
-    /// An empty volume with the default name and no group of its own, which depends on no other volume.
+    /// An empty directory with the default name and no group of its own, which depends on no other volume.
     pub fn is_plain(&self) -> bool {
-        self.has_default_path && self.content == Content::Empty && self.parameters.gid_range.is_none()
+        self.has_default_path
+            && self.content == Content::Empty
+            && self.parameters.gid_range.is_none()
+            && self.disk.is_none()
     }
 
     /// The claim or PV whose archive is asked for.
@@ -203,7 +239,7 @@ impl ProvisionPlan {
         match &self.content {
             Content::Restore(name) => Some(name),
             Content::RestoreIfArchived => Some(&self.claim.name),
-            Content::Empty | Content::Clone(_) | Content::Snapshot(_) => None,
+            Content::Empty | Content::Clone(_) | Content::Snapshot(_) | Content::VolumeSnapshot(_) => None,
         }
     }
 
@@ -219,6 +255,7 @@ impl ProvisionPlan {
     /// Whether an earlier attempt was at the same thing. `archive` is the one to restore now.
     pub fn continues(&self, earlier: &Record, archive: Option<&Record>) -> bool {
         earlier.path == self.path
+            && earlier.spec.disk.is_some() == self.disk.is_some()
             && match earlier.source.as_deref() {
                 Some(DataSource::Restoring { archive: begun, .. }) => archive == Some(begun),
                 Some(_) => match &self.content {
@@ -239,6 +276,8 @@ impl ProvisionPlan {
             reclaim_policy: class.reclaim_policy,
             on_delete: Some(self.parameters.policy.to_string().into()),
             gid: None,
+            driver: identity.is_driver(&class.provisioner).then(|| class.provisioner.as_str().into()),
+            disk: self.disk,
         };
         Record {
             version: VERSION,
@@ -299,7 +338,7 @@ mod tests {
             try_plan("", &Request { source: Some(source), ..request(&[]) }).map(|plan| plan.content)
         };
         assert_eq!(from("", "PersistentVolumeClaim"), Ok(Content::Clone("old".into())));
-        assert!(matches!(from("snapshot.storage.k8s.io", "VolumeSnapshot"), Err(PlanError::VolumeSnapshot)));
+        assert_eq!(from("snapshot.storage.k8s.io", "VolumeSnapshot"), Ok(Content::VolumeSnapshot("old".into())));
         assert!(matches!(from("example.com", "Filler"), Err(PlanError::Populator(_))));
     }
 }

@@ -136,13 +136,32 @@ impl Attempt {
         earlier.map_or_else(|| free_gid(range, &taken), Ok).map(Some)
     }
 
+    /// A disk shares its directory with nothing. It takes over only a disk that nobody uses, of which `recorded` tells.
+    pub fn check_disk_path(&self, recorded: &[Arc<Record>]) -> Result<(), ReconcileError> {
+        let path = &self.plan.path;
+        let is_user =
+            |holder: &Holder| holder.is_at_or_inside(path) && !matches!(holder.hold, Hold::Left | Hold::Retained);
+        let occupied = || PlacementError::Occupied(self.server_path());
+        if self.holders.iter().any(is_user) {
+            return Err(occupied().into());
+        }
+        if self.is_blank()? {
+            return Ok(());
+        }
+        let last = recorded.iter().filter(|record| record.directory() == *path).max_by_key(|record| record.created_at);
+        Ok(self.draft.spec.shape().check_source(last.ok_or_else(occupied)?.spec.shape(), false)?)
+    }
+
     pub fn new_directory(
         &self,
         taken_gids: impl FnOnce() -> HashSet<u32>,
         defaults: Permissions,
+        disk_directory_mode: u32,
     ) -> Result<NewDirectory, PlacementError> {
         let Self { plan, holders, target, .. } = self;
-        let proof = placement::proof(is_shared(&plan.path, holders), self.is_blank()?);
+        // The image of an earlier attempt is the volume's own.
+        let has_own_image = self.earlier.as_ref().is_some_and(|it| it.spec.disk.is_some() && it.proof == Proof::Sole);
+        let proof = placement::proof(is_shared(&plan.path, holders), self.is_blank()? || has_own_image);
         let is_new = target.found == Found::Nothing || proof == Proof::Sole;
         let gid = if is_new {
             self.gid(taken_gids)?
@@ -151,6 +170,16 @@ impl Attempt {
             shared_gid.filter(|_| plan.parameters.gid_range.is_some())
         };
         let asked = plan.asked.or(Permissions::private_to(gid)).or(plan.parameters.permissions).or(defaults);
+        let mut record = Record { proof, ..self.draft.clone() }.with_gid(gid);
+        // What is asked for a disk applies inside it.
+        if let Some(disk) = &mut Arc::make_mut(&mut record.spec).disk {
+            disk.owner = asked.to_apply();
+        }
+        let asked = if plan.disk.is_some() {
+            Permissions { mode: Some(disk_directory_mode), ..Permissions::default() }
+        } else {
+            asked
+        };
         let permissions = asked.to_apply();
         let action = match target.found {
             Found::Nothing => DirectoryAction::Make(permissions),
@@ -158,7 +187,7 @@ impl Attempt {
             _ => DirectoryAction::Keep,
         };
         let wants_default_mode = asked.mode.is_none() && action != DirectoryAction::Keep;
-        Ok(NewDirectory { record: Record { proof, ..self.draft.clone() }.with_gid(gid), action, wants_default_mode })
+        Ok(NewDirectory { record, action, wants_default_mode })
     }
 
     /// `copied` is the record of a finished copy, and `staged` what is under the copy's reserved name.
@@ -202,6 +231,7 @@ impl Attempt {
             let warning = format!("the archive {shown} was not restored, since {path} is in use or holds data");
             return Ok(ProvisionStep::MakeDirectory { warning: Some(warning) });
         }
+        self.draft.spec.shape().check_source(archive.record.spec.shape(), false)?;
         self.require_vacant()?;
         let record = Record {
             proof: if is_shared(&from, archive.holders) { Proof::Shared } else { archive.record.proof },
@@ -270,7 +300,7 @@ mod tests {
         ];
         for (attempt, expected) in cases {
             assert_eq!(
-                attempt.new_directory(HashSet::new, mode).ok().map(|new| (new.record.proof, new.action)),
+                attempt.new_directory(HashSet::new, mode, 0o700).ok().map(|new| (new.record.proof, new.action)),
                 expected
             );
         }

@@ -44,9 +44,12 @@ pub fn former_cluster_advice(cluster: &str, identity: &Identity) -> Option<Strin
 /// A static Retain volume on an archive. The same input gives the same name, so that it can be applied twice.
 pub fn of_archive(path: ExportPath, recorded: Option<&Record>, claim: ClaimRef) -> Record {
     let was = recorded.map(|record| &*record.spec);
+    let disk = was.and_then(|was| was.disk);
     let spec = VolumeSpec {
         size: was.map_or("1Gi".into(), |was| was.size.clone()),
-        access_modes: ["ReadWriteMany".to_owned()].into(),
+        access_modes: [if disk.is_some() { "ReadWriteOnce" } else { "ReadWriteMany" }.to_owned()].into(),
+        driver: disk.and_then(|_| was?.driver.clone()),
+        disk,
         mount_options: was.map(|was| was.mount_options.clone()).unwrap_or_default(),
         gid: was.and_then(|was| was.gid),
         ..VolumeSpec::default()

@@ -10,7 +10,9 @@ use super::{
     values,
 };
 use crate::model::{
+    csi::{error::DiskError, fence},
     error::{Explain, InvalidSetting, Retry},
+    kubernetes::identity::Identity,
     kubernetes::objects::Class,
     paths::names::PREFIX,
     snapshots::schedule::Schedule,
@@ -18,8 +20,9 @@ use crate::model::{
 };
 
 const PATH_PATTERN: &str = "pathPattern";
+const VOLUME_TYPE: &str = "volumeType";
 /// The parameters that an annotation can override.
-const ADJUSTABLE: [&str; 15] = [
+const ADJUSTABLE: [&str; 16] = [
     "onDelete",
     "archiveOnDelete",
     "allowSharing",
@@ -35,6 +38,7 @@ const ADJUSTABLE: [&str; 15] = [
     "snapshotEvery",
     "snapshotsKept",
     "enforceSize",
+    "thin",
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,6 +51,8 @@ pub struct Parameters {
     pub gid_range: Option<RangeInclusive<u32>>,
     pub auto_restore: bool,
     pub enforce_size: Option<bool>,
+    pub makes_disks: bool,
+    pub thin: bool,
 }
 
 /// `None` is forever.
@@ -58,9 +64,15 @@ pub fn measures_usage(class: &Class) -> Result<bool, InvalidSetting> {
     Ok(read(class, "measureUsage", values::boolean)?.unwrap_or(true))
 }
 
-/// Unset differs from false: it leaves the limits that volumes have.
+/// Unset differs from false: it leaves the limits that volumes have. A disk needs no quota to keep to its size.
 pub fn enforces_size(class: &Class) -> Result<Option<bool>, InvalidSetting> {
-    read(class, "enforceSize", values::boolean)
+    Ok(read(class, "enforceSize", values::boolean)?.filter(|_| makes_disks(class) != Ok(true)))
+}
+
+fn makes_disks(class: &Class) -> Result<bool, InvalidSetting> {
+    let setting = format!("the parameter {VOLUME_TYPE} of class {} (make the class again to correct it)", class.name);
+    let value = look_up(&class.parameters, VOLUME_TYPE).unwrap_or_default();
+    Ok(values::optional(&setting, value, values::is_disk)?.unwrap_or(false))
 }
 
 /// Why a class cannot serve claims.
@@ -74,12 +86,17 @@ pub enum ClassError {
     GidRangeWithPermissions(String),
     #[error("class {0} needs both gidMin and gidMax, with gidMin from 1 up to gidMax")]
     GidRange(String),
+    #[error(transparent)]
+    Disk(#[from] DiskError),
 }
 
 impl Explain for ClassError {
     fn fix(&self) -> Option<String> {
-        let Self::Pattern { cause, .. } = self else { return None };
-        Some(format!("{}. Make the class again", cause.fix()))
+        match self {
+            Self::Pattern { cause, .. } => Some(format!("{}. Make the class again", cause.fix())),
+            Self::Disk(error) => error.fix(),
+            _ => None,
+        }
     }
 
     fn retry(&self) -> Retry {
@@ -100,6 +117,20 @@ fn gid_range(class: &Class, permissions: Permissions) -> Result<Option<RangeIncl
 }
 
 impl Parameters {
+    /// As `parse`, for a class of this install.
+    pub fn served(class: &Class, identity: &Identity) -> Result<Self, ClassError> {
+        let parameters = Self::parse(class)?;
+        if parameters.makes_disks {
+            if !identity.is_driver(&class.provisioner) {
+                return Err(
+                    DiskError::NeedsDriver { class: class.name.clone(), driver: identity.driver.clone() }.into()
+                );
+            }
+            fence::check_options(&class.mount_options)?;
+        }
+        Ok(parameters)
+    }
+
     pub fn parse(class: &Class) -> Result<Self, ClassError> {
         let pattern = look_up(&class.parameters, PATH_PATTERN)
             .map(Pattern::parse)
@@ -124,6 +155,8 @@ impl Parameters {
             gid_range: gid_range(class, permissions)?,
             auto_restore: read(class, "autoRestore", values::boolean)?.unwrap_or(false),
             enforce_size: enforces_size(class)?,
+            makes_disks: makes_disks(class)?,
+            thin: read(class, "thin", values::boolean)?.unwrap_or(false),
         })
     }
 }
@@ -158,7 +191,7 @@ fn without_effect(class: &Class) -> Vec<String> {
 
 /// A warning for each parameter, and each annotation of ours, that does not do what it seems to.
 pub fn class_warnings(class: &Class) -> Vec<String> {
-    let all = [&ADJUSTABLE[..], &[PATH_PATTERN]].concat();
+    let all = [&ADJUSTABLE[..], &[PATH_PATTERN, VOLUME_TYPE]].concat();
     let parameters = class.parameters.keys().filter_map(|key| misspelt("parameter", key, &all));
     let ours = class.annotations.keys().filter_map(|key| key.strip_prefix(PREFIX));
     let annotations = ours.filter_map(|key| misspelt("annotation", key, &ADJUSTABLE));

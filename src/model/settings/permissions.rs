@@ -7,7 +7,7 @@ use std::fmt;
 pub const DEFAULT_MODE: u32 = 0o777;
 
 /// What is `None` is left as it is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Permissions {
     pub mode: Option<u32>,
     pub uid: Option<u32>,

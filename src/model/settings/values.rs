@@ -39,6 +39,14 @@ pub fn boolean(text: &str) -> Result<bool, Expected> {
     }
 }
 
+pub fn is_disk(text: &str) -> Result<bool, Expected> {
+    match clean(text).to_ascii_lowercase().as_str() {
+        "disk" => Ok(true),
+        "directory" => Ok(false),
+        _ => Err("directory or disk"),
+    }
+}
+
 pub fn mode(text: &str) -> Result<u32, Expected> {
     let text = clean(text).to_ascii_lowercase();
     let digits = text.strip_prefix("0o").unwrap_or(&text);

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::model::{
+    csi::disk::{Disk, Shape},
     kubernetes::identity::Identity,
     paths::{
         export_path::{ExportPath, RESERVED},
@@ -39,6 +40,13 @@ pub struct Snapshot {
     pub pv: Arc<str>,
     pub claim: Box<str>,
     pub gid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk: Option<Disk>,
+    /// The size of its volume, in bytes.
+    pub capacity: u64,
+    /// The VolumeSnapshotContent for which it was taken.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content: Option<Box<str>>,
     /// Rule 17: a volume's snapshots are put in order by this, and not by their dates.
     pub number: u64,
     pub taken_at: Timestamp,
@@ -134,6 +142,15 @@ impl Snapshot {
         erase_path(&self.tree(), &self.id)
     }
 
+    pub fn shape(&self) -> Shape {
+        Shape::new(self.disk, self.capacity)
+    }
+
+    /// The least that a claim must request to get it. A directory that outgrew its claim still fits one like it.
+    pub fn restore_size(&self) -> u64 {
+        if self.disk.is_some() { self.capacity } else { self.bytes.min(self.capacity) }
+    }
+
     /// In what ways it is not a true picture of its volume.
     pub fn caveats(&self) -> impl Iterator<Item = &str> {
         self.source_changed.then_some(SOURCE_CHANGED).into_iter().chain(self.warnings.iter().map(String::as_str))
@@ -154,8 +171,11 @@ impl Snapshot {
     }
 
     /// Whether it is erased with the data of this record. One that is younger is of a later life of the PV.
+    /// One that was taken for a VolumeSnapshot stays: Velero deletes that object, and still counts on the snapshot.
     pub fn goes_with(&self, erased: &Record, identity: &Identity) -> bool {
-        self.is_of(erased, identity) && erased.released_at.is_some_and(|released_at| self.taken_at <= released_at)
+        self.content.is_none()
+            && self.is_of(erased, identity)
+            && erased.released_at.is_some_and(|released_at| self.taken_at <= released_at)
     }
 
     /// An upper bound of the space that deleting it would free. `others` are the snapshots of its volume.

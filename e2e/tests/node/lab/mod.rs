@@ -20,6 +20,7 @@ pub use install::{Install, OPEN_V3, OPEN_V4, SQUASHED_V3, SQUASHED_V4};
 pub use quotas::{EXT4, XFS, agent_command};
 pub use tenant::{Tenant, Volume};
 
+pub const NODE: &str = "node1";
 pub const SERVER: &str = "10.77.0.2";
 /// Known only to the node's DNS server.
 pub const SERVER_NAME: &str = "nfs.test";
@@ -65,8 +66,14 @@ pub fn helm(arguments: &[&str]) -> Outcome {
 /// Runs a bash script as root on the node, and gives its output.
 #[track_caller]
 pub fn on_node(script: &str) -> String {
+    on_guest(NODE, script)
+}
+
+/// As `on_node`, on the guest of this name.
+#[track_caller]
+pub fn on_guest(guest: &str, script: &str) -> String {
     let mut ssh = Command::new("ssh");
-    ssh.arg("-F").arg(lab_file("ssh_config")).args(["node", "PATH=/usr/sbin:/usr/bin bash -euo pipefail"]);
+    ssh.arg("-F").arg(lab_file("ssh_config")).args([guest, "PATH=/usr/sbin:/usr/bin bash -euo pipefail"]);
     run_with_input(&mut ssh, script).ok().trim().into()
 }
 

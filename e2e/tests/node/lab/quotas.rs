@@ -18,7 +18,7 @@ pub fn agent_command() -> String {
     static COPIED: Once = Once::new();
     COPIED.call_once(|| {
         let mut ssh = Command::new("ssh");
-        ssh.arg("-F").arg(lab_file("ssh_config")).args(["node", &format!("cat >{PROGRAM} && chmod +x {PROGRAM}")]);
+        ssh.arg("-F").arg(lab_file("ssh_config")).args([super::NODE, &format!("cat >{PROGRAM} && chmod +x {PROGRAM}")]);
         assert!(ssh.stdin(File::open(provisioner_program()).unwrap()).status().unwrap().success());
     });
     let unit = fs::read_to_string(repository().join("deploy/nfs-provisioner-quota@.service")).unwrap();

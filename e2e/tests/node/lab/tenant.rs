@@ -128,7 +128,7 @@ impl Tenant {
         claim.uid = text(&object["metadata"]["uid"]).into();
         let pv = API.get(&format!("/api/v1/persistentvolumes/{}", text(&object["spec"]["volumeName"])))?;
         let uid = text(&pv["metadata"]["uid"]).into();
-        let path = text(&pv["spec"]["nfs"]["path"]).into();
+        let path = text(&e2e::source_of(&pv)["path"]).into();
         Some(Volume { claim, uid, path, pv })
     }
 

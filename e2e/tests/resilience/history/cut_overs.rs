@@ -128,7 +128,7 @@ impl<'a> History<'a> {
     }
 
     fn is_on_new_export(&self, Tenant { volume, .. }: &Tenant) -> bool {
-        self.env.bound(&volume.claim).pv["spec"]["nfs"]["path"] == self.env.export.on_server(&volume.path)
+        e2e::source_of(&self.env.bound(&volume.claim).pv)["path"] == self.env.export.on_server(&volume.path)
     }
 
     fn move_claim(&mut self, index: usize) {

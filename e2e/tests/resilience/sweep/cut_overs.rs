@@ -78,7 +78,7 @@ fn moving<'a>(run: &'a Run, copied: Option<&'static str>, flags: &[&str]) -> Goa
     run.replica.lull();
     let command = ["move", "data", "--yes"].iter().chain(flags).map(|word| word.to_string()).collect();
     cutting_over(run, volume, command, move |now| {
-        let is_on = |export: &Export| now.pv["spec"]["nfs"]["path"] == export.on_server(&now.path);
+        let is_on = |export: &Export| e2e::source_of(&now.pv)["path"] == export.on_server(&now.path);
         assert_eq!(read_mark(former, &now.path), "old");
         assert!(copied != Some("odd") || env.export.find("odd").len() == 2, "what was there before is lost");
         assert!(is_on(former) || is_on(&env.export) && read_mark(&env.export, &now.path) == "old", "{}", now.pv);

@@ -1,4 +1,4 @@
-//! The calls for project quotas, which no well-kept crate wraps. This is the only module with `unsafe`.
+//! The calls for project quotas and loop devices, which no well-kept crate wraps. This is the only module with `unsafe`.
 #![expect(unsafe_code)]
 
 use std::{
@@ -20,6 +20,8 @@ const QUOTA_BLOCK_BYTES: u64 = 1024;
 const FS_QUOTA_PDQ_ACCT: u16 = 0x10;
 const FS_QUOTA_PDQ_ENFD: u16 = 0x20;
 const FS_XFLAG_PROJINHERIT: u32 = 0x200;
+const LOOP_CONFIGURE: libc::Ioctl = 0x4c0a;
+const LO_FLAGS_AUTOCLEAR: u32 = 4;
 
 /// `struct fsxattr`.
 #[repr(C)]
@@ -57,6 +59,29 @@ struct QuotaState {
     rest: [u64; 19],
 }
 
+/// `struct loop_config`, with the fields of its `loop_info64` in line.
+#[repr(C)]
+#[derive(Default)]
+struct LoopConfig {
+    descriptor: i32,
+    block_size: u32,
+    before_size_limit: [u64; 4],
+    size_limit: u64,
+    before_flags: [u32; 3],
+    flags: u32,
+    rest: [u64; 30],
+}
+
+/// The requests of loop devices that take no argument.
+#[derive(Clone, Copy)]
+pub enum LoopRequest {
+    Detach = 0x4c01,
+    RereadSize = 0x4c07,
+    /// For `/dev/loop-control`. It returns the number of a free device.
+    FindFree = 0x4c82,
+}
+
+const _: () = assert!(size_of::<LoopConfig>() == 304);
 const _: () = assert!(size_of::<Attributes>() == 28 && size_of::<QuotaBlock>() == 72 && size_of::<QuotaState>() == 160);
 
 impl Attributes {
@@ -142,4 +167,17 @@ pub fn counts_and_enforces(file: &File) -> nix::Result<(bool, bool)> {
         Err(Errno::ENOSYS | Errno::EINVAL | Errno::ESRCH) => Ok((false, false)),
         read => read.map(|()| (state.flags & FS_QUOTA_PDQ_ACCT != 0, state.flags & FS_QUOTA_PDQ_ENFD != 0)),
     }
+}
+
+pub fn loop_request(device: &File, request: LoopRequest) -> nix::Result<i32> {
+    // SAFETY: none of these requests reads or writes our memory.
+    Errno::result(unsafe { libc::ioctl(device.as_raw_fd(), request as libc::Ioctl, 0) })
+}
+
+/// `ends_when_unused`: the kernel detaches the device when the last one that has it open or mounted lets go.
+pub fn attach_loop(device: &File, image: &File, size_limit: u64, ends_when_unused: bool) -> nix::Result<()> {
+    let flags = if ends_when_unused { LO_FLAGS_AUTOCLEAR } else { 0 };
+    let config = LoopConfig { descriptor: image.as_raw_fd(), size_limit, flags, ..LoopConfig::default() };
+    // SAFETY: LOOP_CONFIGURE only reads one `loop_config`.
+    Errno::result(unsafe { libc::ioctl(device.as_raw_fd(), LOOP_CONFIGURE, &raw const config) }).map(drop)
 }

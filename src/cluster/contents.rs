@@ -1,0 +1,191 @@
+//! Reads and writes VolumeSnapshotContents, and reads VolumeSnapshots. A cluster may lack their CRDs.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{StreamExt, TryStreamExt};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, WatchEvent, WatchParams},
+};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::{
+    content_table::ContentTable,
+    error::ApiError,
+    list::list_each,
+    request::{admitted, timely},
+    writes::{Writer, cannot},
+};
+use crate::model::{
+    cut_over::manifest::text,
+    error::ReconcileError,
+    kubernetes::objects::ClaimRef,
+    settings::values::{boolean, bytes, clean},
+    snapshots::{
+        content::{Content, FINALIZER, VolumeSnapshot},
+        snapshot::Snapshot,
+    },
+};
+
+const BEING_CREATED: &str = "snapshot.storage.kubernetes.io/volumesnapshot-being-created";
+const BEING_DELETED: &str = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted";
+const ALLOW_MODE_CHANGE: &str = "snapshot.storage.kubernetes.io/allow-volume-mode-change";
+/// Between two lists. The CRDs may be installed at any time.
+const LIST_PAUSE: Duration = Duration::from_secs(5);
+
+fn resource(kind: &str) -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk("snapshot.storage.k8s.io", "v1", kind))
+}
+
+fn contents(client: &Client) -> Api<DynamicObject> {
+    Api::all_with(client.clone(), &resource("VolumeSnapshotContent"))
+}
+
+fn field(object: &DynamicObject, pointer: &str) -> Option<String> {
+    Some(clean(text(&object.data, pointer)).to_owned()).filter(|text| !text.is_empty())
+}
+
+fn content(object: &DynamicObject) -> Content {
+    let owner = |name: &str| text(&object.data, &format!("/spec/volumeSnapshotRef/{name}"));
+    let handle = field(object, "/status/snapshotHandle").or_else(|| field(object, "/spec/source/snapshotHandle"));
+    Content {
+        name: object.name_any().into(),
+        uid: object.uid().unwrap_or_default(),
+        version: object.resource_version().unwrap_or_default(),
+        driver: text(&object.data, "/spec/driver").into(),
+        owner: ClaimRef { namespace: owner("namespace").into(), name: owner("name").into(), uid: owner("uid").into() },
+        volume_handle: field(object, "/spec/source/volumeHandle"),
+        handle: handle.map(|id| id.to_ascii_lowercase()),
+        is_ready: object.data["status"]["readyToUse"] == true,
+        error: object.data["status"]["error"]["message"].as_str().map(String::from),
+        erases: object.data["spec"]["deletionPolicy"] == "Delete",
+        terminating: object.metadata.deletion_timestamp.is_some(),
+        finalizers: object.finalizers().to_vec(),
+        is_being_created: object.annotations().contains_key(BEING_CREATED),
+        is_being_deleted: object.annotations().contains_key(BEING_DELETED),
+        allows_mode_change: object.annotations().get(ALLOW_MODE_CHANGE).is_some_and(|value| boolean(value) == Ok(true)),
+    }
+}
+
+/// Lists, and then watches until the server ends the watch.
+async fn follow_once(
+    client: &Client,
+    driver: &str,
+    table: &ContentTable,
+    changed: &impl Fn(Arc<str>),
+) -> Result<(), ApiError> {
+    let api = contents(client);
+    let ours = |object: &DynamicObject| Some(content(object)).filter(|content| content.driver == driver);
+    let mut listed = Vec::new();
+    let version = list_each(&api, ListParams::default(), |object: DynamicObject| listed.extend(ours(&object))).await?;
+    table.replace(listed).into_iter().for_each(changed);
+    let mut events = timely(api.watch(&WatchParams::default(), &version)).await?.boxed();
+    while let Some(event) = events.try_next().await? {
+        match event {
+            WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+                ours(&object).and_then(|content| table.put(content)).into_iter().for_each(changed)
+            }
+            WatchEvent::Deleted(object) => table.remove(&object.name_any()),
+            WatchEvent::Bookmark(_) => {}
+            WatchEvent::Error(_) => break,
+        }
+    }
+    Ok(())
+}
+
+/// Keeps `table` up to date for ever, and tells `changed` the name of each content that may need work.
+pub async fn follow_contents(client: &Client, driver: &str, table: &ContentTable, changed: impl Fn(Arc<str>)) {
+    table.forget_all();
+    let mut is_told = false;
+    loop {
+        match follow_once(client, driver, table, &changed).await {
+            Ok(()) => is_told = false,
+            Err(error) if error.is_not_found() => drop(table.replace(Vec::new())),
+            Err(error) => {
+                table.forget_all();
+                if !std::mem::replace(&mut is_told, true) {
+                    tracing::warn!(cause = %error, "cannot watch the VolumeSnapshotContents");
+                }
+            }
+        }
+        sleep(LIST_PAUSE).await;
+    }
+}
+
+impl Writer {
+    pub async fn read_content(&self, name: &str) -> Result<Option<Content>, ReconcileError> {
+        let found =
+            timely(contents(&self.client).get_opt(name)).await.map_err(cannot("read the VolumeSnapshotContent"))?;
+        Ok(found.as_ref().map(content))
+    }
+
+    pub async fn read_volume_snapshot(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<VolumeSnapshot>, ReconcileError> {
+        let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, &resource("VolumeSnapshot"));
+        let object = match timely(api.get(name)).await {
+            Err(error) if error.is_not_found() => return Ok(None),
+            read => read.map_err(cannot("read the VolumeSnapshot"))?,
+        };
+        let size = &object.data["status"]["restoreSize"];
+        Ok(Some(VolumeSnapshot {
+            id: ClaimRef {
+                namespace: namespace.into(),
+                name: name.into(),
+                uid: object.uid().unwrap_or_default().into(),
+            },
+            terminating: object.metadata.deletion_timestamp.is_some(),
+            is_ready: object.data["status"]["readyToUse"] == true,
+            content: field(&object, "/status/boundVolumeSnapshotContentName"),
+            restore_size: size.as_u64().or(size.as_str().map(bytes)).unwrap_or(0),
+        }))
+    }
+
+    async fn patch_content(&self, content: &Content, mut metadata: Value) -> Result<(), ReconcileError> {
+        self.leading()?;
+        metadata["uid"] = json!(content.uid);
+        let patch = Patch::Merge(json!({"metadata": metadata}));
+        let patched = admitted(contents(&self.client).patch(&content.name, &PatchParams::default(), &patch)).await;
+        patched.map(drop).map_err(cannot("update the VolumeSnapshotContent"))
+    }
+
+    async fn patch_content_status(&self, content: &Content, status: Value) -> Result<(), ReconcileError> {
+        self.leading()?;
+        // A copy takes long, and another content may have taken the name meanwhile.
+        let now = self.read_content(&content.name).await?.filter(|now| now.uid == content.uid);
+        let version = now.ok_or(ReconcileError::Outdated)?.version;
+        let patch = Patch::Merge(json!({"metadata": {"resourceVersion": version}, "status": status}));
+        let patched =
+            admitted(contents(&self.client).patch_status(&content.name, &PatchParams::default(), &patch)).await;
+        patched.map(drop).map_err(cannot("update the VolumeSnapshotContent's status"))
+    }
+
+    /// While a content has this mark, the snapshot-controller waits for us before it lets the content go.
+    pub async fn mark_being_created(&self, content: &Content, is_marked: bool) -> Result<(), ReconcileError> {
+        self.patch_content(content, json!({"annotations": {BEING_CREATED: is_marked.then_some("yes")}})).await
+    }
+
+    pub async fn publish_snapshot(&self, content: &Content, snapshot: &Snapshot) -> Result<(), ReconcileError> {
+        let status = json!({
+            "snapshotHandle": snapshot.id,
+            "creationTime": i64::try_from(snapshot.taken_at.as_nanosecond()).unwrap_or(0),
+            "restoreSize": i64::try_from(snapshot.restore_size()).unwrap_or(i64::MAX),
+            "readyToUse": true,
+            "error": null,
+        });
+        self.patch_content_status(content, status).await
+    }
+
+    pub async fn publish_snapshot_error(&self, content: &Content, message: &str) -> Result<(), ReconcileError> {
+        let error = json!({"time": format!("{:.0}", jiff::Timestamp::now()), "message": message});
+        self.patch_content_status(content, json!({"readyToUse": false, "error": error})).await
+    }
+
+    pub async fn release_content(&self, content: &Content) -> Result<(), ReconcileError> {
+        let others: Vec<_> = content.finalizers.iter().filter(|name| *name != FINALIZER).collect();
+        self.patch_content(content, json!({"resourceVersion": content.version, "finalizers": others})).await
+    }
+}

@@ -1,0 +1,48 @@
+//! Rule 19: a cut-over makes its last changes while it holds the lock of each disk.
+
+use parking_lot::Mutex;
+
+use crate::{
+    controller::commands::replies::Replies,
+    export::DiskLock,
+    model::{error::ReconcileError, kubernetes::objects::Volume, paths::export_path::ExportPath},
+    store::{disks, handle::Store},
+};
+
+pub struct DiskLocks<'a> {
+    store: &'a Store,
+    directories: Vec<ExportPath>,
+    held: Mutex<Vec<DiskLock>>,
+}
+
+impl<'a> DiskLocks<'a> {
+    /// For those of the volumes that are disks. None is locked yet.
+    pub fn of<'v>(store: &'a Store, volumes: impl IntoIterator<Item = (&'v Volume, &'v ExportPath)>) -> Self {
+        let disks = volumes.into_iter().filter(|(volume, _)| volume.spec.disk.is_some());
+        Self { store, directories: disks.map(|(_, path)| path.clone()).collect(), held: Mutex::default() }
+    }
+
+    /// Returns whether we hold every lock now.
+    pub async fn try_all(&self) -> Result<bool, ReconcileError> {
+        for directory in &self.directories {
+            match disks::try_lock(self.store, directory).await? {
+                DiskLock::InUse | DiskLock::Unfenced(_) => return Ok(false),
+                lock => self.held.lock().push(lock),
+            }
+        }
+        Ok(true)
+    }
+
+    pub async fn await_all(&self, replies: &Replies) -> Result<(), ReconcileError> {
+        for directory in &self.directories {
+            replies.report(format!("Waiting for its node to detach the disk {}", self.store.server_path(directory)));
+            let lock = disks::await_lock(self.store, directory).await?;
+            self.held.lock().push(lock);
+        }
+        Ok(())
+    }
+
+    pub fn release(&self) {
+        self.held.lock().clear();
+    }
+}

@@ -1,0 +1,41 @@
+//! Keeps a disk's image as large as its PV says, with its space reserved, and warns when it cannot.
+
+use crate::{
+    cluster::events::Events,
+    export::{Fitted, Fitting},
+    model::{
+        csi::disk::is_at_risk, error::ReconcileError, kubernetes::objects::Volume, paths::export_path::ExportPath,
+        records::record::Record,
+    },
+    store::{disks, handle::Store, locks::PathGuard},
+};
+
+const UNRESERVED: &str = "the server cannot reserve space, which takes NFS 4.2, so the disk gets its space as it is \
+     written, like a thin one. If the export fills, its writes fail";
+/// It has no figures, so that it is said once and not at each look.
+const AT_RISK: &str = "less than a fifth of the export is free, and this disk does not have all its space reserved. If the \
+     export fills, the disk's writes fail, and its filesystem stops. Free space with `nfs-provisioner archives delete` or \
+     `snapshots delete`, or enlarge the export";
+
+/// Comes before the PV of a new volume. Returns a warning for its claim, if there is one.
+pub async fn prepare(
+    store: &Store,
+    guard: &PathGuard<'_>,
+    record: &Record,
+    fitting: Fitting,
+) -> Result<Option<String>, ReconcileError> {
+    let Some(disk) = record.spec.disk else { return Ok(None) };
+    let fitted = disks::fit(store, guard, &record.path, disk, &record.spec.size, fitting).await?;
+    Ok(fitted.server_cannot_reserve.then(|| UNRESERVED.to_owned()))
+}
+
+pub async fn maintain(store: &Store, events: &Events, guard: &PathGuard<'_>, volume: &Volume, path: &ExportPath) {
+    let Some((disk, claim)) = volume.spec.disk.zip(volume.bound_claim()).filter(|_| volume.has_claim()) else { return };
+    match disks::fit(store, guard, path, disk, &volume.spec.size, Fitting::Maintain).await {
+        Ok(Fitted { space, unreserved_bytes, .. }) if is_at_risk(space, unreserved_bytes) => {
+            events.warn(claim, "DiskSpaceAtRisk", AT_RISK).await
+        }
+        Err(error) if !error.is_gate_closed() => events.warn(claim, "DiskWarning", &error.to_string()).await,
+        _ => {}
+    }
+}

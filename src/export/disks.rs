@@ -1,0 +1,212 @@
+//! Makes, grows, reserves and locks the image of a disk.
+
+use std::{fs::TryLockError, os::unix::fs::FileExt};
+
+use bytesize::ByteSize;
+use nix::{
+    errno::Errno,
+    fcntl::{PosixFadviseAdvice, posix_fadvise},
+    sys::{stat::SFlag, statfs::NFS_SUPER_MAGIC},
+    unistd::geteuid,
+};
+
+use super::{
+    dir::{Dir, Handle, Stat, errno, if_present},
+    error::FsError,
+    mount_table::Mounted,
+    probe::space,
+    root::Export,
+};
+use crate::model::{
+    csi::{
+        disk::{Disk, IMAGE, IMAGE_NAMES, UNFORMATTED, has_room},
+        fence,
+    },
+    paths::export_path::ExportPath,
+    space::Space,
+};
+
+/// Why an image is looked at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fitting {
+    /// The volume is new, so a missing image is made.
+    Create,
+    /// Somebody waits for the size, so a lack of room is an error.
+    Grow,
+    /// The space that a discard or a copy has given up is reserved again, if there is room.
+    Maintain,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fitted {
+    /// The part of the image that has no space of its own.
+    pub unreserved_bytes: u64,
+    pub server_cannot_reserve: bool,
+    pub space: Option<Space>,
+}
+
+/// Rule 19: what came of asking for a disk's lock.
+pub enum DiskLock {
+    Held(HeldImage),
+    InUse,
+    /// Nobody is known to use the disk, but this mount's locks would not show it. This says why.
+    Unfenced(String),
+    NoImage,
+}
+
+/// No node attaches the disk until this is dropped.
+pub struct HeldImage(Option<Handle>);
+
+impl HeldImage {
+    /// Fails if the server has given the lock away, as it may after we were cut off. Only a read shows that.
+    pub fn confirm(&self) -> nix::Result<()> {
+        let Some(image) = &self.0 else { return Ok(()) };
+        posix_fadvise(image.file(), 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
+        image.file().read_at(&mut [0], 0).map(drop).map_err(errno)
+    }
+}
+
+impl Drop for HeldImage {
+    /// Rule 10: closing a file waits for the server.
+    fn drop(&mut self) {
+        let image = self.0.take();
+        drop(std::thread::Builder::new().spawn(move || drop(image)));
+    }
+}
+
+/// The mode of a disk's directory. Nodes come as root, so only another user of ours has to let others in.
+pub fn disk_directory_mode() -> u32 {
+    if geteuid().is_root() { 0o700 } else { 0o777 }
+}
+
+fn find_image(dir: &Dir) -> nix::Result<Option<(&'static str, Stat)>> {
+    for name in IMAGE_NAMES {
+        match if_present(dir.stat_afresh(name.as_ref()))? {
+            Some(stat) if stat.kind == SFlag::S_IFREG => return Ok(Some((name, stat))),
+            Some(_) => return Err(Errno::EINVAL),
+            None => {}
+        }
+    }
+    Ok(None)
+}
+
+/// Returns whether the space is reserved. The image never shrinks.
+fn extend(image: Handle, from: u64, to: u64, reserves: bool) -> nix::Result<bool> {
+    let is_reserved = match reserves.then(|| image.allocate(to)) {
+        Some(Err(Errno::EOPNOTSUPP)) | None => false,
+        Some(allocated) => allocated.map(|()| true)?,
+    };
+    if to > from && !is_reserved {
+        image.write(|file| file.set_len(to))?;
+    }
+    image.close().map(|()| is_reserved)
+}
+
+impl Export {
+    fn no_room_for_disk(&self, directory: &ExportPath, bytes: u64) -> FsError {
+        let cause = format!(
+            "the export has no room to reserve {} for the disk {}",
+            ByteSize(bytes),
+            self.server_path(directory)
+        );
+        FsError::new(Errno::ENOSPC, cause).with_fix(
+            "Request less, or free space with `nfs-provisioner archives delete`. A class with thin: true reserves nothing",
+        )
+    }
+
+    pub(super) fn no_image(&self, directory: &ExportPath) -> FsError {
+        FsError::new(Errno::ENOENT, format!("the disk's image {} is gone", self.server_path(&directory.child(IMAGE))))
+            .with_fix("Put it back on the server, or use `nfs-provisioner restore` with a snapshot")
+    }
+
+    fn space_at(&self, dir: &Dir, directory: &ExportPath) -> Result<Option<Space>, FsError> {
+        let Space { size, free } = space(&dir.filesystem().map_err(self.cannot("look at", directory))?);
+        Ok(Space::reported(size, free))
+    }
+
+    /// Comes before the first write for a disk, so that one which cannot fit leaves nothing behind.
+    pub fn check_room_for_disk(&self, directory: &ExportPath, disk: Disk, bytes: u64) -> Result<(), FsError> {
+        let fits = disk.thin || has_room(self.space_at(&self.root()?, directory)?, bytes);
+        if fits { Ok(()) } else { Err(self.no_room_for_disk(directory, bytes)) }
+    }
+
+    /// Gives the image in `directory` at least this size, with its space reserved unless the disk is thin.
+    pub fn fit_disk(
+        &self,
+        directory: &ExportPath,
+        disk: Disk,
+        bytes: u64,
+        fitting: Fitting,
+    ) -> Result<Fitted, FsError> {
+        let dir = self.open(directory)?;
+        let cannot = self.cannot("make room for the disk in", directory);
+        let found = find_image(&dir).map_err(self.cannot("find the disk's image in", directory))?;
+        let (name, size, allocated) = match found {
+            Some((name, stat)) => (name, stat.size, stat.allocated),
+            None if fitting == Fitting::Create => (disk.first_name(), 0, 0),
+            None => return Err(self.no_image(directory)),
+        };
+        let bytes = bytes.max(size);
+        let space = self.space_at(&dir, directory)?;
+        let missing = bytes.saturating_sub(allocated);
+        let wants_space = !disk.thin && missing > 0;
+        let reserves = wants_space && has_room(space, missing);
+        if wants_space && !reserves && fitting != Fitting::Maintain {
+            return Err(self.no_room_for_disk(directory, bytes));
+        }
+        let mut is_reserved = false;
+        if reserves || bytes > size {
+            let image = match found {
+                Some(_) => dir.open_for_writing(name.as_ref()),
+                None => dir.create(name.as_ref(), disk_directory_mode() & 0o666),
+            };
+            let extended = extend(image.map_err(&cannot)?, size, bytes, reserves);
+            // Half a reservation must not keep the export full.
+            is_reserved =
+                extended.inspect_err(|_| _ = found.is_none() && dir.unlink(name.as_ref()).is_ok()).map_err(&cannot)?;
+        }
+        // A snapshot of a disk that was never formatted has become a Block volume.
+        if name == UNFORMATTED && disk.first_name() == IMAGE {
+            dir.rename(name.as_ref(), &dir, IMAGE.as_ref()).map_err(&cannot)?;
+        }
+        let unreserved_bytes = if is_reserved { 0 } else { missing };
+        Ok(Fitted { unreserved_bytes, server_cannot_reserve: reserves && !is_reserved, space })
+    }
+
+    /// The lock is shared, so that two copies can be made at once. A node needs it alone.
+    pub fn lock_disk(&self, directory: &ExportPath) -> Result<DiskLock, FsError> {
+        let cannot = self.cannot("lock the disk in", directory);
+        let Some(dir) = if_present(self.descend(directory)?).map_err(&cannot)? else { return Ok(DiskLock::NoImage) };
+        let Some((name, _)) = find_image(&dir).map_err(&cannot)? else { return Ok(DiskLock::NoImage) };
+        let image = dir.open_file(name.as_ref()).map_err(&cannot)?;
+        match image.file().try_lock_shared() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Ok(DiskLock::InUse),
+            Err(TryLockError::Error(error)) => match errno(error) {
+                Errno::ENOLCK => return Ok(DiskLock::Unfenced("the server gives no locks".into())),
+                errno => return Err(cannot(errno)),
+            },
+        }
+        let is_nfs = dir.filesystem().map_err(&cannot)?.filesystem_type() == NFS_SUPER_MAGIC;
+        match is_nfs.then(|| fence::check_options(&Mounted::at(self.mount_path()).options)) {
+            Some(Err(_)) => {
+                Ok(DiskLock::Unfenced("the provisioner's own mount is soft, has local locks, or is not NFSv4".into()))
+            }
+            _ => Ok(DiskLock::Held(HeldImage(Some(image)))),
+        }
+    }
+
+    /// The error of a copy that had no lock, and that the server could not make in one call.
+    pub(super) fn cannot_copy_disk(&self, directory: &ExportPath, lock: &DiskLock) -> FsError {
+        let (state, fix) = match lock {
+            DiskLock::Unfenced(why) => {
+                (format!("cannot be locked, since {why}"), "Put nfsvers=4.2 in the chart's nfs.mountOptions")
+            }
+            _ => ("is attached to a node".into(), "Stop the pods that use the disk until it has been copied"),
+        };
+        let cause =
+            format!("the disk {} {state}, and the server cannot clone a file in one call", self.server_path(directory));
+        FsError::new(Errno::EBUSY, cause)
+            .with_fix(format!("{fix}. A server with XFS or btrfs and NFS 4.2 can copy a disk that is in use"))
+    }
+}

@@ -1,0 +1,52 @@
+//! Why a VolumeSnapshot is not taken, or gives a claim no data.
+
+use std::sync::Arc;
+
+use crate::model::{
+    error::{Explain, Retry},
+    text::quoted,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ContentError {
+    #[error("this driver has no bound volume with the handle {} in the namespace of the VolumeSnapshot", quoted(.0))]
+    NoVolume(String),
+    #[error("the export has no snapshot with the ID {}", quoted(.0))]
+    NoSnapshot(String),
+    #[error("waiting for the data source, VolumeSnapshot {}, to exist and be ready", quoted(.0))]
+    NotReady(String),
+    #[error("the data source, VolumeSnapshot {}, is being deleted", quoted(.0))]
+    Terminating(String),
+    #[error("the data source, VolumeSnapshot {}, names the content {content}, which belongs to another", quoted(.snapshot))]
+    Misbound { snapshot: String, content: Arc<str> },
+    #[error("the data source, VolumeSnapshot {}, is of the driver {}", quoted(.snapshot), quoted(.driver))]
+    OtherDriver { snapshot: String, driver: String },
+    #[error("the data source, VolumeSnapshot {}, needs a claim of at least {bytes} bytes", quoted(.snapshot))]
+    TooSmall { snapshot: String, bytes: u64 },
+    #[error("the VolumeSnapshotContents cannot be read yet, and one of them may name the snapshot {0}")]
+    Unlisted(Arc<str>),
+    #[error("the VolumeSnapshotContent {content} names the snapshot {id}")]
+    Named { id: Arc<str>, content: Arc<str> },
+}
+
+impl Explain for ContentError {
+    fn fix(&self) -> Option<String> {
+        let fix = match self {
+            Self::NoVolume(_) => "Use a VolumeSnapshotClass whose driver is that of the claim's PV",
+            Self::NoSnapshot(_) => {
+                "`nfs-provisioner snapshots` lists the IDs. One on a former export comes with `nfs-provisioner move --archives`"
+            }
+            Self::NotReady(_) => "If this lasts, read that VolumeSnapshot's status and events",
+            Self::Terminating(_) | Self::Misbound { .. } => "Make the claim again with another data source",
+            Self::OtherDriver { .. } => "Make the claim again in a class of that driver",
+            Self::TooSmall { .. } => "Make the claim again with a larger request",
+            Self::Unlisted(_) => "If this lasts, read the provisioner's log, which says why",
+            Self::Named { .. } => "Delete its VolumeSnapshot, or that content",
+        };
+        Some(fix.into())
+    }
+
+    fn retry(&self) -> Retry {
+        if matches!(self, Self::NotReady(_) | Self::Unlisted(_)) { Retry::Wait } else { Retry::AfterChange }
+    }
+}

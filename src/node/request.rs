@@ -1,0 +1,108 @@
+//! What kubelet's request asks for, or why it is refused.
+
+use std::path::{Component, Path, PathBuf};
+
+use super::{
+    error::{NodeError, Result},
+    messages::VolumeCapability,
+    settings::Settings,
+};
+use crate::model::{
+    csi::{
+        attributes::{AttributeMap, Attributes},
+        disk::{Disk, VolumeMode},
+    },
+    paths::address::{self, Address},
+    settings::values,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Wanted {
+    /// `server:/path`, on one of our exports.
+    pub source: String,
+    pub mount_options: Vec<String>,
+    pub disk: Option<Disk>,
+    pub private_group: Option<u32>,
+    /// The pod's `fsGroup`, if the volume is to get it.
+    pub group: Option<u32>,
+}
+
+pub fn kubelet_path(settings: &Settings, text: &str) -> Result<PathBuf> {
+    let below = Path::new(text).strip_prefix(&settings.kubelet_dir).ok();
+    let is_plain = |below: &&Path| below.components().all(|name| matches!(name, Component::Normal(_)));
+    match below.filter(is_plain).filter(|below| below.components().count() > 1) {
+        Some(below) => Ok(settings.kubelet_dir.join(below.components().collect::<PathBuf>())),
+        None => Err(NodeError::OutsideKubelet(text.into(), settings.kubelet_dir.clone())),
+    }
+}
+
+impl Wanted {
+    pub fn new(address: &Address, context: &AttributeMap, capability: Option<&VolumeCapability>) -> Result<Self> {
+        let capability = capability.ok_or(NodeError::Unsupported("the request has no volume capability"))?;
+        let mode = if capability.block.is_some() { VolumeMode::Block } else { VolumeMode::Filesystem };
+        let mount = capability.mount.clone().unwrap_or_default();
+        let Attributes { server, path, disk, private_group } = Attributes::read(context, mode)?;
+        if mode == VolumeMode::Block && disk.is_none() {
+            return Err(NodeError::Unsupported("a PV with volumeMode: Block needs the attribute volumeType: disk"));
+        }
+        if disk.is_some() && !["", "ext4"].contains(&&*mount.fs_type) {
+            return Err(NodeError::Unsupported("a disk's filesystem is always ext4: remove the PV's fsType"));
+        }
+        let on_former = |cause| {
+            let former = address.former.as_deref();
+            former.and_then(|former| Some((former, former.locate(&server, &path).ok()?))).ok_or(cause)
+        };
+        let (export, directory) = address.locate(&server, &path).map(|found| (address, found)).or_else(on_former)?;
+        let group = values::optional("the pod's fsGroup", &mount.volume_mount_group, values::id)?;
+        let server = address::server(&server).unwrap_or_else(|_| export.server.clone());
+        let options = mount.mount_flags.iter().map(|option| option.trim());
+        Ok(Self {
+            source: format!("{server}:{}", export.server_path(&directory)),
+            mount_options: options.filter(|option| !option.is_empty()).map(String::from).collect(),
+            disk,
+            private_group,
+            // Pods get a volume's own group from kubelet, and the export's root is not one volume's to give away.
+            group: group.filter(|_| private_group.is_none() && !directory.is_root()),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        model::fixtures::{address, map},
+        node::messages::MountVolume,
+    };
+
+    fn wanted(server: &str, share: &str, sub_dir: &str) -> Result<Wanted> {
+        let address = address().with_former(Some("old".into()), Some("/data".into()), Vec::new()).unwrap();
+        let context = map(&[("server", server), ("share", share), ("subDir", sub_dir), ("volumeType", "directory")]);
+        let mount = Some(MountVolume { volume_mount_group: "5".into(), ..MountVolume::default() });
+        Wanted::new(&address, &context, Some(&VolumeCapability { block: None, mount }))
+    }
+
+    #[test]
+    fn only_paths_of_our_two_exports_are_mounted() {
+        assert_eq!(wanted("NAS", "/srv/nfs/", "a//b").unwrap().source, "NAS:/srv/nfs/a/b");
+        assert_eq!(wanted("old", "/data", "a").unwrap().source, "old:/data/a");
+        let others = [
+            ("other", "/srv/nfs", "a"),
+            ("nas", "/data", "a"),
+            ("nas", "/srv/nfs2", "a"),
+            ("nas", "/srv/nfs", "../a"),
+            ("nas", "/srv/nfs", ".nfs-provisioner-snapshots"),
+        ];
+        for (server, share, sub_dir) in others {
+            assert!(
+                matches!(wanted(server, share, sub_dir), Err(NodeError::Unserved(_))),
+                "{server}:{share}/{sub_dir}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_exports_root_keeps_its_group() {
+        assert_eq!(["a", ""].map(|sub_dir| wanted("nas", "/srv/nfs", sub_dir).unwrap().group), [Some(5), None]);
+    }
+}

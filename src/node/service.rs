@@ -1,0 +1,116 @@
+//! The calls of CSI's Node service. Each blocks, and may be repeated.
+
+use std::{path::Path, time::Duration};
+
+use rustix::fs::statvfs;
+
+use super::{
+    directory,
+    disk::Attachment,
+    error::{NodeError, Result, cannot},
+    messages::{BYTES, Capacity, ExpandRequest, INODES, PathRequest, PublishRequest, StageRequest, Stats, Usage},
+    mounts,
+    request::{Wanted, kubelet_path},
+    settings::Settings,
+    turns::{self, Work},
+};
+
+/// Kubelet gives a call up after two minutes, and would then have no cause to show.
+const CALL_DEADLINE: Duration = Duration::from_secs(110);
+const ATTACH_DEADLINE: Duration = Duration::from_secs(60);
+const STATS_DEADLINE: Duration = Duration::from_secs(10);
+
+pub fn stage(settings: &Settings, request: StageRequest) -> Result<()> {
+    let staging = kubelet_path(settings, &request.staging_target_path)?;
+    let attachment = Attachment::of(settings, &request.volume_id);
+    // Kubelet repeats the call after its own restart, and must then not forget the disk. Publish checks it for each pod.
+    if attachment.device()?.is_some() {
+        return Ok(());
+    }
+    let wanted = Wanted::new(&settings.address, &request.volume_context, request.volume_capability.as_ref())?;
+    let Some(disk) = wanted.disk else { return Ok(()) };
+    turns::run(Work::Attach, &attachment.place(), ATTACH_DEADLINE, move || attachment.stage(&wanted, disk, &staging))
+}
+
+pub fn unstage(settings: &Settings, request: PathRequest) -> Result<()> {
+    let staging = kubelet_path(settings, &request.path)?;
+    let attachment = Attachment::of(settings, &request.volume_id);
+    turns::run(Work::Attach, &attachment.place(), CALL_DEADLINE, move || attachment.unstage(&staging))
+}
+
+pub fn publish(settings: &Settings, request: PublishRequest) -> Result<()> {
+    let target = kubelet_path(settings, &request.target_path)?;
+    let is_mounted = mounts::at(&target)?.is_some();
+    let wanted = match Wanted::new(&settings.address, &request.volume_context, request.volume_capability.as_ref()) {
+        // The settings have changed under a running pod, whose mount kubelet must still take away.
+        Err(_) if is_mounted => return Ok(()),
+        wanted => wanted?,
+    };
+    let read_only = request.readonly;
+    let place = target.clone();
+    let Some(disk) = wanted.disk else {
+        return turns::run(Work::Publish, &place, CALL_DEADLINE, move || {
+            directory::publish(&wanted, &target, read_only)
+        });
+    };
+    let staging = kubelet_path(settings, &request.staging_target_path)?;
+    let attachment = Attachment::of(settings, &request.volume_id);
+    turns::run(Work::Publish, &place, CALL_DEADLINE, move || {
+        if mounts::at(&target)?.is_some() {
+            return Ok(());
+        }
+        // Kubelet does not stage again for a pod that replaces another, although the disk may have stopped meanwhile.
+        let (attachment, staging) = turns::run(Work::Attach, &attachment.place(), ATTACH_DEADLINE, move || {
+            attachment.stage(&wanted, disk, &staging)?;
+            attachment.prepare_for_pod(&wanted, &staging, read_only)?;
+            Ok((attachment, staging))
+        })?;
+        attachment.bind(disk, &staging, &target, read_only)
+    })
+}
+
+pub fn unpublish(settings: &Settings, request: PathRequest) -> Result<()> {
+    let target = kubelet_path(settings, &request.path)?;
+    turns::run(Work::Publish, &target.clone(), CALL_DEADLINE, move || mounts::remove(&target))
+}
+
+pub fn expand(settings: &Settings, request: ExpandRequest) -> Result<Capacity> {
+    let path = kubelet_path(settings, &request.volume_path)?;
+    let wanted = request.capacity_range.unwrap_or_default();
+    let attachment = Attachment::of(settings, &request.volume_id);
+    turns::run(Work::Attach, &attachment.place(), CALL_DEADLINE, move || match attachment.device()? {
+        Some(device) => Ok(Capacity { bytes: signed(attachment.grow(&device, wanted.bytes.max(0).unsigned_abs())?) }),
+        // A directory has nothing to grow.
+        None if mounts::at(&path)?.is_some() => Ok(wanted),
+        None => Err(NodeError::NotMounted(path)),
+    })
+}
+
+fn signed(number: u64) -> i64 {
+    i64::try_from(number).unwrap_or(i64::MAX)
+}
+
+fn usage_at(path: &Path) -> Result<Vec<Usage>> {
+    let seen = statvfs(path).map_err(cannot(format!("read the usage of {path:?}")))?;
+    let usage = |unit, size: u64, total: u64, free: u64, available: u64| Usage {
+        total: signed(total.saturating_mul(size)),
+        used: signed(total.saturating_sub(free).saturating_mul(size)),
+        available: signed(available.saturating_mul(size)),
+        unit,
+    };
+    Ok(vec![
+        usage(BYTES, seen.f_frsize, seen.f_blocks, seen.f_bfree, seen.f_bavail),
+        usage(INODES, 1, seen.f_files, seen.f_ffree, seen.f_ffree),
+    ])
+}
+
+pub fn stats(settings: &Settings, request: PathRequest) -> Result<Stats> {
+    let path = kubelet_path(settings, &request.path)?;
+    let device = Attachment::of(settings, &request.volume_id).device()?;
+    let usage = match device.filter(|device| !device.ends_when_unused()) {
+        Some(block) => vec![Usage { total: signed(block.bytes()), unit: BYTES, ..Usage::default() }],
+        None if mounts::at(&path)?.is_none() => return Err(NodeError::NotMounted(path)),
+        None => turns::run(Work::Stats, &path.clone(), STATS_DEADLINE, move || usage_at(&path))?,
+    };
+    Ok(Stats { usage })
+}

@@ -1,0 +1,37 @@
+//! The plugin's settings, and its places under kubelet's root.
+
+use std::path::PathBuf;
+
+use crate::model::paths::{address::Address, names::digest};
+
+pub struct Settings {
+    pub driver: String,
+    pub node: String,
+    pub kubelet_dir: PathBuf,
+    pub address: Address,
+}
+
+impl Settings {
+    /// A socket's path has at most 107 bytes, which a driver's whole name might not leave.
+    fn short_name(&self) -> String {
+        format!("nfs-{}", digest(&self.driver))
+    }
+
+    pub fn own_folder(&self) -> PathBuf {
+        self.kubelet_dir.join("plugins").join(self.short_name())
+    }
+
+    pub fn csi_socket(&self) -> PathBuf {
+        self.own_folder().join("csi.sock")
+    }
+
+    /// It accepts connections only while kubelet has the plugin registered.
+    pub fn ready_socket(&self) -> PathBuf {
+        self.own_folder().join("ready.sock")
+    }
+
+    /// Kubelet sends this path, percent-encoded, as the `:authority`. That is valid only before an `@`.
+    pub fn registration_socket(&self) -> PathBuf {
+        self.kubelet_dir.join("plugins_registry").join(format!("{}@reg.sock", self.short_name()))
+    }
+}

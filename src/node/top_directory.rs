@@ -1,0 +1,23 @@
+//! Gives a volume's top directory a pod's `fsGroup`. Nothing below it is touched, so this takes no time at any size.
+
+use std::{
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::{MetadataExt, PermissionsExt, chown},
+    path::Path,
+};
+
+/// The group may do all, and what is made inside gets that group too.
+const FOR_THE_GROUP: u32 = 0o2070;
+
+/// Asks only for what differs, since a squashing server refuses even a chown that changes nothing.
+pub fn give_group(top: &Path, gid: u32) -> io::Result<()> {
+    let now = fs::metadata(top)?;
+    if now.gid() != gid {
+        chown(top, None, Some(gid))?;
+    }
+    if now.gid() != gid || now.mode() & FOR_THE_GROUP != FOR_THE_GROUP {
+        fs::set_permissions(top, Permissions::from_mode(now.mode() & 0o7777 | FOR_THE_GROUP))?;
+    }
+    Ok(())
+}
