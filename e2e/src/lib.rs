@@ -22,6 +22,7 @@ mod requirements;
 mod scratch;
 mod slow;
 mod test_env;
+mod volume_snapshots;
 mod wait;
 mod watch;
 
@@ -42,6 +43,7 @@ pub use quotas::{SimulatedQuotas, wish_file};
 pub use requirements::{can_run, has_fuse, has_root, has_user_namespaces};
 pub use scratch::{free_port, scratch_dir};
 pub use slow::SlowExport;
-pub use test_env::{Claim, TestEnv, Volume};
+pub use test_env::{Claim, TestEnv, Volume, WITH_PLUGIN};
+pub use volume_snapshots::{VolumeSnapshot, install_snapshot_crds};
 pub use wait::{PATIENCE, eventually, stays, until, within};
 pub use watch::Watch;

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use crate::{Api, Cluster, Controller, Export, Launch, eventually, merged, path_of, rbac, source_of, text, until};
 
 const FORMER: &str = "former";
-const WITH_PLUGIN: &str = "csi.enabled=true";
+/// The chart's value for an environment whose classes give `csi` PVs.
+pub const WITH_PLUGIN: &str = "csi.enabled=true";
 const PVS: &str = "/api/v1/persistentvolumes";
 
 pub struct TestEnv {
@@ -110,7 +111,12 @@ impl TestEnv {
 
     /// The same names and the same export in another cluster.
     pub fn twin_on(&self, cluster: Arc<Cluster>) -> Self {
-        Self::install(cluster, self.export.clone(), self.id.clone(), &[])
+        Self::install(
+            cluster,
+            self.export.clone(),
+            self.id.clone(),
+            self.driver.as_ref().map(|_| WITH_PLUGIN).as_slice(),
+        )
     }
 
     fn install(cluster: Arc<Cluster>, export: Export, id: String, chart_values: &[&str]) -> Self {
@@ -239,6 +245,8 @@ impl TestEnv {
                 "nfs": {"server": "127.0.0.1", "path": self.export.on_server(path)},
             },
         });
+        let is_csi = patch["spec"]["csi"].is_object();
+        let pv = if is_csi { merged(pv, &json!({"spec": {"nfs": null}})) } else { pv };
         self.create(&merged(pv, &patch))
     }
 

@@ -13,7 +13,7 @@ fn a_claim_gets_a_directory_a_pv_and_one_event() {
     assert_eq!(source_of(&pv), json!({"server": "127.0.0.1", "path": env.export.on_server(&directory)}));
     assert_eq!(pv["spec"]["capacity"]["storage"], "3Gi");
     assert_eq!(pv["spec"]["persistentVolumeReclaimPolicy"], "Delete");
-    assert_eq!(pv["metadata"]["annotations"]["pv.kubernetes.io/provisioned-by"], *env.provisioner);
+    assert_eq!(pv["metadata"]["annotations"]["pv.kubernetes.io/provisioned-by"], env.class_provisioner());
     assert_eq!(pv["metadata"]["labels"]["nfs-provisioner/provisioner"], *env.lock_name());
     assert_eq!((annotation(pv, "onDelete"), annotation(pv, "cluster")), ("archive", &*env.cluster.id()));
     assert!(has_finalizer(pv));
@@ -110,11 +110,8 @@ fn topologies_mount_options_and_access_modes_are_carried_to_the_pv() {
 fn a_claim_that_cannot_be_served_gets_one_warning_and_no_directory() {
     let (env, _controller) = serving(json!({}));
     let snapshot = json!({"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": "nightly"});
-    let mut cases = vec![
-        ("volumeMode", json!("Block")),
-        ("selector", json!({"matchLabels": {"tier": "gold"}})),
-        ("dataSource", snapshot),
-    ];
+    let mut cases = vec![("volumeMode", json!("Block")), ("selector", json!({"matchLabels": {"tier": "gold"}}))];
+    cases.extend(env.driver.is_none().then_some(("dataSource", snapshot)));
     if env.cluster.minor_version() >= 34 {
         cases.push(("volumeAttributesClassName", json!("fast")));
     }

@@ -12,7 +12,7 @@ fn a_record_describes_its_volume_and_lasts_as_long_as_the_data() {
     let (env, controller) = serving(json!({"pathPattern": BY_NAME}));
     let volume = env.volume("data");
     let expected = json!({
-        "version": 1, "provisioner": env.provisioner, "cluster": env.cluster.id(), "pv": volume.name,
+        "version": 1, "provisioner": env.class_provisioner(), "cluster": env.cluster.id(), "pv": volume.name,
         "claim": {"namespace": env.id, "name": "data", "uid": volume.claim.uid},
         "class": env.id, "path": "data", "size": "1Mi", "proof": "sole",
     });

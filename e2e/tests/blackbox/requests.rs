@@ -41,7 +41,9 @@ fn at_rest_only_the_lease_is_asked_for_and_nothing_is_written() {
     env.event(&live.claim.uid, "ProvisioningSucceeded", &[]);
     env.refused(&env.claim_with("block", json!({"spec": {"volumeMode": "Block"}})), &[]);
 
-    let activity = || (work(&proxy).len(), faults.writes().len());
+    // With the node plugin on, a cluster without the snapshot CRDs is asked now and then whether it has them.
+    let is_work = |request: &&Request| env.driver.is_none() || !request.path.contains("volumesnapshotcontents");
+    let activity = || (work(&proxy).iter().filter(is_work).count(), faults.writes().len());
     let before = activity();
     let with_leases = proxy.requests().len();
     // Longer than the pause after which a waiting claim is looked at again.

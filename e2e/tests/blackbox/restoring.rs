@@ -88,6 +88,11 @@ fn a_claim_gets_a_snapshot_and_then_its_own_data_back_and_is_never_edited() {
     assert_eq!(scene.content(), "old");
     let after = env.volume_of(&volume.claim).expect("the claim is Bound when the command ends");
     assert_ne!(after.uid, volume.uid);
+    let mut before = before;
+    if let Some(handle) = before.pointer_mut("/spec/csi/volumeHandle") {
+        assert_ne!(handle, &after.pv["spec"]["csi"]["volumeHandle"]);
+        *handle = after.pv["spec"]["csi"]["volumeHandle"].clone();
+    }
     for part in ["/metadata/labels", "/metadata/annotations", "/metadata/finalizers", "/spec"] {
         assert_eq!(after.pv.pointer(part), before.pointer(part), "{part}");
     }

@@ -8,6 +8,7 @@ mod former;
 mod install;
 mod keys;
 mod manifests;
+mod node_plugin;
 mod quota_agent;
 mod refusals;
 mod release;

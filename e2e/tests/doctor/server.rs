@@ -91,3 +91,17 @@ fn volumes_that_keep_older_mount_options_or_another_server_are_listed() {
         .only(&["volume-server"])
         .fault("volume-server", &[&name, "former.invalid", "NFS_SERVER_ALIASES"]);
 }
+
+#[test]
+fn a_server_without_version_4_gives_no_disk() {
+    let env = e2e::TestEnv::with_plugin();
+    let server = crate::nfs_server::NfsServer::start(&env.export.server_path);
+    server.change(|config| config.versions = vec!["3"]);
+    env.class_with(json!({"parameters": {"volumeType": "disk"}, "mountOptions": server.options("4")[1..]}));
+    let _controller = env.start();
+    let claim = env.claim_with("data", json!({"spec": {"accessModes": ["ReadWriteOnce"]}}));
+    env.event(&claim.uid, "ProvisioningFailed", &["does not serve NFS version 4", "second node"]);
+    assert_eq!(env.export.names(""), [""; 0]);
+    server.change(|config| config.versions = vec!["3", "4.2"]);
+    env.bound(&claim);
+}

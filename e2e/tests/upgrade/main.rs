@@ -2,6 +2,7 @@
 
 mod cut_overs;
 mod data;
+mod disks;
 mod fixture;
 mod limits;
 mod opening;

@@ -1,12 +1,13 @@
-//! An export of the node's NFS server, seen from the server's side.
+//! An export of a guest's NFS server, seen from the server's side.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::on_node;
+use super::{NODE, on_guest};
 
 #[derive(Clone)]
 pub struct Export {
     pub path: String,
+    pub guest: &'static str,
 }
 
 impl Export {
@@ -27,20 +28,28 @@ impl Export {
 
     /// `prepare` runs in the new folder before it is exported.
     pub fn new(name: &str, prepare: &str, options: &str) -> Self {
+        Self::on(NODE, name, prepare, options)
+    }
+
+    /// As `new`, on the guest of this name.
+    pub fn on(guest: &'static str, name: &str, prepare: &str, options: &str) -> Self {
         static FSID: AtomicU32 = AtomicU32::new(1);
         let path = format!("/export/{name}");
         let fsid = FSID.fetch_add(1, Ordering::Relaxed);
-        on_node(&format!(
-            "mkdir {path}; cd {path}; {prepare}
+        on_guest(
+            guest,
+            &format!(
+                "mkdir {path}; cd {path}; {prepare}
              flock /run/exports.lock exportfs -o rw,sync,no_subtree_check,fsid={fsid},{options} '*:{path}'"
-        ));
-        Self { path }
+            ),
+        );
+        Self { path, guest }
     }
 
     /// Runs a script in the export's root.
     #[track_caller]
     pub fn run(&self, script: &str) -> String {
-        on_node(&format!("cd {}\n{script}", self.path))
+        on_guest(self.guest, &format!("cd {}\n{script}", self.path))
     }
 
     /// The names in the export's root that have `word` in them.

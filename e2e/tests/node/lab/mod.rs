@@ -1,7 +1,8 @@
-//! The lab's cluster and its one node, which is also the NFS server.
+//! The lab's cluster and its first node, which is also the NFS server of most tests.
 
 mod export;
 mod install;
+mod plugin;
 mod pod;
 mod quotas;
 mod tenant;
@@ -17,11 +18,17 @@ use serde_json::json;
 
 pub use export::Export;
 pub use install::{Install, OPEN_V3, OPEN_V4, SQUASHED_V3, SQUASHED_V4};
+pub use plugin::{PLUGIN, SQUASHED_PLUGIN, needs_two_nodes};
+pub use pod::{Pod, pod_spec};
 pub use quotas::{EXT4, XFS, agent_command};
 pub use tenant::{Tenant, Volume};
 
 pub const NODE: &str = "node1";
 pub const SERVER: &str = "10.77.0.2";
+/// The lab has these two only with `NODELAB_TWO_NODES`. The second is an NFS server, and no node.
+pub const SECOND_NODE: &str = "node2";
+pub const APART: &str = "server";
+pub const APART_SERVER: &str = "10.77.0.4";
 /// Known only to the node's DNS server.
 pub const SERVER_NAME: &str = "nfs.test";
 pub const IMAGE: &str = "localhost/nfs-provisioner";

@@ -1,9 +1,9 @@
 //! A tenant's pod, which idles so that a test can run commands in it.
 
-use e2e::{Outcome, merged, path_of};
+use e2e::{Outcome, merged, path_of, text};
 use serde_json::{Value, json};
 
-use super::{API, BUSYBOX, Tenant, kubectl, until};
+use super::{API, BUSYBOX, Tenant, Volume, kubectl, until};
 
 pub struct Pod {
     namespace: String,
@@ -12,7 +12,7 @@ pub struct Pod {
 }
 
 /// Mounts each volume at `/NAME`. It passes Pod Security `restricted` unless the user is root.
-fn pod_spec(user: u32, volumes: &[&str]) -> Value {
+pub fn pod_spec(user: u32, volumes: &[&str]) -> Value {
     let mounts: Vec<_> = volumes.iter().map(|name| json!({"name": name, "mountPath": format!("/{name}")})).collect();
     json!({
         "terminationGracePeriodSeconds": 1, "automountServiceAccountToken": false,
@@ -37,11 +37,18 @@ impl Tenant {
     /// `patch` is a merge patch for the pod's `spec`.
     #[track_caller]
     pub fn pod_with(&self, name: &str, user: u32, claims: &[&str], patch: Value) -> Pod {
+        self.pod_changed(name, user, claims, |spec| *spec = merged(spec.take(), &patch))
+    }
+
+    /// `change` is given the pod's `spec`.
+    #[track_caller]
+    pub fn pod_changed(&self, name: &str, user: u32, claims: &[&str], change: impl FnOnce(&mut Value)) -> Pod {
         let mut spec = pod_spec(user, claims);
         spec["volumes"] =
             claims.iter().map(|c| json!({"name": c, "persistentVolumeClaim": {"claimName": c}})).collect();
+        change(&mut spec);
         let metadata = json!({"name": name, "namespace": self.name});
-        API.create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": merged(spec, &patch)}));
+        API.create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}));
         self.pod_named(name)
     }
 
@@ -92,6 +99,23 @@ impl Pod {
     pub fn run(&self, script: &str) -> Outcome {
         until(&format!("pod {} to run", self.name), || self.object()["status"]["phase"] == "Running");
         kubectl(&["exec", "--namespace", &self.namespace, &self.name, "--", "sh", "-ec", script])
+    }
+
+    pub fn uid(&self) -> String {
+        text(&self.object()["metadata"]["uid"]).into()
+    }
+
+    /// Where its node has mounted a volume of the node plugin for it.
+    pub fn mount_of(&self, volume: &Volume) -> String {
+        format!("/var/lib/kubelet/pods/{}/volumes/kubernetes.io~csi/{}/mount", self.uid(), volume.claim.pv_name())
+    }
+
+    /// Deletes it, and waits until it is gone or has been replaced. Kubelet unmounts its volumes before that.
+    #[track_caller]
+    pub fn end(&self) {
+        let uid = self.uid();
+        self.delete();
+        until(&format!("pod {} to end", self.name), || self.uid() != uid);
     }
 
     /// Asks for deletion and does not wait.

@@ -146,7 +146,9 @@ impl Drop for Tenant {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let logs = ["logs", "--selector=app.kubernetes.io/name=nfs-provisioner", "--tail=40"];
-            let state = [&["get", "pods,pvc"][..], &["events"], &logs].map(|query| self.kubectl(query).stdout);
+            let plugins = ["logs", "--selector=app.kubernetes.io/name=nfs-provisioner-node", "--tail=40"];
+            let state =
+                [&["get", "pods,pvc"][..], &["events"], &logs, &plugins].map(|query| self.kubectl(query).stdout);
             eprintln!("--- namespace {}\n{}", self.name, state.join("\n"));
         }
         // Pods that are left running would slow the other tests.

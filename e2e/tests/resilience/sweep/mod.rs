@@ -2,6 +2,7 @@
 //! Every replay must end as the clean run did. `FAULT_POINT=TEXT` replays only the points whose names have that text.
 
 mod cut_overs;
+mod disks;
 mod limits;
 mod permits;
 mod scenarios;
@@ -160,9 +161,14 @@ impl Run<'_> {
 }
 
 /// Gives the state in which the run ended, and the points that it passed.
-fn play(scenario: Scenario, setup: Setup, fault: Option<(&Point, &State)>) -> (State, Vec<Point>) {
+fn play(
+    new_env: fn() -> TestEnv,
+    scenario: Scenario,
+    setup: Setup,
+    fault: Option<(&Point, &State)>,
+) -> (State, Vec<Point>) {
     let _permit = Permit::acquire();
-    let env = TestEnv::new();
+    let env = new_env();
     env.export.write("bystander/file", "planted beside the volumes");
     env.export.write("../outside", "planted outside the export");
     let (target, expected) = fault.unzip();
@@ -176,8 +182,12 @@ fn play(scenario: Scenario, setup: Setup, fault: Option<(&Point, &State)>) -> (S
 }
 
 fn sweep(name: &str, scenario: Scenario, setup: Setup) {
+    sweep_in(TestEnv::new, name, scenario, setup);
+}
+
+fn sweep_in(new_env: fn() -> TestEnv, name: &str, scenario: Scenario, setup: Setup) {
     let start = Instant::now();
-    let (clean, mut points) = play(scenario, setup, None);
+    let (clean, mut points) = play(new_env, scenario, setup, None);
     let only = std::env::var("FAULT_POINT").unwrap_or_default();
     points.retain(|point| point.to_string().contains(&only));
     assert!(!points.is_empty(), "{name} has no fault point");
@@ -187,8 +197,9 @@ fn sweep(name: &str, scenario: Scenario, setup: Setup) {
     let missed = Mutex::new(Vec::new());
     let next = || queue.lock().unwrap().next().filter(|_| failed.lock().unwrap().len() < MOST_FAILURES);
     let replay = |point: &Point| {
-        (0..ATTEMPTS)
-            .any(|_| play(scenario, setup, Some((point, &clean))).1.contains(point) || point.reports_progress())
+        (0..ATTEMPTS).any(|_| {
+            play(new_env, scenario, setup, Some((point, &clean))).1.contains(point) || point.reports_progress()
+        })
     };
     thread::scope(|scope| {
         for _ in 0..PERMITS {

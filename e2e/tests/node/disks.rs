@@ -1,0 +1,192 @@
+//! Disks on one node.
+
+use e2e::text;
+use serde_json::{Value, json};
+
+use crate::lab::*;
+use crate::plugin::in_group;
+
+fn template(name: &str, class: &str, mode: &str) -> Value {
+    let resources = json!({"requests": {"storage": "32Mi"}});
+    json!({"metadata": {"name": name}, "spec": {
+        "storageClassName": class, "accessModes": ["ReadWriteOnce"], "volumeMode": mode, "resources": resources,
+    }})
+}
+
+fn clone_of(source: &str) -> Value {
+    json!({"spec": {"dataSource": {"kind": "PersistentVolumeClaim", "name": source}}})
+}
+
+fn mebibytes(pod: &Pod, path: &str) -> u64 {
+    pod.run(&format!("echo $(($(stat -f -c '%b * %S' {path}) >> 20))")).ok().trim().parse().unwrap()
+}
+
+#[test]
+fn a_block_and_a_filesystem_claim_keep_their_size_grow_in_use_and_outlast_their_pod() {
+    let tenant = Tenant::new("stateful-disks");
+    let class = PLUGIN.disk_class();
+    let mut spec = pod_spec(0, &["files"]);
+    spec["containers"][0]["volumeDevices"] = json!([{"name": "raw", "devicePath": "/dev/raw"}]);
+    let labels = json!({"app": "db"});
+    API.create(&json!({
+        "apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "db", "namespace": tenant.name},
+        "spec": {
+            "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec},
+            "volumeClaimTemplates": [template("files", &class, "Filesystem"), template("raw", &class, "Block")],
+        },
+    }));
+    let pod = tenant.pod_named("db-0");
+    let write =
+        "ls -A /files; echo rows >/files/table; echo label | dd of=/dev/raw 2>/dev/null; blockdev --getsize64 /dev/raw";
+    assert_eq!(pod.run(write).ok(), "33554432\n");
+    let fill = "dd if=/dev/zero of=/files/big bs=1M count=40";
+    assert!(pod.run(fill).refused().contains("No space"));
+    let [files, raw] = ["files-db-0", "raw-db-0"].map(|name| tenant.bound(name));
+    for volume in [&files, &raw] {
+        assert_eq!(volume.run("ls; [ $(($(stat -c '%b * %B' disk.img))) -ge 33554432 ]"), "disk.img");
+    }
+
+    API.patch(&raw.claim.api_path(), &json!({"spec": {"resources": {"requests": {"storage": "64Mi"}}}}));
+    files.grow_to("96Mi");
+    raw.grow_to("64Mi");
+    assert_eq!(pod.run(&format!("{fill} 2>/dev/null; blockdev --getsize64 /dev/raw")).ok(), "67108864\n");
+
+    pod.end();
+    assert_eq!(pod.run("cat /files/table; head -c6 /dev/raw").ok(), "rows\nlabel\n");
+    tenant.kubectl(&["delete", "statefulset", "db"]).ok();
+    PLUGIN.assert_detached_and_clean(&files);
+    until("the Block disk to be detached", || {
+        raw.run(r#"grep -c ":$(stat -c %i disk.img) " /proc/locks || true"#) == "0"
+    });
+    assert_eq!(raw.run("head -1 disk.img"), "label");
+}
+
+#[test]
+fn an_attached_disk_is_cloned_and_snapshotted_in_one_call_and_restored_in_place() {
+    let tenant = Tenant::new("disk-copies");
+    let class = PLUGIN.disk_class();
+    let volume = tenant.disk("data-db-0", &class, "32Mi");
+    tenant.stateful_set("db", 1, "data", &class);
+    let pod = tenant.pod_named("db-0");
+    pod.run("echo first >/data/rows; sync").ok();
+    let id = PLUGIN.snapshot(&volume.claim);
+    tenant.bound(&tenant.disk_claim("copy", &class, "96Mi", clone_of("data-db-0")).name);
+    pod.run("echo second >/data/rows").ok();
+    let reader = tenant.pod("reader", 1000, &["copy"]);
+    assert_eq!(reader.run("cat /copy/rows").ok(), "first\n");
+    assert!(mebibytes(&reader, "/copy") > 64);
+
+    PLUGIN.order(&["restore", "data-db-0", "-n", &tenant.name, "--from", &id, "--restart", "--yes"]);
+    assert_eq!(pod.run("cat /data/rows").ok(), "first\n");
+    assert_ne!(tenant.bound("data-db-0").pv["spec"]["csi"]["volumeHandle"], volume.pv["spec"]["csi"]["volumeHandle"]);
+    let replaced = "e2fsck -fn archived-disk-copies-*/disk.img >&2; debugfs -R 'cat rows' archived-disk-copies-*/disk.img 2>/dev/null";
+    assert_eq!(PLUGIN.export.run(replaced), "second");
+}
+
+#[test]
+fn on_a_squashing_server_that_cannot_clone_owners_apply_and_copies_wait_for_the_lock() {
+    let tenant = Tenant::new("disk-squashed");
+    let install = &*SQUASHED_PLUGIN;
+    let class = tenant.class(install, json!({"volumeType": "disk", "uid": "999", "mountPermissions": "0750"}));
+    let volume = tenant.disk("data", &class, "32Mi");
+    let pod = tenant.pod_with("writer", 1000, &["data"], in_group(5000));
+    assert_eq!(
+        pod.run("echo rows >/data/table; stat -c '%u:%g %a' /data /data/table").ok(),
+        "999:5000 2770\n1000:5000 644\n"
+    );
+
+    let copy = tenant.disk_claim("copy", &class, "32Mi", clone_of("data"));
+    event(&copy.uid, "ProvisioningFailed", &["is attached to a node", "cannot clone"]);
+    let snapshot =
+        ["snapshots", "create", "data", "-n", &tenant.name, "--yes", "--provisioner-name", &install.provisioner()];
+    let refusal = workstation(&snapshot);
+    assert!(format!("{}{}", refusal.stdout.clone(), refusal.refused()).contains("is attached to a node"));
+    pod.end();
+    tenant.bound("copy");
+    assert_eq!(tenant.pod("reader", 999, &["copy"]).run("cat /copy/table").ok(), "rows\n");
+    install.assert_detached_and_clean(&volume);
+}
+
+#[test]
+fn an_image_that_does_not_mount_is_reported_and_never_formatted() {
+    let tenant = Tenant::new("disk-damaged");
+    let volume = tenant.disk("data", &PLUGIN.disk_class(), "16Mi");
+    let before =
+        volume.run("cp disk.new disk.img; echo precious | dd of=disk.img conv=notrunc 2>/dev/null; cksum disk.*");
+    let pod = tenant.pod("reader", 1000, &["data"]);
+    event(&pod.uid(), "FailedMount", &["disk.img has no ext4", "never formatted"]);
+    pod.end();
+    assert_eq!(volume.run("cksum disk.*"), before);
+}
+
+#[test]
+fn a_node_attaches_nothing_through_a_mount_that_cannot_fence() {
+    let tenant = Tenant::alone("disk-unfenced");
+    let volume = tenant.disk("data", &PLUGIN.disk_class(), "16Mi");
+    let refused = |name: &str, option: &str, words: &str| {
+        API.patch(&volume.api_path(), &json!({"spec": {"mountOptions": [option]}}));
+        let pod = tenant.pod(name, 1000, &["data"]);
+        event(&pod.uid(), "FailedMount", &[words, "second node"]);
+        let advice =
+            workstation(&["doctor", &format!("{}/data", tenant.name), "--provisioner-name", &PLUGIN.provisioner()])
+                .stdout;
+        assert!(advice.contains("could not keep a second node"), "{advice}");
+        pod.end();
+    };
+    refused("old", "nfsvers=3", "nfsvers=3");
+    let _restore = Repair("echo N >/sys/module/nfs/parameters/recover_lost_locks");
+    on_node("echo Y >/sys/module/nfs/parameters/recover_lost_locks");
+    refused("recovering", "hard", "recover_lost_locks");
+    assert_eq!(volume.run("ls"), "disk.new");
+}
+
+#[test]
+fn a_disk_in_use_moves_with_all_that_its_pod_has_written() {
+    let tenant = Tenant::new("disk-move");
+    let mut install = Install::with_plugin(&tenant.name, Export::open("disk-move-old"), json!({})).with_ready_plugin();
+    let old = tenant.disk("data-db-0", &install.disk_class(), "32Mi");
+    tenant.stateful_set("db", 1, "data", &install.disk_class());
+    let pod = tenant.pod_named("db-0");
+    pod.run("echo before >/data/rows").ok();
+    install.change_export(Export::open("disk-move-new"));
+    tenant.kubectl(&["rollout", "status", &format!("daemonset/{}-node", tenant.name), "--timeout=6m"]).ok();
+    pod.run("echo unsynced >>/data/rows").ok();
+    install.order(&["move", "-n", &tenant.name, "--restart", "--yes"]);
+    assert_eq!(pod.run("echo after >>/data/rows; cat /data/rows").ok(), "before\nunsynced\nafter\n");
+    let new = tenant.bound("data-db-0");
+    assert_eq!(text(&new.pv["spec"]["csi"]["volumeAttributes"]["share"]), install.export.path);
+    tenant.kubectl(&["delete", "statefulset", "db"]).ok();
+    install.assert_detached_and_clean(&new);
+    let rows = |volume: &Volume| volume.run("debugfs -R 'cat rows' disk.img 2>/dev/null");
+    assert_eq!([rows(&old), rows(&new)], ["before\nunsynced", "before\nunsynced\nafter"]);
+    install.remove_plugin();
+}
+
+/// A pod of PostgreSQL as uid 999, with its data in the claim. It is ready for `psql -h /tmp postgres`.
+pub fn postgresql(tenant: &Tenant, name: &str, claim: &str) -> Pod {
+    let start = format!(
+        "export PGDATA=/{claim}/pg; [ -e $PGDATA/PG_VERSION ] || initdb --no-sync; exec postgres -k /tmp -c listen_addresses= -c jit=off"
+    );
+    let pod = tenant.pod_changed(name, 999, &[claim], |spec| {
+        spec["securityContext"]["fsGroup"] = 999.into();
+        spec["containers"][0]["image"] = "localhost/postgresql:lab".into();
+        spec["containers"][0]["command"] = json!(["sh", "-ec", start]);
+    });
+    until("PostgreSQL to answer", || pod.run("pg_isready -h /tmp || true").ok().contains("accepting"));
+    pod
+}
+
+#[test]
+#[ignore = "needs NODELAB_POSTGRESQL"]
+fn postgresql_runs_as_uid_999_on_a_squashing_server() {
+    let tenant = Tenant::alone("disk-postgresql");
+    let volume = tenant.disk("data", &SQUASHED_PLUGIN.disk_class(), "256Mi");
+    let first = postgresql(&tenant, "first", "data");
+    first.run("psql -h /tmp postgres -c 'create table kept as select generate_series(1, 1000) as number'").ok();
+    first.end();
+    let second = postgresql(&tenant, "second", "data");
+    let seen = second.run("psql -h /tmp postgres -Atc 'select count(*) from kept'; stat -c '%u %a' /data/pg").ok();
+    assert_eq!(seen.replace("2700", "700"), "1000\n999 700\n");
+    second.end();
+    SQUASHED_PLUGIN.assert_detached_and_clean(&volume);
+}

@@ -1,0 +1,138 @@
+//! An install with the node plugin. Its own class makes `csi` directories, and a second one makes disks.
+
+use std::sync::LazyLock;
+
+use e2e::{Claim, merged, text};
+use serde_json::{Value, json};
+
+use super::{
+    APART, APART_SERVER, API, Export, Install, NODE, SERVER_NAME, Tenant, Volume, create_namespace, eventually,
+    kubectl, on_guest, on_node, until,
+};
+
+/// On XFS, which can clone a file.
+pub static PLUGIN: LazyLock<Install> = LazyLock::new(|| {
+    let xfs = r#"truncate -s 3G ../plugin.img; mkfs.xfs -q ../plugin.img; mount -o loop ../plugin.img "$PWD""#;
+    shared("plugin", Export::new("plugin", xfs, "no_root_squash"))
+});
+/// On ext4, which cannot.
+pub static SQUASHED_PLUGIN: LazyLock<Install> =
+    LazyLock::new(|| shared("squashed-plugin", Export::squashed("squashed-plugin")));
+
+fn shared(name: &str, export: Export) -> Install {
+    create_namespace(name);
+    Install::with_plugin(name, export, json!({"nfs": {"server": SERVER_NAME}})).with_ready_plugin()
+}
+
+#[track_caller]
+pub fn needs_two_nodes() {
+    assert!(std::env::var_os("NODELAB_TWO_NODES").is_some(), "this test needs NODELAB_TWO_NODES=1");
+}
+
+impl Install {
+    /// In the namespace of its own name. The plugin runs on the first node alone, unless `values` give it tolerations.
+    #[track_caller]
+    pub fn with_plugin(name: &str, export: Export, values: Value) -> Self {
+        let mut base = json!({
+            "nfs": {"mountOptions": ["nfsvers=4.2"]}, "csi": {"enabled": true, "tolerations": []}, "usageInterval": "0",
+            "storageClass": {"csi": true},
+            "extraStorageClasses": [{"name": format!("{name}-disk"), "csi": true, "volumeType": "disk"}],
+        });
+        if export.guest == APART {
+            base["nfs"]["server"] = APART_SERVER.into();
+        }
+        Self::helm(name, name, export, merged(base, &values))
+    }
+
+    #[track_caller]
+    pub fn with_ready_plugin(self) -> Self {
+        self.plugin_on(NODE);
+        self.ready()
+    }
+
+    pub fn disk_class(&self) -> String {
+        format!("{}-disk", self.name)
+    }
+
+    pub fn plugin_pods(&self) -> Vec<Value> {
+        API.list(&format!(
+            "/api/v1/namespaces/{}/pods?labelSelector=app.kubernetes.io/name=nfs-provisioner-node",
+            self.namespace
+        ))
+    }
+
+    /// The plugin's pod on a node, once it is ready.
+    #[track_caller]
+    pub fn plugin_on(&self, node: &str) -> Value {
+        let is_ready = |pod: &Value| {
+            pod["spec"]["nodeName"] == node
+                && pod["status"]["containerStatuses"][0]["ready"] == true
+                && pod["metadata"]["deletionTimestamp"].is_null()
+        };
+        eventually(&format!("the plugin on {node} to be ready"), || self.plugin_pods().into_iter().find(is_ready))
+    }
+
+    #[track_caller]
+    pub fn plugin_process(&self, node: &str) -> String {
+        let pod = self.plugin_on(node);
+        let container = text(&pod["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", "");
+        on_guest(node, &format!("ctr -n k8s.io task list | grep ^{container} | tr -s ' ' | cut -d' ' -f2"))
+    }
+
+    /// Replaces the plugin's pod, as an upgrade does.
+    #[track_caller]
+    pub fn restart_plugin(&self, node: &str) {
+        let old = self.plugin_on(node);
+        API.delete(&format!("/api/v1/namespaces/{}/pods/{}", self.namespace, text(&old["metadata"]["name"])));
+        assert_ne!(self.plugin_on(node)["metadata"]["uid"], old["metadata"]["uid"]);
+    }
+
+    /// For an install of one test, whose pods have ended. Its probes would slow the other tests.
+    pub fn remove_plugin(&self) {
+        kubectl(&["delete", "daemonsets", "--all", "-n", &self.namespace]).ok();
+    }
+
+    /// Waits until the server has no lock on the disk, and then says whether `fsck` finds it clean.
+    #[track_caller]
+    pub fn assert_detached_and_clean(&self, volume: &Volume) {
+        let image = format!("{}/disk.img", volume.path);
+        let locks = format!(r#"grep -c ":$(stat -c %i {image}) " /proc/locks || true"#);
+        until("the disk to be detached", || self.export.run(&locks) == "0");
+        println!("{}", self.export.run(&format!("e2fsck -fn {image} 2>&1 | tail -3")));
+    }
+}
+
+impl Tenant {
+    /// A ReadWriteOnce claim of this size, changed by a merge patch.
+    #[track_caller]
+    pub fn disk_claim(&self, name: &str, class: &str, size: &str, patch: Value) -> Claim {
+        let spec = json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}});
+        self.claim_with(name, class, merged(spec, &patch))
+    }
+
+    #[track_caller]
+    pub fn disk(&self, name: &str, class: &str, size: &str) -> Volume {
+        self.bound(&self.disk_claim(name, class, size, json!({})).name)
+    }
+}
+
+impl Volume {
+    /// Asks for this size, and waits until the claim has it and says nothing more of resizing.
+    #[track_caller]
+    pub fn grow_to(&self, size: &str) {
+        API.patch(&self.claim.api_path(), &json!({"spec": {"resources": {"requests": {"storage": size}}}}));
+        until("the claim to have grown", || {
+            let status = API.get(&self.claim.api_path()).unwrap_or_default()["status"].take();
+            status["capacity"]["storage"] == size
+                && status["conditions"].is_null()
+                && status["allocatedResourceStatuses"].is_null()
+        });
+    }
+
+    /// The number of its mounts on the first node that are for pods.
+    pub fn pod_mounts(&self) -> usize {
+        on_node(&format!("grep '/kubernetes.io~csi/{}/mount ' /proc/self/mountinfo || true", self.claim.pv_name()))
+            .lines()
+            .count()
+    }
+}

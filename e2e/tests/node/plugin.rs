@@ -1,0 +1,96 @@
+//! Directories that the node plugin mounts.
+
+use e2e::text;
+use serde_json::{Value, json};
+
+use crate::lab::*;
+
+pub fn in_group(gid: u32) -> Value {
+    json!({"securityContext": {"fsGroup": gid}})
+}
+
+#[test]
+fn a_directory_gets_the_pods_group_without_a_walk_and_an_ephemeral_one_goes_with_its_pod() {
+    let tenant = Tenant::new("fs-group");
+    let class = tenant.class(&PLUGIN, json!({"mountPermissions": "0700", "onDelete": "delete"}));
+    let volume = tenant.volume("data", &class);
+    volume.run("mkdir old; touch old/file");
+    let below = || volume.run("stat -c '%u:%g %a %z' old old/file");
+    let before = below();
+    let pod = tenant.pod_changed("writer", 1000, &["data", "scratch"], |spec| {
+        spec["securityContext"]["fsGroup"] = 5000.into();
+        let claim = json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
+        spec["volumes"][1] = json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim}}});
+    });
+    pod.run("echo hello >/data/note; echo brief >/scratch/note").ok();
+    assert_eq!(volume.run("stat -c '%u:%g %a' . note"), "0:5000 2770\n1000:5000 644");
+    assert_eq!(below(), before);
+    let scratch = tenant.bound("writer-scratch");
+    assert_eq!(scratch.run("cat note"), "brief");
+    assert_eq!(volume.pod_mounts(), 1);
+
+    pod.end();
+    assert_eq!(volume.pod_mounts(), 0);
+    scratch.gone();
+    assert_eq!(PLUGIN.export.names_with("writer-scratch"), [""; 0]);
+    assert_eq!(volume.run("cat note"), "hello");
+}
+
+#[test]
+fn a_refused_group_is_an_event_and_the_pod_starts() {
+    let tenant = Tenant::new("fs-group-refused");
+    let volume = tenant.volume("data", &SQUASHED_PLUGIN.name);
+    let pod = tenant.pod_with("writer", 1000, &["data"], in_group(5000));
+    event(&pod.uid(), "FailedMount", &["fsGroup 5000", "root_squash", "starts"]);
+    pod.run("touch /data/note").ok();
+    assert_eq!(volume.run("stat -c '%u:%g %a' ."), "65534:65534 777");
+}
+
+#[test]
+fn kubelet_has_the_metrics_of_a_directory_and_of_a_disk() {
+    let tenant = Tenant::new("volume-metrics");
+    tenant.volume("directory", &PLUGIN.name);
+    tenant.disk("disk", &PLUGIN.disk_class(), "64Mi");
+    tenant.pod("writer", 1000, &["directory", "disk"]).run("head -c 8388608 /dev/zero >/disk/file; sync").ok();
+    let mebibytes = |series: &str, claim: &str| {
+        let metrics = API.request("GET", &format!("/api/v1/nodes/{NODE}/proxy/metrics"), None).ok();
+        let start = format!(
+            r#"kubelet_volume_stats_{series}_bytes{{namespace="{}",persistentvolumeclaim="{claim}"}} "#,
+            tenant.name
+        );
+        text(&metrics)
+            .lines()
+            .find_map(|line| Some((line.strip_prefix(&start)?.parse::<f64>().ok()? / 1048576.0) as u64))
+    };
+    until("the disk's usage", || mebibytes("used", "disk") == Some(8));
+    assert!((48..=64).contains(&mebibytes("capacity", "disk").unwrap()));
+    let export = eventually("the directory's capacity", || mebibytes("capacity", "directory"));
+    assert!(export.abs_diff(PLUGIN.export.size_of(".")) <= 1, "{export} MiB");
+}
+
+#[test]
+fn the_plugin_mounts_nothing_but_its_own_export() {
+    let tenant = Tenant::new("other-export");
+    let other = Export::open("other-export");
+    let attributes = json!({"server": SERVER_NAME, "share": other.path, "volumeType": "directory"});
+    tenant.static_volume("data", &PLUGIN, attributes);
+    let pod = tenant.pod("reader", 1000, &["data"]);
+    event(&pod.uid(), "FailedMount", &["outside this install's export"]);
+    assert_eq!(on_node(&format!("grep -c ':{} ' /proc/self/mountinfo || true", other.path)), "0");
+    pod.end();
+}
+
+impl Tenant {
+    /// A claim on a PV that an administrator has written for the plugin.
+    pub fn static_volume(&self, name: &str, install: &Install, attributes: Value) {
+        let pv = format!("{}-{name}", self.name);
+        API.create(&json!({
+            "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": pv},
+            "spec": {
+                "accessModes": ["ReadWriteMany"], "capacity": {"storage": "1Gi"},
+                "csi": {"driver": install.class()["provisioner"], "volumeHandle": pv, "volumeAttributes": attributes},
+            },
+        }));
+        self.claim_with(name, "", json!({"spec": {"volumeName": pv}}));
+    }
+}
