@@ -186,7 +186,7 @@ fn start_api_server(dir: &Path, etcd_url: &str, port: u16) -> Process {
     command
         .args([format!("--etcd-servers={etcd_url}"), format!("--secure-port={port}"), format!("--cert-dir={folder}")])
         .args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"])
-        .args([&format!("--token-auth-file={folder}/tokens.csv"), "--authorization-mode=RBAC"])
+        .args([&format!("--token-auth-file={folder}/tokens.csv"), "--authorization-mode=RBAC", "--allow-privileged"])
         .args(["--service-cluster-ip-range=10.96.0.0/24", "--service-account-issuer=https://kubernetes.default.svc"])
         // It makes this key for its own certificate before it reads these flags.
         .arg(format!("--service-account-key-file={folder}/apiserver.key"))

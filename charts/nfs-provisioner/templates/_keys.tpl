@@ -121,8 +121,8 @@
   {{- end -}}
 {{- end -}}
 {{- /* The key may belong one level up or down, or be two keys run together. */ -}}
+{{- range keys (first .) | sortAlpha }}{{ if eq (lower .) $name }}{{ $same = append $same . }}{{ end }}{{ end -}}
 {{- range $section, $kinds := first . -}}
-  {{- if eq (lower $section) $name }}{{ $same = append $same $section }}{{ end -}}
   {{- range kindIs "map" $kinds | ternary $kinds dict | keys | sortAlpha -}}
     {{- if and (has $name (list (lower .) (lower (print $section .)))) (not (has $name (list "enabled" "create"))) -}}
       {{- $same = append $same (printf "%s.%s" $section .) -}}

@@ -116,7 +116,7 @@ podSecurityPolicy.enabled is true, but this chart has no PodSecurityPolicy. Let 
 {{/* All that apply at once, so that one more try is enough. */}}
 {{- define "nfs-provisioner.refusals" -}}
 {{- $reasons := list -}}
-{{- range list "Recycle" "ReusedValues" "Image" "Renaming" "SharedName" "TwoLeaders" "PodSecurityPolicy" "DroppingDriver" "OldKubelets" -}}
+{{- range list "Recycle" "ReusedValues" "Image" "Renaming" "SharedName" "TwoLeaders" "PodSecurityPolicy" "StrandingDriver" "OldKubelets" -}}
   {{- $reasons = append $reasons (include (printf "nfs-provisioner.refuse%s" .) $) -}}
 {{- end -}}
 {{- with compact $reasons }}{{ fail (printf "\n\n%s\n" (join "\n\n" .)) }}{{ end -}}

@@ -91,7 +91,7 @@ fn velero_finds_its_snapshot_after_the_volume_and_both_objects_are_gone() {
 
     // An expired backup is deleted through a content that is bound to nothing, and a second time if that was not seen to work.
     for name in ["expiry", "again"] {
-        let unbound = json!({"spec": {"volumeSnapshotRef": {"namespace": "none", "uid": null}}});
+        let unbound = json!({"spec": {"volumeSnapshotRef": {"namespace": "none", "uid": ""}}});
         let brief = env.imported_snapshot(&env.id, name, &id, unbound);
         env.api.delete(&brief.content_path);
         brief.gone();

@@ -75,14 +75,27 @@ fn an_upgrade_neither_drops_a_driver_that_has_volumes_nor_changes_a_classs_type(
     let release = Release::new(&env);
     release.install("csi.enabled=true,storageClass.csi=true").ok();
     let driver = release.class()["provisioner"].take();
-    let pv = env.pv_with(&env.id, "", json!({"spec": {"csi": {"driver": driver, "volumeHandle": "handle"}}}));
+    let root = &release.root_volume()["spec"]["nfs"];
+    let attributes = json!({"server": root["server"], "share": root["path"], "subDir": "data"});
+    let source = json!({"driver": driver, "volumeHandle": "handle", "volumeAttributes": attributes});
+    let pv = env.pv_with(&env.id, "", json!({"spec": {"csi": source}}));
     for (values, words) in [
         ("csi.enabled=false,storageClass.create=false", "could no longer be mounted"),
         ("csi.enabled=true,csi.driverName=other.test,storageClass.create=false", "could no longer be mounted"),
+        ("csi.enabled=true,storageClass.csi=true,nfs.server=localhost", "nfs.former"),
         ("csi.enabled=true,storageClass.csi=true,storageClass.volumeType=disk", "storageClass.volumeType would change"),
     ] {
         assert_has(&release.upgrade(values, &[]).refused(), &[words]);
     }
+    release
+        .upgrade("csi.enabled=true,storageClass.csi=true,nfs.server=localhost,nfs.former.server=127.0.0.1", &[])
+        .ok();
+    assert_has(
+        &release
+            .upgrade("csi.enabled=true,storageClass.csi=true,nfs.server=localhost,nfs.former.server=", &[])
+            .refused(),
+        &["nfs.former"],
+    );
     env.api.delete(&e2e::path_of(&pv));
     e2e::until("the PV to be gone", || env.pv(&env.id).is_none());
     release.upgrade("csi.enabled=false,storageClass.create=false", &[]).ok();

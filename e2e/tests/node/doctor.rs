@@ -62,7 +62,7 @@ fn a_healthy_install_gives_no_finding_until_its_export_goes_wrong() {
 fn a_stale_export_and_one_that_the_settings_do_not_name() {
     let tenant = Tenant::new("doctor-stale");
     let parent = Export::new("doctor-stale", "mkdir root", "no_root_squash");
-    let install = tenant.install(Export { path: format!("{}/root", parent.path) }, json!({})).ready();
+    let install = tenant.install(Export { path: format!("{}/root", parent.path), guest: NODE }, json!({})).ready();
     finds("other-export", &[&install.export.path], || inside(&install, &["--nfs-path", &parent.path]));
     parent.run("rm -r root; mkdir root");
     finds("export-stale", &["pod"], || inside(&install, &[]));
@@ -92,7 +92,8 @@ fn squashing_shuts_out_the_provisioner_and_then_a_pod_that_is_root() {
 #[test]
 fn a_provisioner_that_cannot_mount_is_explained_from_outside() {
     let tenant = Tenant::new("doctor-unmounted");
-    let install = |name: &str, values| Install::helm(&tenant.name, name, Export { path: "/etc".into() }, values);
+    let install =
+        |name: &str, values| Install::helm(&tenant.name, name, Export { path: "/etc".into(), guest: NODE }, values);
     let unexported = install("doctor-unexported", json!({"nfs": {"mountOptions": ["nfsvers=3"]}}));
     let closed = install("doctor-closed", json!({"nfs": {"mountOptions": ["nfsvers=4.2", "port=2050", "retry=0"]}}));
     Export::open("doctor-listed");

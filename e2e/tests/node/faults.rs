@@ -78,7 +78,7 @@ fn it_shuts_down_while_the_export_hangs(tenant: &Tenant, install: &Install) {
 fn a_stale_export_is_told_and_a_new_pod_cures_it() {
     let tenant = Tenant::new("stale");
     let parent = Export::new("stale", "mkdir root", "no_root_squash");
-    let install = tenant.install(Export { path: format!("{}/root", parent.path) }, json!({})).ready();
+    let install = tenant.install(Export { path: format!("{}/root", parent.path), guest: NODE }, json!({})).ready();
     parent.run("rm -r root; mkdir root");
 
     let note = fault_shows(&tenant, &install, "data").to_lowercase();

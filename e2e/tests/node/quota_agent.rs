@@ -31,7 +31,7 @@ fn answers(export: &Export, count: usize) -> (Value, Vec<String>) {
 fn it_keeps_to_what_is_its_own(name: &str, disk: (&str, &str), ids: u32) {
     let _tenant = Tenant::new(name);
     let whole = Export::on_disk(name, disk);
-    let export = Export { path: format!("{}/export", whole.path) };
+    let export = Export { path: format!("{}/export", whole.path), guest: NODE };
     let [named, limited, used, free] = [0, 1, 2, 3].map(|offset| ids + offset);
     whole.run(&format!(
         "mkdir -p outside/inner export/{{volume/inner,victim,team/data,mixed/theirs,late}}; touch outside/inner/file
