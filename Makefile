@@ -24,19 +24,21 @@ demo: build ## Show a claim binding and its data being archived; ARGS=--keep lea
 test: build ## Unit tests, and black-box tests and fault sweeps against a real control plane
 	scripts/tools.sh kube helm3 prometheus
 	$(TEST) -- $(ARGS)
+	$(if $(ARGS),,PV_KIND=csi $(TEST) --test blackbox -- provisioning:: reclaiming:: undelete:: recovery:: restoring:: moving::)
 
 # Cargo builds the tests as the user, and the lab runs them as root.
 test-node: ## The image on a real kubelet with kernel NFS; needs root or sudo, and e2e/nodelab/install.sh once
 	cargo test $(WORKSPACE) --test node \
 	  --config 'target."cfg(unix)".runner = ["$(CURDIR)/e2e/nodelab/run.sh"]' -- --nocapture --test-threads 4 $(ARGS)
 
-test-long: build ## What is too slow for CI: long histories, turns with the released binary, installs, the oldest Kubernetes, the whole node suite
+test-long: build ## What is too slow for CI: long histories, turns with the released binary, installs, the oldest Kubernetes, csi PVs, the whole node suite
 	scripts/tools.sh kube kube-oldest helm3 prometheus
 	scripts/build-released.sh
 	$(TEST) -- --ignored --nocapture --test-threads 4
 	scripts/check-install.sh
 	KUBE_TOOLS=kube-oldest $(TEST) --test blackbox
-	NODELAB_POSTGRESQL=1 $(MAKE) test-node ARGS=--include-ignored
+	PV_KIND=csi $(TEST) --test blackbox
+	NODELAB_POSTGRESQL=1 NODELAB_TWO_NODES=1 $(MAKE) test-node ARGS=--include-ignored
 
 lint: ## Formatting, clippy, the build for macOS, licences, shell, workflows, the chart, and drift of deploy/
 	scripts/tools.sh lint kube

@@ -15,6 +15,7 @@ use syn::{
 /// What the page quotes from Kubernetes, mount and the kernel.
 const FOREIGN: &[&str] = &[
     // Kubernetes
+    "not found in the list of registered CSI drivers",
     "Waiting for a volume to be created",
     "storageclass.storage.k8s.io ... not found",
     "no persistent volumes available for this claim and no storage class is set",
