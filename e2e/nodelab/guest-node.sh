@@ -21,6 +21,9 @@ makeIPTablesUtilChains: false
 # Nothing outside the lab's namespace can reach it.
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
+# Tests fill disks, and no image could be pulled again.
+evictionHard: {memory.available: 1Mi}
+imageGCHighThresholdPercent: 100
 # Spares the emulated processors.
 localStorageCapacityIsolation: false
 volumeStatsAggPeriod: 1m

@@ -8,7 +8,7 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, WatchEvent, WatchParams},
 };
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep_until};
 
 use super::{
     content_table::ContentTable,
@@ -31,7 +31,7 @@ use crate::model::{
 const BEING_CREATED: &str = "snapshot.storage.kubernetes.io/volumesnapshot-being-created";
 const BEING_DELETED: &str = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted";
 const ALLOW_MODE_CHANGE: &str = "snapshot.storage.kubernetes.io/allow-volume-mode-change";
-/// Between two lists. The CRDs may be installed at any time.
+/// The least time between two lists. The CRDs may be installed at any time.
 const LIST_PAUSE: Duration = Duration::from_secs(5);
 
 fn resource(kind: &str) -> ApiResource {
@@ -99,6 +99,7 @@ pub async fn follow_contents(client: &Client, driver: &str, table: &ContentTable
     table.forget_all();
     let mut is_told = false;
     loop {
+        let next_list_at = Instant::now() + LIST_PAUSE;
         match follow_once(client, driver, table, &changed).await {
             Ok(()) => is_told = false,
             Err(error) if error.is_not_found() => drop(table.replace(Vec::new())),
@@ -109,7 +110,7 @@ pub async fn follow_contents(client: &Client, driver: &str, table: &ContentTable
                 }
             }
         }
-        sleep(LIST_PAUSE).await;
+        sleep_until(next_list_at).await;
     }
 }
 

@@ -10,8 +10,8 @@ use crate::{
     store::{disks, handle::Store, locks::PathGuard},
 };
 
-const UNRESERVED: &str = "the server cannot reserve space, which takes NFS 4.2, so the disk gets its space as it is \
-     written, like a thin one. If the export fills, its writes fail";
+pub const UNRESERVED: &str = "the disk's space is not reserved, because the export has too little free, or because the \
+     server cannot reserve any, as before NFS 4.2 or on ZFS. If the export fills, the disk's writes fail";
 /// It has no figures, so that it is said once and not at each look.
 const AT_RISK: &str = "less than a fifth of the export is free, and this disk does not have all its space reserved. If the \
      export fills, the disk's writes fail, and its filesystem stops. Free space with `nfs-provisioner archives delete` or \
@@ -26,11 +26,15 @@ pub async fn prepare(
 ) -> Result<Option<String>, ReconcileError> {
     let Some(disk) = record.spec.disk else { return Ok(None) };
     let fitted = disks::fit(store, guard, &record.path, disk, &record.spec.size, fitting).await?;
-    Ok(fitted.server_cannot_reserve.then(|| UNRESERVED.to_owned()))
+    Ok((fitted.unreserved_bytes > 0 && !disk.thin).then(|| UNRESERVED.to_owned()))
 }
 
 pub async fn maintain(store: &Store, events: &Events, guard: &PathGuard<'_>, volume: &Volume, path: &ExportPath) {
     let Some((disk, claim)) = volume.spec.disk.zip(volume.bound_claim()).filter(|_| volume.has_claim()) else { return };
+    // A reservation changes the image's time, which would spoil the copy.
+    if store.spare_sources(path).is_err() {
+        return;
+    }
     match disks::fit(store, guard, path, disk, &volume.spec.size, Fitting::Maintain).await {
         Ok(Fitted { space, unreserved_bytes, .. }) if is_at_risk(space, unreserved_bytes) => {
             events.warn(claim, "DiskSpaceAtRisk", AT_RISK).await

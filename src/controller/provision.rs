@@ -115,7 +115,7 @@ impl Provisioner<'_> {
             let draft = Record { created_at: Timestamp::now(), ..plan.record(request, &class, &view.identity) };
             draft.spec.shape().check_source(Shape { bytes: 0, ..own.spec.shape() }, false)?;
             let record = with_own_data(draft, own);
-            disks::prepare(store, &guard, &record, Fitting::Grow).await?;
+            disks::prepare(store, &guard, &record, Fitting::Maintain).await?;
             self.limit(&guard, &plan, &record).await?;
             return self.publish(&plan, &record, &class).await.map(|()| Requeue::Never);
         }
@@ -156,6 +156,7 @@ impl Provisioner<'_> {
             holders,
         };
 
+        attempt.check_disk_is_alone()?;
         let step = self.choose_step(&guard, &attempt, archive.as_deref()).await?;
         let record = match step {
             ProvisionStep::MakeDirectory { warning } => {
@@ -199,7 +200,8 @@ impl Provisioner<'_> {
             attempt.plan.warnings.extend(other_archives(store, &attempt.plan, archive));
         }
         // Rule 20: data that comes from elsewhere and lacks its image is never replaced by a blank one.
-        let fitting = if record.source.is_none() && attempt.target.is_blank { Fitting::Create } else { Fitting::Grow };
+        let fitting =
+            if record.source.is_none() && attempt.target.is_blank { Fitting::Create } else { Fitting::Maintain };
         attempt.plan.warnings.extend(disks::prepare(store, &guard, &record, fitting).await?);
         if is_limited || !is_routine {
             self.limit(&guard, &attempt.plan, &record).await?;

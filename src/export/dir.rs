@@ -324,8 +324,17 @@ impl Handle {
         self.change("create", name, || self.open(name, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL, mode))
     }
 
-    pub fn open_for_writing(&self, name: &OsStr) -> nix::Result<Self> {
-        self.open(name, OFlag::O_WRONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY, 0)
+    /// Opens a disk's image, or with a mode creates it, so that the client gives up any delegation and asks for none.
+    ///
+    /// Under a delegation the client keeps locks and sizes to itself. A server does not recall it for another mount of the
+    /// same client, such as that of the node plugin on our own node.
+    pub fn open_image(&self, name: &OsStr, new_mode: Option<u32>) -> nix::Result<Self> {
+        let mut flags = OFlag::O_RDWR | OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
+        flags.set(OFlag::O_DIRECT, self.filesystem()?.filesystem_type() == statfs::NFS_SUPER_MAGIC);
+        match new_mode {
+            Some(mode) => self.change("create", name, || self.open(name, flags | OFlag::O_CREAT | OFlag::O_EXCL, mode)),
+            None => self.open(name, flags, 0),
+        }
     }
 
     /// Gives the file at least this size, and space for all of it. Its data stays.

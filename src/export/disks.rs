@@ -1,11 +1,10 @@
 //! Makes, grows, reserves and locks the image of a disk.
 
-use std::{fs::TryLockError, os::unix::fs::FileExt};
+use std::fs::TryLockError;
 
 use bytesize::ByteSize;
 use nix::{
     errno::Errno,
-    fcntl::{PosixFadviseAdvice, posix_fadvise},
     sys::{stat::SFlag, statfs::NFS_SUPER_MAGIC},
     unistd::geteuid,
 };
@@ -33,7 +32,7 @@ pub enum Fitting {
     Create,
     /// Somebody waits for the size, so a lack of room is an error.
     Grow,
-    /// The space that a discard or a copy has given up is reserved again, if there is room.
+    /// The data exists, and is never withheld for lack of room. Its space is reserved if there is some.
     Maintain,
 }
 
@@ -41,7 +40,6 @@ pub enum Fitting {
 pub struct Fitted {
     /// The part of the image that has no space of its own.
     pub unreserved_bytes: u64,
-    pub server_cannot_reserve: bool,
     pub space: Option<Space>,
 }
 
@@ -55,21 +53,23 @@ pub enum DiskLock {
 }
 
 /// No node attaches the disk until this is dropped.
-pub struct HeldImage(Option<Handle>);
+pub struct HeldImage {
+    image: Option<Handle>,
+    when_locked: Stat,
+}
 
 impl HeldImage {
-    /// Fails if the server has given the lock away, as it may after we were cut off. Only a read shows that.
-    pub fn confirm(&self) -> nix::Result<()> {
-        let Some(image) = &self.0 else { return Ok(()) };
-        posix_fadvise(image.file(), 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
-        image.file().read_at(&mut [0], 0).map(drop).map_err(errno)
+    /// Whether the image is as it was when it was locked. The server may give a lock away while we are cut off.
+    pub(super) fn is_unchanged(&self) -> nix::Result<bool> {
+        let now = self.image.as_ref().ok_or(Errno::EBADF)?.stat_afresh("".as_ref())?;
+        Ok(now.modified == self.when_locked.modified)
     }
 }
 
 impl Drop for HeldImage {
     /// Rule 10: closing a file waits for the server.
     fn drop(&mut self) {
-        let image = self.0.take();
+        let image = self.image.take();
         drop(std::thread::Builder::new().spawn(move || drop(image)));
     }
 }
@@ -90,16 +90,17 @@ fn find_image(dir: &Dir) -> nix::Result<Option<(&'static str, Stat)>> {
     Ok(None)
 }
 
-/// Returns whether the space is reserved. The image never shrinks.
-fn extend(image: Handle, from: u64, to: u64, reserves: bool) -> nix::Result<bool> {
-    let is_reserved = match reserves.then(|| image.allocate(to)) {
+/// Returns the bytes that have space afterwards. ZFS reports success, and reserves nothing. The image never shrinks.
+fn extend(image: Handle, from: u64, to: u64, reserves: bool) -> nix::Result<u64> {
+    let is_allocated = match reserves.then(|| image.allocate(to)) {
         Some(Err(Errno::EOPNOTSUPP)) | None => false,
         Some(allocated) => allocated.map(|()| true)?,
     };
-    if to > from && !is_reserved {
+    if to > from && !is_allocated {
         image.write(|file| file.set_len(to))?;
     }
-    image.close().map(|()| is_reserved)
+    let allocated = image.stat_afresh("".as_ref())?.allocated;
+    image.close().map(|()| allocated)
 }
 
 impl Export {
@@ -141,7 +142,7 @@ impl Export {
         let dir = self.open(directory)?;
         let cannot = self.cannot("make room for the disk in", directory);
         let found = find_image(&dir).map_err(self.cannot("find the disk's image in", directory))?;
-        let (name, size, allocated) = match found {
+        let (name, size, mut allocated) = match found {
             Some((name, stat)) => (name, stat.size, stat.allocated),
             None if fitting == Fitting::Create => (disk.first_name(), 0, 0),
             None => return Err(self.no_image(directory)),
@@ -154,23 +155,18 @@ impl Export {
         if wants_space && !reserves && fitting != Fitting::Maintain {
             return Err(self.no_room_for_disk(directory, bytes));
         }
-        let mut is_reserved = false;
         if reserves || bytes > size {
-            let image = match found {
-                Some(_) => dir.open_for_writing(name.as_ref()),
-                None => dir.create(name.as_ref(), disk_directory_mode() & 0o666),
-            };
+            let image = dir.open_image(name.as_ref(), found.is_none().then(|| disk_directory_mode() & 0o666));
             let extended = extend(image.map_err(&cannot)?, size, bytes, reserves);
             // Half a reservation must not keep the export full.
-            is_reserved =
+            allocated =
                 extended.inspect_err(|_| _ = found.is_none() && dir.unlink(name.as_ref()).is_ok()).map_err(&cannot)?;
         }
         // A snapshot of a disk that was never formatted has become a Block volume.
         if name == UNFORMATTED && disk.first_name() == IMAGE {
             dir.rename(name.as_ref(), &dir, IMAGE.as_ref()).map_err(&cannot)?;
         }
-        let unreserved_bytes = if is_reserved { 0 } else { missing };
-        Ok(Fitted { unreserved_bytes, server_cannot_reserve: reserves && !is_reserved, space })
+        Ok(Fitted { unreserved_bytes: bytes.saturating_sub(allocated), space })
     }
 
     /// The lock is shared, so that two copies can be made at once. A node needs it alone.
@@ -178,7 +174,12 @@ impl Export {
         let cannot = self.cannot("lock the disk in", directory);
         let Some(dir) = if_present(self.descend(directory)?).map_err(&cannot)? else { return Ok(DiskLock::NoImage) };
         let Some((name, _)) = find_image(&dir).map_err(&cannot)? else { return Ok(DiskLock::NoImage) };
-        let image = dir.open_file(name.as_ref()).map_err(&cannot)?;
+        let image = match dir.open_image(name.as_ref(), None) {
+            // A former export may have been made read-only.
+            Err(Errno::EROFS) => dir.open_file(name.as_ref()),
+            opened => opened,
+        };
+        let image = image.map_err(&cannot)?;
         match image.file().try_lock_shared() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Ok(DiskLock::InUse),
@@ -192,7 +193,10 @@ impl Export {
             Some(Err(_)) => {
                 Ok(DiskLock::Unfenced("the provisioner's own mount is soft, has local locks, or is not NFSv4".into()))
             }
-            _ => Ok(DiskLock::Held(HeldImage(Some(image)))),
+            _ => {
+                let when_locked = image.stat_afresh("".as_ref()).map_err(&cannot)?;
+                Ok(DiskLock::Held(HeldImage { image: Some(image), when_locked }))
+            }
         }
     }
 

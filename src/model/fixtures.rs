@@ -131,5 +131,13 @@ pub fn snapshot(number: u64, kept: Option<u32>) -> Snapshot {
 }
 
 pub fn holder(hold: Hold, at: &str) -> Holder {
-    Holder { hold, pv: "other".into(), path: path(at), namespace: Some("app".into()), cluster: None, gid: None }
+    Holder {
+        hold,
+        pv: "other".into(),
+        path: path(at),
+        namespace: Some("app".into()),
+        cluster: None,
+        gid: None,
+        is_disk: false,
+    }
 }

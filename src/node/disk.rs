@@ -1,7 +1,7 @@
 //! Attaches a disk to this node, gives it to pods, grows it and detaches it.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     path::{Path, PathBuf},
     thread::sleep,
     time::{Duration, Instant},
@@ -53,7 +53,7 @@ impl Attachment {
         if let Some(device) = self.device()? {
             let uses = device.among(mounts::all()?);
             let is_whole = disk.volume_mode == VolumeMode::Block
-                || uses.iter().any(|mount| mount.point == staging && !ext4::has_stopped(&mount.options));
+                || (uses.iter().any(|mount| mount.point == staging) && ext4::takes_writes(staging));
             if is_whole && self.folder.uncache_start().is_ok() && device.is_readable() {
                 return Ok(());
             }
@@ -102,7 +102,10 @@ impl Attachment {
             for _ in uses {
                 unmount(staging, UnmountFlags::NOFOLLOW).map_err(cannot("unmount the disk"))?;
             }
-            if !device.ends_when_unused() {
+            if device.ends_when_unused() {
+                // A container that mounts the node's files has its own copy of the mount, which goes only with the folder.
+                drop(fs::remove_dir(staging));
+            } else {
                 device.detach()?;
             }
             let give_up_at = Instant::now() + DETACH_DEADLINE;

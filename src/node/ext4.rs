@@ -48,7 +48,7 @@ pub fn grow(device: &Path) -> Result<()> {
     programs::run("grow the disk's filesystem", Command::new("resize2fs").arg(device), NO_DEADLINE)
 }
 
-/// Whether these options of its superblock say that an error has stopped it.
-pub fn has_stopped(options: &[String]) -> bool {
-    options.iter().any(|option| ["ro", "emergency_ro", "shutdown"].contains(&option.as_str()))
+/// Whether no error has stopped it. Only a write tells: some kernels show a stopped ext4 as `rw`.
+pub fn takes_writes(top: &Path) -> bool {
+    fs::stat(top).and_then(|now| fs::chmod(top, Mode::from_raw_mode(now.st_mode))).is_ok()
 }

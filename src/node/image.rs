@@ -9,9 +9,9 @@ use std::{
 
 use nix::{
     fcntl::{PosixFadviseAdvice, posix_fadvise},
-    libc::O_NOFOLLOW,
+    libc::{O_DIRECT, O_NOFOLLOW},
 };
-use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+use rustix::fs::{AtFlags, OFlags, StatxFlags, fcntl_setfl, statx};
 
 use super::{
     error::{NodeError, Result, cannot},
@@ -36,8 +36,13 @@ pub struct LockedImage {
     pub is_unformatted: bool,
 }
 
-fn open_image(path: &Path, for_writing: bool) -> io::Result<File> {
-    OpenOptions::new().read(true).write(for_writing).custom_flags(O_NOFOLLOW).open(path)
+/// `O_DIRECT` makes the client ask for no delegation, under which it would keep its lock and the image's size to itself.
+/// A server does not recall a delegation for another mount of the same client, such as the controller's on this node.
+fn open_image(path: &Path) -> io::Result<File> {
+    let file = OpenOptions::new().read(true).write(true).custom_flags(O_NOFOLLOW | O_DIRECT).open(path)?;
+    // The loop device must be buffered.
+    fcntl_setfl(&file, OFlags::empty())?;
+    Ok(file)
 }
 
 impl ImageFolder {
@@ -75,7 +80,7 @@ impl ImageFolder {
             (false, false) => return Err(NodeError::NoImage(source.into())),
         };
         let shown = format!("{source}/{name}");
-        let file = open_image(&self.0.join(name), true).map_err(cannot(format!("open {shown}")))?;
+        let file = open_image(&self.0.join(name)).map_err(cannot(format!("open {shown}")))?;
         match file.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Err(NodeError::InUse(shown)),
@@ -95,17 +100,13 @@ impl ImageFolder {
 
     /// Makes the next read of the image's start go to the server, which alone knows whether our lock still holds.
     pub fn uncache_start(&self) -> io::Result<()> {
-        Ok(posix_fadvise(
-            open_image(&self.0.join(IMAGE), false)?,
-            0,
-            HEAD_BYTES,
-            PosixFadviseAdvice::POSIX_FADV_DONTNEED,
-        )?)
+        Ok(posix_fadvise(open_image(&self.0.join(IMAGE))?, 0, HEAD_BYTES, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?)
     }
 
     /// Asks the server, which also updates the size that the loop device goes by.
     pub fn image_bytes(&self) -> Result<u64> {
-        let flags = AtFlags::STATX_FORCE_SYNC | AtFlags::SYMLINK_NOFOLLOW;
-        Ok(statx(CWD, self.0.join(IMAGE), flags, StatxFlags::SIZE).map_err(cannot("read the image's size"))?.stx_size)
+        let image = open_image(&self.0.join(IMAGE)).map_err(cannot("open the image"))?;
+        let stat = statx(image, "", AtFlags::STATX_FORCE_SYNC | AtFlags::EMPTY_PATH, StatxFlags::SIZE);
+        Ok(stat.map_err(cannot("read the image's size"))?.stx_size)
     }
 }

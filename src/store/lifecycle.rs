@@ -14,6 +14,7 @@ use super::{
 use crate::{
     export::{Erased, Export, FsError},
     model::{
+        csi::disk::UNFORMATTED,
         error::ReconcileError,
         paths::{
             found::Found,
@@ -162,7 +163,15 @@ pub async fn undo(
     let outcome = match action {
         UndoAction::Delete => None,
         UndoAction::Save(ended) => Some(ended),
-        UndoAction::RemoveIfEmpty { otherwise } => (!store.remove_if_empty(guard, path).await?).then_some(otherwise),
+        UndoAction::RemoveIfEmpty { otherwise } => {
+            // Rule 20: an image of this name has never been used, and would only keep its space.
+            if record.spec.disk.is_some() {
+                let blank = path.child(UNFORMATTED);
+                store.records.check_all_read(guard)?;
+                store.mount.run(move |export| export.remove_file(&blank)).await?;
+            }
+            (!store.remove_if_empty(guard, path).await?).then_some(otherwise)
+        }
         UndoAction::Archive { inode, archived } => {
             Some(Record { location: Some(reclaim::archive(store, guard, path, inode, &record.pv).await?), ..archived })
         }

@@ -65,6 +65,7 @@ pub async fn pass(
     from: &Export,
     path: &ExportPath,
     aside: &Record,
+    has_disk: bool,
     progress: &Arc<Progress>,
 ) -> Result<Copied, ReconcileError> {
     let [staging, work] = move_paths(path);
@@ -75,6 +76,7 @@ pub async fn pass(
         source: path.clone(),
         staging: staging.clone(),
         work,
+        has_disk,
         aside: (!is_own).then(|| aside.directory()),
     };
     let mirror = move |export: &Export, progress: &Progress| {

@@ -27,6 +27,10 @@ metadata:
   namespace: {{ $.Release.Namespace | quote }}
   labels: {{- toYaml $labels | nindent 4 }}
 spec:
+  updateStrategy:
+    rollingUpdate:
+      # A restart disturbs no pod, and one dead node must not hold the others back.
+      maxUnavailable: 50%
   selector:
     matchLabels: {{- toYaml $selector | nindent 6 }}
   template:

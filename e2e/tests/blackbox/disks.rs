@@ -217,7 +217,16 @@ fn a_disk_shares_its_path_with_nothing_and_takes_over_only_a_retained_disk() {
     let first = env.bound(&at("first", "db", json!({})));
     drop(attach(&env.export, &first, "rows"));
     let second = at("second", "db", json!({}));
-    env.refused(&second, &["another volume's"]);
+    env.refused(&second, &["a disk shares its directory with no other"]);
+    let directories = env.other_class("directories", json!({"pathPattern": BY_ANNOTATION}));
+    env.bound(&at("team", "team", directories.clone()));
+    for (name, path, patch) in
+        [("on-disk", "db", &directories), ("in-disk", "db/in", &directories), ("in-team", "team/db", &json!({}))]
+    {
+        let claim = at(name, path, patch.clone());
+        env.refused(&claim, &["a disk shares its directory with no other"]);
+        env.delete_claim(&claim);
+    }
     env.reclaim(&first);
     assert_eq!(image(&env, &env.bound(&second)), image_of("disk.img", 16, 16));
     assert_eq!((content(&env.export, "db"), env.export.names("files")), ("rows".into(), vec!["precious".into()]));
@@ -285,6 +294,70 @@ fn a_move_copies_a_disk_in_use_only_after_its_node_has_let_go() {
         assert_eq!(content(&env.export, &volume.path), expected);
         until("its space to be reserved", || image(env, volume) == image_of("disk.img", 16, 16));
     }
+}
+
+#[test]
+fn a_disk_is_not_moved_to_where_no_node_would_attach_it() {
+    let mut moving = Moving::with(with_disks(json!({})), |_| {});
+    let volume = moving.env.bound(&disk_claim(&moving.env, "data", json!({})));
+    moving.env.api.patch(&moving.env.class_path(), &json!({"mountOptions": ["nfsvers=3"]}));
+    moving.leave();
+    assert_says(&moving.move_all(&[]).refused(), &["nfsvers=3", "second node"]);
+    assert_eq!(moving.env.bound(&volume.claim).uid, volume.uid);
+}
+
+#[test]
+fn a_copy_of_a_disk_that_was_written_past_its_lock_does_not_count() {
+    let env = with_disks(json!({}));
+    let (faults, _controller) = cannot_clone(&env);
+    let volume = env.bound(&disk_claim(&env, "data", json!({})));
+    let node = attach(&env.export, &volume, "rows");
+    node.unlock().unwrap();
+    let gate = faults.hold(|write| write.operation == "utimes" && write.path.ends_with("disk.img"));
+    let command = env.controller().args(&["snapshots", "create", "data", "--yes"]).spawn();
+    gate.reached();
+    node.write_all_at(b"late", 0).unwrap();
+    gate.open();
+    assert!(!command.exited().success());
+    assert_says(&command.log(), &["written to while it was being copied"]);
+    assert_eq!(env.snapshots().len(), 0);
+}
+
+#[test]
+fn data_that_exists_binds_without_a_reservation_and_a_blank_image_is_not_left_behind() {
+    let env = with_disks(json!({}));
+    let proxy = Proxy::start(&env.cluster);
+    let _controller = env.controller().via(&proxy).start();
+    let old = env.bound(&disk_claim(&env, "data", json!({})));
+    drop(attach(&env.export, &old, "rows"));
+    env.reclaim(&old);
+    let again = env.bound(&disk_claim(&env, "again", merged(restoring("data"), &requesting("8Ti"))));
+    env.event(&again.claim.uid, "ProvisioningWarning", &["not reserved"]);
+    assert_eq!(content(&env.export, &again.path), "rows");
+
+    proxy.intercept(|request, _| {
+        if request.method == "POST" && request.resource() == "persistentvolumes" {
+            Verdict::Fail(403)
+        } else {
+            Verdict::Pass
+        }
+    });
+    let refused = disk_claim(&env, "refused", json!({}));
+    env.refused(&refused, &["cannot create the PV"]);
+    env.delete_claim(&refused);
+    until("its image to go", || env.export.names("") == [&*again.path]);
+}
+
+#[test]
+fn a_disk_with_a_group_of_its_own_takes_no_other_groups_files() {
+    let (env, _controller) = serving_disks(json!({"gidMin": "4000", "gidMax": "4009"}));
+    let [first, _] = ["first", "second"].map(|name| env.bound(&disk_claim(&env, name, json!({}))));
+    let id = env.snapshot(&first);
+    let restore =
+        env.controller().as_administrator().run(&["restore", "second", "-n", &env.id, "--from", &id, "--yes"]);
+    assert_says(&restore.refused(), &["belong to another"]);
+    let copy = env.bound(&disk_claim(&env, "copy", restoring(&id)));
+    assert_eq!(copy.pv["spec"]["csi"]["volumeAttributes"]["privateGroup"], "4000");
 }
 
 #[test]

@@ -72,6 +72,19 @@ fn a_long_copy_has_no_handle_until_it_is_whole_and_outlasts_a_crash() {
 }
 
 #[test]
+fn a_claim_that_is_deleted_meanwhile_still_gets_its_snapshot() {
+    let env = with_crds(json!({"onDelete": "delete"}));
+    let _controller = env.start();
+    let finalizer = json!({"metadata": {"finalizers": ["snapshot.storage.kubernetes.io/pvc-as-source-protection"]}});
+    let volume = env.filled(&env.claim_with("data", finalizer));
+    env.api.delete(&volume.claim.api_path());
+    let id = env.volume_snapshot("last", &volume, json!({})).ready();
+    env.api.patch(&volume.claim.api_path(), &json!({"metadata": {"finalizers": null}}));
+    env.gone(&volume);
+    assert_eq!((ids(&env), env.export.find(&volume.name).len()), (vec![id], 1));
+}
+
+#[test]
 fn velero_finds_its_snapshot_after_the_volume_and_both_objects_are_gone() {
     let env = with_crds(json!({"onDelete": "delete"}));
     let _controller = env.start();

@@ -46,6 +46,8 @@ fn a_block_and_a_filesystem_claim_keep_their_size_grow_in_use_and_outlast_their_
         assert_eq!(volume.run("ls; [ $(($(stat -c '%b * %B' disk.img))) -ge 33554432 ]"), "disk.img");
     }
 
+    assert_eq!(on_node("cat /sys/block/loop*/loop/dio | sort -u"), "0", "a loop device is not buffered");
+
     API.patch(&raw.claim.api_path(), &json!({"spec": {"resources": {"requests": {"storage": "64Mi"}}}}));
     files.grow_to("96Mi");
     raw.grow_to("64Mi");
@@ -99,12 +101,16 @@ fn on_a_squashing_server_that_cannot_clone_owners_apply_and_copies_wait_for_the_
     event(&copy.uid, "ProvisioningFailed", &["is attached to a node", "cannot clone"]);
     let snapshot =
         ["snapshots", "create", "data", "-n", &tenant.name, "--yes", "--provisioner-name", &install.provisioner()];
-    let refusal = workstation(&snapshot);
-    assert!(format!("{}{}", refusal.stdout.clone(), refusal.refused()).contains("is attached to a node"));
+    assert!(workstation(&snapshot).refused().contains("is attached to a node"));
     pod.end();
     tenant.bound("copy");
     assert_eq!(tenant.pod("reader", 999, &["copy"]).run("cat /copy/table").ok(), "rows\n");
     install.assert_detached_and_clean(&volume);
+
+    // The controller has just read the image, on this very node. Its lock must still be the server's.
+    install.snapshot(&volume.claim);
+    tenant.pod("again", 999, &["data"]).run("true").ok();
+    assert!(workstation(&snapshot).refused().contains("is attached to a node"));
 }
 
 #[test]

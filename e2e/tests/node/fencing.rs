@@ -177,9 +177,16 @@ fn the_export_fills(tenant: &Tenant, install: &Install) {
     assert_eq!(find_event(&reserved.claim.uid, "DiskSpaceAtRisk", &[]), None);
 
     install.export.run("rm most rest");
+    // A pod that follows on the same node is published with no new Stage.
+    second.pod.end();
+    let second = Writer::start(tenant, "thin", "thin-again", NODE);
+    event(&second.pod.uid(), "FailedMount", &["has stopped on this node"]);
     let first = first.end();
     second.goes_on();
-    assert_whole(install, &thin, &[first, second.end()]);
+    let third = Writer::start(tenant, "thin", "thin-third", SECOND_NODE);
+    let second = second.end();
+    third.goes_on();
+    assert_whole(install, &thin, &[first, second, third.end()]);
     assert_whole(install, &reserved, &[safe.end()]);
 }
 

@@ -16,6 +16,9 @@ fn a_restarted_plugin_disturbs_no_pod_and_still_unmounts() {
     let write =
         |word: &str| pod.run(&format!("for at in directory disk; do echo {word} >>/$at/log; sync /$at/log; done")).ok();
     write("before");
+    // As a log shipper does, whose hostPath has no propagation.
+    let _shipper = Repair("kill $(cat /run/shipper.pid)");
+    on_node("unshare --mount --propagation private sleep 1000 </dev/null >/dev/null 2>&1 & echo $! >/run/shipper.pid");
     on_node(&format!("kill -9 {}", PLUGIN.plugin_process(NODE)));
     write("killed");
     until("the plugin to start again", || {
@@ -81,7 +84,7 @@ fn a_plugin_that_kubelet_has_not_registered_is_not_ready() {
     on_node("mkdir -p /var/lib/elsewhere");
     let values = json!({"csi": {"kubeletDir": "/var/lib/elsewhere"}, "replicaCount": 0});
     let install = Install::with_plugin(&tenant.name, Export::open(&tenant.name), values);
-    let status = || install.plugin_pods().pop().unwrap_or_default()["status"]["containerStatuses"][0].take();
+    let status = || install.plugin_pods().pop().unwrap_or_default()["status"]["containerStatuses"][0].clone();
     until("the plugin to end, and say why", || {
         text(&status()["lastState"]["terminated"]["message"]).contains("csi.kubeletDir")
     });

@@ -20,8 +20,6 @@ fn disks_outlast_a_rollback_and_hold_their_paths_meanwhile() {
     let block = |patch| merged(json!({"spec": {"volumeMode": "Block", "accessModes": ["ReadWriteOnce"]}}), &patch);
 
     let today = env.start();
-    let above =
-        env.bound(&env.claim_with("above", merged(at("team"), &json!({"spec": {"storageClassName": in_tree}}))));
     let [live, deleted, archived] = ["live", "deleted", "archived"]
         .map(|name| env.bound(&env.claim_with(name, block(at(&format!("team/{name}"))))));
     env.export.write(&archived.file("disk.img"), "rows");
@@ -32,6 +30,8 @@ fn disks_outlast_a_rollback_and_hold_their_paths_meanwhile() {
     today.terminate();
 
     let released = env.controller().program(released_program()).start();
+    let above =
+        env.bound(&env.claim_with("above", merged(at("team"), &json!({"spec": {"storageClassName": in_tree}}))));
     env.delete_claim(&deleted.claim);
     env.reclaim(&above);
     stays(Duration::from_secs(2), "the disks are left alone", || {

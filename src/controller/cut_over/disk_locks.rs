@@ -22,6 +22,19 @@ impl<'a> DiskLocks<'a> {
         Self { store, directories: disks.map(|(_, path)| path.clone()).collect(), held: Mutex::default() }
     }
 
+    /// For a plan, if a lock would not show that a node has let go.
+    pub async fn warning(&self) -> Result<Option<String>, ReconcileError> {
+        for directory in &self.directories {
+            if let DiskLock::Unfenced(why) = disks::try_lock(self.store, directory).await? {
+                return Ok(Some(format!(
+                    "Warning: the disk cannot be locked, since {why}. If its node is slow to detach it, the last writes \
+                     may stay behind. Stop its pods well beforehand, or put nfsvers=4.1 in that export's mountOptions."
+                )));
+            }
+        }
+        Ok(None)
+    }
+
     /// Returns whether we hold every lock now.
     pub async fn try_all(&self) -> Result<bool, ReconcileError> {
         for directory in &self.directories {

@@ -9,10 +9,12 @@ use serde_json::Value;
 use super::disk_locks::DiskLocks;
 use super::switch::{CutOver, Order};
 use crate::{
+    controller::disks::UNRESERVED,
     controller::{commands::replies::Replies, limits::limiter::Subject, view::ClusterView},
     export::Fitting,
     export::{CopyRequest, Export},
     model::csi::disk::Shape,
+    model::csi::{disk::VolumeMode, error::DiskError},
     model::{
         commands::{protocol::Downtime, rows::Step},
         cut_over::{
@@ -75,7 +77,11 @@ impl Restore<'_> {
 
     async fn source(&self) -> Result<Source, ReconcileError> {
         let source = self.find_source().await?;
-        self.volume.spec.shape().check_source(source.shape, false)?;
+        let spec = &self.volume.spec;
+        spec.shape().check_source(source.shape, false)?;
+        if source.shape.disk == Some(VolumeMode::Filesystem) && spec.gid.is_some_and(|gid| Some(gid) != source.gid) {
+            return Err(DiskError::OtherGroup.into());
+        }
         Ok(source)
     }
 
@@ -179,6 +185,7 @@ impl Restore<'_> {
 
         let date = source.date.map(|date| format!(", from {date:.0}")).unwrap_or_default();
         let mut notes = Vec::from_iter(has_data.then(|| "What it holds now becomes an archive.".to_owned()));
+        notes.extend(DiskLocks::of(store, [(&*self.volume, &path)]).warning().await?);
         if let Some(snapshot) = &source.snapshot {
             notes.extend(snapshot.caveats().map(|caveat| format!("When the snapshot was taken, {caveat}.")));
         }
@@ -245,7 +252,10 @@ impl Restore<'_> {
             }
             if let Some(disk) = volume.spec.disk {
                 let guard = store.lock([staging.clone()]).await;
-                disks::fit(store, &guard, &staging, disk, &volume.spec.size, Fitting::Grow).await?;
+                let fitted = disks::fit(store, &guard, &staging, disk, &volume.spec.size, Fitting::Maintain).await?;
+                if fitted.unreserved_bytes > 0 && !disk.thin {
+                    self.replies.advise(format!("Warning: {UNRESERVED}.")).await;
+                }
             }
             if let Some(copy) = &limited {
                 cut_over

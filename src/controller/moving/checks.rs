@@ -7,7 +7,9 @@ use super::{
     plan::Mover,
 };
 use crate::{
+    doctor::check_server_can_fence,
     export::FsError,
+    model::csi::fence,
     model::{
         cut_over::error::CutOverError,
         error::ReconcileError,
@@ -44,6 +46,18 @@ impl Mover<'_> {
             |volume: &Volume| volume.locate(&identity.address).is_ok_and(|path| group.top.relation(&path).is_some());
         let newcomer = self.outsiders(group).into_iter().find(|volume| is_inside(volume));
         newcomer.map_or(Ok(()), |volume| Err(MoveError::Foreign(format!("the PV {}", volume.name)).into()))
+    }
+
+    /// Rule 19. A cut-over only goes forward, so it must not end where no node would attach a disk.
+    pub(super) async fn check_fence(&self, group: &Group) -> Result<(), ReconcileError> {
+        let view = self.former.new_view;
+        for (volume, _) in group.volumes().filter(|(volume, _)| volume.spec.disk.is_some()) {
+            let class = view.own_class(&volume.spec.class);
+            let options = class.as_ref().map_or(&*volume.spec.mount_options, |class| &class.mount_options);
+            fence::check_options(options)?;
+            check_server_can_fence(view.identity.address.host(), options).await?;
+        }
+        Ok(())
     }
 
     /// The other PVs on the former export that may be at, above or inside the group's directory.

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::former::{Former, Reach};
 use crate::{
+    controller::cut_over::disk_locks::DiskLocks,
     controller::{
         commands::replies::Replies,
         cut_over::switch::{CutOver, Order},
@@ -262,6 +263,7 @@ impl Mover<'_> {
     async fn plan_group(&self, group: &Group) -> Result<(Step, u64), ReconcileError> {
         let Former { view, new_view, new_store, .. } = self.former;
         self.check_group(group)?;
+        self.check_fence(group).await?;
         let (_, users) = self.cut_over.check(&self.order_for(group, &|volume, old| self.remake(volume, old))).await?;
         let place = |view: &ClusterView| {
             format!("{}:{}", view.identity.address.server, view.identity.address.server_path(&group.top))
@@ -294,7 +296,9 @@ impl Mover<'_> {
                 let present = if is_adopted { group.top.clone() } else { move_paths(&group.top)[0].clone() };
                 needed = bytes.saturating_sub(size_of(new_store, &present).await?.bytes);
                 notes.extend(destination.describe().map(String::from));
-                if group.volumes().any(|(volume, _)| volume.spec.disk.is_some()) {
+                if group.has_disk() {
+                    let locks = DiskLocks::of(store, group.volumes().map(|(volume, path)| (&**volume, path)));
+                    notes.extend(self.former.unless_hung(locks.warning()).await?);
                     notes.push("A disk that is in use is copied while its pods are stopped, within --timeout.".into());
                 }
                 notes.extend(self.snapshots_left_behind(store, group));

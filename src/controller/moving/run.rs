@@ -81,6 +81,7 @@ impl Mover<'_> {
     async fn move_group(&self, group: &Group) -> Result<String, ReconcileError> {
         let Former { view, new_view, .. } = self.former;
         self.check_group(group)?;
+        self.check_fence(group).await?;
         let mut said = String::new();
         match self.method {
             Method::Same => {
@@ -171,7 +172,9 @@ impl Mover<'_> {
         let staged = store.mount.find(&move_paths(top)[0]).await?;
         let aside = archive(derived_volume_name(&format!("{top} {staged:?}")));
         let pass = async |progress: &Arc<Progress>| {
-            self.former.unless_hung(mirror::pass(store, &from.mount.export, top, &aside, progress)).await
+            self.former
+                .unless_hung(mirror::pass(store, &from.mount.export, top, &aside, group.has_disk(), progress))
+                .await
         };
         let shown = from.server_path(top);
         let locks = DiskLocks::of(from, group.volumes().map(|(volume, path)| (&**volume, path)));

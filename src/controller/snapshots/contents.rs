@@ -96,7 +96,7 @@ impl ContentReconciler<'_> {
                 && volume.spec.driver.as_deref() == Some(&content.driver)
                 && volume.namespace() == Some(&content.owner.namespace)
         };
-        let volume = view.cache.volumes(is_source).pop().filter(|volume| view.has_living_claim(volume));
+        let volume = view.cache.volumes(is_source).pop().filter(|volume| volume.has_claim());
         let source = volume.as_ref().and_then(|volume| Some((volume.bound_claim()?, volume)));
         let (claim, volume) = source.ok_or_else(|| ContentError::NoVolume(handle.into()))?;
         store.records.load().await?;
@@ -109,7 +109,7 @@ impl ContentReconciler<'_> {
         let id = content.snapshot_id();
         let naming = view.cache.contents.naming(&id).ok_or_else(|| ContentError::Unlisted(id.as_str().into()))?;
         // Of several contents that would each erase one snapshot, the last does.
-        let is_last = !naming.iter().any(|other| other.uid != content.uid && other.erases && !other.terminating);
+        let is_last = !naming.iter().any(|other| other.uid != content.uid && other.erases && !other.is_going());
         if erase
             && is_last
             && let Some(snapshot) = store.snapshots.find_anywhere(&id).await?

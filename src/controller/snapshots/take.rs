@@ -14,7 +14,7 @@ use crate::{
     export::{Progress, Summary},
     model::{
         error::ReconcileError,
-        kubernetes::objects::{ClaimRef, Volume},
+        kubernetes::objects::{Claim, ClaimRef, Volume},
         paths::export_path::ExportPath,
         snapshots::{
             error::SnapshotError,
@@ -87,7 +87,9 @@ impl Snapshotter<'_> {
         let directory = self.source(volume)?;
         // Rule 15. The lock keeps a reclaim from passing between this look at the claim and the entry that protects it.
         let guard = store.lock([directory.clone()]).await;
-        view.cache.living_claim(claim).ok_or(ReconcileError::Outdated)?;
+        // The snapshot-controller keeps a deleted claim until its VolumeSnapshot is ready.
+        let counts = |it: &Arc<Claim>| it.id == *claim && (!it.terminating || matches!(occasion, Occasion::Content(_)));
+        view.cache.claim(&claim.key()).filter(counts).ok_or(ReconcileError::Outdated)?;
         let _source = store.sources.add((directory.clone(), claim.key()));
         drop(guard);
 

@@ -15,10 +15,7 @@ use nix::{
 };
 
 use super::pass::Pass;
-use crate::{
-    export::dir::{Handle, Stat, errno},
-    model::csi::disk::IMAGE_NAMES,
-};
+use crate::export::dir::{Handle, Stat, errno};
 
 /// The bytes that are copied between two checks of the gate.
 const CHUNK: u64 = 32 << 20;
@@ -48,9 +45,7 @@ impl<'a> DataCopier<'a> {
             return Err(Errno::EBUSY);
         }
         self.pass.take_room(stat.allocated, copy)?;
-        // The space that is only reserved for a disk counts as allocated, and need not be copied.
-        let is_image = IMAGE_NAMES.iter().any(|name| source.path.name() == *name);
-        if stat.size.saturating_sub(stat.allocated) < SMALLEST_HOLE && !is_image {
+        if stat.size.saturating_sub(stat.allocated) < SMALLEST_HOLE && !self.pass.has_disk {
             return self.copy_range(source, copy, stat.size);
         }
         // The source has holes, or the server compresses it. The copy starts as one hole, which tests the filesystem.

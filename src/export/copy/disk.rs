@@ -20,6 +20,7 @@ impl Export {
         if matches!(lock, Some(DiskLock::NoImage)) {
             return Err(self.no_image(source));
         }
+        pass.has_disk = needs_lock;
         pass.must_reflink = !matches!(lock, None | Some(DiskLock::Held(_)));
         Ok(lock)
     }
@@ -35,8 +36,11 @@ impl Export {
         let explained =
             |error: FsError| if error.errno == Errno::EBUSY { self.cannot_copy_disk(source, &lock) } else { error };
         let mut copied = copied.map_err(explained)?;
-        if let DiskLock::Held(image) = &lock {
-            image.confirm().map_err(self.cannot("keep the lock on the disk in", source))?;
+        if let DiskLock::Held(image) = &lock
+            && !image.is_unchanged().map_err(self.cannot("look at the disk in", source))?
+        {
+            let cause = format!("the disk {} was written to while it was being copied", self.server_path(source));
+            return Err(FsError::new(Errno::EBUSY, cause));
         }
         // Either way the image is of one moment.
         copied.summary.source_changed = false;

@@ -43,6 +43,7 @@ pub struct Mirroring {
     pub work: ExportPath,
     /// If set, nothing is removed or replaced, but moved to this directory beside `staging`.
     pub aside: Option<ExportPath>,
+    pub has_disk: bool,
 }
 
 impl Export {
@@ -111,6 +112,7 @@ impl Export {
         let Mirroring { from, source, staging, .. } = request;
         let cannot_note = self.cannot("keep notes in", &request.work);
         let mut pass = Pass::new(Purpose::Mirror, from, progress);
+        pass.has_disk = request.has_disk;
         let clock = ServerClock::start(from);
         let undated = clock.as_ref().err().map(|error| {
             format!("{}. Without the server's time every file is read again while the pods are stopped", error.cause)

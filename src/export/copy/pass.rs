@@ -33,6 +33,8 @@ pub struct Pass<'a> {
     pub regroup: Option<(u32, u32)>,
     pub clock: Option<ServerClock>,
     pub room: Option<Room>,
+    /// The source has a disk's image, whose reserved space counts as allocated, and need not be copied.
+    pub has_disk: bool,
     /// Rule 19: the source is a disk that we could not lock, so only a reflink is a true copy of it.
     pub must_reflink: bool,
     pub skipped: Skipped,
@@ -78,6 +80,7 @@ impl<'a> Pass<'a> {
             regroup: None,
             clock: None,
             room: None,
+            has_disk: false,
             must_reflink: false,
             skipped: Skipped::default(),
             has_reflinks: false.into(),

@@ -18,6 +18,8 @@ pub enum DiskError {
     OtherType { wanted: &'static str, found: &'static str },
     #[error("the data is that of a disk of {}, and a disk cannot shrink", ByteSize(*.bytes))]
     SourceLarger { bytes: u64 },
+    #[error("the claim has a group of its own, and the files inside that disk belong to another")]
+    OtherGroup,
 }
 
 impl Explain for DiskError {
@@ -40,6 +42,7 @@ impl Explain for DiskError {
                 "Use a claim whose class has the same volumeType, with the same volumeMode, or copy the files with a pod"
                     .into()
             }
+            Self::OtherGroup => "Give the data to a new claim instead, which takes its group along".into(),
             Self::SourceLarger { bytes } => format!("Use a claim that requests at least {bytes} bytes"),
         })
     }

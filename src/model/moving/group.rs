@@ -71,6 +71,10 @@ pub fn groups(mut items: Vec<Item>) -> Vec<Group> {
 }
 
 impl Group {
+    pub fn has_disk(&self) -> bool {
+        self.volumes().any(|(volume, _)| volume.spec.disk.is_some())
+    }
+
     pub fn volumes(&self) -> impl Iterator<Item = (&Arc<Volume>, &ExportPath)> {
         self.items
             .iter()

@@ -96,6 +96,8 @@ pub enum PlacementError {
     OtherNamespace { path: String, holder: String },
     #[error("{path} overlaps {holder}")]
     OtherCluster { path: String, holder: String, cluster: String },
+    #[error("{path} overlaps {holder}, and a disk shares its directory with no other volume")]
+    SharesWithDisk { path: String, holder: String },
     #[error("a file, a symlink or another mount is at {0} or on the way to it")]
     Obstructed(String),
     #[error("{0} holds data or is another volume's, so nothing can be put in its place")]
@@ -131,7 +133,7 @@ impl Explain for PlacementError {
                 )
             }
             Self::Obstructed(_) => "Move it away on the server, or choose another path".into(),
-            Self::Occupied(_) => "Choose another path".into(),
+            Self::Occupied(_) | Self::SharesWithDisk { .. } => "Choose another path".into(),
             Self::GidRangeFull(_) => {
                 "Raise the class's annotation nfs-provisioner/gidMax, or remove data that is no longer needed".into()
             }

@@ -37,6 +37,12 @@ pub fn admit(plan: &ProvisionPlan, holders: &[Holder], address: &Address) -> Res
         return Err(PlacementError::AwaitsReclaim { pv: going.pv.clone(), path });
     }
 
+    // Its pods could write to the image, past the lock. Only an administrator's class gives the export's root.
+    let is_disk = |holder: &&Holder| holder.is_disk && matches!(holder.hold, Hold::Live | Hold::Retained);
+    if let Some(disk) = holders.iter().find(is_disk).filter(|_| plan.disk.is_none() && !plan.path.is_root()) {
+        return Err(PlacementError::SharesWithDisk { path, holder: disk.describe() });
+    }
+
     let is_stranger =
         |holder: &&Holder| holder.cluster.is_some() || holder.namespace.as_deref() != Some(&plan.claim.namespace);
     let Some(stranger) = holders.iter().find(is_stranger).filter(|_| !plan.may_share()) else { return Ok(()) };

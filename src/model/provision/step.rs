@@ -136,15 +136,24 @@ impl Attempt {
         earlier.map_or_else(|| free_gid(range, &taken), Ok).map(Some)
     }
 
-    /// A disk shares its directory with nothing. It takes over only a disk that nobody uses, of which `recorded` tells.
+    /// A disk shares its directory with nothing, since another volume's pods could write to its image.
+    pub fn check_disk_is_alone(&self) -> Result<(), PlacementError> {
+        let path = &self.plan.path;
+        let is_user = |holder: &&Holder| match holder.hold {
+            Hold::Left => false,
+            Hold::Retained => holder.is_at_or_inside(path) && holder.path != *path,
+            _ => true,
+        };
+        match self.holders.iter().find(is_user).filter(|_| self.plan.disk.is_some()) {
+            Some(user) => Err(PlacementError::SharesWithDisk { path: self.server_path(), holder: user.describe() }),
+            None => Ok(()),
+        }
+    }
+
+    /// A new disk takes over only data that is a disk like it, of which `recorded` tells.
     pub fn check_disk_path(&self, recorded: &[Arc<Record>]) -> Result<(), ReconcileError> {
         let path = &self.plan.path;
-        let is_user =
-            |holder: &Holder| holder.is_at_or_inside(path) && !matches!(holder.hold, Hold::Left | Hold::Retained);
         let occupied = || PlacementError::Occupied(self.server_path());
-        if self.holders.iter().any(is_user) {
-            return Err(occupied().into());
-        }
         if self.is_blank()? {
             return Ok(());
         }

@@ -246,7 +246,15 @@ mod tests {
             (Hold::Left, "a/b/c", true),
         ] {
             let path_held = ExportPath::parse(at).unwrap();
-            let holder = Holder { hold, pv: "x".into(), path: path_held, namespace: None, cluster: None, gid: None };
+            let holder = Holder {
+                hold,
+                pv: "x".into(),
+                path: path_held,
+                namespace: None,
+                cluster: None,
+                gid: None,
+                is_disk: false,
+            };
             assert_eq!(sharer(&path, &[holder]).is_some(), shares, "{hold:?} {at}");
         }
     }

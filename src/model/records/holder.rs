@@ -33,6 +33,7 @@ pub struct Holder {
     /// Set if it belongs to another cluster.
     pub cluster: Option<String>,
     pub gid: Option<u32>,
+    pub is_disk: bool,
 }
 
 impl Holder {
@@ -49,6 +50,7 @@ impl Holder {
             namespace: volume.namespace().map(str::to_owned),
             cluster: identity.other_cluster(volume).map(str::to_owned),
             gid: volume.spec.gid,
+            is_disk: volume.spec.disk.is_some(),
         })
     }
 
@@ -67,12 +69,13 @@ impl Holder {
             namespace: record.namespace().map(str::to_owned),
             cluster: (!identity.is_cluster(&record.cluster)).then(|| record.cluster.to_string()),
             gid: record.spec.gid,
+            is_disk: record.spec.disk.is_some(),
         }
     }
 
     pub fn of_unknown(key: &RecordKey, path: ExportPath, identity: &Identity) -> Self {
         let cluster = (!identity.is_cluster(&key.cluster)).then(|| key.cluster.to_string());
-        Self { hold: Hold::Unknown, pv: key.tag.clone(), path, namespace: None, cluster, gid: None }
+        Self { hold: Hold::Unknown, pv: key.tag.clone(), path, namespace: None, cluster, gid: None, is_disk: false }
     }
 
     pub fn is_at_or_inside(&self, path: &ExportPath) -> bool {

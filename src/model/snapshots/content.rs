@@ -65,9 +65,14 @@ impl Content {
         self.handle.clone().unwrap_or_else(|| names::id(&self.uid, &ExportPath::default()))
     }
 
-    pub fn next_step(&self) -> ContentStep<'_> {
+    /// Whether it is being deleted, and no VolumeSnapshot still stands on it.
+    pub fn is_going(&self) -> bool {
         let is_unbound = self.volume_handle.is_none() && self.owner.uid.is_empty();
-        if self.terminating && (is_unbound || self.is_being_deleted) {
+        self.terminating && (is_unbound || self.is_being_deleted)
+    }
+
+    pub fn next_step(&self) -> ContentStep<'_> {
+        if self.is_going() {
             return match (self.is_being_created, self.finalizers.iter().any(|name| name == FINALIZER)) {
                 (true, _) => ContentStep::StopCreating,
                 (false, true) => ContentStep::Release { erase: self.erases },
