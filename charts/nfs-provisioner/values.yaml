@@ -245,7 +245,7 @@ metrics:
       grafana_dashboard: "1"
     annotations: {}
 
-# `helm test` runs this image, which needs sh, cat and sync. It mounts a volume with each class's mount options.
+# `helm test` runs this image, which needs sh, cat and sync. It mounts a volume as each class would.
 tests:
   image: docker.io/library/busybox:1.37
   pullPolicy: IfNotPresent

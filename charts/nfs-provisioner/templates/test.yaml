@@ -1,13 +1,13 @@
 {{- $name := printf "%s-test" (include "nfs-provisioner.fullname" .) -}}
-{{- /* One volume for each set of mount options that a class has, so that an option that the node refuses fails the test. */ -}}
-{{- $optionSets := list -}}
+{{- /* One volume for each way in which a class is mounted, so that whatever the node refuses fails the test. */ -}}
+{{- $ways := list -}}
 {{- range include "nfs-provisioner.classes" . | fromJsonArray -}}
-  {{- $optionSets = append $optionSets (.mountOptions | default list) -}}
+  {{- $ways = append $ways (dict "options" (.mountOptions | default list) "provisioner" .provisioner "type" (get .parameters "volumeType")) -}}
 {{- else -}}
-  {{- $optionSets = list (include "nfs-provisioner.export" . | fromJson).mountOptions -}}
+  {{- $ways = list (dict "options" (include "nfs-provisioner.export" . | fromJson).mountOptions "provisioner" (include "nfs-provisioner.provisionerName" .)) -}}
 {{- end -}}
 {{- $suffixes := list -}}
-{{- range $index, $options := uniq $optionSets -}}
+{{- range $index, $way := uniq $ways -}}
 {{- $suffix := eq $index 0 | ternary "" (printf "-%d" $index) -}}
 {{- $suffixes = append $suffixes $suffix }}
 # A class of its own, so that the test's directory is erased whatever the other classes keep.
@@ -19,11 +19,14 @@ metadata:
     helm.sh/hook: test
     helm.sh/hook-weight: "-1"
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
-provisioner: {{ include "nfs-provisioner.provisionerName" $ | quote }}
+provisioner: {{ quote $way.provisioner }}
 parameters:
   onDelete: delete
   mountPermissions: "0777"
-{{- with $options }}
+  {{- with $way.type }}
+  volumeType: {{ . }}
+  {{- end }}
+{{- with $way.options }}
 mountOptions: {{- toYaml . | nindent 2 }}
 {{- end }}
 ---
@@ -66,7 +69,7 @@ spec:
         volumeClaimTemplate:
           spec:
             storageClassName: {{ $name }}{{ . }}
-            accessModes: [ReadWriteMany]
+            accessModes: [ReadWriteOnce]
             resources:
               requests:
                 storage: 1Mi

@@ -37,6 +37,14 @@ fn a_directory_gets_the_pods_group_without_a_walk_and_an_ephemeral_one_goes_with
 }
 
 #[test]
+fn helm_test_mounts_a_directory_and_a_disk_through_the_plugin() {
+    let _tenant = Tenant::new("plugin-helm-test");
+    helm(&["test", &PLUGIN.name, "--namespace", &PLUGIN.namespace, "--timeout=6m"]).ok();
+    let log = kubectl(&["logs", "-n", &PLUGIN.namespace, "daemonset/plugin-node"]).ok();
+    assert!(log.lines().any(|line| line.contains("attached a disk") && line.contains("plugin-test")), "{log}");
+}
+
+#[test]
 fn a_refused_group_is_an_event_and_the_pod_starts() {
     let tenant = Tenant::new("fs-group-refused");
     let volume = tenant.volume("data", &SQUASHED_PLUGIN.name);
