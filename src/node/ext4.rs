@@ -4,6 +4,7 @@ use std::{io, path::Path, process::Command, time::Duration};
 
 use rustix::{
     fs::{self, AtFlags, Gid, Mode, OFlags, Uid},
+    io::Errno,
     mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags},
 };
 
@@ -48,7 +49,9 @@ pub fn grow(device: &Path) -> Result<()> {
     programs::run("grow the disk's filesystem", Command::new("resize2fs").arg(device), NO_DEADLINE)
 }
 
-/// Whether no error has stopped it. Only a write tells: some kernels show a stopped ext4 as `rw`.
+/// Whether no error has stopped it. Only a new file tells: some kernels show a stopped ext4 as `rw`, and even accept a
+/// `chmod`. The file has no name, and goes when it is closed.
 pub fn takes_writes(top: &Path) -> bool {
-    fs::stat(top).and_then(|now| fs::chmod(top, Mode::from_raw_mode(now.st_mode))).is_ok()
+    let made = fs::open(top, OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
+    !matches!(made, Err(Errno::IO | Errno::ROFS))
 }
