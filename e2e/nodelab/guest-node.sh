@@ -21,11 +21,8 @@ makeIPTablesUtilChains: false
 # Nothing outside the lab's namespace can reach it.
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
-# Tests fill disks, and no image could be pulled again.
-evictionHard: {memory.available: 1Mi}
-imageGCHighThresholdPercent: 100
 # Spares the emulated processors.
 localStorageCapacityIsolation: false
-volumeStatsAggPeriod: 1m
+volumeStatsAggPeriod: -1s
 END
 PATH=/usr/sbin:/usr/bin GOGC=400 setsid -f containerd </dev/null >/var/log/containerd.log 2>&1

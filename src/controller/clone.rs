@@ -123,6 +123,8 @@ impl Cloner<'_> {
         }
         draft.spec.shape().check_source(source.shape, plan.grant.is_some_and(|grant| grant.may_change_mode))?;
         if let Some(disk) = plan.disk.filter(|_| earlier.is_none()) {
+            // A copy that has begun would keep `restore` from mending the source.
+            disks::check_image(self.store, &source.directory).await?;
             disks::check_room(self.store, &plan.path, disk, &draft.spec.size).await?;
         }
         // The owners inside a disk stay as they are.

@@ -120,6 +120,11 @@ impl Export {
             .with_fix("Put it back on the server, or use `nfs-provisioner restore` with a snapshot")
     }
 
+    pub fn check_image(&self, directory: &ExportPath) -> Result<(), FsError> {
+        let found = find_image(&self.open(directory)?).map_err(self.cannot("find the disk's image in", directory))?;
+        found.map(drop).ok_or_else(|| self.no_image(directory))
+    }
+
     fn space_at(&self, dir: &Dir, directory: &ExportPath) -> Result<Option<Space>, FsError> {
         let Space { size, free } = space(&dir.filesystem().map_err(self.cannot("look at", directory))?);
         Ok(Space::reported(size, free))

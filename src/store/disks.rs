@@ -16,6 +16,11 @@ pub async fn check_room(store: &Store, directory: &ExportPath, disk: Disk, size:
     store.mount.run(move |export| export.check_room_for_disk(&directory, disk, bytes)).await
 }
 
+pub async fn check_image(store: &Store, directory: &ExportPath) -> Result<(), FsError> {
+    let directory = directory.clone();
+    store.mount.run(move |export| export.check_image(&directory)).await
+}
+
 /// Gives the image at least `size`, and reserves its space unless the disk is thin.
 pub async fn fit(
     store: &Store,

@@ -255,7 +255,7 @@ fn a_restore_waits_for_the_nodes_last_write_and_gives_the_pv_a_new_handle() {
     env.event(&volume.claim.uid, "FileSystemResizeRequired", &[]);
     let node = attach(&env.export, &volume, "new");
     let restore = env.controller().as_administrator().args(&["restore", "data", "-n", &env.id, "--from", &id, "--yes"]);
-    assert_says(&restore.run(&["--timeout", "2s"]).refused(), &["2s"]);
+    assert_says(&restore.run(&["--timeout", "4s"]).refused(), &["4s", "to detach the disk"]);
     let volume = env.rebound(&volume);
     assert_eq!(content(&env.export, &volume.path), "new");
 
@@ -371,5 +371,10 @@ fn space_that_a_discard_gave_up_is_reserved_again_and_a_lost_image_is_told() {
     let _controller = env.start();
     until("the space to be reserved", || image(&env, &trimmed) == image_of("disk.img", 16, 16));
     env.event(&lost.claim.uid, "DiskWarning", &["disk.img is gone"]);
+    env.refused(&disk_claim(&env, "copy", clone_of("lost")), &["disk.img is gone"]);
     assert_eq!((content(&env.export, &trimmed.path), env.export.names(&lost.path).len()), ("rows".into(), 0));
+    drop(node);
+    let id = env.snapshot(&trimmed);
+    env.controller().as_administrator().run(&["restore", "lost", "-n", &env.id, "--from", &id, "--yes"]).ok();
+    assert_eq!(content(&env.export, &lost.path), "rows");
 }

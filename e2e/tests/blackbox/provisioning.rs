@@ -10,7 +10,7 @@ fn a_claim_gets_a_directory_a_pv_and_one_event() {
     let directory = volume.claim.default_directory();
 
     assert_eq!(volume.name, volume.claim.pv_name());
-    assert_eq!(source_of(&pv), json!({"server": "127.0.0.1", "path": env.export.on_server(&directory)}));
+    assert_eq!(source_of(pv), json!({"server": "127.0.0.1", "path": env.export.on_server(&directory)}));
     assert_eq!(pv["spec"]["capacity"]["storage"], "3Gi");
     assert_eq!(pv["spec"]["persistentVolumeReclaimPolicy"], "Delete");
     assert_eq!(pv["metadata"]["annotations"]["pv.kubernetes.io/provisioned-by"], env.class_provisioner());

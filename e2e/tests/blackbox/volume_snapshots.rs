@@ -72,15 +72,18 @@ fn a_long_copy_has_no_handle_until_it_is_whole_and_outlasts_a_crash() {
 }
 
 #[test]
-fn a_claim_that_is_deleted_meanwhile_still_gets_its_snapshot() {
+fn a_claim_that_is_deleted_meanwhile_still_gets_its_snapshot_which_outlasts_the_driver() {
     let env = with_crds(json!({"onDelete": "delete"}));
-    let _controller = env.start();
+    let controller = env.start();
     let finalizer = json!({"metadata": {"finalizers": ["snapshot.storage.kubernetes.io/pvc-as-source-protection"]}});
     let volume = env.filled(&env.claim_with("data", finalizer));
     env.api.delete(&volume.claim.api_path());
     let id = env.volume_snapshot("last", &volume, json!({})).ready();
     env.api.patch(&volume.claim.api_path(), &json!({"metadata": {"finalizers": null}}));
     env.gone(&volume);
+    controller.terminate();
+    let _controller = env.controller().without("CSI_DRIVER_NAME").start();
+    assert_says(&env.controller().run(&["snapshots", "delete", &id, "--yes"]).refused(), &["csi.enabled"]);
     assert_eq!((ids(&env), env.export.find(&volume.name).len()), (vec![id], 1));
 }
 

@@ -56,7 +56,17 @@ fn a_refused_group_is_an_event_and_the_pod_starts() {
 
 #[test]
 fn kubelet_has_the_metrics_of_a_directory_and_of_a_disk() {
-    let tenant = Tenant::new("volume-metrics");
+    let tenant = Tenant::alone("volume-metrics");
+    // The lab's kubelet is spared these statistics, and evicts nothing, for all other tests.
+    on_node(&format!(
+        "cp /etc/kubelet.yaml /run; sed -i '/^localStorage\\|^volumeStats/d' /etc/kubelet.yaml
+         printf 'volumeStatsAggPeriod: 20s\\nevictionHard: {{memory.available: 1Mi}}\\nimageGCHighThresholdPercent: 100\\n' >>/etc/kubelet.yaml
+         {RESTART_KUBELET}"
+    ));
+    let _restore = Repair(format!("mv /run/kubelet.yaml /etc; {RESTART_KUBELET}").leak());
+    until("kubelet to answer", || {
+        API.request("GET", &format!("/api/v1/nodes/{NODE}/proxy/healthz"), None).status == 200
+    });
     tenant.volume("directory", &PLUGIN.name);
     tenant.disk("disk", &PLUGIN.disk_class(), "64Mi");
     tenant.pod("writer", 1000, &["directory", "disk"]).run("head -c 8388608 /dev/zero >/disk/file; sync").ok();

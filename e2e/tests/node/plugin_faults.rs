@@ -51,11 +51,7 @@ fn a_stale_mount_is_made_again_and_a_missing_directory_is_not() {
     let through_old_mount = format!("cat {}/note 2>&1 || true", old.mount_of(&volume));
     assert!(on_node(&through_old_mount).contains("Stale"));
     // A kubelet that starts repeats Stage and Publish.
-    on_node(
-        r"process=$(pgrep -x kubelet); mapfile -d '' words </proc/$process/cmdline
-          kill $process; while [ -e /proc/$process/fd/1 ]; do sleep 0.2; done
-          PATH=/usr/local/bin:$PATH GOGC=400 setsid -f ${words[@]} </dev/null >>/var/log/kubelet.log 2>&1",
-    );
+    on_node(RESTART_KUBELET);
     until("the old pod's mount to be made again", || on_node(&through_old_mount) == "restored");
     assert_eq!([volume.pod_mounts(), disk.pod_mounts()], [2, 1]);
     old.run("echo still >/disk/note; sync /disk/note").ok();

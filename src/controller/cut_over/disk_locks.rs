@@ -1,6 +1,9 @@
 //! Rule 19: a cut-over makes its last changes while it holds the lock of each disk.
 
+use std::{pin::pin, time::Duration};
+
 use parking_lot::Mutex;
+use tokio::time::timeout;
 
 use crate::{
     controller::commands::replies::Replies,
@@ -8,6 +11,8 @@ use crate::{
     model::{error::ReconcileError, kubernetes::objects::Volume, paths::export_path::ExportPath},
     store::{disks, handle::Store},
 };
+
+const USUAL_DETACH: Duration = Duration::from_secs(1);
 
 pub struct DiskLocks<'a> {
     store: &'a Store,
@@ -48,8 +53,17 @@ impl<'a> DiskLocks<'a> {
 
     pub async fn await_all(&self, replies: &Replies) -> Result<(), ReconcileError> {
         for directory in &self.directories {
-            replies.report(format!("Waiting for its node to detach the disk {}", self.store.server_path(directory)));
-            let lock = disks::await_lock(self.store, directory).await?;
+            let mut waiting = pin!(disks::await_lock(self.store, directory));
+            let lock = match timeout(USUAL_DETACH, &mut waiting).await {
+                Ok(lock) => lock?,
+                Err(_) => {
+                    let disk = self.store.server_path(directory);
+                    replies
+                        .advise(format!("Waiting for a node to detach the disk {disk}, whose lock it still holds."))
+                        .await;
+                    waiting.await?
+                }
+            };
             self.held.lock().push(lock);
         }
         Ok(())

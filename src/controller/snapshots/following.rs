@@ -34,10 +34,10 @@ pub fn needed_by(view: &ClusterView, store: &Store, snapshot: &Snapshot) -> Opti
 
 /// Fails if a VolumeSnapshotContent names the snapshot, or may.
 pub fn check_unnamed(view: &ClusterView, snapshot: &Snapshot) -> Result<(), ContentError> {
-    if view.identity.driver.is_none() {
-        return Ok(());
-    }
     let id = snapshot.id.clone();
+    if view.identity.driver.is_none() {
+        return if snapshot.content.is_some() { Err(ContentError::DriverOff(id)) } else { Ok(()) };
+    }
     match view.cache.contents.naming(&id).as_deref() {
         None => Err(ContentError::Unlisted(id)),
         Some([content, ..]) => Err(ContentError::Named { id, content: content.name.clone() }),

@@ -43,7 +43,7 @@ impl Explain for DiskError {
                     .into()
             }
             Self::OtherGroup => "Give the data to a new claim instead, which takes its group along".into(),
-            Self::SourceLarger { bytes } => format!("Use a claim that requests at least {bytes} bytes"),
+            Self::SourceLarger { bytes } => format!("Use a claim that requests at least {}Mi", bytes.div_ceil(1 << 20)),
         })
     }
 

@@ -25,6 +25,10 @@ pub enum ContentError {
     TooSmall { snapshot: String, bytes: u64 },
     #[error("the VolumeSnapshotContents cannot be read yet, and one of them may name the snapshot {0}")]
     Unlisted(Arc<str>),
+    #[error(
+        "the snapshot {0} was taken for a VolumeSnapshot, and while the node plugin is off nothing shows whether that is gone"
+    )]
+    DriverOff(Arc<str>),
     #[error("the VolumeSnapshotContent {content} names the snapshot {id}")]
     Named { id: Arc<str>, content: Arc<str> },
 }
@@ -41,6 +45,7 @@ impl Explain for ContentError {
             Self::OtherDriver { .. } => "Make the claim again in a class of that driver",
             Self::TooSmall { .. } => "Make the claim again with a larger request",
             Self::Unlisted(_) => "If this lasts, read the provisioner's log, which says why",
+            Self::DriverOff(_) => "Set the chart's csi.enabled (CSI_DRIVER_NAME) again, and then delete it",
             Self::Named { .. } => "Delete its VolumeSnapshot, or that content",
         };
         Some(fix.into())

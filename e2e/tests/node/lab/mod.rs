@@ -33,6 +33,10 @@ pub const APART_SERVER: &str = "10.77.0.4";
 pub const SERVER_NAME: &str = "nfs.test";
 pub const IMAGE: &str = "localhost/nfs-provisioner";
 pub const BUSYBOX: &str = "localhost/busybox:lab";
+/// A script for a node. It reads `/etc/kubelet.yaml` again.
+pub const RESTART_KUBELET: &str = r#"process=$(pgrep -x kubelet); mapfile -d '' words </proc/$process/cmdline
+    kill $process; while [ -e /proc/$process/fd/1 ]; do sleep 0.2; done
+    PATH=/usr/local/bin:$PATH GOGC=400 setsid -f "${words[@]}" </dev/null >>/var/log/kubelet.log 2>&1"#;
 /// The node is emulated, and kubelet waits up to two minutes between attempts to mount.
 const PATIENCE: Duration = Duration::from_secs(360);
 
