@@ -157,6 +157,7 @@ impl<'a> World<'a> {
     fn move_in(&mut self, index: usize, volume: &Volume) {
         self.note(format!("  #{index} is Bound"));
         assert_eq!(volume.path, self.oracle.tenancies[index].path);
+        self.leave_files_to_restorer(index);
         let mut files = self.own_files(index, volume);
         if files.is_empty() {
             files.push(self.witness(&volume.path));
@@ -173,6 +174,24 @@ impl<'a> World<'a> {
         tenancy.allowed = Fate::Kept;
         tenancy.gid = gid;
         tenancy.files = files;
+    }
+
+    /// A claim that is Pending again races for its archive with one that names it, and may be seen Bound first though it lost.
+    fn leave_files_to_restorer(&mut self, old: usize) {
+        let export = &self.env().export;
+        let tenancies = &mut self.oracle.tenancies;
+        let has_the_files = |restorer: &Tenancy| {
+            let directory = stored(export, &restorer.path);
+            let is_there = |file: &Witness| file.fate() == Fate::Moved && file.location().parent() == Some(&directory);
+            restorer.origin == Origin::RestoreOf(old)
+                && restorer.is_pending()
+                && tenancies[old].files.iter().all(is_there)
+        };
+        if let Some(restorer) = tenancies.iter().position(has_the_files) {
+            let files = take(&mut tenancies[old].files);
+            tenancies[restorer].files.extend(files);
+            tenancies[restorer].allowed = tenancies[restorer].allowed.max(tenancies[old].allowed);
+        }
     }
 
     /// A claim that a restore of etcd has made Pending again must get its own data back, even from its archive.
