@@ -150,6 +150,29 @@ fn after_a_restore_of_etcd_claims_get_their_own_data_or_are_told_where_it_is() {
 }
 
 #[test]
+fn a_claim_that_is_pending_again_leaves_its_data_to_one_that_has_restored_it() {
+    let env = TestEnv::on(Cluster::start(), &[]);
+    env.class(json!({}));
+    let other = env.other_class("other", json!({}));
+    let claim = env.claim("data");
+    let backup = env.cluster.backup();
+    let controller = env.start();
+    let (old, _) = env.archived(&claim);
+    controller.terminate();
+    env.cluster.restore(&backup);
+
+    // Without its class, the old claim loses the race for its archive.
+    env.api.delete(&env.class_path());
+    let _controller = env.start();
+    let restorer = env.bound(&env.claim_with("restorer", merged(other, &restoring(&old.name))));
+    env.class(json!({}));
+    assert_eq!(env.bound(&claim).path, old.path);
+    assert_eq!(env.place_of(&old), Some(restorer.path.clone()));
+    env.release(&env.bound(&claim));
+    assert_eq!(env.place_of(&old), Some(restorer.path));
+}
+
+#[test]
 fn an_archive_keeps_its_record_when_its_pv_comes_back_and_gets_a_new_directory() {
     let (env, _controller) = serving(json!({}));
     let (volume, archive) = env.archived(&env.claim("data"));
