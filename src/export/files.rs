@@ -13,6 +13,8 @@ use crate::model::paths::export_path::ExportPath;
 
 /// A cut-over's file has each of its PVs twice.
 const MAX_BYTES: u64 = 8 << 20;
+/// A file that is stale this many times in a row is not being replaced: the export is stale.
+const REOPENINGS: usize = 20;
 
 impl Export {
     /// Makes a folder at the root in which every cluster may write, whichever user it comes as.
@@ -41,11 +43,12 @@ impl Export {
     }
 
     pub fn read_file(&self, path: &ExportPath) -> Result<Option<Vec<u8>>, FsError> {
-        let read = self.descend(&path.parent())?.and_then(|folder| {
+        let read_whole = |file: Dir| {
             let mut bytes = Vec::new();
-            folder.open_file(path.name().as_ref())?.file().take(MAX_BYTES).read_to_end(&mut bytes).map_err(errno)?;
+            file.file().take(MAX_BYTES).read_to_end(&mut bytes).map_err(errno)?;
             Ok(bytes)
-        });
+        };
+        let read = self.descend(&path.parent())?.and_then(|folder| folder.read_newest(path.name(), read_whole));
         if_present(read).map_err(self.cannot("read", path))
     }
 
@@ -66,6 +69,12 @@ impl Export {
 }
 
 impl Dir {
+    /// Reads a file that another machine may replace meanwhile. NFS then forgets the old one, even while it is open.
+    pub(super) fn read_newest<T>(&self, name: &str, read: impl Fn(Self) -> nix::Result<T>) -> nix::Result<T> {
+        let mut reads = (0..=REOPENINGS).map(|_| self.open_file(name.as_ref()).and_then(&read));
+        reads.find(|read| !matches!(read, Err(Errno::ESTALE))).unwrap_or(Err(Errno::ESTALE))
+    }
+
     /// Returns the new file's inode.
     pub(super) fn replace_file(&self, name: &str, bytes: &[u8]) -> nix::Result<u64> {
         let draft = format!("{name}.new");

@@ -55,7 +55,7 @@ impl Export {
     /// Tells one status of the agent's from the next, without reading it.
     pub fn status_stamp(&self) -> Result<Option<ChangeStamp>, FsError> {
         let file = status_file();
-        let stat = self.descend(&file.parent())?.and_then(|folder| folder.open_file(file.name().as_ref())?.stat());
+        let stat = self.descend(&file.parent())?.and_then(|folder| folder.read_newest(file.name(), |it| it.stat()));
         Ok(unless_absent(stat).map_err(self.cannot("read", &file))?.as_ref().map(ChangeStamp::from))
     }
 

@@ -140,8 +140,7 @@ impl RecordFolder<'_> {
     /// Anything but a regular file counts as absent. One that cannot be read is an error, since it may hold a path.
     pub fn read(&self, key: &RecordKey) -> Result<Option<RawRecord>, FsError> {
         let path = file(key);
-        let read = || {
-            let file = self.dir.open_file(path.name().as_ref())?;
+        let read = |file: Dir| {
             let stat = file.stat()?;
             if stat.kind != SFlag::S_IFREG {
                 return Ok(None);
@@ -150,7 +149,7 @@ impl RecordFolder<'_> {
             file.file().take(MAX_FILE_BYTES as u64).read_to_end(&mut bytes).map_err(errno)?;
             Ok(Some(RawRecord { bytes, stamp: ChangeStamp::from(&stat) }))
         };
-        match read() {
+        match self.dir.read_newest(path.name(), read) {
             Err(errno) if is_absent(errno) || matches!(errno, Errno::ENXIO | Errno::EAGAIN) => Ok(None),
             read => read.map_err(self.export.cannot("read", &path)),
         }

@@ -3,7 +3,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
+    fs, io,
     os::unix::fs::{PermissionsExt, symlink},
     path::PathBuf,
     thread,
@@ -46,6 +46,22 @@ fn a_rename_moves_only_the_directory_that_was_judged_and_replaces_nothing() {
         [rename("b", "c"), rename("a", "b"), rename("a", "c")],
         [Err(Errno::ESTALE), Err(Errno::EEXIST), Ok(())]
     );
+}
+
+#[test]
+fn a_file_that_goes_stale_is_opened_anew_but_not_for_ever() {
+    let (_root, export, _) = export();
+    export.write_file(&path("status"), b"old").unwrap();
+    let root = export.root().unwrap();
+    let newest = root.read_newest("status", |file| match io::read_to_string(file.file()).unwrap() {
+        text if text == "old" => {
+            export.write_file(&path("status"), b"new").unwrap();
+            Err(Errno::ESTALE)
+        }
+        text => Ok(text),
+    });
+    assert_eq!(newest.as_deref(), Ok("new"));
+    assert_eq!(root.read_newest("status", |_| Err::<(), _>(Errno::ESTALE)), Err(Errno::ESTALE));
 }
 
 #[test]

@@ -106,3 +106,26 @@ fn on_ext4_with_the_agent_on_the_server() {
     assert!(as_tenant("rm first second third; seq 6000 | xargs touch 2>&1 | tail -1").contains("Disk quota exceeded"));
     assert_eq!(volume.run("ls | wc -l"), "5776");
 }
+
+/// The server forgets a file that is replaced there, even while a client reads it.
+#[test]
+fn a_status_that_is_replaced_while_it_is_read_fails_nothing() {
+    let tenant = Tenant::new("limits-busy");
+    let export = Export::on_disk("limits-busy", XFS);
+    let _agent = export.start_agent("");
+    let install = install(&tenant, export.clone(), "3", json!({}));
+    tenant.claim_with("data", &install.name, requesting("20Mi"));
+    tenant.bound("data");
+
+    // Each new copy of the wish makes the agent write a new status.
+    let busy = export.run(
+        r#"wish=$(echo .nfs-provisioner-quotas/wishes/*)
+        (while true; do cp $wish copy; mv copy $wish; done) </dev/null >/dev/null 2>&1 & echo $!"#,
+    );
+    let list = || workstation(&["volumes", "-o", "json", "--provisioner-name", &install.provisioner()]);
+    let listings: Vec<_> = (0..60).map(|_| list()).collect();
+    on_node(&format!("kill {busy}"));
+    for listing in listings {
+        assert_eq!(listing.json()[0]["limit"]["enforced"], true);
+    }
+}
