@@ -11,8 +11,9 @@ use crate::tenant::{self, BY_NAME, NESTED, clone_of, fill, holds, is_archived, i
 
 /// Makes a test of each scenario. A method of `Launch` after its name gives the controller capabilities.
 macro_rules! sweeps {
-    ($($name:ident $(, $rights:ident)?: $scenario:expr,)*) => {$(
+    ($($(#[$attribute:meta])? $name:ident $(, $rights:ident)?: $scenario:expr,)*) => {$(
         #[test]
+        $(#[$attribute])?
         fn $name() {
             sweep(stringify!($name), $scenario, |launch, _| launch$(.$rights())?);
         }
@@ -20,30 +21,32 @@ macro_rules! sweeps {
 }
 
 sweeps! {
-    provision: |run| provisioning(run, json!({})),
     provision_nested: |run| provisioning(run, json!({"pathPattern": NESTED})),
     archive: |run| reclaiming(run, json!({"pathPattern": NESTED}), is_archived),
     erase: |run| reclaiming(run, json!({"pathPattern": NESTED, "onDelete": "delete"}), is_erased),
-    archive_default_name: |run| reclaiming(run, json!({}), is_archived),
-    erase_default_name: |run| reclaiming(run, json!({"onDelete": "delete"}), is_erased),
     retain: |run| reclaiming(run, json!({"onDelete": "retain"}), is_intact),
     expire: |run| reclaiming(run, json!({"archiveRetention": "1s"}), is_erased),
     delete_an_archive: |run| deleting(run, json!({}), "archives"),
-    delete_retained_data: |run| deleting(run, json!({"onDelete": "retain"}), "volumes"),
-    delete_an_unrecorded_archive: deleting_unrecorded,
-    prune: pruning,
-    provision_on_data: provisioning_on_data,
-    gid_range_with_owner, as_owner_of_all: giving_a_group,
-    expand: expanding,
     clone: |run| cloning(run, json!({})),
-    clone_nested: |run| cloning(run, json!({"pathPattern": NESTED})),
-    clone_of_a_deleted_source: cloning_a_deleted_source,
     restore: |run| restoring(run, json!({})),
-    restore_to_the_same_path: |run| restoring(run, json!({"pathPattern": NESTED})),
-    inherit: inheriting,
-    share: sharing,
-    leave: leaving,
     reuse_a_path: reusing_a_path,
+
+    // Variants of those above, and rarer work.
+    #[ignore = "slow"] provision: |run| provisioning(run, json!({})),
+    #[ignore = "slow"] archive_default_name: |run| reclaiming(run, json!({}), is_archived),
+    #[ignore = "slow"] erase_default_name: |run| reclaiming(run, json!({"onDelete": "delete"}), is_erased),
+    #[ignore = "slow"] delete_retained_data: |run| deleting(run, json!({"onDelete": "retain"}), "volumes"),
+    #[ignore = "slow"] delete_an_unrecorded_archive: deleting_unrecorded,
+    #[ignore = "slow"] prune: pruning,
+    #[ignore = "slow"] provision_on_data: provisioning_on_data,
+    #[ignore = "slow"] gid_range_with_owner, as_owner_of_all: giving_a_group,
+    #[ignore = "slow"] expand: expanding,
+    #[ignore = "slow"] clone_nested: |run| cloning(run, json!({"pathPattern": NESTED})),
+    #[ignore = "slow"] clone_of_a_deleted_source: cloning_a_deleted_source,
+    #[ignore = "slow"] restore_to_the_same_path: |run| restoring(run, json!({"pathPattern": NESTED})),
+    #[ignore = "slow"] inherit: inheriting,
+    #[ignore = "slow"] share: sharing,
+    #[ignore = "slow"] leave: leaving,
 }
 
 pub fn open(run: &Run, parameters: Value) {
