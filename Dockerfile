@@ -38,6 +38,6 @@ LABEL org.opencontainers.image.title="nfs-provisioner" org.opencontainers.image.
 COPY LICENSE /LICENSE
 COPY --from=build /nfs-provisioner /usr/local/bin/nfs-provisioner
 ENV PATH=/usr/local/bin
-# No USER: an ordinary export belongs to root. The binary needs no capability and runs under any uid.
+# No USER: an ordinary export belongs to root, and only root can act as each file's owner. The binary runs under any uid.
 EXPOSE 8080
 ENTRYPOINT ["/usr/local/bin/nfs-provisioner"]

@@ -218,6 +218,8 @@ spec:
           image: "registry.example.com/nfs-provisioner:0.1.0"
           imagePullPolicy: IfNotPresent
           env:
+            - name: ACT_AS_OWNER
+              value: "true"
             - name: ENABLE_LEADER_ELECTION
               value: "true"
             - name: LOG_FORMAT
@@ -266,6 +268,9 @@ spec:
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:
+              add:
+              - SETUID
+              - SETGID
               drop:
               - ALL
             readOnlyRootFilesystem: true

@@ -99,6 +99,7 @@ podDisruptionBudget:
 topologySpreadConstraints: maps
 resources: map
 defaultResources: map
+actAsOwner: scalar
 podSecurityContext: map
 securityContext: map
 livenessProbe: map

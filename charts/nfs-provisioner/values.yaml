@@ -177,7 +177,11 @@ defaultResources:
   limits:
     memory: 128Mi
 
-# No user is set, so the pod runs as root without capabilities, which suits a root-owned no_root_squash export.
+# -- Where the server squashes root, read, copy and erase each file as its owner. This adds the capabilities SETUID and
+# SETGID, which Pod Security "baseline" allows. A pod that is set to run as another user than root gets neither, and
+# nor does one on OpenShift, unless its runAsUser is 0.
+actAsOwner: true
+# No user is set, so the pod runs as root, with no capabilities but those of actAsOwner.
 # For Pod Security "restricted" add runAsNonRoot: true, runAsUser and runAsGroup; on OpenShift, runAsNonRoot alone.
 podSecurityContext:
   seccompProfile:

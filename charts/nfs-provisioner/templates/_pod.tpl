@@ -59,6 +59,7 @@
   "FORMER_MOUNT_PATH" $former.mountPath
   "FORMER_CLUSTERS" (include "nfs-provisioner.clusters" (list "formerClusters" .Values.formerClusters))
   "LOCAL_EXPORT" (include "nfs-provisioner.on" (list "localExport" .Values.localExport))
+  "ACT_AS_OWNER" (include "nfs-provisioner.boolean" (list "actAsOwner" .Values.actAsOwner))
   "ENABLE_LEADER_ELECTION" (include "nfs-provisioner.boolean" (list "leaderElection.enabled" (.Values.leaderElection).enabled))
   "LEASE_DURATION" (include "nfs-provisioner.duration" (list "leaderElection.leaseDuration" (.Values.leaderElection).leaseDuration
     1 "a time from 1s to a year, with its unit, such as 15s"))
@@ -103,10 +104,17 @@ tolerations: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end -}}
 
+{{/* (list ROOT CAPABILITIES): a container's resources and securityContext, with those capabilities added. */}}
 {{- define "nfs-provisioner.containerSettings" -}}
-{{- $context := .Values.securityContext | default dict -}}
+{{- $values := (first .).Values -}}
+{{- $context := $values.securityContext | default dict | deepCopy -}}
+{{- with last . -}}
+  {{- $capabilities := $context.capabilities | default dict -}}
+  {{- $_ := set $capabilities "add" (concat ($capabilities.add | default list) . | uniq) -}}
+  {{- $_ := set $context "capabilities" $capabilities -}}
+{{- end -}}
 {{- /* Kubernetes refuses `privileged` beside our default for allowPrivilegeEscalation. */ -}}
 {{- if $context.privileged }}{{ $context = omit $context "allowPrivilegeEscalation" }}{{ end -}}
-resources: {{- .Values.resources | default .Values.defaultResources | default dict | toYaml | nindent 2 }}
+resources: {{- $values.resources | default $values.defaultResources | default dict | toYaml | nindent 2 }}
 securityContext: {{- toYaml $context | nindent 2 }}
 {{- end -}}

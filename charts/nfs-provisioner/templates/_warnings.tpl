@@ -1,7 +1,7 @@
 {{/* The warnings in the notes. Each is a paragraph, or nothing. `lookup` sees the cluster as it was before the upgrade. */}}
 
 {{- define "nfs-provisioner.warnings" -}}
-{{- range list "StrandedVolumes" "NewlyReadValues" "IgnoredSettings" "OtherDefault" -}}
+{{- range list "StrandedVolumes" "NewlyReadValues" "IgnoredSettings" "OtherDefault" "DroppedCapabilities" -}}
 {{- with include (printf "nfs-provisioner.warn%s" .) $ | trim }}
 
 {{ . }}
@@ -139,5 +139,12 @@ WARNING: {{ .metadata.name }} is a default class too, so a claim that names no c
 {{- end -}}
 {{- end -}}
 {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "nfs-provisioner.warnDroppedCapabilities" -}}
+{{- if and (include "nfs-provisioner.wantsOwnerCapabilities" .) (not (include "nfs-provisioner.ownerCapabilities" . | fromJsonArray)) -}}
+WARNING: securityContext.capabilities.drop names SETUID or SETGID, so the provisioner cannot act as the owner of a file.
+Where the server squashes root, it cannot then copy or erase private files. Drop ALL instead, or set actAsOwner=false.
 {{- end -}}
 {{- end -}}

@@ -58,7 +58,7 @@ spec:
           {{ $probe }}:
             {{- merge (dict "httpGet" (dict "path" $path "port" "http")) (get $.Values $probe | default dict) | toYaml | nindent 12 }}
           {{- end }}
-          {{- include "nfs-provisioner.containerSettings" . | nindent 10 }}
+          {{- include "nfs-provisioner.containerSettings" (list . (include "nfs-provisioner.ownerCapabilities" . | fromJsonArray)) | nindent 10 }}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - name: {{ quote $volume }}

@@ -55,7 +55,7 @@ spec:
           {{- range $suffixes }}
           echo written >/data{{ . }}/probe; sync /data{{ . }}/probe; [ "$(cat /data{{ . }}/probe)" = written ]
           {{- end }}
-      {{- include "nfs-provisioner.containerSettings" . | nindent 6 }}
+      {{- include "nfs-provisioner.containerSettings" (list . list) | nindent 6 }}
       volumeMounts:
         {{- range $suffixes }}
         - name: data{{ . }}

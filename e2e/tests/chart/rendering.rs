@@ -48,11 +48,12 @@ fn a_root_with_other_options_keeps_them_and_its_name() {
 }
 
 #[test]
-fn the_pod_has_no_privilege_and_no_user() {
+fn the_pod_has_two_capabilities_and_no_user() {
     let rendered = Rendered::with("");
     let container = &rendered.pod()["containers"][0];
+    let capabilities = json!({"drop": ["ALL"], "add": ["SETUID", "SETGID"]});
     let context =
-        json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
+        json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": capabilities});
     assert_eq!(container["securityContext"], context);
     assert_eq!(rendered.pod()["securityContext"], json!({"seccompProfile": {"type": "RuntimeDefault"}}));
     assert_eq!(container["livenessProbe"]["httpGet"]["path"], "/healthz");
@@ -70,6 +71,7 @@ provisionerAliases: [fuseim.pri/ifs, old]
 formerClusters: [00000000-0000-4000-8000-00000000000a, 00000000-0000-4000-8000-00000000000b]
 mountPath: /mnt
 localExport: true
+actAsOwner: false
 leaderElection: {enabled: false, leaseDuration: 30s}
 usageInterval: 0
 httpAddress: 0.0.0.0:9090
@@ -88,6 +90,7 @@ extraEnv: [{name: KUBECONFIG, value: /etc/kubeconfig}]",
         ("MOUNT_PATH", "/mnt"),
         ("FORMER_CLUSTERS", "00000000-0000-4000-8000-00000000000a,00000000-0000-4000-8000-00000000000b"),
         ("LOCAL_EXPORT", "true"),
+        ("ACT_AS_OWNER", "false"),
         ("ENABLE_LEADER_ELECTION", "false"),
         ("LEASE_DURATION", "30s"),
         ("USAGE_INTERVAL", "0"),
