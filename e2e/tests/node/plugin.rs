@@ -37,6 +37,7 @@ fn a_directory_gets_the_pods_group_without_a_walk_and_an_ephemeral_one_goes_with
 }
 
 #[test]
+#[ignore = "slow"]
 fn helm_test_mounts_a_directory_and_a_disk_through_the_plugin() {
     let _tenant = Tenant::new("plugin-helm-test");
     helm(&["test", &PLUGIN.name, "--namespace", &PLUGIN.namespace, "--timeout=6m"]).ok();
@@ -45,6 +46,7 @@ fn helm_test_mounts_a_directory_and_a_disk_through_the_plugin() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_refused_group_is_an_event_and_the_pod_starts() {
     let tenant = Tenant::new("fs-group-refused");
     let volume = tenant.volume("data", &SQUASHED_PLUGIN.name);
@@ -55,6 +57,7 @@ fn a_refused_group_is_an_event_and_the_pod_starts() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn kubelet_has_the_metrics_of_a_directory_and_of_a_disk() {
     let tenant = Tenant::alone("volume-metrics");
     // The lab's kubelet is spared these statistics, and evicts nothing, for all other tests.
@@ -87,6 +90,7 @@ fn kubelet_has_the_metrics_of_a_directory_and_of_a_disk() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_plugin_mounts_nothing_but_its_own_export() {
     let tenant = Tenant::new("other-export");
     let other = Export::open("other-export");

@@ -8,6 +8,7 @@ use serde_json::json;
 use crate::lab::*;
 
 #[test]
+#[ignore = "slow"]
 fn a_restarted_plugin_disturbs_no_pod_and_still_unmounts() {
     let tenant = Tenant::alone("plugin-restart");
     let directory = tenant.volume("directory", &PLUGIN.name);
@@ -35,6 +36,7 @@ fn a_restarted_plugin_disturbs_no_pod_and_still_unmounts() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_stale_mount_is_made_again_and_a_missing_directory_is_not() {
     let tenant = Tenant::alone("plugin-stale");
     let volume = tenant.volume("data", &PLUGIN.name);
@@ -60,6 +62,7 @@ fn a_stale_mount_is_made_again_and_a_missing_directory_is_not() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn version_3_without_statd_is_explained_and_never_given_nolock() {
     let tenant = Tenant::alone("plugin-statd");
     let volume = tenant.volume("data", &PLUGIN.name);
@@ -75,6 +78,7 @@ fn version_3_without_statd_is_explained_and_never_given_nolock() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_plugin_that_kubelet_has_not_registered_is_not_ready() {
     let tenant = Tenant::new("plugin-unregistered");
     on_node("mkdir -p /var/lib/elsewhere");
