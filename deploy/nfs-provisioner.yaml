@@ -113,10 +113,10 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]
-  # The UID of kube-system tells this cluster from others on the same export.
+  # The UID of kube-system tells this cluster from others on the same export. That of a claim's namespace keeps its
+  # archives from a later namespace of the same name.
   - apiGroups: [""]
     resources: [namespaces]
-    resourceNames: [kube-system]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -40,10 +40,11 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [list]
   {{- if include "nfs-provisioner.driverName" . }}
-  # Take and delete the snapshot that a content stands for, mark it meanwhile, and remove its finalizer.
+  # Take and delete the snapshot that a content stands for, mark it meanwhile, and remove its finalizer. Delete a content
+  # that has failed, when a Pending claim keeps its deleted VolumeSnapshot from going.
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotcontents]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch, delete]
   # Say that the snapshot is ready, or why it is not.
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotcontents/status]
@@ -52,11 +53,22 @@ rules:
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots]
     verbs: [get]
+  # Check the `server` and `share` of a VolumeSnapshotClass.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotclasses]
+    verbs: [get]
+  # Refuse a VolumeGroupSnapshot, and let it be deleted.
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents]
+    verbs: [list, watch, patch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents/status]
+    verbs: [patch]
   {{- end }}
-  # The UID of kube-system tells this cluster from others on the same export.
+  # The UID of kube-system tells this cluster from others on the same export. That of a claim's namespace keeps its
+  # archives from a later namespace of the same name.
   - apiGroups: [""]
     resources: [namespaces]
-    resourceNames: [kube-system]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -35,7 +35,7 @@ fn taking_away_any_one_verb_is_noticed() {
     for role in ["ClusterRole", "Role"].map(|kind| of_kind(&env, kind)) {
         for (index, rule) in role["rules"].as_array().unwrap().iter().enumerate() {
             // `volume_snapshots` takes these away.
-            let is_optional = rule["apiGroups"][0] == "snapshot.storage.k8s.io";
+            let is_optional = text(&rule["apiGroups"][0]).ends_with("snapshot.storage.k8s.io");
             for verb in rule["verbs"].as_array().unwrap().iter().filter(|_| !is_optional) {
                 let mut rules = role["rules"].clone();
                 // A rule must have some verb.
