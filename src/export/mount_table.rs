@@ -50,6 +50,8 @@ pub struct MountEntry {
     pub device: String,
     /// What is mounted, as a path in its filesystem.
     pub root: String,
+    /// `server:/path`, for NFS.
+    pub source: String,
     pub filesystem: String,
     pub options: Vec<String>,
 }
@@ -63,6 +65,7 @@ pub fn mounts() -> io::Result<Vec<MountEntry>> {
             options: options_of(&mount),
             device: mount.majmin,
             root: mount.root,
+            source: unescaped(&mount.mount_source.unwrap_or_default()),
             filesystem: mount.fs_type,
         })
     };

@@ -18,6 +18,15 @@ pub type Result<T> = std::result::Result<T, NodeError>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum NodeError {
+    #[error("the request has no {0}")]
+    Missing(&'static str),
+    #[error("the request has no staging path, which a disk needs")]
+    NotStaged,
+    #[error(
+        "the volume is for one pod at a time (ReadWriteOncePod), and is still mounted at {0:?}. The pod starts when that \
+         mount is gone"
+    )]
+    SecondWriter(PathBuf),
     #[error("{0:?} is not a path inside {1:?}, which is KUBELET_DIR. Correct the chart's csi.kubeletDir")]
     OutsideKubelet(String, PathBuf),
     #[error(transparent)]
@@ -82,10 +91,11 @@ impl From<NodeError> for Status {
     /// After a final code kubelet sends no Unpublish or Unstage, so only what fails before any work has one.
     fn from(error: NodeError) -> Self {
         let code = match error {
-            NodeError::OutsideKubelet(..) | NodeError::Attribute(_) | NodeError::Unsupported(_) => {
-                Code::InvalidArgument
-            }
-            NodeError::Unserved(_) => Code::FailedPrecondition,
+            NodeError::Missing(_)
+            | NodeError::OutsideKubelet(..)
+            | NodeError::Attribute(_)
+            | NodeError::Unsupported(_) => Code::InvalidArgument,
+            NodeError::Unserved(_) | NodeError::NotStaged | NodeError::SecondWriter(_) => Code::FailedPrecondition,
             NodeError::NotMounted(_) => Code::NotFound,
             NodeError::Busy | NodeError::InUse(_) => Code::Aborted,
             NodeError::Late(_) => Code::DeadlineExceeded,

@@ -9,6 +9,8 @@ pub const GET_VOLUME_STATS: i32 = 2;
 pub const EXPAND_VOLUME: i32 = 3;
 pub const SINGLE_NODE_MULTI_WRITER: i32 = 5;
 pub const VOLUME_MOUNT_GROUP: i32 = 6;
+/// The access mode of ReadWriteOncePod.
+pub const SINGLE_NODE_SINGLE_WRITER: i32 = 6;
 pub const BYTES: i32 = 1;
 pub const INODES: i32 = 2;
 
@@ -64,13 +66,21 @@ pub struct Rpc {
     pub kind: i32,
 }
 
-/// It has one of the two.
+/// It has one of `block` and `mount`.
 #[derive(Clone, PartialEq, Message)]
 pub struct VolumeCapability {
     #[prost(message, optional, tag = "1")]
     pub block: Option<()>,
     #[prost(message, optional, tag = "2")]
     pub mount: Option<MountVolume>,
+    #[prost(message, optional, tag = "3")]
+    pub access_mode: Option<AccessMode>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct AccessMode {
+    #[prost(int32, tag = "1")]
+    pub mode: i32,
 }
 
 #[derive(Clone, PartialEq, Message)]

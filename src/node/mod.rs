@@ -16,6 +16,7 @@ mod request;
 mod serve;
 mod service;
 mod settings;
+mod single_writer;
 mod top_directory;
 mod turns;
 

@@ -27,7 +27,27 @@ pub struct Wanted {
     pub group: Option<u32>,
 }
 
+/// The volume's id, which every call must have.
+pub fn handle(volume_id: &str) -> Result<&str> {
+    if volume_id.is_empty() { Err(NodeError::Missing("volume id")) } else { Ok(volume_id) }
+}
+
+pub fn capability(given: Option<VolumeCapability>) -> Result<VolumeCapability> {
+    given.filter(|given| given.block.is_some() || given.mount.is_some()).ok_or(NodeError::Missing("volume capability"))
+}
+
+/// A path at which a volume is said to be. None of ours is outside kubelet's root.
+pub fn volume_path(settings: &Settings, text: &str) -> Result<PathBuf> {
+    kubelet_path(settings, text).map_err(|error| match error {
+        NodeError::OutsideKubelet(path, _) => NodeError::NotMounted(path.into()),
+        other => other,
+    })
+}
+
 pub fn kubelet_path(settings: &Settings, text: &str) -> Result<PathBuf> {
+    if text.is_empty() {
+        return Err(NodeError::Missing("path"));
+    }
     let below = Path::new(text).strip_prefix(&settings.kubelet_dir).ok();
     let is_plain = |below: &&Path| below.components().all(|name| matches!(name, Component::Normal(_)));
     match below.filter(is_plain).filter(|below| below.components().count() > 1) {
@@ -37,8 +57,7 @@ pub fn kubelet_path(settings: &Settings, text: &str) -> Result<PathBuf> {
 }
 
 impl Wanted {
-    pub fn new(address: &Address, context: &AttributeMap, capability: Option<&VolumeCapability>) -> Result<Self> {
-        let capability = capability.ok_or(NodeError::Unsupported("the request has no volume capability"))?;
+    pub fn new(address: &Address, context: &AttributeMap, capability: &VolumeCapability) -> Result<Self> {
         let mode = if capability.block.is_some() { VolumeMode::Block } else { VolumeMode::Filesystem };
         let mount = capability.mount.clone().unwrap_or_default();
         let Attributes { server, path, disk, private_group } = Attributes::read(context, mode)?;
@@ -79,7 +98,7 @@ mod tests {
         let address = address().with_former(Some("old".into()), Some("/data".into()), Vec::new()).unwrap();
         let context = map(&[("server", server), ("share", share), ("subDir", sub_dir), ("volumeType", "directory")]);
         let mount = Some(MountVolume { volume_mount_group: "5".into(), ..MountVolume::default() });
-        Wanted::new(&address, &context, Some(&VolumeCapability { block: None, mount }))
+        Wanted::new(&address, &context, &VolumeCapability { mount, ..VolumeCapability::default() })
     }
 
     #[test]

@@ -10,8 +10,9 @@ use super::{
     error::{NodeError, Result, cannot},
     messages::{BYTES, Capacity, ExpandRequest, INODES, PathRequest, PublishRequest, StageRequest, Stats, Usage},
     mounts,
-    request::{Wanted, kubelet_path},
+    request::{Wanted, capability, handle, kubelet_path, volume_path},
     settings::Settings,
+    single_writer,
     turns::{self, Work},
 };
 
@@ -22,40 +23,48 @@ const STATS_DEADLINE: Duration = Duration::from_secs(10);
 
 pub fn stage(settings: &Settings, request: StageRequest) -> Result<()> {
     let staging = kubelet_path(settings, &request.staging_target_path)?;
-    let attachment = Attachment::of(settings, &request.volume_id);
+    let attachment = Attachment::of(settings, handle(&request.volume_id)?);
+    let capability = capability(request.volume_capability)?;
     // Kubelet repeats the call after its own restart, and must then not forget the disk. Publish checks it for each pod.
     if attachment.device()?.is_some() {
         return Ok(());
     }
-    let wanted = Wanted::new(&settings.address, &request.volume_context, request.volume_capability.as_ref())?;
+    let wanted = Wanted::new(&settings.address, &request.volume_context, &capability)?;
     let Some(disk) = wanted.disk else { return Ok(()) };
     turns::run(Work::Attach, &attachment.place(), ATTACH_DEADLINE, move || attachment.stage(&wanted, disk, &staging))
 }
 
 pub fn unstage(settings: &Settings, request: PathRequest) -> Result<()> {
     let staging = kubelet_path(settings, &request.path)?;
-    let attachment = Attachment::of(settings, &request.volume_id);
+    let attachment = Attachment::of(settings, handle(&request.volume_id)?);
     turns::run(Work::Attach, &attachment.place(), CALL_DEADLINE, move || attachment.unstage(&staging))
 }
 
 pub fn publish(settings: &Settings, request: PublishRequest) -> Result<()> {
+    let attachment = Attachment::of(settings, handle(&request.volume_id)?);
     let target = kubelet_path(settings, &request.target_path)?;
+    let capability = capability(request.volume_capability)?;
     let is_mounted = mounts::at(&target)?.is_some();
-    let wanted = match Wanted::new(&settings.address, &request.volume_context, request.volume_capability.as_ref()) {
+    let wanted = match Wanted::new(&settings.address, &request.volume_context, &capability) {
         // The settings have changed under a running pod, whose mount kubelet must still take away.
         Err(_) if is_mounted => return Ok(()),
         wanted => wanted?,
     };
-    let read_only = request.readonly;
-    let place = target.clone();
-    let Some(disk) = wanted.disk else {
-        return turns::run(Work::Publish, &place, CALL_DEADLINE, move || {
-            directory::publish(&wanted, &target, read_only)
-        });
+    let staging = match wanted.disk {
+        Some(_) if request.staging_target_path.is_empty() => return Err(NodeError::NotStaged),
+        Some(_) => Some(kubelet_path(settings, &request.staging_target_path)?),
+        None => None,
     };
-    let staging = kubelet_path(settings, &request.staging_target_path)?;
-    let attachment = Attachment::of(settings, &request.volume_id);
-    turns::run(Work::Publish, &place, CALL_DEADLINE, move || {
+    let admission = (single_writer::applies(&capability) && !is_mounted)
+        .then(|| single_writer::admit(&attachment, &wanted, staging.as_deref(), &target))
+        .transpose()?;
+    let read_only = request.readonly;
+    turns::run(Work::Publish, &target.clone(), CALL_DEADLINE, move || {
+        // It lasts as long as the work does, which may be longer than the call.
+        let _admission = admission;
+        let Some((disk, staging)) = wanted.disk.zip(staging) else {
+            return directory::publish(&wanted, &target, read_only);
+        };
         if mounts::at(&target)?.is_some() {
             return Ok(());
         }
@@ -70,14 +79,15 @@ pub fn publish(settings: &Settings, request: PublishRequest) -> Result<()> {
 }
 
 pub fn unpublish(settings: &Settings, request: PathRequest) -> Result<()> {
+    handle(&request.volume_id)?;
     let target = kubelet_path(settings, &request.path)?;
     turns::run(Work::Publish, &target.clone(), CALL_DEADLINE, move || mounts::remove(&target))
 }
 
 pub fn expand(settings: &Settings, request: ExpandRequest) -> Result<Capacity> {
-    let path = kubelet_path(settings, &request.volume_path)?;
+    let attachment = Attachment::of(settings, handle(&request.volume_id)?);
+    let path = volume_path(settings, &request.volume_path)?;
     let wanted = request.capacity_range.unwrap_or_default();
-    let attachment = Attachment::of(settings, &request.volume_id);
     turns::run(Work::Attach, &attachment.place(), CALL_DEADLINE, move || match attachment.device()? {
         Some(device) => Ok(Capacity { bytes: signed(attachment.grow(&device, wanted.bytes.max(0).unsigned_abs())?) }),
         // A directory has nothing to grow.
@@ -105,11 +115,13 @@ fn usage_at(path: &Path) -> Result<Vec<Usage>> {
 }
 
 pub fn stats(settings: &Settings, request: PathRequest) -> Result<Stats> {
-    let path = kubelet_path(settings, &request.path)?;
-    let device = Attachment::of(settings, &request.volume_id).device()?;
-    let usage = match device.filter(|device| !device.ends_when_unused()) {
+    let attachment = Attachment::of(settings, handle(&request.volume_id)?);
+    let path = volume_path(settings, &request.path)?;
+    if mounts::at(&path)?.is_none() {
+        return Err(NodeError::NotMounted(path));
+    }
+    let usage = match attachment.device()?.filter(|device| !device.ends_when_unused()) {
         Some(block) => vec![Usage { total: signed(block.bytes()), unit: BYTES, ..Usage::default() }],
-        None if mounts::at(&path)?.is_none() => return Err(NodeError::NotMounted(path)),
         None => turns::run(Work::Stats, &path.clone(), STATS_DEADLINE, move || usage_at(&path))?,
     };
     Ok(Stats { usage })

@@ -18,6 +18,7 @@ static RUNNING: Mutex<BTreeSet<(Work, PathBuf)>> = Mutex::new(BTreeSet::new());
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Work {
     Publish,
+    SingleWriter,
     Attach,
     Stats,
     Look,
@@ -26,12 +27,19 @@ pub enum Work {
     Detach,
 }
 
-struct Turn((Work, PathBuf));
+pub struct Turn((Work, PathBuf));
 
 impl Drop for Turn {
     fn drop(&mut self) {
         RUNNING.lock().remove(&self.0);
     }
+}
+
+/// The same work on that place is refused until the turn is dropped.
+pub fn take(work: Work, place: &Path) -> Result<Turn> {
+    let key = (work, place.to_owned());
+    let is_free = RUNNING.lock().insert(key.clone());
+    if is_free { Ok(Turn(key)) } else { Err(NodeError::Busy) }
 }
 
 /// Waits for `job` until the deadline. A job that is late goes on, and the same work is refused until it has ended.
@@ -41,11 +49,7 @@ pub fn run<T: Send + 'static>(
     deadline: Duration,
     job: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let key = (work, place.to_owned());
-    if !RUNNING.lock().insert(key.clone()) {
-        return Err(NodeError::Busy);
-    }
-    let turn = Turn(key);
+    let turn = take(work, place)?;
     let (sender, outcome) = mpsc::channel();
     let take_turn = move || {
         let result = job();

@@ -9,6 +9,7 @@ mod install;
 mod keys;
 mod manifests;
 mod node_plugin;
+mod plugin_calls;
 mod quota_agent;
 mod refusals;
 mod release;

@@ -38,6 +38,26 @@ fn a_directory_gets_the_pods_group_without_a_walk_and_an_ephemeral_one_goes_with
 
 #[test]
 #[ignore = "slow"]
+fn read_write_once_serves_two_pods_of_a_node_and_read_write_once_pod_one_after_another() {
+    let tenant = Tenant::new("access-modes");
+    let claims = ["directory", "disk", "sole-directory", "sole-disk"];
+    let classes = [PLUGIN.name.clone(), PLUGIN.disk_class()];
+    for (claim, class) in claims.iter().zip(classes.iter().cycle()) {
+        let mode = if claim.starts_with("sole") { "ReadWriteOncePod" } else { "ReadWriteOnce" };
+        tenant.disk_claim(claim, class, "32Mi", json!({"spec": {"accessModes": [mode]}}));
+        tenant.bound(claim);
+    }
+    let first = tenant.pod("first", 1000, &claims);
+    first.run(&format!("for at in {}; do echo $at >/$at/note; done", claims.join(" "))).ok();
+    let beside = tenant.pod("beside", 1000, &claims[..2]);
+    assert_eq!(beside.run("cat /directory/note /disk/note").ok(), "directory\ndisk\n");
+    first.end();
+    let next = tenant.pod("next", 1000, &claims[2..]);
+    assert_eq!(next.run("cat /sole-directory/note /sole-disk/note").ok(), "sole-directory\nsole-disk\n");
+}
+
+#[test]
+#[ignore = "slow"]
 fn helm_test_mounts_a_directory_and_a_disk_through_the_plugin() {
     let _tenant = Tenant::new("plugin-helm-test");
     helm(&["test", &PLUGIN.name, "--namespace", &PLUGIN.namespace, "--timeout=6m"]).ok();
