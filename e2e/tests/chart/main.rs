@@ -9,6 +9,7 @@ mod install;
 mod keys;
 mod manifests;
 mod node_plugin;
+mod owner;
 mod plugin_calls;
 mod quota_agent;
 mod refusals;
