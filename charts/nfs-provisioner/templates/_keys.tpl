@@ -2,12 +2,12 @@
 
 {{/* Fails with every mistake at once. The other templates rely on the types, so this runs first. */}}
 {{- define "nfs-provisioner.checkKeys" -}}
-{{- $check := dict "known" (.Files.Get "keys.yaml" | fromYaml) "mistakes" list -}}
+{{- $check := dict "known" (.Files.Get "keys.yaml" | fromYaml) "theirs" (.Files.Get "csi-driver-nfs.yaml" | fromYaml) "mistakes" list -}}
 {{- include "nfs-provisioner.checkSection" (list $check list .Values $check.known) -}}
 {{- $lines := list -}}
 {{- $flags := list -}}
 {{- range $check.mistakes -}}
-  {{- $flag := include "nfs-provisioner.unsetFlag" .path -}}
+  {{- $flag := include "nfs-provisioner.unsetFlag" (.unset | default .path) -}}
   {{- $caveat := and (rest .path) (eq $flag "--set extraStorageClasses=null") | empty | ternary "" " (The flag below drops every extra class.)" -}}
   {{- $lines = append $lines (printf "%s %s%s" (join "." .path) .problem $caveat) -}}
   {{- $flags = append $flags $flag -}}
@@ -43,10 +43,7 @@
   {{- else if contains "." $key -}}
     {{- $problem = "is written as one key with a dot in it, and so is not a value of this chart. Nest its parts." -}}
   {{- else if not $kind -}}
-    {{- $problem = "is not a value of this chart." -}}
-    {{- with include "nfs-provisioner.nearestKey" (list $check.known $path $kinds) -}}
-      {{- $problem = printf "%s Did you mean %s?" $problem . -}}
-    {{- end -}}
+    {{- include "nfs-provisioner.explainStray" (list $check $path $value $kinds $path) -}}
   {{- else if and (kindIs "map" $kind) (kindIs "map" $value) -}}
     {{- include "nfs-provisioner.checkSection" (list $check $path $value $kind) -}}
   {{- else if kindIs "map" $kind -}}
@@ -60,6 +57,43 @@
     {{- end -}}
   {{- end -}}
   {{- with $problem }}{{ $_ := set $check "mistakes" (append $check.mistakes (dict "path" $path "problem" .)) }}{{ end -}}
+{{- end -}}
+{{- end -}}
+
+{{/*
+(list CHECK PATH VALUE SIBLINGS STRAY): adds an unknown key to CHECK.mistakes. A section of csi-driver-nfs's values is
+explained key by key. STRAY is the path of the outermost unknown key, which is the one to unset.
+*/}}
+{{- define "nfs-provisioner.explainStray" -}}
+{{- $check := index . 0 -}}
+{{- $path := index . 1 -}}
+{{- $value := index . 2 -}}
+{{- $class := regexFind `^extraStorageClasses\[\d+\]` (first $path) | default "storageClass" -}}
+{{- $name := join "." $path | replace $class "storageClass" | lower -}}
+{{- $advice := "" -}}
+{{- $isSection := false -}}
+{{- /* Entries come in the order of their names, so the last that fits is the nearest. */ -}}
+{{- range $how, $entries := $check.theirs -}}
+  {{- range $theirs, $text := $entries -}}
+    {{- $isSection = or $isSection (hasPrefix (print $name ".") (lower $theirs)) -}}
+    {{- if hasPrefix (print (lower $theirs) ".") (print $name ".") -}}
+      {{- $advice = printf (eq $how "replaced" | ternary " It is csi-driver-nfs's: use %s instead." " It is csi-driver-nfs's, and nothing takes its place: %s.")
+        (replace "storageClass." (print $class ".") $text) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- $count := len $check.mistakes -}}
+{{- range $key, $inner := and $isSection (kindIs "map" $value) | ternary $value dict -}}
+  {{- if not (kindIs "invalid" $inner) -}}
+    {{- include "nfs-provisioner.explainStray" (list $check (append $path $key) $inner dict (last $)) -}}
+  {{- end -}}
+{{- end -}}
+{{- if eq $count (len $check.mistakes) -}}
+  {{- with and (not $advice) (include "nfs-provisioner.nearestKey" (list $check.known $path (index . 3))) -}}
+    {{- $advice = printf " Did you mean %s?" (hasPrefix "storageclass.parameters." $name | ternary (replace "storageClass" $class .) .) -}}
+  {{- end -}}
+  {{- $mistake := dict "path" $path "unset" (last .) "problem" (print "is not a value of this chart." $advice) -}}
+  {{- $_ := set $check "mistakes" (append $check.mistakes $mistake) -}}
 {{- end -}}
 {{- end -}}
 

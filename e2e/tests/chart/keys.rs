@@ -1,11 +1,12 @@
 //! A stray key, or a value of the wrong type, gets a plain message with a fix.
 
-use e2e::{merged, parse_yaml};
+use e2e::{merged, parse_yaml, text};
 use serde_json::{Value, json};
 
 use crate::rendered::{Rendered, assert_has, template, values_with};
 
 const KEYS: &str = include_str!("../../../charts/nfs-provisioner/keys.yaml");
+const CSI_DRIVER_NFS: &str = include_str!("../../../charts/nfs-provisioner/csi-driver-nfs.yaml");
 const VALUES: &str = include_str!("../../../charts/nfs-provisioner/values.yaml");
 
 #[track_caller]
@@ -52,6 +53,43 @@ fn a_stray_key_with_a_dot_or_in_a_list_is_explained() {
     let refusal = template("{nfs.path: /a, extraStorageClasses: [{name: a, create: true}]}", &[]).refused();
     assert_has(&refusal, &["nfs.path is written as one key", r"--set 'nfs\.path=null'"]);
     assert_has(&refusal, &["extraStorageClasses[0].create is not a value", "drops every extra class"]);
+}
+
+#[test]
+fn a_value_of_csi_driver_nfs_is_refused_with_what_takes_its_place() {
+    let values = "
+controller: {replicas: 2, dnsPolicy: Default, resources: {nfs: {limits: {memory: 1Gi}}}, logLevel: null}
+storageClass: {parameters: {Server: a, share: /, csi.storage.k8s.io/provisioner-secret-name: a, odd: 1}}
+extraStorageClasses: [{name: a, parameters: {subDir: a, uid: 5}}]
+node: {}";
+    let refusal = template(values, &[]).refused();
+    for (key, ending) in [
+        ("controller.replicas", "use replicaCount instead."),
+        ("controller.resources", "use resources instead."),
+        ("controller.dnsPolicy", "nothing takes its place: the server's name resolves as it does for kubelet."),
+        ("storageClass.parameters.Server", "use nfs.server instead."),
+        ("storageClass.parameters.share", "use nfs.path instead."),
+        ("storageClass.parameters.csi.storage.k8s.io/provisioner-secret-name", "use nfs.mountOptions instead."),
+        ("storageClass.parameters.odd", "not a value of this chart."),
+        ("extraStorageClasses[0].parameters.subDir", "use extraStorageClasses[0].pathPattern instead."),
+        ("extraStorageClasses[0].parameters.uid", "Did you mean extraStorageClasses[0].uid?"),
+        ("node", "not a value of this chart."),
+    ] {
+        let line = refusal.lines().find(|line| line.starts_with(&format!("{key} is ")));
+        assert!(line.is_some_and(|line| line.contains(ending)), "{key}: {refusal}");
+    }
+    assert!(!refusal.contains("logLevel"), "{refusal}");
+    let flags: Vec<_> = refusal.lines().find(|line| line.starts_with("  --set")).unwrap().split_whitespace().collect();
+    assert_eq!(Rendered::of(template(values, &flags)), Rendered::with(""));
+}
+
+#[test]
+fn each_key_that_is_named_in_place_of_one_of_csi_driver_nfs_exists() {
+    let [known, theirs] = [KEYS, CSI_DRIVER_NFS].map(|file| parse_yaml(file).remove(0));
+    let is_known = |key: &str| known.pointer(&format!("/{}", key.replace('.', "/"))).is_some();
+    for (key, ours) in theirs["replaced"].as_object().unwrap() {
+        assert!(!is_known(key) && text(ours).split(" and ").all(is_known), "{key}: {ours}");
+    }
 }
 
 /// The path of every key that takes a value.
