@@ -29,7 +29,9 @@ pub fn render(id: &str, values: &[&str]) -> Vec<Value> {
         run(helm.env("KUBECONFIG", "/dev/null")).ok()
     });
     let mut objects = parse_yaml(&yaml.replace(PLACEHOLDER, id));
-    objects.retain(|object| KINDS.contains(&text(&object["kind"])));
+    // The node plugin has an account too.
+    let is_provisioners = |object: &Value| object["metadata"]["labels"]["app.kubernetes.io/name"] == "nfs-provisioner";
+    objects.retain(|object| KINDS.contains(&text(&object["kind"])) && is_provisioners(object));
     for object in objects.iter_mut().filter(|object| !text(&object["kind"]).starts_with("Cluster")) {
         object["metadata"]["namespace"] = id.into();
     }

@@ -118,3 +118,17 @@ tolerations: {{- toYaml . | nindent 2 }}
 resources: {{- $values.resources | default $values.defaultResources | default dict | toYaml | nindent 2 }}
 securityContext: {{- toYaml $context | nindent 2 }}
 {{- end -}}
+
+{{/*
+(list NAME NAMESPACE LABELS): an account with no rights, for a pod with privileges. Whatever admits that pod, such as an
+SCC, can then be granted to it alone, and it gets nothing that was granted to the namespace's default account.
+*/}}
+{{- define "nfs-provisioner.emptyAccount" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ index . 0 | quote }}
+  namespace: {{ index . 1 | quote }}
+  labels: {{- index . 2 | toYaml | nindent 4 }}
+automountServiceAccountToken: false
+{{- end -}}

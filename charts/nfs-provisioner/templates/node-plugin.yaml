@@ -7,6 +7,9 @@
 {{- /* Nothing that looks for the provisioner's pods may find these. */ -}}
 {{- $selector := dict "app.kubernetes.io/name" "nfs-provisioner-node" "app.kubernetes.io/instance" $.Release.Name -}}
 {{- $labels := merge (deepCopy $selector) (omit (include "nfs-provisioner.labels" $ | fromYaml) "app" "release") -}}
+{{- $name := printf "%s-node" (include "nfs-provisioner.fullname" $ | trunc 58 | trimSuffix "-") -}}
+{{ include "nfs-provisioner.emptyAccount" (list $name $.Release.Namespace $labels) }}
+---
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata:
@@ -23,7 +26,7 @@ spec:
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: {{ printf "%s-node" (include "nfs-provisioner.fullname" $ | trunc 58 | trimSuffix "-") | quote }}
+  name: {{ quote $name }}
   namespace: {{ $.Release.Namespace | quote }}
   labels: {{- toYaml $labels | nindent 4 }}
 spec:
@@ -37,11 +40,13 @@ spec:
     metadata:
       labels: {{- toYaml $labels | nindent 8 }}
     spec:
+      serviceAccountName: {{ quote $name }}
       automountServiceAccountToken: false
       enableServiceLinks: false
       # A mount that is made in a pod's own network hangs for good when that pod ends.
       hostNetwork: true
-      dnsPolicy: ClusterFirstWithHostNet
+      # The node's resolver, so that the server's name means what it does to kubelet, and needs no cluster DNS.
+      dnsPolicy: Default
       {{- with include "nfs-provisioner.text" $values.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}

@@ -12,10 +12,13 @@
 {{- /* Nothing that looks for the provisioner's pods may find this one. */ -}}
 {{- $selector := dict "app.kubernetes.io/name" "nfs-provisioner-quota-agent" "app.kubernetes.io/instance" .Release.Name -}}
 {{- $labels := merge (deepCopy $selector) (omit (include "nfs-provisioner.labels" . | fromYaml) "app" "release") -}}
+{{- $name := printf "%s-quota-agent" (include "nfs-provisioner.fullname" . | trunc 51 | trimSuffix "-") -}}
+{{ include "nfs-provisioner.emptyAccount" (list $name .Release.Namespace $labels) }}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: {{ printf "%s-quota-agent" (include "nfs-provisioner.fullname" . | trunc 51 | trimSuffix "-") | quote }}
+  name: {{ quote $name }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- toYaml $labels | nindent 4 }}
 spec:
@@ -28,6 +31,7 @@ spec:
     metadata:
       labels: {{- toYaml $labels | nindent 8 }}
     spec:
+      serviceAccountName: {{ quote $name }}
       automountServiceAccountToken: false
       enableServiceLinks: false
       affinity:

@@ -1,10 +1,10 @@
 //! `csi`, and the classes that choose the node plugin.
 
-use e2e::TestEnv;
+use e2e::{TestEnv, text};
 use serde_json::json;
 
 use crate::release::Release;
-use crate::rendered::{Rendered, assert_has, pod_of, template, variables_of};
+use crate::rendered::{Rendered, assert_has, name_of, pod_of, template, variables_of};
 
 #[test]
 fn it_costs_nothing_while_it_is_off() {
@@ -29,7 +29,7 @@ fn its_one_container_has_no_token_and_knows_both_exports() {
     let pod = pod_of(plugin);
     assert_eq!(
         json!([pod["automountServiceAccountToken"], pod["hostNetwork"], pod["dnsPolicy"]]),
-        json!([false, true, "ClusterFirstWithHostNet"])
+        json!([false, true, "Default"])
     );
     assert_eq!(pod["containers"].as_array().unwrap().len(), 1);
     assert_eq!(pod["containers"][0]["image"], "registry.test/ours-node:v2");
@@ -47,6 +47,21 @@ fn its_one_container_has_no_token_and_knows_both_exports() {
         [&classes[1]["parameters"]["volumeType"], &classes[1]["metadata"]["annotations"]["nfs-provisioner/thin"]],
         ["disk", "true"]
     );
+}
+
+#[test]
+fn it_and_the_quota_agent_have_accounts_of_their_own_that_nothing_is_bound_to() {
+    let rendered = Rendered::with(
+        "{csi: {enabled: true}, quotaAgent: {enabled: true, nodeName: a}, serviceAccount: {name: mine}}",
+    );
+    let accounts: Vec<_> = rendered.all("ServiceAccount").into_iter().map(name_of).collect();
+    let pods = [rendered.one("DaemonSet"), rendered.all("Deployment")[1], rendered.all("Deployment")[0]].map(pod_of);
+    assert_eq!(accounts, pods.map(|pod| text(&pod["serviceAccountName"])));
+    assert_eq!(accounts, ["r-nfs-provisioner-node", "r-nfs-provisioner-quota-agent", "mine"]);
+    for binding in ["RoleBinding", "ClusterRoleBinding"] {
+        let subjects = json!([{"kind": "ServiceAccount", "name": "mine", "namespace": "storage"}]);
+        assert_eq!(rendered.one(binding)["subjects"], subjects);
+    }
 }
 
 #[test]
