@@ -58,6 +58,7 @@ storageClass:
   # -- False erases a deleted claim's data.
   archiveOnDelete: true
   # -- archive, delete or retain. Overrides archiveOnDelete. true and false are ignored, with a warning.
+  # The two become the class's annotation nfs-provisioner/onDelete, so an upgrade can change them.
   onDelete: ""
   # -- Empty means nfs.mountOptions.
   mountOptions: []
@@ -67,7 +68,7 @@ storageClass:
   accessModes: ReadWriteMany
   # -- Let the node plugin mount this class's volumes, for fsGroup and VolumeSnapshots. It needs csi.enabled.
   csi: false
-  # -- directory, or disk for databases and Block claims. A disk needs csi: true. See docs/volume-types.md.
+  # -- directory, or disk for databases and Block claims. A disk needs csi: true. See docs/how-to.md#which-kind-of-volume.
   volumeType: ""
 
   # The rest become annotations of the class, so an upgrade can change them. Empty means the default shown.
@@ -203,6 +204,7 @@ readinessProbe:
 
 rbac:
   create: true
+# The provisioner's account. The node plugin and the quota agent always get their own, with no rights.
 serviceAccount:
   create: true
   name: ""

@@ -41,7 +41,7 @@
   {{- fail (printf "%s.name is %q: a class's name has only lower-case a to z, digits, \"-\" and \".\"" $key $name) -}}
 {{- end -}}
 
-{{- /* Parameters cannot change, so these three are exactly what the older chart made of the same values: untrimmed. */ -}}
+{{- /* These three are exactly what earlier charts made of the same values, untrimmed, to compare with a class of theirs. */ -}}
 {{- $parameters := dict "archiveOnDelete" (kindIs "invalid" $values.archiveOnDelete | ternary "" (toString $values.archiveOnDelete)) -}}
 {{- range list "onDelete" "pathPattern" -}}
   {{- if get $values . }}{{ $_ := set $parameters . (toString (get $values .)) }}{{ end -}}
@@ -86,18 +86,39 @@
 {{- $_ := include "nfs-provisioner.checkPattern" (list (printf "%s.pathPattern" $key) $parameters.pathPattern $name) -}}
 {{- include "nfs-provisioner.checkGidRange" (list $key $class) -}}
 {{- $policy := include "nfs-provisioner.policy" (list $key $class) -}}
-{{- include "nfs-provisioner.fitLiveClass" (list $root $key $class $policy) -}}
+{{- $live := lookup "storage.k8s.io/v1" "StorageClass" "" $name -}}
+{{- include "nfs-provisioner.refuseImmutableChange" (list $root $key $class $live) -}}
+{{- include "nfs-provisioner.annotatePolicy" (list $class $live $policy) -}}
 {{- toJson $class -}}
 {{- end -}}
 
 {{/*
-(list ROOT KEY CLASS POLICY): changes CLASS so that it can be applied over this release's live class. A new policy
-becomes an annotation. Any other change of an immutable field stops the upgrade before it has touched anything.
+(list CLASS LIVE POLICY): parameters cannot change, so the policy becomes an annotation of CLASS. A live class keeps its
+parameters. Any other gets the default ones whatever its policy, since `helm template` cannot see whether it exists.
+Values that have the annotation themselves keep theirs as parameters: that is how `helm template` fits an older class.
 */}}
-{{- define "nfs-provisioner.fitLiveClass" -}}
+{{- define "nfs-provisioner.annotatePolicy" -}}
+{{- $class := index . 0 -}}
+{{- $live := index . 1 -}}
+{{- $isAnnotated := (include "nfs-provisioner.annotatedSettings" $class | fromJson).ondelete -}}
+{{- $fixed := dict "archiveOnDelete" "true" -}}
+{{- if $live -}}
+  {{- $fixed = $live.parameters | default dict -}}
+{{- else if $isAnnotated -}}
+  {{- $fixed = $class.parameters -}}
+{{- end -}}
+{{- $parameters := merge (omit $fixed "pathPattern" "volumeType") (pick $class.parameters "pathPattern" "volumeType") -}}
+{{- if and (not $isAnnotated) (ne (toJson $parameters) (toJson $class.parameters)) -}}
+  {{- $_ := set $class.metadata.annotations "nfs-provisioner/onDelete" (last .) -}}
+{{- end -}}
+{{- $_ := set $class "parameters" $parameters -}}
+{{- end -}}
+
+{{/* (list ROOT KEY CLASS LIVE): a change that this release's class cannot take stops the upgrade before it has touched anything. */}}
+{{- define "nfs-provisioner.refuseImmutableChange" -}}
 {{- $root := index . 0 -}}
 {{- $class := index . 2 -}}
-{{- $live := lookup "storage.k8s.io/v1" "StorageClass" "" $class.metadata.name -}}
+{{- $live := index . 3 -}}
 {{- if include "nfs-provisioner.inRelease" (list $root $live) -}}
   {{- $liveParameters := $live.parameters | default dict -}}
   {{- $isCsi := eq $class.provisioner (include "nfs-provisioner.driverName" $root) -}}
@@ -112,10 +133,6 @@ becomes an annotation. Any other change of an immutable field stops the upgrade 
       {{- fail (printf "%s.%s would change from %q to %q, and Kubernetes cannot change that on a class. Keep the old value, or delete the class, which touches no data, and upgrade again. Annotations that you set on it by hand go with it.%s\n\n  kubectl delete storageclass %s\n"
         (index $ 1) $field (first $pair) (last $pair) $hint $class.metadata.name) -}}
     {{- end -}}
-  {{- end -}}
-  {{- if ne (toJson $liveParameters) (toJson $class.parameters) -}}
-    {{- $_ := set $class "parameters" $liveParameters -}}
-    {{- $_ := merge $class.metadata.annotations (dict "nfs-provisioner/onDelete" (index . 3)) -}}
   {{- end -}}
 {{- end -}}
 {{- end -}}

@@ -26,7 +26,7 @@
 {{- else if has $annotated $policies -}}
   {{- $annotated -}}
 {{- else -}}
-  {{- fail (printf "%s.onDelete is %q: write one of %s. `helm upgrade` can correct it on a class that exists. `helm template` and Argo CD cannot: there, leave it as it is, and add nfs-provisioner/onDelete: POLICY to %s.annotations"
+  {{- fail (printf "%s.onDelete is %q: write one of %s. If a class has that parameter already, `helm upgrade` can correct it. `helm template` and Argo CD cannot: there, leave it as it is, and add nfs-provisioner/onDelete: POLICY to %s.annotations"
     $key $parameters.onDelete (join ", " $policies) $key) -}}
 {{- end -}}
 {{- end -}}

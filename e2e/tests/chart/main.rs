@@ -5,6 +5,7 @@ mod alerts;
 mod classes;
 mod dashboard;
 mod former;
+mod gitops;
 mod install;
 mod keys;
 mod manifests;

@@ -131,10 +131,10 @@ extraStorageClasses:
 "#,
     );
     let [first, plain, teams] = rendered.all("StorageClass")[..] else { panic!("not three classes") };
-    assert_eq!(first["parameters"], json!({"archiveOnDelete": "true", "onDelete": "retain"}));
+    assert_eq!(first["parameters"], json!({"archiveOnDelete": "true"}));
     let annotations = json!({
         "nfs-provisioner/mountPermissions": "0770", "nfs-provisioner/uid": "4294967294", "nfs-provisioner/gid": "0",
-        "nfs-provisioner/allowClaimPermissions": "false",
+        "nfs-provisioner/allowClaimPermissions": "false", "nfs-provisioner/onDelete": "retain",
     });
     assert_eq!(first["metadata"]["annotations"], annotations);
 
@@ -143,12 +143,12 @@ extraStorageClasses:
     assert_eq!(plain["allowVolumeExpansion"], true);
     assert_eq!(plain["provisioner"], rendered.variables()["PROVISIONER_NAME"]);
 
-    assert_eq!(teams["parameters"], json!({"archiveOnDelete": "false", "pathPattern": r#"a "b": ${.PVC.name} # \c"#}));
+    assert_eq!(teams["parameters"], json!({"archiveOnDelete": "true", "pathPattern": r#"a "b": ${.PVC.name} # \c"#}));
     let annotations = json!({
         "storageclass.kubernetes.io/is-default-class": "true", "nfs-provisioner/allowSharing": "true",
         "nfs-provisioner/gidMin": "1000000000", "nfs-provisioner/gidMax": "2000000000",
         "nfs-provisioner/archiveRetention": "30d", "nfs-provisioner/autoRestore": "true",
-        "nfs-provisioner/measureUsage": "false",
+        "nfs-provisioner/measureUsage": "false", "nfs-provisioner/onDelete": "delete",
     });
     assert_eq!(teams["metadata"]["annotations"], annotations);
     assert_eq!(teams["allowVolumeExpansion"], false);

@@ -30,7 +30,7 @@ fn every_setting_changes_and_rolls_back(helm: PathBuf) {
     // This upgrade does not change the PV of the export's root, so that PV stays bound.
     let root = release.root_volume();
     release.upgrade("storageClass.onDelete=", &[]).ok();
-    assert_eq!(release.class()["metadata"]["annotations"]["nfs-provisioner/onDelete"], "archive");
+    assert!(release.class()["metadata"]["annotations"]["nfs-provisioner/onDelete"].is_null());
     assert_eq!(release.root_volume()["spec"]["claimRef"], root["spec"]["claimRef"]);
 
     run(release.helm("rollback").arg("1")).ok();
