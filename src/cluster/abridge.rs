@@ -6,7 +6,7 @@ use crate::model::{
     kubernetes::objects::{Class, Request},
     paths::{
         export_path::MAX_PATH_BYTES,
-        names::{PREFIX, RESTORE_FROM},
+        names::{IGNORE_OWNERS, PREFIX, RESTORE_FROM},
     },
     records::archive::means_restore,
     text::cut,
@@ -18,8 +18,13 @@ const MAX_BYTES: usize = 4096;
 const ENTRY_BYTES: usize = 96;
 /// Of the annotations that look like ours, for which a claim gets warnings.
 const MAX_LOOKALIKES: usize = 4;
-const PERMISSIONS: [&str; 3] =
-    ["k8s-sigs.io/nfs-directory-mode", "k8s-sigs.io/nfs-directory-uid", "k8s-sigs.io/nfs-directory-gid"];
+const KNOWN: [&str; 5] = [
+    RESTORE_FROM,
+    IGNORE_OWNERS,
+    "k8s-sigs.io/nfs-directory-mode",
+    "k8s-sigs.io/nfs-directory-uid",
+    "k8s-sigs.io/nfs-directory-gid",
+];
 
 /// A value that is too long for a path or a name stays too long, and is refused as before.
 pub fn shortened(value: &str) -> String {
@@ -28,7 +33,7 @@ pub fn shortened(value: &str) -> String {
 }
 
 fn is_known(key: &str) -> bool {
-    key.eq_ignore_ascii_case(RESTORE_FROM) || PERMISSIONS.iter().any(|known| key.eq_ignore_ascii_case(known))
+    KNOWN.iter().any(|known| key.eq_ignore_ascii_case(known))
 }
 
 fn kept(map: &BTreeMap<String, String>, wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = (String, String)> {
@@ -37,9 +42,9 @@ fn kept(map: &BTreeMap<String, String>, wanted: impl Fn(&str) -> bool) -> impl I
 
 /// The annotations that we read whatever the class is.
 fn our_annotations(all: &BTreeMap<String, String>) -> BTreeMap<String, String> {
-    let exact = kept(all, |key| key == RESTORE_FROM || PERMISSIONS.contains(&key));
+    let exact = kept(all, |key| KNOWN.contains(&key));
     let restoring = kept(all, means_restore).take(MAX_LOOKALIKES);
-    let other_case = kept(all, is_known).take(MAX_LOOKALIKES + PERMISSIONS.len());
+    let other_case = kept(all, is_known).take(MAX_LOOKALIKES + KNOWN.len());
     let unknown = kept(all, |key| key.starts_with(PREFIX)).take(MAX_LOOKALIKES);
     exact.chain(restoring).chain(other_case).chain(unknown).collect()
 }
@@ -109,6 +114,7 @@ mod tests {
             ("dir", &long),
             ("dir", &padded),
             (RESTORE_FROM, "old"),
+            (IGNORE_OWNERS, ""),
             ("nfs-provisioner/restoreFrom", "old"),
             ("K8s-sigs.io/nfs-directory-mode", "0750"),
             ("nfs-provisioner/onDelete", "delete"),

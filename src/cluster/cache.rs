@@ -162,7 +162,7 @@ impl Cache {
     }
 
     fn convert_volume(&self, pv: &PersistentVolume) -> Volume {
-        let mut volume = convert::volume(pv, &self.identity.address);
+        let mut volume = convert::volume(pv, &self.identity);
         if !self.identity.owns_volume(&volume) {
             volume.version = Box::default();
         }

@@ -18,13 +18,14 @@ use crate::model::{
         attributes::{self, Attributes},
         disk::VolumeMode,
     },
+    kubernetes::identity::Identity,
     kubernetes::objects::{
         Claim, ClaimRef, Class, DataSourceRef, Phase, ReclaimPolicy, Request, SnapshotWish, Volume, VolumeSpec,
     },
-    paths::{address::Address, names},
+    paths::names,
     records::{archive::means_restore, proof::Proof},
     settings::{
-        lookup::look_up,
+        lookup::{look_up, switch},
         policy,
         values::{bytes, clean, interval},
     },
@@ -129,13 +130,15 @@ pub fn claim(claim: &PersistentVolumeClaim) -> Claim {
             Some(Ok(None)) => SnapshotWish::Never,
             Some(_) => SnapshotWish::Ignored,
         },
+        ignores_owners: switch(claim.annotations(), names::IGNORE_OWNERS) == Ok(true),
     }
 }
 
-/// What a PV for the node plugin says of its volume.
-fn own_attributes(spec: &PersistentVolumeSpec) -> Option<Attributes> {
+/// What a PV for the node plugin, of this install or another, says of its volume.
+fn own_attributes(spec: &PersistentVolumeSpec, has_our_driver: bool) -> Option<Attributes> {
     let mode = if spec.volume_mode.as_deref() == Some("Block") { VolumeMode::Block } else { VolumeMode::Filesystem };
-    Attributes::read(spec.csi.as_ref()?.volume_attributes.as_ref()?, mode).ok()
+    let map = spec.csi.as_ref()?.volume_attributes.as_ref()?;
+    Attributes::read(map, mode).ok().filter(|_| has_our_driver || attributes::has_type(map))
 }
 
 fn volume_spec(pv: &PersistentVolume, spec: &PersistentVolumeSpec, own: Option<&Attributes>) -> VolumeSpec {
@@ -154,7 +157,7 @@ fn volume_spec(pv: &PersistentVolume, spec: &PersistentVolumeSpec, own: Option<&
     }
 }
 
-pub fn volume(pv: &PersistentVolume, address: &Address) -> Volume {
+pub fn volume(pv: &PersistentVolume, identity: &Identity) -> Volume {
     let blank = PersistentVolumeSpec::default();
     let meta = &pv.metadata;
     let spec = pv.spec.as_ref().unwrap_or(&blank);
@@ -164,7 +167,11 @@ pub fn volume(pv: &PersistentVolume, address: &Address) -> Volume {
         name: or_empty(claim.name.as_ref()),
         uid: or_empty(claim.uid.as_ref()),
     });
-    let own = own_attributes(spec);
+    let driver = spec.csi.as_ref().map(|csi| csi.driver.as_str());
+    let our_driver = driver.filter(|driver| identity.is_driver(driver));
+    let own = own_attributes(spec, our_driver.is_some());
+    let made_by = annotation(names::PROVISIONED_BY);
+    let proof = annotation(names::PROOF).map(Proof::read);
     let place =
         spec.nfs.as_ref().map(|nfs| (&nfs.server, &nfs.path)).or(own.as_ref().map(|own| (&own.server, &own.path)));
     let nfs = place.map(|(server, path)| (server.as_str().into(), path.as_str().into()));
@@ -176,9 +183,10 @@ pub fn volume(pv: &PersistentVolume, address: &Address) -> Volume {
         uid: or_empty(meta.uid.as_ref()),
         version: or_empty(meta.resource_version.as_ref()),
         created_at: meta.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
-        provisioner: annotation(names::PROVISIONED_BY).map(Arc::from),
+        provisioner: our_driver.or(made_by).or(own.as_ref().and(driver)).map(Arc::from),
         cluster: annotation(names::CLUSTER).map(Arc::from),
-        proof: annotation(names::PROOF).map(Proof::read),
+        // Rule 5. Whoever made this PV may have dropped an annotation that protected the data.
+        proof: if our_driver.is_some() && made_by != our_driver { proof.max(Some(Proof::None)) } else { proof },
         phase: match pv.status.as_ref().and_then(|status| status.phase.as_deref()) {
             Some("Bound") => Phase::Bound,
             Some("Released") => Phase::Released,
@@ -190,7 +198,7 @@ pub fn volume(pv: &PersistentVolume, address: &Address) -> Volume {
         label: pv.labels().get(names::PROVISIONER_LABEL).map(|label| label.as_str().into()),
         claim: claim.map(Arc::new),
         spec: Arc::new(volume_spec(pv, spec, own.as_ref())),
-        holds: nfs.as_ref().or(csi.as_ref()).and_then(|(server, path)| address.held_on_either(server, path)),
+        holds: nfs.as_ref().or(csi.as_ref()).and_then(|(server, path)| identity.address.held_on_either(server, path)),
         nfs,
         csi: csi.map(Box::new),
         handle: own.and(spec.csi.as_ref()).map(|csi| csi.volume_handle.as_str().into()),

@@ -27,6 +27,7 @@ mod settings;
 mod snapshots;
 mod sync_volume;
 mod triggers;
+mod undelete;
 mod usage;
 mod view;
 mod volumes;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{
     classes::MountChecks,
     clone::Cloner,
-    data_source::{archive_to_restore, other_archives, snapshot_to_copy},
+    data_source::snapshot_to_copy,
     disks,
     limits::limiter::{Limiter, Subject},
     moving::{former::Former, waiting::hold_back},
@@ -16,6 +16,7 @@ use super::{
     queue::{ReconcileResult, Requeue},
     queues::BlockedClaims,
     snapshots::grant::granted_snapshot,
+    undelete::{archive_to_restore, other_archives},
     view::ClusterView,
 };
 use crate::{

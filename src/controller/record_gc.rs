@@ -19,7 +19,7 @@ use crate::{
     cluster::writes::Writer,
     model::{
         error::ReconcileError,
-        kubernetes::objects::Class,
+        kubernetes::objects::{Class, Volume},
         records::{
             age,
             lifecycle::{RecordAction, RecordFacts, next_action},
@@ -111,11 +111,23 @@ impl RecordGc<'_> {
         Ok(matches!(record.state, State::Creating | State::Live) && self.api.volume_exists(&record.pv).await?)
     }
 
+    fn is_renamed(&self, record: &Record) -> bool {
+        let Self { view, store, .. } = *self;
+        let is_heir = |volume: &Arc<Volume>| {
+            let saved = || store.records.saved(&store.records.key_of(&volume.name));
+            volume.earlier_name() == Some(&record.pv)
+                && volume.has_claim()
+                && saved().is_some_and(|heir| heir.state == State::Live && heir.path == record.path)
+        };
+        !record.is_moved() && view.cache.volumes_near(&record.path).iter().any(is_heir)
+    }
+
     /// `class` is the record's, if it is ours.
     async fn choose(&self, record: &Arc<Record>, class: Option<&Class>) -> Result<RecordAction, ReconcileError> {
         let Self { view, store, .. } = *self;
         let now = Timestamp::now();
         let can_lose_proof = matches!(record.state, State::Retained | State::Archived) && record.proof != Proof::Shared;
+        let asks_for_holders = can_lose_proof || record.state == State::Live;
         let mut neighbours = if record.state == State::Left { store.records.near(&record.path) } else { Vec::new() };
         neighbours.retain(|other| view.identity.owns_record(other) && view.cache.volume(&other.pv).is_none());
         let seen = store.records.cache().seen(&record.key(), Instant::now());
@@ -123,7 +135,8 @@ impl RecordGc<'_> {
         let facts = RecordFacts {
             neighbours,
             survey: lifecycle::survey(store, record).await?,
-            is_shared: can_lose_proof && view.is_shared(store, &record.directory(), &record.pv).await?,
+            is_renamed: self.is_renamed(record),
+            is_shared: asks_for_holders && view.is_shared(store, &record.directory(), &record.pv).await?,
             is_of_former_cluster: record.cluster != view.identity.cluster,
             is_needed: time_left == Some(Duration::ZERO) && view.claim_in_need_of(store, record).await?.is_some(),
             time_left,

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{
-    data_source::newest_archive,
     disks,
     erase_volume::stop_erasing,
     queue::{Queue, ReconcileResult, Requeue},
     snapshots::following::pass_on,
+    undelete::newest_archive,
     view::ClusterView,
 };
 use crate::{
@@ -183,6 +183,8 @@ impl VolumeSyncer<'_> {
         };
         store.records.save(guard, record).await?;
         store.records.of_former_clusters(&volume.name).for_each(|former| self.records.add(former.key()));
+        let renamed = volume.earlier_name().and_then(|name| store.records.of_volume(&name.into()));
+        renamed.inspect(|record| self.records.add(record.key()));
         Ok(())
     }
 }

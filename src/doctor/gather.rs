@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     cluster::{self, ApiError, access, convert, patiently},
-    model::{kubernetes::objects::Volume, paths::address::Address},
+    model::{kubernetes::identity::Identity, kubernetes::objects::Volume},
 };
 
 const DEFAULT_CLASS: [&str; 2] =
@@ -63,8 +63,8 @@ pub async fn workloads(client: &Client) -> Result<Vec<Workload>, ApiError> {
     list(client, None, Workload::find).await
 }
 
-pub async fn volumes(client: &Client, address: &Address) -> Result<Vec<Volume>, ApiError> {
-    let mut volumes = list(client, None, |pv| Some(convert::volume(pv, address))).await?;
+pub async fn volumes(client: &Client, identity: &Identity) -> Result<Vec<Volume>, ApiError> {
+    let mut volumes = list(client, None, |pv| Some(convert::volume(pv, identity))).await?;
     volumes.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(volumes)
 }
@@ -80,7 +80,7 @@ pub async fn gather(client: &Client, inquiry: Inquiry, report: &mut Report) -> a
         Facts { now: Timestamp::now(), focus, user, workloads: workloads.unwrap_or_default(), ..Facts::default() };
     let Some(first) = installs.first() else { return Ok(facts) };
     let is_mounted_here = variables.contains_key("MOUNT_PATH") || first.workload.is_none();
-    facts.storage = report.seen("classes, claims and volumes", storage(client, first.address()).await);
+    facts.storage = report.seen("classes, claims and volumes", storage(client, &first.identity).await);
     if let (Some(storage), Some(namespace), None) = (&mut facts.storage, namespace, &facts.focus) {
         storage.claims.retain(|claim| claim.id.namespace == namespace);
     }
@@ -163,7 +163,7 @@ fn installs(
     Ok(installs)
 }
 
-async fn storage(client: &Client, address: &Address) -> Result<Storage, ApiError> {
+async fn storage(client: &Client, identity: &Identity) -> Result<Storage, ApiError> {
     // Claims first: a volume is made before its claim names it, and a class before its claims.
     let claims = list(client, None, |claim| Some(claim_facts(claim))).await?;
     let classes: Vec<StorageClass> = cluster::list_all(&Api::all(client.clone())).await?;
@@ -174,7 +174,7 @@ async fn storage(client: &Client, address: &Address) -> Result<Storage, ApiError
         default_classes: classes.iter().filter(is_default).map(ResourceExt::name_any).collect(),
         classes: classes.iter().map(convert::class).collect(),
         claims,
-        volumes: volumes(client, address).await?,
+        volumes: volumes(client, identity).await?,
     })
 }
 

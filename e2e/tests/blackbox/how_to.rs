@@ -84,3 +84,30 @@ fn every_example_does_what_the_page_says() {
     reader.follow("After the loss of a cluster", 0, &[]);
     assert_eq!([reader.volume("db").path, reader.volume("private").path], [restored.path, private.path]);
 }
+
+#[test]
+fn an_undelete_renames_a_claim_and_makes_it_a_csi_directory_even_under_the_policy_delete() {
+    if !has_root() {
+        return;
+    }
+    let env = TestEnv::with_plugin();
+    env.class_with(json!({"provisioner": env.provisioner, "parameters": {"onDelete": "delete"}}));
+    let csi_class = format!("{}-csi", env.id);
+    env.class_with(json!({"metadata": {"name": csi_class}}));
+    let _controller = env.start();
+    let reader = Reader(&env);
+    let db = env.bound(&env.claim("db"));
+    env.export.write(&db.file("table"), "rows");
+
+    reader.follow("Rename a claim", 0, &[]);
+    let renamed = reader.volume("orders");
+    assert!(renamed.pv["spec"]["nfs"].is_object());
+    assert_eq!(env.export.read(&renamed.file("table")).as_deref(), Some("rows"));
+
+    let classes = [&env.id, &csi_class].map(|class| format!("storageClassName: {class}"));
+    reader.follow("Rename a claim", 0, &[("pvc db", "pvc orders"), (&classes[0], &classes[1])]);
+    let turned = reader.volume("orders");
+    assert_eq!(turned.pv["spec"]["csi"]["driver"], env.class_provisioner());
+    assert_eq!(env.export.read(&turned.file("table")).as_deref(), Some("rows"));
+    assert_eq!(env.export.names(""), [&*turned.path]);
+}

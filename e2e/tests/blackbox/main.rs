@@ -36,6 +36,7 @@ mod settings;
 mod sharing;
 mod snapshots;
 mod spellings;
+mod static_volumes;
 mod steps;
 mod taking_over;
 mod telemetry;

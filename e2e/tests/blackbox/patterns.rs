@@ -75,3 +75,28 @@ fn a_path_at_the_limits_works_and_one_past_them_is_refused() {
     env.refused(&env.claim_at("long-path", &of_length(room + 1)), &["1024 bytes"]);
     env.refused(&env.claim_at("huge", &"x/".repeat(100_000)), &["1024 bytes"]);
 }
+
+#[test]
+fn a_class_of_csi_driver_nfs_puts_its_data_where_it_says_or_nowhere() {
+    let env = TestEnv::new();
+    let folder = env.export.on_server("k8s/");
+    let sub_dir = "${pvc.metadata.namespace}/${pvc.metadata.name}";
+    env.class(json!({"server": "NAS.example", "share": folder, "subdir": sub_dir, "onDelete": "delete"}));
+    let _controller = env.controller().env("NFS_SERVER_ALIASES", "nas.example").start();
+    let named = env.volume("data");
+    assert_eq!(named.path, format!("k8s/{}/data", env.id));
+    let plain = env.filled(&env.claim_with("plain", env.other_class("plain", json!({"share": folder}))));
+    assert_eq!(plain.path, format!("k8s/{}", plain.claim.default_directory()));
+    assert_eq!([env.release(&named), env.release(&plain)], [Erased, Archived]);
+
+    let refusals = [
+        (json!({"server": OTHER_SERVER}), "nfs.serverAliases"),
+        (json!({"share": "/elsewhere"}), "127.0.0.1:/elsewhere"),
+        (json!({"share": env.export.on_server("../other")}), ".."),
+        (json!({"subDir": "a", "pathPattern": "b"}), "they differ"),
+    ];
+    for (number, (parameters, words)) in refusals.into_iter().enumerate() {
+        let class = env.other_class(&number.to_string(), parameters);
+        env.refused(&env.claim_with(&format!("refused-{number}"), class), &[words]);
+    }
+}

@@ -72,7 +72,7 @@ pub async fn survey(
         }
         match workload.install(given, &cluster) {
             Ok(install) => {
-                let volumes = gather::volumes(client, install.address()).await.map_err(explained)?;
+                let volumes = gather::volumes(client, &install.identity).await.map_err(explained)?;
                 let mut values = None;
                 if let Some(release) = workload.release() {
                     let read = IgnoredValues::read(client, &workload.namespace(), release).await;

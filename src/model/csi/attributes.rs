@@ -7,8 +7,8 @@ use crate::model::{
     error::InvalidSetting,
     paths::{
         address::Address,
-        export_path::ExportPath,
-        names::{digest, tag},
+        export_path::{ExportPath, MAX_PATH_BYTES},
+        names::{digest, is_unique, tag},
     },
     settings::{
         lookup::look_up,
@@ -19,8 +19,13 @@ use crate::model::{
 
 pub type AttributeMap = BTreeMap<String, String>;
 
-/// Other NFS drivers lack this attribute, so it marks a PV as one for our node plugin.
 const VOLUME_TYPE: &str = "volumeType";
+/// The variables of csi-driver-nfs's `subDir`, and the attributes from which it fills them in when it mounts.
+const VARIABLES: [(&str, &str); 3] = [
+    ("${pvc.metadata.name}", "csi.storage.k8s.io/pvc/name"),
+    ("${pvc.metadata.namespace}", "csi.storage.k8s.io/pvc/namespace"),
+    ("${pv.metadata.name}", "csi.storage.k8s.io/pv/name"),
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Attributes {
@@ -32,9 +37,22 @@ pub struct Attributes {
     pub private_group: Option<u32>,
 }
 
-/// The attributes that say where a volume is. csi-driver-nfs has the same, so every release sees the PV as a holder.
+/// Other NFS drivers lack this attribute, so it marks a PV as one for the node plugin, of whichever install.
+pub fn has_type(map: &AttributeMap) -> bool {
+    look_up(map, VOLUME_TYPE).is_some()
+}
+
+/// The attributes that say where a volume is, as csi-driver-nfs has them. They are in users' PVs, so they never change.
 pub fn place(address: &Address, path: &ExportPath) -> [(&'static str, String); 3] {
     [("server", address.server.clone()), ("share", address.path.clone()), ("subDir", path.to_string())]
+}
+
+fn filled_in(directory: &str, map: &AttributeMap) -> String {
+    VARIABLES.iter().fold(directory.to_owned(), |text, (variable, key)| match look_up(map, key) {
+        // Longer values fit no path, and could multiply each other's length.
+        Some(value) if text.len().max(value.len()) <= MAX_PATH_BYTES => text.replace(variable, value),
+        _ => text,
+    })
 }
 
 /// The server and path of a volume of ours, or of csi-driver-nfs and its like.
@@ -43,7 +61,7 @@ pub fn source(map: &AttributeMap) -> Option<(String, String)> {
     // A directory may be named by spaces or quotes alone, which a setting would read as unset, and so as the root.
     let path = match map.get("subDir").map(String::as_str).or_else(|| look_up(map, "subDir")) {
         None | Some("") => share.to_owned(),
-        Some(directory) => format!("{}/{directory}", share.trim_end_matches('/')),
+        Some(directory) => format!("{}/{}", share.trim_end_matches('/'), filled_in(directory, map)),
     };
     Some((look_up(map, "server").unwrap_or_default().to_owned(), path))
 }
@@ -72,8 +90,7 @@ fn missing(key: &str, expected: &'static str) -> InvalidSetting {
 
 impl Attributes {
     pub fn read(map: &AttributeMap, volume_mode: VolumeMode) -> Result<Self, InvalidSetting> {
-        let is_disk = optional(map, VOLUME_TYPE, values::is_disk)?;
-        let is_disk = is_disk.ok_or_else(|| missing(VOLUME_TYPE, "directory or disk"))?;
+        let is_disk = optional(map, VOLUME_TYPE, values::is_disk)?.unwrap_or(false);
         let (server, path) = source(map).ok_or_else(|| missing("share", "the export's path"))?;
         let owner = Permissions {
             mode: optional(map, "mode", values::mode)?,
@@ -95,15 +112,21 @@ pub fn handle(pv: &str, incarnation: &str) -> String {
     format!("{}#{}", tag(pv), digest(incarnation))
 }
 
-/// Whether two handles are of one PV, before or after a cut-over.
+/// The PV for which we made this handle. One that was written by hand names none.
+pub fn made_for(handle: &str) -> Option<&str> {
+    let (pv, incarnation) = handle.split_once('#')?;
+    (is_unique(pv) && incarnation.len() == 16 && incarnation.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(pv)
+}
+
+/// Whether two handles are equal, or ours for one PV before and after a cut-over.
 pub fn is_same_volume(a: &str, b: &str) -> bool {
-    a.split('#').next() == b.split('#').next()
+    a == b || made_for(a).is_some_and(|pv| made_for(b) == Some(pv))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::fixtures::{address, map, path};
+    use crate::model::fixtures::{PV, address, map, path};
 
     #[test]
     fn attributes_are_read_as_they_were_written() {
@@ -127,9 +150,24 @@ mod tests {
 
     #[test]
     fn a_volume_of_an_unknown_type_is_not_taken_for_a_directory() {
-        for unknown in ["", "dsik"] {
-            let attributes = map(&[("share", "/srv/nfs"), ("volumeType", unknown)]);
-            assert!(Attributes::read(&attributes, VolumeMode::Filesystem).is_err());
-        }
+        let read = |more| Attributes::read(&map(&[("share", "/srv/nfs"), more]), VolumeMode::Filesystem);
+        assert!(read(("volumeType", "dsik")).is_err());
+        assert_eq!(read(("subdir", "a")).map(|it| (it.path, it.disk)), Ok(("/srv/nfs/a".into(), None)));
+    }
+
+    #[test]
+    fn a_variable_is_filled_in_only_from_an_attribute() {
+        let directory = ("subdir", "${pvc.metadata.namespace}/${pv.metadata.name}");
+        let attributes = map(&[("share", "/"), directory, ("CSI.storage.k8s.io/pvc/namespace", "app")]);
+        assert_eq!(source(&attributes).unwrap().1, "/app/${pv.metadata.name}");
+    }
+
+    #[test]
+    fn a_handle_is_compared_whole_unless_we_made_it() {
+        assert!(is_same_volume(&handle(PV, "before"), &handle(PV, "after")));
+        assert!(is_same_volume("nas#share#mail", "nas#share#mail"));
+        assert!(!is_same_volume("nas#share#mail", "nas#share#photos"));
+        assert!(!is_same_volume(&handle(PV, "a"), &format!("{PV}#share#photos")));
+        assert!(!is_same_volume(&handle("nas", "a"), &handle("nas", "b")));
     }
 }

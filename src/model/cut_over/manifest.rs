@@ -79,8 +79,11 @@ pub fn is_ours(manifest: &Value, identity: &Identity) -> bool {
     let (server, path) = source(manifest);
     let mut exports = [&identity.address].into_iter().chain(identity.address.former.as_deref());
     let provisioner = manifest["metadata"]["annotations"][PROVISIONED_BY].as_str().unwrap_or_default();
-    let is_our_kind = manifest["spec"]["csi"].is_null() || identity.is_driver(text(manifest, "/spec/csi/driver"));
-    exports.any(|export| export.locate(&server, &path).is_ok()) && identity.answers_to(provisioner) && is_our_kind
+    let has_our_name = match manifest["spec"]["csi"].is_null() {
+        true => identity.answers_to(provisioner),
+        false => identity.is_driver(text(manifest, "/spec/csi/driver")),
+    };
+    exports.any(|export| export.locate(&server, &path).is_ok()) && has_our_name
 }
 
 #[cfg(test)]
@@ -120,7 +123,7 @@ mod tests {
         assert!(!is_ours(&relocated(&pv(), &export("other", "/srv/nfs"), &path("a"), None), &identity()));
         assert!(!is_ours(&relocated(&pv(), &export("nas", "/"), &path("etc"), None), &identity()));
         let of_driver = |driver: &str| {
-            let mut pv = pv();
+            let mut pv = if driver == "nfs.example.com" { json!({}) } else { pv() };
             pv["spec"] = json!({"csi": {"driver": driver, "volumeAttributes": {"server": "nas", "share": "/srv/nfs"}}});
             is_ours(&pv, &identity())
         };

@@ -8,7 +8,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    csi::disk::{Disk, Shape},
+    csi::{
+        attributes::made_for,
+        disk::{Disk, Shape},
+    },
     error::{Explain, Explanation},
     paths::{
         address::{Address, Unserved},
@@ -53,6 +56,8 @@ pub struct Claim {
     /// We saw it get its `restore_from` when it had a volume already.
     pub restores_too_late: bool,
     pub snapshots: SnapshotWish,
+    /// Rule 25: by `nfs-provisioner/ignore-owners` it accepts data whose owners cannot be kept.
+    pub ignores_owners: bool,
 }
 
 /// What a claim's annotation `nfs-provisioner/snapshotEvery` says.
@@ -156,6 +161,7 @@ pub struct Volume {
     /// Its resourceVersion. The cache keeps it only for our own PVs.
     pub version: Box<str>,
     pub created_at: Timestamp,
+    /// Our driver, if it has that. Otherwise the one that its annotation names, or the driver of another install.
     pub provisioner: Option<Arc<str>>,
     pub cluster: Option<Arc<str>>,
     pub proof: Option<Proof>,
@@ -197,6 +203,11 @@ impl Volume {
             .filter(|_| self.has_claim())
             .map_or_else(|| self.name.clone(), |claim| claim.key())
             .to_string()
+    }
+
+    /// The PV that this one is under a new name, as its handle shows.
+    pub fn earlier_name(&self) -> Option<&str> {
+        made_for(self.handle.as_deref()?).filter(|name| **name != *self.name)
     }
 
     /// The claim that it is or was bound to.

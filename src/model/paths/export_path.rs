@@ -122,6 +122,10 @@ impl ExportPath {
         Self(if self.is_root() { name.into() } else { format!("{}/{name}", self.0).into() })
     }
 
+    pub fn join(&self, below: &Self) -> Self {
+        below.names().fold(self.clone(), |path, name| path.child(name))
+    }
+
     /// For a name from a listing, which may be in any encoding.
     pub fn listed_child(&self, name: &[u8]) -> Self {
         let mut text = String::new();

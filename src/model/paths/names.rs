@@ -11,6 +11,7 @@ pub const ON_DELETE: &str = "nfs-provisioner/onDelete";
 pub const CLUSTER: &str = "nfs-provisioner/cluster";
 pub const PROOF: &str = "nfs-provisioner/proof";
 pub const RESTORE_FROM: &str = "nfs-provisioner/restore-from";
+pub const IGNORE_OWNERS: &str = "nfs-provisioner/ignore-owners";
 pub const PROVISIONER_LABEL: &str = "nfs-provisioner/provisioner";
 pub const SNAPSHOT_EVERY: &str = "nfs-provisioner/snapshotEvery";
 pub const SNAPSHOT_FOLDER: &str = ".nfs-provisioner-snapshots";

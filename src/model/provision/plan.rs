@@ -13,14 +13,14 @@ use crate::model::{
     },
     paths::{
         export_path::{ExportPath, MAX_PATH_BYTES, PathError},
-        names::{self, PREFIX, RESTORE_FROM, SNAPSHOT_EVERY},
+        names::{self, IGNORE_OWNERS, PREFIX, RESTORE_FROM, SNAPSHOT_EVERY},
     },
     records::{
         archive::means_restore,
         record::{DataSource, Record, State, VERSION},
     },
     settings::{
-        lookup::look_up,
+        lookup::{look_up, switch},
         parameters::{Parameters, class_warnings},
         pattern::Pattern,
         permissions::Permissions,
@@ -65,6 +65,7 @@ pub struct ProvisionPlan {
     pub parameters: Parameters,
     /// From the claim's annotations alone.
     pub asked: Permissions,
+    pub ignores_owners: bool,
     pub warnings: Vec<String>,
 }
 
@@ -92,15 +93,18 @@ fn disk(request: &Request, parameters: &Parameters, asked: Permissions) -> Resul
 
 /// Warnings of annotations that look like ours and are not. One that was meant to restore must not give an empty volume.
 fn unknown_annotations(request: &Request) -> Result<Vec<String>, PlanError> {
-    let mut warnings = Vec::new();
-    let is_known = |key: &&String| [RESTORE_FROM, SNAPSHOT_EVERY].iter().any(|known| key.eq_ignore_ascii_case(known));
+    let unreadable = switch(&request.annotations, IGNORE_OWNERS).err();
+    let mut warnings = Vec::from_iter(unreadable.map(|cause| format!("{cause}, so it counts as false")));
+    let is_known = |key: &&String| {
+        [RESTORE_FROM, SNAPSHOT_EVERY, IGNORE_OWNERS].iter().any(|known| key.eq_ignore_ascii_case(known))
+    };
     for key in request.annotations.keys().filter(|key| !is_known(key)) {
         let shown = quoted(key);
         if means_restore(key) {
             return Err(PlanError::MistypedRestore(key.clone()));
         }
         if key.starts_with(PREFIX) {
-            warnings.push(format!("the annotation {shown} has no effect on a claim, which takes only {RESTORE_FROM}, {SNAPSHOT_EVERY} and k8s-sigs.io/nfs-directory-mode, -uid and -gid"));
+            warnings.push(format!("the annotation {shown} has no effect on a claim, which takes only {RESTORE_FROM}, {SNAPSHOT_EVERY}, {IGNORE_OWNERS} and k8s-sigs.io/nfs-directory-mode, -uid and -gid"));
         }
     }
     Ok(warnings)
@@ -201,8 +205,9 @@ impl ProvisionPlan {
         let mut warnings = [class_warnings(class), unknown_annotations(request)?].concat();
         let custom = parameters.pattern.as_ref().map(|pattern| patterned(pattern, claim, request, &pv, &mut warnings));
         let custom = custom.transpose()?.flatten();
-        let has_default_path = custom.is_none();
-        let path = custom.unwrap_or_else(|| names::default_path(&claim.namespace, &claim.name, &pv));
+        let has_default_path = custom.is_none() && parameters.folder.is_root();
+        let path =
+            parameters.folder.join(&custom.unwrap_or_else(|| names::default_path(&claim.namespace, &claim.name, &pv)));
         let whole = identity.address.server_path(&path);
         if whole.len() > MAX_PATH_BYTES {
             return Err(PlanError::LongPath(whole));
@@ -222,6 +227,7 @@ impl ProvisionPlan {
             disk: disk(request, &parameters, asked)?,
             parameters,
             asked,
+            ignores_owners: switch(&request.annotations, IGNORE_OWNERS) == Ok(true),
             warnings,
         }))
     }
@@ -340,5 +346,14 @@ mod tests {
         assert_eq!(from("", "PersistentVolumeClaim"), Ok(Content::Clone("old".into())));
         assert_eq!(from("snapshot.storage.k8s.io", "VolumeSnapshot"), Ok(Content::VolumeSnapshot("old".into())));
         assert!(matches!(from("example.com", "Filler"), Err(PlanError::Populator(_))));
+    }
+
+    #[test]
+    fn ignore_owners_is_on_by_its_presence_and_off_if_unreadable() {
+        for (value, is_on, warnings) in [("", true, 0), (" Yes", true, 0), ("off", false, 0), ("maybe", false, 1)] {
+            let plan = try_plan("", &request(&[("nfs-provisioner/Ignore-Owners", value)])).unwrap();
+            assert_eq!((plan.ignores_owners, plan.warnings.len()), (is_on, warnings), "{value}");
+        }
+        assert!(!plan("").ignores_owners);
     }
 }

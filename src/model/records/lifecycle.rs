@@ -8,7 +8,10 @@ use super::{
     proof::Proof,
     record::{Record, RecordKey, State},
 };
-use crate::model::paths::found::{Found, Moved};
+use crate::model::paths::{
+    found::{Found, Moved},
+    names::is_unique,
+};
 
 /// What the export has of a record.
 #[derive(Clone, Debug)]
@@ -24,6 +27,8 @@ pub struct RecordFacts {
     pub survey: Survey,
     /// Another volume is at the record's directory or inside it.
     pub is_shared: bool,
+    /// Its PV has been made again under a new name, and that one is bound and has its record.
+    pub is_renamed: bool,
     /// The record is of a cluster that no longer exists, whose live volumes wait for `recover`.
     pub is_of_former_cluster: bool,
     /// For a `left` record: ours that are near its path and have no PV either.
@@ -71,8 +76,12 @@ pub fn next_action(record: &Record, facts: &RecordFacts) -> RecordAction {
         (_, Found::Nothing) => {
             after_vanishing(record, facts.survey.moved.as_ref(), facts.now).map_or(RecordAction::Delete, save)
         }
+        (State::Live | State::Retained, _) if facts.is_renamed => RecordAction::Delete,
         (State::Live, _) if !facts.is_of_former_cluster => {
-            save(Record { released_at: record.released_at.or(Some(facts.now)), ..record.in_state(State::Retained) })
+            // A static PV that only opened another's directory must not hold that for ever.
+            let was_guest = facts.is_shared && record.spec.driver.is_some() && !is_unique(&record.pv);
+            let state = if was_guest { State::Left } else { State::Retained };
+            save(Record { released_at: record.released_at.or(Some(facts.now)), ..record.in_state(state) })
         }
         (State::Left, _) if record.path.is_root() => RecordAction::Delete,
         (State::Left, _) => merge_left(record, &facts.neighbours),
@@ -147,6 +156,7 @@ mod tests {
         RecordFacts {
             survey: Survey { found, moved: None, awaits_data: false },
             is_shared: false,
+            is_renamed: false,
             is_of_former_cluster: false,
             neighbours: Vec::new(),
             time_left: None,
@@ -176,6 +186,9 @@ mod tests {
             (live.clone(), facts(DIRECTORY), "Retained Sole"),
             (live.clone(), RecordFacts { is_of_former_cluster: true, ..facts(DIRECTORY) }, "Keep"),
             (live.clone(), facts(Found::Nothing), "Delete"),
+            (live.clone(), RecordFacts { is_renamed: true, ..facts(DIRECTORY) }, "Delete"),
+            (archived.clone(), RecordFacts { is_renamed: true, ..facts(DIRECTORY) }, "Keep"),
+            (live.clone(), RecordFacts { is_shared: true, ..facts(DIRECTORY) }, "Retained Sole"),
             (live.clone(), moved(Found::Nothing, by_name()), "Archived None"),
             (live.clone(), moved(Found::Nothing, Moved::ForErasing), "Leftover None"),
             (live.clone(), moved(DIRECTORY, by_name()), "Retained Sole"),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::values::{Expected, clean};
+use super::values::{self, Expected, clean};
 use crate::model::{error::InvalidSetting, kubernetes::objects::Class, paths::names::PREFIX};
 
 /// The values of a key in any letter case, that of its exact spelling first. An empty value is unset.
@@ -14,6 +14,16 @@ fn spellings<'a>(map: &'a BTreeMap<String, String>, key: &str) -> impl Iterator<
 
 pub fn look_up<'a>(map: &'a BTreeMap<String, String>, key: &str) -> Option<&'a str> {
     spellings(map, key).next()
+}
+
+/// A claim's annotation that turns something on, also by being there with no value.
+pub fn switch(annotations: &BTreeMap<String, String>, key: &str) -> Result<bool, InvalidSetting> {
+    match look_up(annotations, key) {
+        Some(value) => {
+            Ok(values::optional(&format!("the claim's annotation {key}"), value, values::boolean)? == Some(true))
+        }
+        None => Ok(annotations.keys().any(|found| found.eq_ignore_ascii_case(key))),
+    }
 }
 
 pub fn read<T>(class: &Class, name: &str, parse: fn(&str) -> Result<T, Expected>) -> Result<Option<T>, InvalidSetting> {

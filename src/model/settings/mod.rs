@@ -1,6 +1,7 @@
 //! Parameters, annotations and values, as people type them.
 
 pub mod ignored;
+pub mod location;
 pub mod lookup;
 pub mod parameters;
 pub mod pattern;

@@ -3,6 +3,7 @@
 use std::{ops::RangeInclusive, time::Duration};
 
 use super::{
+    location::{self, Elsewhere, SERVER, SHARE},
     lookup::{look_up, read},
     pattern::{Pattern, PatternError},
     permissions::Permissions,
@@ -14,12 +15,14 @@ use crate::model::{
     error::{Explain, InvalidSetting, Retry},
     kubernetes::identity::Identity,
     kubernetes::objects::Class,
-    paths::names::PREFIX,
+    paths::{export_path::ExportPath, names::PREFIX},
     snapshots::schedule::Schedule,
     text::quoted,
 };
 
 const PATH_PATTERN: &str = "pathPattern";
+/// What csi-driver-nfs calls the pattern.
+const SUB_DIR: &str = "subDir";
 const VOLUME_TYPE: &str = "volumeType";
 /// The parameters that an annotation can override.
 const ADJUSTABLE: [&str; 16] = [
@@ -43,6 +46,8 @@ const ADJUSTABLE: [&str; 16] = [
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Parameters {
+    /// Where in the export the volumes go. Only `served` can tell.
+    pub folder: ExportPath,
     pub pattern: Option<Pattern>,
     pub policy: Policy,
     pub allow_sharing: bool,
@@ -82,6 +87,10 @@ pub enum ClassError {
     Setting(#[from] InvalidSetting),
     #[error("in the pathPattern of class {class}, {cause}")]
     Pattern { class: String, cause: PatternError },
+    #[error("class {0} has both pathPattern and subDir, which are two names of one setting, and they differ")]
+    TwoPatterns(String),
+    #[error("in class {class}, {cause}")]
+    Elsewhere { class: String, cause: Elsewhere },
     #[error("class {0} has gidMin and gidMax, which set group and mode: remove gid and mountPermissions")]
     GidRangeWithPermissions(String),
     #[error("class {0} needs both gidMin and gidMax, with gidMin from 1 up to gidMax")]
@@ -94,6 +103,8 @@ impl Explain for ClassError {
     fn fix(&self) -> Option<String> {
         match self {
             Self::Pattern { cause, .. } => Some(format!("{}. Make the class again", cause.fix())),
+            Self::TwoPatterns(_) => Some("Make the class again with one of them".into()),
+            Self::Elsewhere { cause, .. } => cause.fix(),
             Self::Disk(error) => error.fix(),
             _ => None,
         }
@@ -101,6 +112,15 @@ impl Explain for ClassError {
 
     fn retry(&self) -> Retry {
         Retry::AfterChange
+    }
+}
+
+fn pattern(class: &Class) -> Result<Option<Pattern>, ClassError> {
+    let parse = |text| Pattern::parse(text).map_err(|cause| ClassError::Pattern { class: class.name.clone(), cause });
+    match [PATH_PATTERN, SUB_DIR].map(|key| look_up(&class.parameters, key).map(values::clean)) {
+        [Some(ours), Some(theirs)] if ours != theirs => Err(ClassError::TwoPatterns(class.name.clone())),
+        [Some(text), _] => parse(text).map(Some),
+        [None, text] => text.map(|text| parse(text).map(Pattern::unknown_to_incumbent)).transpose(),
     }
 }
 
@@ -119,7 +139,9 @@ fn gid_range(class: &Class, permissions: Permissions) -> Result<Option<RangeIncl
 impl Parameters {
     /// As `parse`, for a class of this install.
     pub fn served(class: &Class, identity: &Identity) -> Result<Self, ClassError> {
-        let parameters = Self::parse(class)?;
+        let folder = location::folder(&class.parameters, &identity.address)
+            .map_err(|cause| ClassError::Elsewhere { class: class.name.clone(), cause })?;
+        let parameters = Self { folder, ..Self::parse(class)? };
         if parameters.makes_disks {
             if !identity.is_driver(&class.provisioner) {
                 return Err(
@@ -132,10 +154,7 @@ impl Parameters {
     }
 
     pub fn parse(class: &Class) -> Result<Self, ClassError> {
-        let pattern = look_up(&class.parameters, PATH_PATTERN)
-            .map(Pattern::parse)
-            .transpose()
-            .map_err(|cause| ClassError::Pattern { class: class.name.clone(), cause })?;
+        let pattern = pattern(class)?;
         let permissions = Permissions {
             mode: read(class, "mountPermissions", values::mode)?,
             uid: read(class, "uid", values::id)?,
@@ -147,6 +166,7 @@ impl Parameters {
         measures_usage(class)?;
         Schedule::of_class(class)?;
         Ok(Self {
+            folder: ExportPath::default(),
             pattern,
             policy: Policy::of_class(class)?,
             allow_sharing: read(class, "allowSharing", values::boolean)?.unwrap_or(false),
@@ -178,7 +198,7 @@ fn without_effect(class: &Class) -> Vec<String> {
             quoted(value)
         )
     });
-    let pattern = look_up(&class.parameters, PATH_PATTERN).and_then(|text| Pattern::parse(text).ok());
+    let pattern = pattern(class).ok().flatten();
     let blanks = pattern.iter().flat_map(Pattern::blanks).map(|variable| {
         format!(
             "the variable {} of pathPattern is always empty text, so claims may share a directory. For a unique name, make \
@@ -191,7 +211,7 @@ fn without_effect(class: &Class) -> Vec<String> {
 
 /// A warning for each parameter, and each annotation of ours, that does not do what it seems to.
 pub fn class_warnings(class: &Class) -> Vec<String> {
-    let all = [&ADJUSTABLE[..], &[PATH_PATTERN, VOLUME_TYPE]].concat();
+    let all = [&ADJUSTABLE[..], &[PATH_PATTERN, SUB_DIR, SERVER, SHARE, VOLUME_TYPE]].concat();
     let parameters = class.parameters.keys().filter_map(|key| misspelt("parameter", key, &all));
     let ours = class.annotations.keys().filter_map(|key| key.strip_prefix(PREFIX));
     let annotations = ours.filter_map(|key| misspelt("annotation", key, &ADJUSTABLE));

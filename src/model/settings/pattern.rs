@@ -111,6 +111,11 @@ impl Pattern {
         Ok(pattern)
     }
 
+    /// For a pattern under a name that the incumbent never read.
+    pub fn unknown_to_incumbent(self) -> Self {
+        Self { incumbents: self.parts.clone(), ..self }
+    }
+
     pub fn has_variable(&self) -> bool {
         self.parts.iter().any(|part| !matches!(part, Part::Text(_)))
     }

@@ -1,0 +1,124 @@
+//! Finds the archive that a claim is to get, or says what it could have instead.
+
+use std::{cmp::Reverse, sync::Arc, time::Instant};
+
+use jiff::Timestamp;
+
+use super::view::ClusterView;
+use crate::{
+    model::{
+        kubernetes::objects::Volume,
+        paths::names::RESTORE_FROM,
+        provision::{
+            error::RestoreError,
+            plan::{Content, ProvisionPlan},
+        },
+        records::{
+            age::recency,
+            record::{Record, State},
+        },
+        text::{cut, quoted},
+    },
+    store::handle::Store,
+};
+
+/// The number of archives that an event names.
+const LISTED: usize = 8;
+
+/// `known` is the record that the claim's own PV name has already.
+pub fn archive_to_restore(
+    view: &ClusterView,
+    store: &Store,
+    plan: &ProvisionPlan,
+    known: Option<&Arc<Record>>,
+) -> Result<Option<Arc<Record>>, RestoreError> {
+    if let Some(archive) = known.and_then(|known| plan.archive_in(known)) {
+        return Ok(Some(Arc::new(archive.clone())));
+    }
+    let Some(name) = plan.archive_name() else { return Ok(None) };
+    let namespace = &*plan.claim.namespace;
+    let named = store.records.named(namespace, name);
+    if let Some(pv) = archive_to_come(view, store, plan, name, &named) {
+        return Err(RestoreError::AwaitsArchive(pv));
+    }
+    match newest_archive(store, named) {
+        None if plan.content != Content::RestoreIfArchived => Err(no_archive(store, namespace, name)),
+        newest => Ok(newest),
+    }
+}
+
+pub fn newest_archive(store: &Store, records: impl IntoIterator<Item = Arc<Record>>) -> Option<Arc<Record>> {
+    let now = Timestamp::now();
+    let instant = Instant::now();
+    let archives = records.into_iter().filter(|record| record.state == State::Archived);
+    archives.max_by_key(|archive| recency(archive, now, store.records.cache().seen(&archive.key(), instant)))
+}
+
+/// A warning that lists the archives which the claim's request fits besides the `chosen` one.
+pub fn other_archives(store: &Store, plan: &ProvisionPlan, chosen: &Record) -> Option<String> {
+    let name = plan.archive_name()?;
+    let mut others = store.records.named(&plan.claim.namespace, name);
+    others.retain(|record| record.state == State::Archived && record.key() != chosen.key());
+    others.sort_by_key(|record| Reverse(record.released_at));
+    let describe = |record: &Record| format!("{} of {:.0}", record.id(), record.released_at.unwrap_or_default());
+    let listed: Vec<_> = others.iter().take(LISTED).map(|record| describe(record)).collect();
+    let more = if others.len() > LISTED { " and more" } else { "" };
+    (!others.is_empty()).then(|| {
+        format!(
+            "several archives have the name {}, and the claim got the newest, {}. The others are {}{more}. To get one of \
+             those, make a claim whose annotation {RESTORE_FROM} has its ID",
+            quoted(name),
+            describe(chosen),
+            listed.join(", ")
+        )
+    })
+}
+
+/// A PV whose data may be about to become the newest archive of this name. `named` are the records of that name.
+fn archive_to_come(
+    view: &ClusterView,
+    store: &Store,
+    plan: &ProvisionPlan,
+    name: &str,
+    named: &[Arc<Record>],
+) -> Option<Arc<str>> {
+    let namespace = Some(&*plan.claim.namespace);
+    let is_named =
+        |volume: &Volume| *volume.name == *name || volume.claim.as_ref().is_some_and(|claim| *claim.name == *name);
+    let volumes = view.cache.volumes(|volume| volume.namespace() == namespace && is_named(volume));
+    let is_going = |volume: &&Arc<Volume>| {
+        view.identity.owns_volume(volume) && volume.is_reclaimable() && !view.has_living_claim(volume)
+    };
+    if let Some(going) = volumes.iter().find(is_going) {
+        return Some(going.name.clone());
+    }
+
+    // A record without its PV may hide an archive: one that was never recorded, or one whose restore is to be undone.
+    let is_restoring_it = |record: &&Arc<Record>| {
+        record.namespace() == namespace && record.restoring().is_some_and(|archive| archive.is_named(name))
+    };
+    let restoring: Vec<_> = store.records.cache().index().creating().filter(is_restoring_it).cloned().collect();
+    let unsettled = named.iter().chain(&restoring).find(|record| {
+        matches!(record.state, State::Creating | State::Live)
+            && record.cluster == view.identity.cluster
+            && view.identity.owns_record(record)
+            && view.cache.volume(&record.pv).is_none()
+            && !view.is_awaited(record)
+    })?;
+    store.records.ask_for_a_look(unsettled.key());
+    Some(unsettled.pv.clone())
+}
+
+/// Lists a few of the namespace's archives, starting with those whose names begin like the one that was asked for.
+pub fn no_archive(store: &Store, namespace: &str, name: &str) -> RestoreError {
+    let cache = store.records.cache();
+    let initial = cut(name, 1);
+    let before =
+        cache.index().starting_at_claim(namespace, "").take_while(|record| record.claim_name() < Some(initial));
+    let records = cache.index().starting_at_claim(namespace, initial).chain(before);
+    let mut choices = records
+        .filter(|record| record.state == State::Archived && store.records.identity().owns_record(record))
+        .map(|archive| format!("{} ({})", archive.claim_name().unwrap_or_default(), archive.pv));
+    let listed = choices.by_ref().take(LISTED).collect();
+    RestoreError::NoArchive { name: name.to_owned(), choices: listed, has_more: choices.next().is_some() }
+}
