@@ -150,6 +150,20 @@ int fstatfs64(int fd, struct statfs64 *shown) {
 
 int fstatfs(int fd, struct statfs *shown) { return fstatfs64(fd, (struct statfs64 *)shown); }
 
+// The state "owner" says whom the server takes the maker of a probe file for: the first number, if the second is set.
+int fstat64(int fd, struct stat64 *found) {
+  char link[40], path[4096] = "";
+  unsigned long long owner[2];
+  if (NEXT(syscall)(SYS_fstat, fd, found)) return -1;
+  sprintf(link, "/proc/self/fd/%d", fd);
+  if (readlink(link, path, sizeof path - 1) < 0 || !strstr(path, "/.nfs-provisioner-probe-")) return 0;
+  load("owner", owner);
+  if (owner[1]) found->st_uid = found->st_gid = owner[0];
+  return 0;
+}
+
+int fstat(int fd, struct stat *found) { return fstat64(fd, (struct stat64 *)found); }
+
 int open64(const char *path, int flags, ...) {
   char table[4096];
   va_list arguments;

@@ -44,6 +44,12 @@ impl SimulatedQuotas {
         self.put("flags", &format!("{} 0", COUNTS | if enforces { ENFORCES } else { 0 }));
     }
 
+    /// Gives this owner to each file by which the provisioner asks whom the server takes it for. With 0, root is not
+    /// squashed.
+    pub fn map_to(&self, uid: u32) {
+        self.put("owner", &format!("{uid} 1"));
+    }
+
     fn put(&self, name: &str, text: &str) {
         fs::write(self.state.join(name), text).expect("a scratch file");
     }

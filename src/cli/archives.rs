@@ -79,7 +79,7 @@ async fn list(args: Args) -> Result<ExitCode> {
     let mut array = Array::new(format);
     let mut totals = Totals::default();
     let mut print = |row: ArchiveRow| {
-        totals.add(row.used.used_bytes);
+        totals.add_used(row.used);
         if format.is_for_people() { table.push(cells(row)) } else { array.push(&row) }
     };
     let mut unsorted = Vec::new();

@@ -1,6 +1,6 @@
 //! `doctor`: checks an install, or follows one claim.
 
-use std::process::ExitCode;
+use std::{process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use clap::{ArgAction, ArgMatches, Command, parser::ValueSource};
@@ -50,6 +50,9 @@ pub struct Args {
     /// The Lease's namespace [default: the client's]
     #[arg(long, env, default_value = UNSET, value_parser = optional(values::namespace))]
     pod_namespace: Optional<String>,
+    /// The pause between scans of a volume's size
+    #[arg(long, env, default_value = UNSET, value_parser = optional(values::duration))]
+    usage_interval: Optional<Duration>,
     /// The owner of new directories
     #[arg(long, env, default_value = UNSET, value_parser = optional(values::id))]
     nfs_default_uid: Optional<u32>,

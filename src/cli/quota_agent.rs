@@ -17,13 +17,7 @@ use super::{
 };
 use crate::{
     export::{Export, WriteGate},
-    model::{
-        error::Explain,
-        paths::address::Address,
-        quota::unfit::{Filesystem, root_is_not_limited},
-        settings::values,
-        text::printable,
-    },
+    model::{error::Explain, paths::address::Address, quota::unfit::Filesystem, settings::values, text::printable},
     quota,
     telemetry::log,
 };
@@ -51,7 +45,11 @@ pub struct Args {
 fn check(export: &Export, path: &str) -> Result<()> {
     let remark = match export.fitness()? {
         Ok(Filesystem::Xfs) => "it is on XFS, which enforces project quotas.".to_owned(),
-        Ok(Filesystem::Ext4) => format!("its filesystem enforces project quotas. But {}.", root_is_not_limited()),
+        Ok(Filesystem::Ext4) => {
+            "it is on ext4, which does not limit what root writes. So it must be exported with root_squash, \
+             or claims will wait."
+                .to_owned()
+        }
         Err(unfit) => bail!("{path} cannot enforce sizes, because {}", unfit.explain()),
     };
     output::print(&printable(&format!("{path} can enforce sizes: {remark}")))

@@ -2,9 +2,12 @@
 
 use anyhow::Result;
 
-use super::{output, table::size};
+use super::{
+    output,
+    table::{self, size},
+};
 use crate::model::{
-    commands::protocol::ExportSummary,
+    commands::{protocol::ExportSummary, rows::Used},
     text::{counted, printable},
 };
 
@@ -13,6 +16,7 @@ pub struct Totals {
     pub count: usize,
     unmeasured: usize,
     bytes: u64,
+    partial: bool,
 }
 
 impl Totals {
@@ -22,13 +26,19 @@ impl Totals {
         self.bytes = self.bytes.saturating_add(used_bytes.unwrap_or(0));
     }
 
+    pub fn add_used(&mut self, used: Used) {
+        self.add(used.used_bytes);
+        self.partial |= used.partial;
+    }
+
     /// Such as "3 archives, using 2Gi at the last scan (1 not measured)".
     pub fn describe(&self, one: &str, many: &str) -> String {
         let rows = counted(self.count, one, many);
+        let used = table::used(Used { used_bytes: Some(self.bytes), partial: self.partial, ..Used::default() });
         match self.unmeasured {
-            0 => format!("{rows}, using {} at the last scan", size(self.bytes)),
+            0 => format!("{rows}, using {used} at the last scan"),
             all if all == self.count => format!("{rows}, not measured"),
-            some => format!("{rows}, using {} at the last scan ({some} not measured)", size(self.bytes)),
+            some => format!("{rows}, using {used} at the last scan ({some} not measured)"),
         }
     }
 }

@@ -11,9 +11,12 @@ use super::{
     table::{self, Table},
     totals::{Totals, print_space, say_none},
 };
-use crate::model::commands::{
-    protocol::{ExportSummary, Listing, Reply, Request},
-    rows::{Limit, VolumeRow},
+use crate::model::{
+    commands::{
+        protocol::{ExportSummary, Listing, Reply, Request},
+        rows::{Limit, VolumeRow},
+    },
+    csi::disk::VolumeMode,
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -48,9 +51,6 @@ fn drop_repeats(rows: &mut Vec<VolumeRow>) {
     rows.retain(|row| is_own(row) || listed.insert(key(row)));
 }
 
-/// After the request.
-const LIMIT_COLUMN: usize = 5;
-
 fn limit_word(limit: &Limit) -> &'static str {
     match (limit.enforced, limit.nearly_full) {
         (false, _) => "missing",
@@ -59,48 +59,44 @@ fn limit_word(limit: &Limit) -> &'static str {
     }
 }
 
-fn print_volumes(rows: &[VolumeRow], format: Format) -> Result<Totals> {
-    let mut headers = vec![
-        "NAMESPACE",
-        "CLAIM",
-        "CLASS",
-        "STATE",
-        "REQUEST",
-        "USED",
-        "MEASURED",
-        "AGE",
-        "ON-DELETE",
-        "VOLUME",
-        "PATH",
-        "REASON",
-    ];
-    let has_limits = rows.iter().any(|row| row.limit.is_some());
-    if has_limits {
-        headers.insert(LIMIT_COLUMN, "LIMIT");
+fn kind_word(row: &VolumeRow) -> &'static str {
+    match (row.volume_mode, &row.driver) {
+        (Some(VolumeMode::Block), _) => "block",
+        (Some(VolumeMode::Filesystem), _) => "disk",
+        (None, Some(_)) => "csi",
+        (None, None) => "nfs",
     }
-    let shown = if format == Format::Wide { headers.len() } else { headers.len() - 3 };
-    let mut table = Table::new(format, &headers[..shown]);
+}
+
+/// Its header, whether it is shown, and its cell of a row.
+type Column = (&'static str, bool, fn(&VolumeRow) -> String);
+
+fn print_volumes(rows: &[VolumeRow], format: Format) -> Result<Totals> {
+    let volumes = || rows.iter().filter(|row| row.fate.is_some());
+    let is_wide = format == Format::Wide;
+    let columns: [Column; 15] = [
+        ("NAMESPACE", true, |row| row.namespace.clone().unwrap_or_default()),
+        ("CLAIM", true, |row| row.claim.clone().unwrap_or_default()),
+        ("CLASS", true, |row| row.class.clone().unwrap_or_default()),
+        ("KIND", volumes().any(|row| row.driver.is_some()), |row| kind_word(row).into()),
+        ("STATE", true, |row| row.state.clone()),
+        ("REQUEST", true, |row| table::size(row.requested_bytes)),
+        ("LIMIT", volumes().any(|row| row.limit.is_some()), |row| row.limit.as_ref().map_or("", limit_word).into()),
+        ("USED", true, |row| table::used(row.used)),
+        ("MEASURED", true, |row| table::age(row.used.measured_at)),
+        ("SNAPSHOT", true, |row| table::age(row.last_snapshot_at)),
+        ("AGE", true, |row| table::age(row.created_at)),
+        ("ON-DELETE", true, |row| row.fate.clone().unwrap_or_default()),
+        ("VOLUME", is_wide, |row| row.volume.as_deref().unwrap_or_default().into()),
+        ("PATH", is_wide, |row| row.path.clone()),
+        ("REASON", is_wide, |row| row.on_delete.clone().unwrap_or_default()),
+    ];
+    let shown = || columns.iter().filter(|(_, is_shown, _)| *is_shown);
+    let mut table = Table::new(format, &Vec::from_iter(shown().map(|(header, ..)| *header)));
     let mut totals = Totals::default();
-    for row in rows.iter().filter(|row| row.fate.is_some()).cloned() {
-        totals.add(row.used.used_bytes);
-        let mut cells = vec![
-            row.namespace.unwrap_or_default(),
-            row.claim.unwrap_or_default(),
-            row.class.unwrap_or_default(),
-            row.state,
-            table::size(row.requested_bytes),
-            table::used(row.used),
-            table::age(row.used.measured_at),
-            table::age(row.created_at),
-            row.fate.unwrap_or_default(),
-            row.volume.as_deref().unwrap_or_default().into(),
-            row.path,
-            row.on_delete.unwrap_or_default(),
-        ];
-        if has_limits {
-            cells.insert(LIMIT_COLUMN, row.limit.as_ref().map(limit_word).unwrap_or_default().into());
-        }
-        table.push(cells)?;
+    for row in volumes() {
+        totals.add_used(row.used);
+        table.push(shown().map(|(.., cell)| cell(row)))?;
     }
     table.finish()?;
     if rows.iter().flat_map(|row| &row.limit).any(|limit| !limit.enforced) {
@@ -114,7 +110,7 @@ fn print_others(rows: &[VolumeRow], format: Format) -> Result<Totals> {
     let mut table = Table::new(format, if format == Format::Wide { &headers } else { &headers[..8] });
     let mut totals = Totals::default();
     for row in rows.iter().filter(|row| row.fate.is_none()).cloned() {
-        totals.add(row.used.used_bytes);
+        totals.add_used(row.used);
         table.push([
             row.id.unwrap_or_default(),
             row.namespace.unwrap_or_default(),

@@ -138,29 +138,36 @@ impl UsageScanner<'_> {
             Some(counted) => counted,
             None => threads.run(move || export.measure(&directory, pace, &Progress::default())).await?,
         };
-        let guard = self.store.lock([record.directory()]).await;
-        let Some(record) = self.store.records.get(&record.key()).filter(|now| now.state == record.state) else {
-            return Ok(usage.bytes);
-        };
-        if record.usage.is_some_and(|other| (started..usage.measured_at).contains(&other.measured_at)) {
-            // A quicker scan has overtaken this one.
-            return Ok(usage.bytes);
-        }
-        let usage =
-            Usage { over_request: usage.bytes > bytes(&record.spec.size) && record.spec.disk.is_none(), ..usage };
-        let has_crossed = usage.over_request && !record.usage.is_some_and(|earlier| earlier.over_request);
-        if let Some(claim) =
-            record.claim.as_deref().filter(|claim| has_crossed && self.view.cache.living_claim(claim).is_some())
-        {
-            let note = format!(
-                "at {:.0} the volume held {}, more than the {} requested. No limit stops it: delete data, or raise the request",
-                usage.measured_at,
-                ByteSize(usage.bytes),
-                record.spec.size
-            );
-            self.events.warn(claim, "VolumeOverRequest", &note).await;
-        }
-        self.store.records.save_eventually(&guard, Record { usage: Some(usage), ..Record::clone(&record) }).await?;
-        Ok(usage.bytes)
+        keep(self.view, self.store, self.events, record, started, usage).await.map(|()| usage.bytes)
     }
+}
+
+/// Puts the figure of a scan that began at `started` in the record.
+pub async fn keep(
+    view: &ClusterView,
+    store: &Store,
+    events: &Events,
+    record: &Record,
+    started: Timestamp,
+    usage: Usage,
+) -> Result<(), ReconcileError> {
+    let guard = store.lock([record.directory()]).await;
+    let Some(record) = store.records.get(&record.key()).filter(|now| now.state == record.state) else { return Ok(()) };
+    if record.usage.is_some_and(|other| (started..usage.measured_at).contains(&other.measured_at)) {
+        // A quicker scan has overtaken this one.
+        return Ok(());
+    }
+    let usage = Usage { over_request: usage.bytes > bytes(&record.spec.size) && record.spec.disk.is_none(), ..usage };
+    let has_crossed = usage.over_request && !record.usage.is_some_and(|earlier| earlier.over_request);
+    if let Some(claim) = record.claim.as_deref().filter(|claim| has_crossed && view.cache.living_claim(claim).is_some())
+    {
+        let note = format!(
+            "at {:.0} the volume held {}, more than the {} requested. No limit stops it: delete data, or raise the request",
+            usage.measured_at,
+            ByteSize(usage.bytes),
+            record.spec.size
+        );
+        events.warn(claim, "VolumeOverRequest", &note).await;
+    }
+    store.records.save_eventually(&guard, Record { usage: Some(usage), ..Record::clone(&record) }).await
 }

@@ -10,15 +10,17 @@ use jiff::Timestamp;
 use k8s_openapi::api::{core::v1::Pod, rbac::v1::RoleBinding};
 
 use super::{
-    install::{Install, Mounted, Workload},
+    install::{Install, Mounted, Plugin, Workload},
     user::User,
 };
 use crate::{
     cluster::access::{Account, Missing},
     model::{
         error::Explanation,
-        kubernetes::objects::{ClaimRef, Class, Phase, Request, Volume},
+        kubernetes::objects::{ClaimRef, Class, Phase, Request, SnapshotWish, Volume},
         paths::export_path::ExportPath,
+        quota::root::RootWrites,
+        records::record::Usage,
         settings::{parameters::enforces_size, permissions::Permissions},
         space::Space,
     },
@@ -35,6 +37,8 @@ pub struct Facts {
     pub installs: Vec<InstallFacts>,
     /// Every NFS provisioner in the cluster, examined or not.
     pub workloads: Vec<Workload>,
+    /// Absent if they could not be listed, or were not needed.
+    pub plugins: Option<Vec<Plugin>>,
     pub storage: Option<Storage>,
     pub pods: Option<Vec<Pod>>,
     /// The messages of warning events, from the oldest, by their object's UID and their reason.
@@ -59,6 +63,10 @@ pub struct ClaimFacts {
     pub names_class: bool,
     pub volume: Option<String>,
     pub request: Request,
+    pub is_lost: bool,
+    /// It asks for more than it has.
+    pub is_growing: bool,
+    pub snapshots: SnapshotWish,
 }
 
 pub struct InstallFacts {
@@ -117,12 +125,40 @@ pub struct ExportFacts {
     pub space: Option<Space>,
     /// The user to which the server squashes root, if it does.
     pub anonymous: Option<User>,
-    #[serde(default)]
+    pub caching_options: Vec<String>,
     pub has_snapshots: bool,
     /// The owner and mode of each PV's directory, or nothing if it is gone.
     pub directories: BTreeMap<Arc<str>, Option<Permissions>>,
-    #[serde(default)]
+    /// By the PV of each disk whose image is gone.
+    pub lost_images: BTreeMap<Arc<str>, Explanation>,
     pub limits: Option<LimitFacts>,
+    /// By each PV that has a snapshot of ours.
+    pub histories: Option<BTreeMap<Arc<str>, History>>,
+    pub upkeep: Option<Upkeep>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct History {
+    /// As `namespace/name`.
+    pub claim: String,
+    /// Its number and its date.
+    pub last_scheduled: Option<(u64, Timestamp)>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Upkeep {
+    /// By each live PV that has been measured.
+    pub usage: BTreeMap<Arc<str>, Usage>,
+    /// The archives that should have expired.
+    pub overdue: Tally,
+    pub leftovers: Tally,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub count: usize,
+    /// The ID and the path of one.
+    pub example: Option<(String, String)>,
 }
 
 /// Volumes are named by their PVs.
@@ -130,9 +166,11 @@ pub struct ExportFacts {
 pub struct LimitFacts {
     /// Why the quota agent can set no limit now.
     pub agent_trouble: Option<Explanation>,
-    pub spares_root: bool,
+    pub root: RootWrites,
     pub enforced: Vec<Arc<str>>,
     pub unenforced: Vec<(Arc<str>, Explanation)>,
+    /// The agent is at work on these.
+    pub awaited: Vec<(Arc<str>, Explanation)>,
     pub nearly_full: Vec<(Arc<str>, Explanation)>,
 }
 
@@ -153,10 +191,39 @@ impl Facts {
         self.installs.iter().find(|examined| examined.install.identity.answers_to(provisioner))
     }
 
+    pub fn serving_volume(&self, volume: &Volume) -> Option<&InstallFacts> {
+        self.installs.iter().find(|examined| examined.install.identity.owns_volume(volume))
+    }
+
+    /// Whether this install has served the PV, and none does since a name was dropped from its settings.
+    pub fn has_abandoned(&self, install: &Install, volume: &Volume) -> bool {
+        let Some(name) = volume.spec.driver.as_deref().or(volume.provisioner.as_deref()) else { return false };
+        let Some(label) = volume.label.as_deref().or(volume.spec.driver.as_deref()) else { return false };
+        // Without the Deployments, a PV with another label may well be another install's.
+        let was_ours =
+            label == install.identity.label() || !self.workloads.is_empty() && volume.locate(install.address()).is_ok();
+        was_ours && !install.identity.answers_to(name) && !self.workloads.iter().any(|other| other.may_answer_to(name))
+    }
+
+    /// The followed claims that are bound to a PV, with that.
+    pub fn bound(&self) -> impl Iterator<Item = (&ClaimFacts, &Volume)> {
+        self.storage.iter().flat_map(|storage| {
+            let both = storage.followed(self.focus.as_deref()).filter_map(|it| Some((it, storage.volume_of(it)?)));
+            both.filter(|(claim, volume)| volume.bound_claim() == Some(&claim.id))
+        })
+    }
+
+    /// The live class of a PV, if it is this install's.
+    pub fn class_of(&self, install: &Install, volume: &Volume) -> Option<&Class> {
+        self.storage.as_ref()?.class(&volume.spec.class).filter(|class| install.identity.owns_class(class))
+    }
+
     /// Whether a claim is followed, and is this install's.
     pub fn serves_focus(&self, install: &Install) -> bool {
         let (Some(storage), Some(key)) = (&self.storage, self.focus.as_deref()) else { return false };
-        storage.followed(Some(key)).any(|claim| storage.is_of(claim, install))
+        storage.followed(Some(key)).any(|claim| {
+            storage.is_of(claim, install) || storage.volume_of(claim).is_some_and(|pv| self.has_abandoned(install, pv))
+        })
     }
 
     /// Whether a claim is followed that this install has nothing to do with, so that its faults would only mislead.
@@ -165,7 +232,7 @@ impl Facts {
     }
 
     /// The PVs of the followed claims that an install serves, with their directories.
-    fn served<'a>(&'a self, install: &'a Install) -> impl Iterator<Item = (&'a Volume, ExportPath)> {
+    pub fn served<'a>(&'a self, install: &'a Install) -> impl Iterator<Item = (&'a Volume, ExportPath)> {
         let followed =
             |storage: &'a Storage| storage.followed(self.focus.as_deref()).filter_map(|claim| storage.volume_of(claim));
         let ours = self.storage.iter().flat_map(followed).filter(|volume| install.identity.owns_volume(volume));

@@ -27,13 +27,25 @@ pub struct Finding {
     /// The check and the object of the finding that explains this one.
     #[serde(rename = "effectOf", skip_serializing_if = "Option::is_none")]
     pub effect_of: Option<String>,
+    /// It would stay if all else were mended, so it is nothing's effect.
+    #[serde(skip)]
+    pub stands_alone: bool,
 }
 
 pub fn fault(check: &'static str, object: &str, cause: impl Into<String>, fix: impl Into<String>) -> Finding {
     let object = object.to_owned();
     let cause = cause.into();
     let fix = fix.into();
-    Finding { severity: Severity::Fault, check, object, cause, fix, manifest: None, effect_of: None }
+    Finding {
+        severity: Severity::Fault,
+        check,
+        object,
+        cause,
+        fix,
+        manifest: None,
+        effect_of: None,
+        stands_alone: false,
+    }
 }
 
 pub fn warning(check: &'static str, object: &str, cause: impl Into<String>, fix: impl Into<String>) -> Finding {

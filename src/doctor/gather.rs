@@ -17,7 +17,7 @@ use super::{
     checks::pods::is_ready,
     facts::{ClaimFacts, Denial, Facts, InstallFacts, Leadership, Storage},
     finding::{Report, fault},
-    install::{Install, SettingError, Variables, Workload},
+    install::{Install, Plugin, SettingError, Variables, Workload},
     look::{MountedHere, look},
     replicas::{container_in, troubles_of},
     user::User,
@@ -75,7 +75,8 @@ pub async fn gather(client: &Client, inquiry: Inquiry, report: &mut Report) -> a
         Err(error) if !error.is_forbidden() => return Err(error).context("cannot read the cluster"),
         listed => report.seen("the Deployment", listed),
     };
-    let mut installs = installs(client, workloads.as_deref(), provisioner, &variables, report)?;
+    let cluster = report.seen("the snapshots and the records", cluster::cluster_id(client).await).unwrap_or_default();
+    let mut installs = installs(client, &cluster, workloads.as_deref(), provisioner, &variables, report)?;
     let mut facts =
         Facts { now: Timestamp::now(), focus, user, workloads: workloads.unwrap_or_default(), ..Facts::default() };
     let Some(first) = installs.first() else { return Ok(facts) };
@@ -83,6 +84,9 @@ pub async fn gather(client: &Client, inquiry: Inquiry, report: &mut Report) -> a
     facts.storage = report.seen("classes, claims and volumes", storage(client, &first.identity).await);
     if let (Some(storage), Some(namespace), None) = (&mut facts.storage, namespace, &facts.focus) {
         storage.claims.retain(|claim| claim.id.namespace == namespace);
+    }
+    if installs.iter().any(|install| install.identity.driver.is_some()) {
+        facts.plugins = report.seen("the node plugin", list(client, None, Plugin::find).await);
     }
     // When one claim is followed, only the install that serves it is examined.
     if let Some(at) = installs.iter().position(|install| facts.serves_focus(install)) {
@@ -117,20 +121,19 @@ pub async fn gather(client: &Client, inquiry: Inquiry, report: &mut Report) -> a
 /// The Deployments that the caller means, or else the install that the variables describe.
 fn installs(
     client: &Client,
+    cluster: &Arc<str>,
     workloads: Option<&[Workload]>,
     name: Option<String>,
     given: &Variables,
     report: &mut Report,
 ) -> anyhow::Result<Vec<Install>> {
-    // No check asks which cluster a PV is of.
-    let cluster = Arc::from("");
     let value = |name: &str| given.get(name).cloned().flatten();
     let is_meant = |workload: &&Workload| workload.is_ours() && (name.is_none() || workload.provisioner() == name);
     let meant: Vec<_> = workloads.into_iter().flatten().filter(is_meant).collect();
     if meant.is_empty() && (workloads.is_none() || given.contains_key("NFS_SERVER")) {
         let namespace = value("POD_NAMESPACE").unwrap_or_else(|| client.default_namespace().into());
         let hint = "no Deployment could be read. Use an administrator's kubeconfig, or give the install's settings";
-        return Ok(vec![Install::read(given, &namespace, &cluster).context(hint)?]);
+        return Ok(vec![Install::read(given, &namespace, cluster).context(hint)?]);
     }
     if meant.is_empty() {
         let named = name
@@ -152,7 +155,7 @@ fn installs(
                 format!("{} has its own {name}, which is used instead", workload.object()),
             );
         }
-        match workload.install(given, &cluster) {
+        match workload.install(given, cluster) {
             Ok(install) => installs.push(install),
             Err(error @ SettingError::Indirect(_)) => {
                 report.skip("an install", format!("in {}, {error}. {}", workload.object(), error.fix()));
@@ -187,6 +190,9 @@ fn claim_facts(claim: &PersistentVolumeClaim) -> ClaimFacts {
         names_class: claim.spec.as_ref().is_some_and(|spec| spec.storage_class_name.is_some()),
         volume: converted.volume.map(Into::into),
         request: convert::request(claim),
+        is_lost: converted.lost,
+        is_growing: converted.growth.is_some(),
+        snapshots: converted.snapshots,
     }
 }
 

@@ -1,9 +1,9 @@
 //! An install, ours or the older provisioner's, as its variables and its Deployment describe it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use k8s_openapi::api::{
-    apps::v1::Deployment,
+    apps::v1::{DaemonSet, Deployment},
     core::v1::{Container, Pod, PodSpec},
 };
 use kube::ResourceExt;
@@ -28,6 +28,7 @@ use crate::{
 };
 
 const NAME: &str = "PROVISIONER_NAME";
+const DRIVER: &str = "CSI_DRIVER_NAME";
 
 /// Environment variables by name. One that comes from a ConfigMap or a Secret has no value.
 pub type Variables = BTreeMap<String, Option<String>>;
@@ -40,6 +41,8 @@ pub struct Install {
     pub local_export: bool,
     pub elects: bool,
     pub defaults: Permissions,
+    /// Zero if scans are off.
+    pub usage_interval: Duration,
     /// Absent when only the variables are known, as inside the pod.
     pub workload: Option<Workload>,
 }
@@ -50,6 +53,30 @@ pub struct Workload {
     pub deployment: Deployment,
     pub pod: PodSpec,
     pub container: Container,
+}
+
+/// A DaemonSet of the node plugin.
+pub struct Plugin {
+    pub namespace: String,
+    pub name: String,
+    pub driver: String,
+    pub nodes: i32,
+    pub ready: i32,
+}
+
+impl Plugin {
+    pub fn find(set: &DaemonSet) -> Option<Self> {
+        let containers = &set.spec.as_ref()?.template.spec.as_ref()?.containers;
+        let variable = containers.iter().flat_map(|it| it.env.iter().flatten()).find(|it| it.name == DRIVER)?;
+        let status = set.status.clone().unwrap_or_default();
+        Some(Self {
+            namespace: set.namespace()?,
+            name: set.name_any(),
+            driver: identity::driver_name(variable.value.as_deref()?).ok()?,
+            nodes: status.desired_number_scheduled,
+            ready: status.number_ready,
+        })
+    }
 }
 
 /// What a Deployment puts at its mount path.
@@ -128,7 +155,7 @@ impl Install {
             identity: Identity {
                 provisioner,
                 aliases: read.list("PROVISIONER_ALIASES", identity::provisioner_name)?,
-                driver: read.optional("CSI_DRIVER_NAME", identity::driver_name)?,
+                driver: read.optional(DRIVER, identity::driver_name)?,
                 cluster: cluster.clone(),
                 former_clusters: read.list("FORMER_CLUSTERS", identity::cluster_id)?,
                 address,
@@ -143,6 +170,7 @@ impl Install {
                 uid: read.optional("NFS_DEFAULT_UID", values::id)?,
                 gid: read.optional("NFS_DEFAULT_GID", values::id)?,
             },
+            usage_interval: read.optional("USAGE_INTERVAL", values::duration)?.unwrap_or(Duration::from_hours(6)),
             workload: None,
         })
     }
@@ -236,6 +264,13 @@ impl Workload {
 
     pub fn provisioner(&self) -> Option<String> {
         identity::provisioner_name(&self.variables().remove(NAME)??).ok()
+    }
+
+    /// A name that comes from a ConfigMap or a Secret may be any.
+    pub fn may_answer_to(&self, name: &str) -> bool {
+        let variables = self.variables();
+        let mut lists = [NAME, DRIVER, "PROVISIONER_ALIASES"].into_iter().filter_map(|key| variables.get(key));
+        lists.any(|list| list.as_ref().is_none_or(|list| list.split(',').any(|item| values::clean(item) == name)))
     }
 
     /// The settings in `given` that have no effect, since the Deployment says otherwise.

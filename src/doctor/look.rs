@@ -13,10 +13,11 @@ use super::{
     replicas::leading_container,
     sight::{Question, Sight, ask_server},
 };
+use crate::model::settings::parameters::retention;
 
 const THE_EXPORT: &str = "the export and its directories";
 /// The pod looks at the directory of every volume.
-const POD_DEADLINE: Duration = Duration::from_secs(180);
+const POD_DEADLINE: Duration = Duration::from_secs(270);
 
 /// The export is mounted where `doctor` runs.
 pub struct MountedHere {
@@ -58,8 +59,22 @@ fn question(examined: &InstallFacts, facts: &Facts) -> Question {
             mount_options.push(options);
         }
     }
-    let to_be_limited = facts.to_be_limited(&examined.install);
-    Question { directories: facts.directories(&examined.install), mount_options, to_be_limited }
+    let install = &examined.install;
+    let identity = &install.identity;
+    let volumes = || facts.served(install).map(|(volume, _)| volume);
+    let classes = facts.storage.iter().flat_map(|storage| &storage.classes).filter(|class| identity.owns_class(class));
+    let clusters = identity.former_clusters.iter().cloned().chain([identity.cluster.to_string()]);
+    Question {
+        directories: facts.directories(install),
+        mount_options,
+        to_be_limited: facts.to_be_limited(install),
+        disks: volumes().filter(|volume| volume.spec.disk.is_some()).map(|volume| volume.name.clone()).collect(),
+        namespaces: volumes().filter_map(|volume| volume.namespace().map(str::to_owned)).collect(),
+        clusters: clusters.filter(|_| !identity.cluster.is_empty()).collect(),
+        provisioners: identity.aliases.iter().chain(&identity.driver).chain([&identity.provisioner]).cloned().collect(),
+        retentions: classes.filter_map(|class| Some((class.name.clone(), retention(class).ok()??))).collect(),
+        is_of_all: facts.focus.is_none(),
+    }
 }
 
 #[cfg(target_os = "linux")]

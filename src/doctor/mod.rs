@@ -4,14 +4,20 @@ mod checks;
 mod facts;
 mod finding;
 mod gather;
+#[cfg(target_os = "linux")]
+mod history;
 mod install;
 mod look;
 #[cfg(target_os = "linux")]
 mod mount;
 mod mount_options;
+#[cfg(target_os = "linux")]
+mod patience;
 pub mod preflight;
 mod replicas;
 mod sight;
+#[cfg(target_os = "linux")]
+mod upkeep;
 mod user;
 
 #[cfg(target_os = "linux")]

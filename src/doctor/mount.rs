@@ -1,6 +1,6 @@
 //! Looks at the export where it is mounted, and never waits long for it.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use nix::{errno::Errno, unistd::geteuid};
@@ -8,15 +8,19 @@ use nix::{errno::Errno, unistd::geteuid};
 use super::{
     facts::{ExportFacts, ExportTrouble, LimitFacts},
     finding::Report,
+    history::histories,
+    patience::{Budget, Mount},
     sight::{Question, Sight, ask_server},
+    upkeep::upkeep,
     user::User,
 };
 use crate::{
-    export::{Export, FsError, Stat, Threads},
+    export::{Export, FsError, Stat},
     model::{
-        error::{Explain, Explanation},
+        error::{Explain, Explanation, Retry},
         quota::{
             enforcement::{Agent, Enforcement},
+            root::RootWrites,
             status::{SILENCE, Status, status_file},
             unfit::Filesystem,
         },
@@ -26,27 +30,6 @@ use crate::{
     },
 };
 
-const DEADLINE: Duration = Duration::from_secs(10);
-
-struct Mount {
-    export: Export,
-    threads: Threads,
-}
-
-impl Mount {
-    async fn ask<T: Send + 'static>(
-        &self,
-        call: impl FnOnce(&Export) -> Result<T, FsError> + Send + 'static,
-    ) -> Result<T, FsError> {
-        let export = self.export.clone();
-        tokio::time::timeout(DEADLINE, self.threads.run(move || call(&export))).await.unwrap_or_else(|_| {
-            let cause = format!("the export gave no answer within {} s", DEADLINE.as_secs());
-            Err(FsError::new(Errno::ETIMEDOUT, cause)
-                .with_fix("Bring the server or the network back, and work resumes"))
-        })
-    }
-}
-
 /// `pods_uid` is the provisioner's user, if we run elsewhere.
 pub async fn examine_export(
     pods_uid: Option<i64>,
@@ -54,7 +37,7 @@ pub async fn examine_export(
     question: &Question,
     report: &mut Report,
 ) -> ExportFacts {
-    let mount = Mount { export, threads: Threads::new(1) };
+    let mount = Mount::new(export);
     let mut found = ExportFacts::default();
     if let Err(error) = look(&mount, pods_uid, question, &mut found, report).await {
         report.skip("the volumes' directories", "the export cannot be read");
@@ -71,14 +54,16 @@ async fn look(
     found: &mut ExportFacts,
     report: &mut Report,
 ) -> Result<(), FsError> {
-    let is_timeout = |error: &FsError| error.errno == Errno::ETIMEDOUT;
     let status = mount.ask(Export::inspect).await?;
     found.space = Space::reported(status.size, status.free);
     found.source = status.source;
+    found.caching_options = status.caching_options;
     found.has_snapshots = mount.ask(|export| export.names_in(&top_folder())).await.is_ok_and(|names| !names.is_empty());
 
     let us = geteuid().as_raw();
     let probe = mount.ask(Export::probe_write).await;
+    let owner = probe.as_ref().ok().map(|stat| stat.uid);
+    let root_on_ext4 = owner.map_or(RootWrites::Unknown, |owner| RootWrites::on_ext4(us, owner));
     let server_time = probe.as_ref().ok().and_then(Stat::modified_at);
     match probe {
         Ok(Stat { uid, gid, .. }) => {
@@ -97,6 +82,12 @@ async fn look(
     }
 
     for (volume, path) in question.directories.iter().cloned() {
+        if question.disks.contains(&volume) {
+            let path = path.clone();
+            if let Err(gone @ FsError { errno: Errno::ENOENT, .. }) = mount.ask(move |it| it.check_image(&path)).await {
+                found.lost_images.insert(volume.clone(), gone.explain());
+            }
+        }
         let seen = match mount.ask(move |export| export.stat(&path)).await {
             Ok(Stat { mode, uid, gid, .. }) => Some(Permissions { mode: Some(mode), uid: Some(uid), gid: Some(gid) }),
             Err(FsError { errno: Errno::ENOENT, .. }) => None,
@@ -108,26 +99,57 @@ async fn look(
         };
         found.directories.insert(volume, seen);
     }
-    match look_at_limits(mount, question, server_time.unwrap_or_else(Timestamp::now)).await {
-        Ok(limits) => found.limits = Some(limits),
-        Err(error) if is_timeout(&error) => return Err(error),
-        Err(error) => report.skip("size limits", error.explain().to_string()),
+    let limits = look_at_limits(mount, question, root_on_ext4, server_time.unwrap_or_else(Timestamp::now)).await;
+    found.limits = unless_skipped(report, "size limits", limits)?;
+    if question.clusters.is_empty() {
+        return Ok(());
+    }
+    let histories = histories(mount, question, report).await;
+    found.histories = unless_skipped(report, "the snapshots", histories)?;
+    if question.is_of_all {
+        let (question, budget) = (question.clone(), Budget::start());
+        let upkeep = mount.survey(budget, move |export| upkeep(export, &question, budget)).await;
+        found.upkeep = unless_skipped(report, "scans, expiry and erasing", upkeep)?;
     }
     Ok(())
 }
 
-async fn look_at_limits(mount: &Mount, question: &Question, now: Timestamp) -> Result<LimitFacts, FsError> {
+fn is_timeout(error: &FsError) -> bool {
+    error.errno == Errno::ETIMEDOUT
+}
+
+/// Only an export that hangs ends the whole look.
+fn unless_skipped<T>(
+    report: &mut Report,
+    checks: &'static str,
+    seen: Result<T, FsError>,
+) -> Result<Option<T>, FsError> {
+    match seen {
+        Err(error) if is_timeout(&error) => Err(error),
+        seen => Ok(seen.map_err(|error| report.skip(checks, error.explain().to_string())).ok()),
+    }
+}
+
+async fn look_at_limits(
+    mount: &Mount,
+    question: &Question,
+    root_on_ext4: RootWrites,
+    now: Timestamp,
+) -> Result<LimitFacts, FsError> {
     let agent = match mount.ask(|export| export.read_file(&status_file())).await?.as_deref().map(Status::decode) {
         None => Agent::Absent,
         Some(None) => Agent::Unreadable,
         Some(Some(status)) => {
-            Agent::Seen { is_running: !status.is_stopped && status.age(now) < SILENCE, status: Arc::new(status) }
+            let root = if status.filesystem == Some(Filesystem::Ext4) { root_on_ext4 } else { RootWrites::Limited };
+            Agent::Seen { is_running: !status.is_stopped && status.age(now) < SILENCE, status: Arc::new(status), root }
         }
     };
     let agent_trouble = agent.check_ready().err();
     let mut limits = LimitFacts { agent_trouble: agent_trouble.as_ref().map(Explain::explain), ..Default::default() };
-    let Ok(status) = agent.enforcing() else { return Ok(limits) };
-    limits.spares_root = status.filesystem == Some(Filesystem::Ext4);
+    if agent.enforcing().is_err() {
+        return Ok(limits);
+    }
+    limits.root = agent.root();
     for (pv, path) in question.directories.iter().cloned() {
         let enforces = question.to_be_limited.contains(&pv).then_some(true);
         let (agent, name) = (agent.clone(), pv.clone());
@@ -138,7 +160,8 @@ async fn look_at_limits(mount: &Mount, question: &Question, now: Timestamp) -> R
                 limits.enforced.push(pv);
             }
             Enforcement::Failing(error) if agent_trouble.as_ref() != Some(&error) => {
-                limits.unenforced.push((pv, error.explain()))
+                let list = if error.retry() == Retry::Wait { &mut limits.awaited } else { &mut limits.unenforced };
+                list.push((pv, error.explain()))
             }
             Enforcement::Failing(_) | Enforcement::Off => {}
         }

@@ -19,13 +19,28 @@ use crate::model::paths::export_path::ExportPath;
 
 const LOOKUP_DEADLINE: Duration = Duration::from_secs(3);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Question {
     /// Those of bound PVs, by the PV's name.
     pub directories: Vec<(Arc<str>, ExportPath)>,
     pub mount_options: Vec<MountOptions>,
-    #[serde(default)]
     pub to_be_limited: BTreeSet<Arc<str>>,
+    pub disks: BTreeSet<Arc<str>>,
+    /// Those of the volumes' claims.
+    pub namespaces: BTreeSet<String>,
+    /// The ids and the names that the install has on the export. There is no id if the cluster's cannot be read.
+    pub clusters: Vec<String>,
+    pub provisioners: Vec<String>,
+    /// Of each of its classes that has one.
+    pub retentions: BTreeMap<String, Duration>,
+    /// No claim is followed.
+    pub is_of_all: bool,
+}
+
+impl Question {
+    pub fn is_ours(&self, cluster: &str, provisioner: &str) -> bool {
+        self.clusters.iter().any(|id| id == cluster) && self.provisioners.iter().any(|name| name == provisioner)
+    }
 }
 
 #[derive(Serialize, Deserialize)]

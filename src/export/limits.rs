@@ -1,6 +1,6 @@
 //! What a client can see of limits: the quota agent's files, and what `statfs` says of a directory.
 
-use nix::{errno::Errno, sys::statfs::Statfs};
+use nix::{errno::Errno, sys::statfs::Statfs, unistd::geteuid};
 
 use super::{
     dir::is_obstructed,
@@ -15,6 +15,7 @@ use crate::model::{
         amount::Amount,
         enforcement::{Agent, Capacity, Enforcement, Shown, judge},
         error::QuotaError,
+        root::RootWrites,
         status::status_file,
         wish::{Wish, file_name, wish_folder},
     },
@@ -44,6 +45,11 @@ impl Export {
             Ok(Shown { inode: stat.inode, directory: capacity(&filesystem), export: capacity(&root.filesystem()?) })
         });
         unless_absent(look).map_err(self.cannot("look at", directory))
+    }
+
+    /// Makes a small file, and removes it.
+    pub fn root_on_ext4(&self) -> Result<RootWrites, FsError> {
+        Ok(RootWrites::on_ext4(geteuid().as_raw(), self.probe_write()?.uid))
     }
 
     /// Of the whole filesystem.

@@ -16,12 +16,18 @@ use crate::{
         paths::{export_path::ExportPath, names::QUOTA_FOLDER},
         quota::{
             enforcement::{Agent, Enforcement},
+            root::RootWrites,
             status::{SILENCE, Status, status_file},
+            unfit::Filesystem,
             wish::{Wish, file_name, wish_folder},
         },
         records::record::Usage,
     },
 };
+
+/// An export's options can change at any time. Claims wait for that while root is not limited.
+const ROOT_LASTS: Duration = Duration::from_secs(60);
+const UNLIMITED_ROOT_LASTS: Duration = Duration::from_secs(5);
 
 /// The agent's status as it was last read.
 #[derive(Clone)]
@@ -37,13 +43,21 @@ pub struct Limits {
     /// When the last read began. The one that runs holds this lock.
     read_at: tokio::sync::Mutex<Option<Instant>>,
     seen: Mutex<Option<Seen>>,
+    /// On ext4: what the last probe has shown, and when the next is due.
+    root: Mutex<Option<(RootWrites, Instant)>>,
     /// How each PV stands that has a limit or should have one, as the leader has last seen it.
     pub volumes: Mutex<HashMap<Arc<str>, (Enforcement, Timestamp)>>,
 }
 
 impl Limits {
     pub(super) fn new(mount: Mount) -> Self {
-        Self { mount, read_at: Default::default(), seen: Mutex::default(), volumes: Mutex::default() }
+        Self {
+            mount,
+            read_at: Default::default(),
+            seen: Mutex::default(),
+            root: Mutex::default(),
+            volumes: Mutex::default(),
+        }
     }
 
     pub fn is_in_use(&self) -> bool {
@@ -57,6 +71,7 @@ impl Limits {
             Some(Seen { status: Some(status), silent_at, .. }) => Agent::Seen {
                 is_running: !status.is_stopped && silent_at.is_some_and(|at| Instant::now() < at),
                 status,
+                root: self.root.lock().map(|(root, _)| root).unwrap_or_default(),
             },
         }
     }
@@ -85,8 +100,23 @@ impl Limits {
             let silent_at = SILENCE.checked_sub(age.unwrap_or_default()).map(|left| Instant::now() + left);
             Ok(Some(Seen { stamp, status: status.map(Arc::new), silent_at }))
         };
-        *self.seen.lock() = self.mount.run(read).await?;
+        let seen = self.mount.run(read).await?;
+        let filesystem = seen.as_ref().and_then(|seen| seen.status.as_ref()?.filesystem);
+        let root = if filesystem == Some(Filesystem::Ext4) { Some(self.root_on_ext4().await) } else { None };
+        *self.root.lock() = root;
+        *self.seen.lock() = seen;
         Ok(())
+    }
+
+    /// A probe that fails, as on a full export, changes nothing that is known.
+    async fn root_on_ext4(&self) -> (RootWrites, Instant) {
+        let known = *self.root.lock();
+        let known = known.unwrap_or((RootWrites::Unknown, Instant::now()));
+        if Instant::now() < known.1 {
+            return known;
+        }
+        let lasts = |root: RootWrites| root.check().map_or(UNLIMITED_ROOT_LASTS, |()| ROOT_LASTS);
+        self.mount.run(Export::root_on_ext4).await.map_or(known, |root| (root, Instant::now() + lasts(root)))
     }
 
     /// Reads the export, and so works on a standby too. It costs nothing where there is no agent.

@@ -95,7 +95,7 @@ const SNAPSHOT_FAMILIES: [Family<SnapshotAge>; 2] = [
 ];
 const ENFORCEMENT_FAMILIES: [Family<Limited>; 1] =
     [("volume_size_enforced", "1 if the volume's limit is in force, 0 if it lacks one", |it| {
-        it.in_force.is_some().into()
+        it.in_force.is_some_and(|it| it.root.check().is_ok()).into()
     })];
 const LIMIT_FAMILIES: [Family<Limited>; 2] = [
     ("volume_limit_bytes", "Bytes at which writes fail", |it| it.in_force.map_or(0, |it| it.limit.bytes) as f64),

@@ -1,6 +1,7 @@
 //! `enforceSize` with the real agent, on simulated quotas. `tests/node/limits.rs` shows that the real ones stop writes.
 
-use std::os::unix::fs::MetadataExt;
+use std::fs;
+use std::os::unix::fs::{MetadataExt, symlink};
 
 use nix::errno::Errno;
 
@@ -157,9 +158,77 @@ fn a_filesystem_that_does_not_enforce_is_named_with_its_fix() {
 
     quotas.mount("ext4", true);
     assert_says(&quotas.agent(env).run(&["--check"]).ok(), &["can enforce sizes", "does not limit what root writes"]);
+}
+
+#[test]
+fn on_ext4_a_claim_waits_until_the_server_squashes_root() {
+    let scene = Scene::without_agent(json!({"enforceSize": "true"}));
+    let Scene { env, quotas, .. } = &scene;
+    quotas.mount("ext4", true);
+    quotas.map_to(0);
     let _agent = quotas.start_agent(env);
-    let volume = env.bound(&env.claim("data"));
-    env.event(&volume.claim.uid, "SizeLimitWarning", &["ext4", "root_squash"]);
+    let claim = env.claim("data");
+    scene.assert_pending(&claim, &["does not squash root", "ext4", "export with root_squash", "enforceSize to false"]);
+    assert_eq!(quotas.ids_in_use(), 0);
+
+    quotas.map_to(65534);
+    let volume = env.bound(&claim);
+    assert_eq!((quotas.limit(&volume.path), &scene.row(&volume)["limit"]["enforced"]), (Some(1), &json!(true)));
+    assert!(!env.reasons(&claim.uid).contains(&"SizeLimitWarning".into()));
+}
+
+#[test]
+fn a_limit_that_root_can_pass_is_kept_up_but_not_called_enforced() {
+    let (scene, agent) = Scene::enforcing(json!({}));
+    let Scene { env, quotas, controller } = &scene;
+    quotas.map_to(0);
+    let volume = scene.volume("data", "2Mi", json!({}));
+    controller.metric_becomes("volume_size_enforced", &[], 1.0);
+
+    agent.terminate();
+    quotas.mount("ext4", true);
+    let _agent = quotas.start_agent(env);
+    assert_eq!(scene.resize(&volume, "4Mi"), Some(4));
+    env.event(&volume.claim.uid, "SizeNotEnforced", &["does not limit what root writes", "root_squash"]);
+    controller.metric_becomes("volume_size_enforced", &[], 0.0);
+    let limit = scene.row(&volume)["limit"].take();
+    assert_eq!((&limit["enforced"], &limit["bytes"]), (&json!(false), &json!(4 << 20)));
+    assert_says(text(&limit["reason"]), &["does not squash root"]);
+}
+
+#[test]
+fn the_agent_follows_no_symlink_that_is_swapped_in_while_it_walks() {
+    let env = TestEnv::new();
+    let quotas = SimulatedQuotas::on(&env.export);
+    let victims = ["victim", "victim/file", "victim/inner", "victim/inner/file"];
+    env.export.write("victim/file", "another tenant's");
+    env.export.write("victim/inner/file", "another tenant's");
+    let folders = ["volume/a", "volume/b", "volume/c"];
+    folders.iter().for_each(|folder| env.export.write(&format!("{folder}/file"), "its own"));
+    env.export.write("volume/file", "its own");
+    let (file, wish) = wish_file("volume", env.stat("volume").ino(), &json!({"bytes": 5 << 20}));
+    env.export.write(&file, &wish);
+
+    // By its first change inside the volume the agent has listed it, and takes each of these for a folder.
+    let faults = FaultServer::start();
+    let gate =
+        faults.hold(|write| write.operation == "project" && write.path.trim_end_matches('/').contains("volume/"));
+    let _agent = quotas.agent(&env).with_faults(&faults).spawn();
+    gate.reached();
+    for (path, target) in
+        folders.map(|folder| (folder, "../victim")).into_iter().chain([("volume/file", "../victim/file")])
+    {
+        fs::rename(env.export.path(path), env.export.path(&format!("{path}-away"))).unwrap();
+        symlink(target, env.export.path(path)).unwrap();
+    }
+    gate.open();
+    until("the agent's answer", || {
+        let status = quotas.status();
+        status["granted"][0].is_string() || status["refused"].as_object().is_some_and(|all| !all.is_empty())
+    });
+    assert_eq!(victims.map(|path| quotas.project(path)), [None; 4]);
+    assert_eq!(quotas.limit("volume"), Some(5));
+    assert_eq!(quotas.project("volume/c-away"), quotas.project("volume"));
 }
 
 #[test]
@@ -212,7 +281,7 @@ fn an_annotated_class_limits_the_volumes_that_fit_and_only_false_lifts_that() {
     assert_eq!(scene.resize(&past, "4Mi"), Some(4));
 
     env.api.patch(&env.class_path(), &annotations(json!({"nfs-provisioner/enforceSize": null})));
-    std::fs::rename(env.export.path(WISHES), env.export.path("../lost")).unwrap();
+    fs::rename(env.export.path(WISHES), env.export.path("../lost")).unwrap();
     assert_eq!(scene.resize(&fitting, "6Mi"), Some(6));
     assert_eq!((quotas.limit(&past.path), quotas.limit(&scene.volume("new", "1Mi", json!({})).path)), (Some(4), None));
 

@@ -39,7 +39,7 @@ fn volumes_says_what_deleting_each_would_do_and_what_else_is_there() {
 }
 
 #[test]
-fn volumes_measures_sorts_and_narrows_and_writes_nothing() {
+fn volumes_measures_sorts_and_narrows_and_only_the_leader_writes() {
     let (env, _controller) = serving(json!({}));
     let other = env.namespace("other");
     for (namespace, name, request, used) in
@@ -53,11 +53,71 @@ fn volumes_measures_sorts_and_narrows_and_writes_nothing() {
         |arguments| list(&env, arguments).as_array().unwrap().iter().map(|row| text(&row["claim"])).collect::<String>();
     assert_eq!(claims(&["--sort", "claim"]), "abc");
     assert_eq!(claims(&["--sort", "requested"]), "bca");
-    assert_eq!(claims(&["--sort", "used", "--measure"]), "cab");
     assert_eq!(row(&list(&env, &["-n", &other]), "state", "live")["usedBytes"], Value::Null);
+    assert_eq!(claims(&["--sort", "used", "--measure"]), "cab");
 
     let faults = FaultServer::start();
     let measured = env.controller().with_faults(&faults).run(&["volumes", "--measure", "-o", "json"]).json();
     assert_eq!(row(&measured, "claim", "c")["usedBytes"].as_u64().map(|bytes| bytes >> 20), Some(3));
     assert!(faults.writes().is_empty());
+}
+
+#[test]
+fn a_measured_figure_is_kept_and_a_partial_one_marks_its_total() {
+    let (env, controller) = serving(json!({}));
+    let [whole, closed, deleted] = ["whole", "closed", "deleted"].map(|name| env.volume(name));
+    for volume in [&whole, &closed, &deleted] {
+        env.export.write(&volume.file("folder/big"), &"x".repeat(2 << 20));
+        env.record(volume, "live");
+    }
+    env.reclaim(&deleted);
+    let print = |arguments: &[&str]| env.controller().run(arguments).ok();
+    for command in ["volumes", "archives"] {
+        assert_says(&print(&[command]), &["not measured"]);
+        assert!(!print(&[command, "--measure"]).contains('+'));
+        assert_says(&print(&[command]), &["Mi at the last scan"]);
+    }
+    env.chmod(&closed.file("folder"), 0);
+    print(&["volumes", "--measure"]);
+    env.chmod(&closed.file("folder"), 0o755);
+    controller.terminate();
+    let _controller = env.start();
+    assert_eq!(row(&list(&env, &[]), "claim", "whole")["usedBytes"].as_u64().map(|bytes| bytes >> 20), Some(2));
+    assert_says(&print(&["volumes"]), &["Total: 2 volumes", "Mi+ at the last scan"]);
+}
+
+/// A claim's cell of the table.
+#[track_caller]
+fn cell(env: &TestEnv, claim: &str, header: &str) -> String {
+    let table = env.controller().run(&["volumes", "-o", "wide"]).ok();
+    let mut lines = table.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+    let column = lines.next().unwrap().iter().position(|it| *it == header).expect(&table);
+    lines.find(|cells| cells.get(1) == Some(&claim)).expect(&table)[column].into()
+}
+
+#[test]
+fn volumes_shows_each_ones_kind_and_the_age_of_its_last_snapshot() {
+    let env = TestEnv::with_plugin();
+    env.class(json!({}));
+    let in_tree = format!("{}-in-tree", env.id);
+    env.class_with(json!({"metadata": {"name": in_tree}, "provisioner": env.provisioner}));
+    let controller = env.start();
+    let saved = env.volume("saved");
+    env.bound(&env.claim_with("bare", of_class(&in_tree)));
+    env.snapshot(&saved);
+    let newest = env.snapshot(&saved);
+    let taken_at = row(&env.snapshots().into(), "id", &newest)["takenAt"].clone();
+    let check = || {
+        let listed = list(&env, &[]);
+        assert_eq!(
+            ["saved", "bare"].map(|claim| &row(&listed, "claim", claim)["lastSnapshotAt"]),
+            [&taken_at, &Value::Null]
+        );
+    };
+    check();
+    assert!(cell(&env, "saved", "SNAPSHOT").starts_with(|c: char| c.is_ascii_digit()));
+    assert_eq!(cell(&env, "bare", "SNAPSHOT"), "-");
+    assert_eq!(["saved", "bare"].map(|claim| cell(&env, claim, "KIND")), ["csi", "nfs"]);
+    controller.terminate();
+    check();
 }

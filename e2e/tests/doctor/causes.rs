@@ -145,3 +145,13 @@ fn a_caller_who_may_list_but_not_exec_is_told_so() {
         assert!(report.only(&[]).skipped.contains(word), "{report:#?}");
     }
 }
+
+#[test]
+fn a_claims_own_mistake_is_no_effect_of_a_server_that_does_not_answer() {
+    let fixture = DoctorFixture::new();
+    fail_to_mount(&fixture, "mount.nfs: Connection timed out");
+    fixture.env.claim_with("block", json!({"spec": {"volumeMode": "Block"}}));
+    let report = fixture.outside(&["-n", &fixture.env.id]);
+    assert_eq!(report.fault("no-leader", &[])["effectOf"], title(report.fault("server-unreachable", &[])));
+    assert!(report.fault("claim-refused", &["Block"])["effectOf"].is_null(), "{report:#?}");
+}

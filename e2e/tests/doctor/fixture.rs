@@ -46,6 +46,18 @@ impl DoctorFixture {
         fixture
     }
 
+    /// As `start`, and the controller has this variable, which the Deployment may lack.
+    pub fn start_with(&self, variable: &str, value: &str) -> Controller {
+        let controller = self.env.controller().env(variable, value).start();
+        self.set_status(&self.pod(), json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}));
+        controller
+    }
+
+    pub fn annotate_class(&self, parameter: &str, value: &str) {
+        let annotations = json!({format!("nfs-provisioner/{parameter}"): value});
+        self.env.api.patch(&self.env.class_path(), &json!({"metadata": {"annotations": annotations}}));
+    }
+
     /// An install with a leading controller, and a pod that stands for it.
     pub fn running() -> (Self, Controller) {
         let fixture = Self::new();
@@ -99,7 +111,8 @@ impl DoctorFixture {
 
     /// Runs as from a workstation: with an administrator's kubeconfig, and no setting but the provisioner's name.
     pub fn workstation(&self) -> Launch<'_> {
-        let unset = ["NFS_SERVER", "NFS_PATH", "MOUNT_PATH", "LOCAL_EXPORT", "POD_NAMESPACE", "POD_NAME"];
+        let unset =
+            ["NFS_SERVER", "NFS_PATH", "MOUNT_PATH", "LOCAL_EXPORT", "POD_NAMESPACE", "POD_NAME", "USAGE_INTERVAL"];
         unset.into_iter().fold(self.env.controller().as_administrator(), Launch::without)
     }
 
@@ -131,6 +144,7 @@ impl DoctorFixture {
 #[derive(Debug)]
 pub struct Report {
     pub findings: Vec<Value>,
+    pub notes: String,
     pub skipped: String,
     pub success: bool,
 }
@@ -143,7 +157,12 @@ impl Report {
         let findings = report["findings"].as_array().unwrap().clone();
         assert_eq!(outcome.success, findings.iter().all(|finding| finding["severity"] == "warning"), "{report:#}");
         assert!(findings.iter().all(|finding| !text(&finding["fix"]).is_empty()), "{report:#}");
-        Self { findings, skipped: report["skipped"].to_string(), success: outcome.success }
+        Self {
+            findings,
+            notes: report["notes"].to_string(),
+            skipped: report["skipped"].to_string(),
+            success: outcome.success,
+        }
     }
 
     /// Asserts that exactly these checks found something.

@@ -21,13 +21,14 @@ fn the_agent_and_each_volume_that_needs_attention_are_named() {
     doctor().only(&["quota-agent"]).fault("quota-agent", &["no quota agent", "quota-agent --path"]);
 
     quotas.mount("ext4", true);
+    quotas.map_to(65534);
     let agent = quotas.start_agent(env);
     env.event(&past.claim.uid, "SizeNotEnforced", &["it holds"]);
     e2e::until("two limits", || quotas.status()["granted"][1].is_string());
     let report = doctor();
-    report.only(&["root-not-limited", "size-not-enforced", "volume-nearly-full"]);
+    report.only(&["size-not-enforced", "volume-nearly-full"]);
     assert_eq!(
-        report.warning("size-not-enforced", &["allows 1.0 MiB"])["object"],
+        report.fault("size-not-enforced", &["allows 1.0 MiB"])["object"],
         format!("PersistentVolumeClaim {}", fixture.key("past"))
     );
     assert_eq!(
@@ -36,6 +37,11 @@ fn the_agent_and_each_volume_that_needs_attention_are_named() {
     );
     let text = env.controller().with_quotas(&quotas).as_administrator().run(&["doctor"]).stdout;
     assert!(text.contains("2 volumes have a size limit"), "{text}");
+
+    quotas.map_to(0);
+    let report = doctor();
+    report.fault("root-not-limited", &["ext4", "export with root_squash"]);
+    assert!(report.notes.contains("a size limit that root can pass"), "{report:?}");
 
     agent.kill();
     let mut status = quotas.status();

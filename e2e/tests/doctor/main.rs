@@ -11,4 +11,6 @@ mod nfs_server;
 mod outlook;
 mod pods;
 mod preflight;
+mod promises;
+mod schedules;
 mod server;

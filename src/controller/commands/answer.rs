@@ -9,6 +9,7 @@ use super::{
     archives, change::Changer, delete::Deleter, inventory::Inventory, recover, replies::Replies, snapshots, volumes,
 };
 use crate::{
+    cluster::events::Events,
     model::commands::protocol::{Reply, Request, Status},
     telemetry::health::{Area, Health},
 };
@@ -94,6 +95,10 @@ impl Answerer<'_> {
         Ok(inventory)
     }
 
+    fn events(&self) -> Option<&Events> {
+        if let Role::Leader(deleter, _) = self.role { Some(deleter.events) } else { None }
+    }
+
     async fn leader(&self, replies: &Replies) -> Result<(&Deleter<'_>, &Changer<'_>)> {
         let Role::Leader(deleter, changer) = self.role else {
             bail!(
@@ -119,9 +124,11 @@ impl Answerer<'_> {
                 replies.send(Reply::Status(Status { version: env!("CARGO_PKG_VERSION").into(), troubles })).await;
                 Ok(())
             }
-            Request::Volumes(listing) => volumes::list(self.inventory(replies).await?, &listing, replies).await,
+            Request::Volumes(listing) => {
+                volumes::list(self.inventory(replies).await?, self.events(), &listing, replies).await
+            }
             Request::Archives(listing) => {
-                archives::list(self.partial_inventory(replies).await?, &listing, replies).await
+                archives::list(self.partial_inventory(replies).await?, self.events(), &listing, replies).await
             }
             Request::Recover(recovery) => recover::answer(self.inventory(replies).await?, recovery, replies).await,
             Request::PlanDelete(deletion) => self.deleter(replies).await?.plan(&deletion, replies).await,

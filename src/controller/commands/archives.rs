@@ -11,6 +11,7 @@ use super::{
     measure::measure,
     replies::Replies,
 };
+use crate::cluster::events::Events;
 use crate::model::{
     commands::{
         protocol::{Listing, Reply},
@@ -59,10 +60,19 @@ pub fn recorded(inventory: Inventory<'_>, namespace: Option<&str>) -> Vec<Arc<Re
     records
 }
 
-pub async fn list(inventory: Inventory<'_>, listing: &Listing, replies: &Replies) -> Result<()> {
+pub async fn list(
+    inventory: Inventory<'_>,
+    events: Option<&Events>,
+    listing: &Listing,
+    replies: &Replies,
+) -> Result<()> {
     let store = inventory.store;
-    let send = async |row: ArchiveRow, directory: &ExportPath| {
-        let used = if listing.measure { measure(store, directory, replies).await.into() } else { row.used };
+    let send = async |row: ArchiveRow, directory: &ExportPath, record: Option<&Record>| {
+        let used = if listing.measure {
+            measure(inventory, events, directory, record, replies).await.into()
+        } else {
+            row.used
+        };
         let row = ArchiveRow { export: inventory.export_name(), path: store.server_path(directory), used, ..row };
         replies.send(Reply::Archive(Box::new(row))).await;
     };
@@ -71,14 +81,14 @@ pub async fn list(inventory: Inventory<'_>, listing: &Listing, replies: &Replies
     let mut existing = stream::iter(records).map(look).buffered(CALLS_AT_ONCE);
     while let Some(record) = existing.try_next().await?.filter(|_| !replies.is_unheard()) {
         if let Some(record) = record {
-            send(of_record(&record), &record.directory()).await;
+            send(of_record(&record), &record.directory(), Some(&record)).await;
         }
     }
     if listing.namespace.is_none() {
         let mut strays = inventory.strays(Vec::new()).await?;
         strays.sort();
         for stray in strays.iter().filter(|stray| stray.name().starts_with(ARCHIVED) && !replies.is_unheard()) {
-            send(of_stray(stray), stray).await;
+            send(of_stray(stray), stray, None).await;
         }
     }
     Ok(())

@@ -12,6 +12,7 @@ use super::{
     replies::Replies,
 };
 use crate::{
+    cluster::events::Events,
     export::FsError,
     model::{
         commands::{
@@ -35,8 +36,8 @@ use crate::{
     },
 };
 
-/// A row, and its directory if that is on this export.
-type Placed = (VolumeRow, Option<ExportPath>);
+/// A row, its directory if that is on this export, and its record.
+type Placed = (VolumeRow, Option<ExportPath>, Option<Arc<Record>>);
 
 fn row(state: &str, pv: &Arc<str>, claim: Option<&ClaimRef>, spec: &VolumeSpec) -> VolumeRow {
     VolumeRow {
@@ -61,8 +62,8 @@ async fn of_volume(Inventory { view, store }: Inventory<'_>, volume: &Volume) ->
         None => (Vec::new(), Found::Nothing),
     };
     let class = view.cache.class(&volume.spec.class);
-    let record = store.records.of_volume(&volume.name).filter(|record| !record.is_moved());
-    let record = record.as_deref();
+    let recorded = store.records.of_volume(&volume.name).filter(|record| !record.is_moved());
+    let record = recorded.as_deref();
     let fate =
         fate::fate(&ReclaimFacts { identity, volume, class: class.as_deref(), record, holders: &holders, found });
     let is_unmoved = volume.is_on_former_export(&identity.address);
@@ -85,7 +86,7 @@ async fn of_volume(Inventory { view, store }: Inventory<'_>, volume: &Volume) ->
         fate: Some(fate.word().into()),
         ..row(state, &volume.name, volume.claim.as_deref(), &volume.spec)
     };
-    Ok((row, directory))
+    Ok((row, directory, recorded))
 }
 
 fn of_record(inventory: Inventory<'_>, record: &Arc<Record>) -> Placed {
@@ -108,7 +109,7 @@ fn of_record(inventory: Inventory<'_>, record: &Arc<Record>) -> Placed {
         created_at: Some(record.created_at).filter(|date| *date != Default::default()),
         ..row(state, &record.pv, record.claim.as_deref(), &record.spec)
     };
-    (row, Some(record.directory()))
+    (row, Some(record.directory()), Some(record.clone()))
 }
 
 fn of_stray(path: ExportPath) -> Placed {
@@ -118,23 +119,37 @@ fn of_stray(path: ExportPath) -> Placed {
         _ => "unexplained",
     };
     let id = Deletable::unrecorded(&path).map(|target| target.id());
-    (VolumeRow { id, state: state.into(), ..VolumeRow::default() }, Some(path))
+    (VolumeRow { id, state: state.into(), ..VolumeRow::default() }, Some(path), None)
 }
 
-pub async fn list(inventory: Inventory<'_>, listing: &Listing, replies: &Replies) -> Result<()> {
+/// Only the leader has `events`.
+pub async fn list(
+    inventory: Inventory<'_>,
+    events: Option<&Events>,
+    listing: &Listing,
+    replies: &Replies,
+) -> Result<()> {
     let Inventory { view, store } = inventory;
-    let send = async |(mut row, directory): Placed| {
+    let send = async |(mut row, directory, record): Placed| {
+        let snapshots =
+            row.volume.iter().filter(|_| row.state != "foreign").flat_map(|pv| store.snapshots.of_volume(pv));
+        row.last_snapshot_at = snapshots.last().map(|newest| newest.taken_at);
         row.export = inventory.export_name();
         if let Some(directory) = directory {
             row.path = store.server_path(&directory);
             if listing.measure && !row.limit.as_ref().is_some_and(|limit| limit.counts_usage) {
-                row.used = measure(store, &directory, replies).await.into();
+                row.used = measure(inventory, events, &directory, record.as_deref(), replies).await.into();
             }
         }
         replies.send(Reply::Volume(Box::new(row))).await;
     };
     let is_wanted = |namespace: Option<&str>| listing.namespace.is_none() || listing.namespace.as_deref() == namespace;
 
+    // The leader's catalog has every snapshot of ours, since the leader takes them.
+    let read = if events.is_some() { store.snapshots.load().await } else { store.snapshots.reread_all().await };
+    if let Err(error) = read {
+        replies.advise(format!("Warning: some snapshots are not shown: {}.", error.explain())).await;
+    }
     let agent = store.limits.agent(Duration::ZERO).await?;
     if let Err(stopped @ QuotaError::Stopped(_)) = agent.check_ready() {
         replies.advise(format!("Warning: on {}, {}.", inventory.export_name(), stopped.explain())).await;

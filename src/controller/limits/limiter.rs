@@ -21,7 +21,6 @@ use crate::{
             enforcement::{Enforcement, InForce, judge, may_have_left_a_limit, sharer},
             error::QuotaError,
             status::{HEARTBEAT, Refusal},
-            unfit::root_is_not_limited,
             wish::{Wish, file_name, wished_limit},
         },
         records::{
@@ -95,9 +94,10 @@ impl Limiter<'_> {
 
     /// Fails if no directory can get a limit. An agent that is only silent is still asked, since our clock may be wrong.
     pub async fn check_export(&self) -> Result<(), ReconcileError> {
-        match self.store.limits.agent(self.status_lasts()).await?.enforcing()? {
+        let agent = self.store.limits.agent(self.status_lasts()).await?;
+        match agent.enforcing()? {
             status if status.is_stopped => Err(QuotaError::Stopped(status.written_at).into()),
-            _ => Ok(()),
+            _ => Ok(agent.root().check()?),
         }
     }
 
@@ -240,8 +240,8 @@ impl Limiter<'_> {
 
     /// Says what a new limit does not cover.
     pub async fn warn_of_gaps(&self, claim: &ClaimRef, in_force: InForce) {
-        if in_force.spares_root {
-            self.events.warn(claim, "SizeLimitWarning", &root_is_not_limited().to_string()).await;
+        if let Some(doubt) = in_force.root.doubt() {
+            self.events.report(claim, "SizeLimitWarning", &doubt).await;
         }
         if in_force.uncounted > 0 {
             let note = format!(

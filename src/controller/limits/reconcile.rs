@@ -53,7 +53,11 @@ impl Limiter<'_> {
                 self.events.report(claim, "SizeNotEnforced", &error.explain()).await
             }
             Enforcement::InForce(in_force) => {
-                if matches!(earlier, Some(Enforcement::Failing(_))) {
+                let was_lacking =
+                    earlier.as_ref().is_some_and(|it| it.in_force().is_none_or(|it| it.root.check().is_err()));
+                if let Err(error) = in_force.root.check() {
+                    self.events.report(claim, "SizeNotEnforced", &error.explain()).await;
+                } else if was_lacking {
                     self.events
                         .note(claim, "SizeEnforced", &format!("the volume is limited to {}", in_force.limit))
                         .await;

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use crate::doctor::finding::{Finding, Severity};
 
-const IDLE: &[&str] = &["not-ready", "no-leader", "claim-waiting"];
+const IDLE: &[&str] =
+    &["not-ready", "no-leader", "claim-waiting", "snapshot-overdue", "reclaim-waiting", "usage-stale"];
 const MOUNTS: &[&str] = &["export-stale", "export-hangs", "export-error", "directory-missing", "mount-failed"];
 const REFUSALS: &[&str] = &["claim-refused"];
 
@@ -12,7 +13,7 @@ const REFUSALS: &[&str] = &["claim-refused"];
 /// also explains the other findings of its own check.
 const CAUSES: [(&str, &[&[&str]]); 21] = [
     ("former-mount", &[IDLE]),
-    ("server-unreachable", &[IDLE, MOUNTS, REFUSALS]),
+    ("server-unreachable", &[IDLE, MOUNTS]),
     ("not-exported", &[IDLE, MOUNTS, REFUSALS, &["export-permissions"]]),
     ("mount-helper", &[IDLE]),
     ("nfs-version", &[IDLE]),
@@ -62,7 +63,7 @@ impl Cause {
     }
 
     pub fn explain(&self, findings: &mut [Finding]) {
-        for finding in findings.iter_mut().filter(|finding| finding.title() != self.title) {
+        for finding in findings.iter_mut().filter(|finding| !finding.stands_alone && finding.title() != self.title) {
             if finding.check == self.check || self.effects.iter().any(|checks| checks.contains(&finding.check)) {
                 finding.effect_of.get_or_insert_with(|| self.title.clone());
             }

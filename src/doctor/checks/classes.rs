@@ -6,7 +6,6 @@ use crate::{
         facts::{Facts, InstallFacts, Storage},
         finding::{Finding, Report, explained, fault, warning},
     },
-    model::settings::parameters::ClassError,
     model::{
         error::Explain,
         kubernetes::objects::Class,
@@ -20,11 +19,11 @@ pub fn check(facts: &Facts, storage: &Storage, report: &mut Report) {
     for class in storage.classes.iter().filter(|class| matters(&class.name)) {
         if let Some(examined) = facts.serving(&class.provisioner) {
             report.findings.extend(of_class(class));
-            let needs = Parameters::served(class, &examined.install.identity).err();
-            let of_disks = needs.filter(|cause| matches!(cause, ClassError::Disk(_)));
-            report
-                .findings
-                .extend(of_disks.map(|cause| explained("class-parameter", &object(class), cause.explain(), "")));
+            if let (Ok(_), Err(cause)) =
+                (Parameters::parse(class), Parameters::served(class, &examined.install.identity))
+            {
+                report.add(explained("class-parameter", &object(class), cause.explain(), "Make the class again"));
+            }
             report.findings.extend(squashed(examined, class));
             report.findings.extend(server::conflict(examined, &object(class), &class.mount_options));
         }

@@ -6,13 +6,13 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::{
-    access,
+    abandoned, access,
     causes::{Cause, put_causes_first},
-    classes, export, limits, pending,
+    classes, export, limits, pending, plugin,
     pods::claim_name,
-    server, snapshots,
+    reclaim, schedules, server, snapshots,
     spelling::nearest,
-    volume, workload,
+    upkeep, volume, workload,
 };
 use crate::{
     doctor::{
@@ -34,6 +34,11 @@ pub fn diagnose(facts: &Facts, report: &mut Report) {
         export::check(examined, report);
         report.findings.extend(facts.storage.iter().flat_map(|storage| snapshots::exposed(facts, storage, examined)));
         facts.storage.iter().for_each(|storage| limits::check(facts, storage, examined, report));
+        abandoned::check(facts, &examined.install, report);
+        report.findings.extend(plugin::check(facts, &examined.install));
+        schedules::check(facts, examined, report);
+        reclaim::check(facts, &examined.install, report);
+        upkeep::check(facts, examined, report);
         causes.extend(Cause::among(&mut report.findings[first..]).into_iter().map(|cause| (&examined.install, cause)));
         if let Some(mut counted) = elsewhere(facts, &examined.install).map(|finding| [finding]) {
             causes.extend(Cause::among(&mut counted).into_iter().map(|cause| (&examined.install, cause)));

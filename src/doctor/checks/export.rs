@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 
 use crate::doctor::{
     facts::{ExportTrouble, InstallFacts},
-    finding::{Finding, Report, explained, fault},
+    finding::{Finding, Report, explained, fault, warning},
     install::{Install, Mounted},
 };
 
@@ -32,7 +32,19 @@ pub fn check(examined: &InstallFacts, report: &mut Report) {
         fault(FULL, &object, cause, fix)
     });
     let other = export.source.as_ref().and_then(|source| other_export(install, source));
-    let mut findings: Vec<_> = [declared, other, full, trouble].into_iter().flatten().collect();
+    let caching = (!export.caching_options.is_empty()).then(|| {
+        let cause = format!(
+            "the export is mounted with {}, so the provisioner sees the changes of other nodes late",
+            export.caching_options.join(",")
+        );
+        warning(
+            "mount-options",
+            &install.object(),
+            cause,
+            "Remove that from the options of the provisioner's own mount",
+        )
+    });
+    let mut findings: Vec<_> = [declared, other, full, trouble, caching].into_iter().flatten().collect();
     findings.sort_by_key(|finding| finding.check);
     findings.dedup_by_key(|finding| finding.check);
     report.findings.extend(findings);

@@ -5,15 +5,12 @@ use crate::{
         facts::{Facts, InstallFacts, LimitFacts, Storage},
         finding::{Report, explained},
     },
-    model::{
-        kubernetes::objects::Volume, quota::unfit::root_is_not_limited, settings::parameters::enforces_size,
-        text::counted,
-    },
+    model::{error::Explain, kubernetes::objects::Volume, settings::parameters::enforces_size, text::counted},
 };
 
 pub fn check(facts: &Facts, storage: &Storage, examined: &InstallFacts, report: &mut Report) {
     let Some(export) = &examined.export else { return };
-    let Some(LimitFacts { agent_trouble, spares_root, enforced, unenforced, nearly_full }) = &export.limits else {
+    let Some(LimitFacts { agent_trouble, root, enforced, unenforced, awaited, nearly_full }) = &export.limits else {
         return;
     };
     let identity = &examined.install.identity;
@@ -24,18 +21,20 @@ pub fn check(facts: &Facts, storage: &Storage, examined: &InstallFacts, report: 
         return;
     }
     let object = format!("export {}", identity.address);
-    report
-        .notes
-        .push(format!("On the {object}, {} a size limit.", counted(enforced.len(), "volume has", "volumes have")));
+    let limited = counted(enforced.len(), "volume has", "volumes have");
+    let gap = if root.check().is_err() { " that root can pass" } else { "" };
+    report.notes.push(format!("On the {object}, {limited} a size limit{gap}."));
     report.findings.extend(agent_trouble.clone().map(|trouble| explained("quota-agent", &object, trouble, "")));
-    if *spares_root && export.anonymous.is_none() {
-        report.add(explained("root-not-limited", &object, root_is_not_limited(), "").softened());
-    }
+    report.findings.extend(root.check().err().map(|error| explained("root-not-limited", &object, error.explain(), "")));
+    report.findings.extend(root.doubt().map(|doubt| explained("root-not-limited", &object, doubt, "").softened()));
     let claim_of = |pv: &str| {
         let at = storage.volumes.binary_search_by(|volume| (*volume.name).cmp(pv)).ok();
         format!("PersistentVolumeClaim {}", at.map(|at| &storage.volumes[at]).map_or(pv.into(), Volume::subject))
     };
     for (pv, explanation) in unenforced {
+        report.add(explained("size-not-enforced", &claim_of(pv), explanation.clone(), "Read the claim's events"));
+    }
+    for (pv, explanation) in awaited {
         report.add(explained("size-not-enforced", &claim_of(pv), explanation.clone(), "Wait until it has").softened());
     }
     for (pv, explanation) in nearly_full {

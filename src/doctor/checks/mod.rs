@@ -1,5 +1,6 @@
 //! The findings, as pure functions of the facts.
 
+mod abandoned;
 mod access;
 mod causes;
 pub mod classes;
@@ -8,10 +9,14 @@ pub mod export;
 mod limits;
 mod mounting;
 mod pending;
+mod plugin;
 pub mod pods;
+mod reclaim;
+mod schedules;
 mod server;
 mod snapshots;
 mod spelling;
+mod upkeep;
 mod volume;
 mod workload;
 

@@ -124,7 +124,10 @@ fn of_our_class(
         Err(cause) if cause.retry() == Retry::Wait => Some(waiting(&cause.explain().to_string())),
         // The class has a finding of its own.
         Err(PlanError::Class(_)) => None,
-        Err(cause) => Some(explained("claim-refused", &object, cause.explain(), "Correct the claim")),
+        Err(cause) => Some(Finding {
+            stands_alone: true,
+            ..explained("claim-refused", &object, cause.explain(), "Correct the claim")
+        }),
         Ok(Some(_)) => match facts.warnings_of(&id.uid, FAILED).last() {
             Some(message) => Some(fault("claim-refused", &object, message, describe.as_str())),
             None if facts.focus.is_none() && facts.now.duration_since(claim.created_at) < PATIENCE => None,

@@ -6,12 +6,17 @@ use crate::{
     doctor::{
         facts::{Facts, InstallFacts, Storage},
         finding::{Finding, warning},
+        install::Install,
     },
     model::{kubernetes::objects::Volume, snapshots::schedule::Schedule},
 };
 
-fn is_mounted_by_a_provisioner(facts: &Facts, volume: &Volume) -> bool {
+fn is_mounted_by_a_provisioner(facts: &Facts, install: &Install, volume: &Volume) -> bool {
     let Some(claim) = &volume.claim else { return false };
+    // The pod may not read Deployments, and has its own claim in its own namespace.
+    if install.workload.is_none() && claim.namespace == install.namespace {
+        return true;
+    }
     let names_it =
         |used: &PodVolume| used.persistent_volume_claim.as_ref().is_some_and(|it| it.claim_name == claim.name);
     let mut neighbours = facts.workloads.iter().filter(|workload| workload.namespace() == claim.namespace);
@@ -36,5 +41,5 @@ pub fn exposed(facts: &Facts, storage: &Storage, examined: &InstallFacts) -> Vec
             "Give its claim a directory of its own, unless those pods are meant to see all data, as a backup job is",
         )
     };
-    roots.filter(|volume| !is_mounted_by_a_provisioner(facts, volume)).map(finding).collect()
+    roots.filter(|volume| !is_mounted_by_a_provisioner(facts, &examined.install, volume)).map(finding).collect()
 }

@@ -45,13 +45,14 @@ pub fn check(facts: &Facts, storage: &Storage, claim: &ClaimFacts, pods: &[&Pod]
         }
         return;
     }
-    let examined = volume.and_then(|volume| facts.serving(volume.provisioner.as_deref()?));
+    let examined = volume.and_then(|volume| facts.serving_volume(volume));
     let (Some(volume), Some(examined)) = (volume, examined) else {
         return not_ours(facts, claim, volume, pods, report);
     };
     let object = format!("PersistentVolume {}", volume.name);
     let address = examined.install.address();
     report.findings.extend(pods.iter().filter_map(|pod| mounting::failure(facts, pod, address, Some(volume))));
+    report.findings.extend(reported(facts, claim));
     let path = match volume.locate(address) {
         Ok(path) => address.server_path(&path),
         // The install's own finding counts these.
@@ -81,10 +82,39 @@ pub fn check(facts: &Facts, storage: &Storage, claim: &ClaimFacts, pods: &[&Pod]
     };
     // Pods never see a disk's directory.
     if volume.spec.disk.is_some() {
-        return;
+        let lost = examined.export.as_ref().and_then(|export| export.lost_images.get(&volume.name));
+        return report
+            .findings
+            .extend(lost.map(|lost| explained("image-missing", &object, lost.clone(), "Restore it")));
     }
     let directory = permissions.map(|permissions| Directory { path, permissions, was_seen: seen.is_some() });
     check_writers(facts, examined, claim, volume, pods, directory.as_ref(), report);
+}
+
+/// What only the controller's events tell. They stay for an hour, so one is a fault only while the claim shows it too.
+fn reported(facts: &Facts, claim: &ClaimFacts) -> Vec<Finding> {
+    let last = |reason| facts.warnings_of(&claim.id.uid, reason).last();
+    let describe = format!("kubectl describe --namespace {} pvc/{}", claim.id.namespace, claim.id.name);
+    let resize = last("VolumeResizeFailed").filter(|_| claim.is_growing).map(|failure| {
+        fault(
+            "resize-failed",
+            &claim.object(),
+            format!("it does not get the size that it asks for: {failure}"),
+            &describe,
+        )
+    });
+    let reasons = [
+        "AnnotationIgnored",
+        "DiskSpaceAtRisk",
+        "DiskWarning",
+        "SnapshotWarning",
+        "VolumeDirectoryReplaced",
+        "VolumeStale",
+    ];
+    let warnings = reasons.into_iter().filter_map(last).map(|note| {
+        warning("claim-warning", &claim.object(), format!("the provisioner has lately reported: {note}"), &describe)
+    });
+    resize.into_iter().chain(warnings).collect()
 }
 
 /// The claim names a PV whose claimRef is another claim, so Kubernetes will not bind the two.
@@ -114,15 +144,22 @@ fn taken(claim: &ClaimFacts, volume: &Volume) -> Option<Finding> {
 }
 
 fn not_ours(facts: &Facts, claim: &ClaimFacts, volume: Option<&Volume>, pods: &[&Pod], report: &mut Report) {
-    let (Some(_), Some(examined)) = (&facts.focus, facts.installs.first()) else { return };
+    let class = facts.storage.as_ref().and_then(|storage| storage.class(&claim.request.class));
+    let has_lost_ours =
+        claim.is_lost && volume.is_none() && class.is_some_and(|it| facts.serving(&it.provisioner).is_some());
+    let Some(examined) = facts.installs.first().filter(|_| facts.focus.is_some() || has_lost_ours) else { return };
     let Some(volume) = volume else {
         let cause = format!("its PV {} does not exist", claim.volume.as_deref().unwrap_or_default());
         let fix = format!(
-            "Apply the PV that `nfs-provisioner recover --lost {}` prints, or make the claim again without volumeName",
+            "If a restore or a move is under way, wait for it. Otherwise apply the PV that `nfs-provisioner recover --lost {}` \
+             prints, or make the claim again without volumeName",
             claim.id.key()
         );
         return report.add(fault("volume-missing", &claim.object(), cause, fix));
     };
+    if facts.installs.iter().any(|examined| facts.has_abandoned(&examined.install, volume)) {
+        return;
+    }
     report.skip("the volume and its directory", format!("PV {} was not made by this provisioner", volume.name));
     let failures =
         pods.iter().filter_map(|pod| mounting::failure(facts, pod, examined.install.address(), Some(volume)));

@@ -18,6 +18,12 @@ const NOT_RUNNING: &str = "not-running";
 pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
     let install = &examined.install;
     report.findings.extend(facts.workloads.iter().filter_map(|other| name_conflict(install, other)));
+    if let Some(workload) = install.workload.as_ref().filter(|workload| !install.elects && workload.replicas() > 1) {
+        let cause =
+            format!("leader election is off, so each of its {} replicas acts on the same data", workload.replicas());
+        let fix = format!("Set leaderElection.enabled=true, or run: {} --replicas=1", workload.kubectl("scale"));
+        report.add(fault("no-election", &install.object(), cause, fix));
+    }
     let (Some(workload), Some(_)) = (&install.workload, &facts.pods) else { return };
     let pods: Vec<_> = facts.pods_of(workload).collect();
     if pods.is_empty() {

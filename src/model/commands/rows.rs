@@ -27,6 +27,8 @@ pub struct VolumeRow {
     #[serde(flatten)]
     pub used: Used,
     pub created_at: Option<Timestamp>,
+    /// Of its newest snapshot, of any kind.
+    pub last_snapshot_at: Option<Timestamp>,
     /// What deleting its claim would do, and why. Only a volume with a PV has this.
     pub on_delete: Option<String>,
     /// The same in one word.
@@ -62,13 +64,13 @@ impl Limit {
             Enforcement::Off => None,
             Enforcement::Failing(error) => Some(Self { reason: Some(error.explain().to_string()), ..Self::default() }),
             Enforcement::InForce(in_force) => Some(Self {
-                enforced: true,
+                enforced: in_force.root.check().is_ok(),
                 bytes: Some(in_force.limit.bytes),
                 inodes: Some(in_force.limit.inodes),
                 nearly_full: in_force.nearly_full().is_some(),
                 // `statfs` shows no more than the limit, which root can pass on ext4.
                 counts_usage: in_force.used.is_some_and(|used| used.bytes < in_force.limit.bytes),
-                reason: None,
+                reason: in_force.root.check().err().map(|error| error.explain().to_string()),
             }),
         }
     }

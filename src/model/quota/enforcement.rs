@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::{
     amount::{Amount, GRAIN},
     error::QuotaError,
+    root::RootWrites,
     status::{Answer, Refusal, Status},
-    unfit::Filesystem,
     wish::{Wish, WishedLimit},
 };
 use crate::model::{
@@ -24,6 +24,7 @@ pub enum Agent {
     Seen {
         status: Arc<Status>,
         is_running: bool,
+        root: RootWrites,
     },
 }
 
@@ -35,6 +36,10 @@ impl Agent {
             Self::Unreadable => Err(QuotaError::UnreadableStatus),
             Self::Seen { status, .. } => status.unfit.clone().map_or(Ok(status), |unfit| Err(QuotaError::Unfit(unfit))),
         }
+    }
+
+    pub fn root(&self) -> RootWrites {
+        if let Self::Seen { root, .. } = self { *root } else { RootWrites::default() }
     }
 
     /// Fails unless it can set a limit now.
@@ -78,12 +83,13 @@ impl Shown {
     }
 }
 
+/// A limit that the server has. Unless `root` is limited too, it is kept up for other users, but not called enforced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct InForce {
     pub limit: Amount,
     pub used: Option<Amount>,
     pub uncounted: u64,
-    pub spares_root: bool,
+    pub root: RootWrites,
 }
 
 impl InForce {
@@ -146,8 +152,7 @@ pub fn judge(wish: &Wish, agent: &Agent, shown: &Shown, path: String) -> Enforce
                 if shown.directory.total.bytes != limit.bytes.min(shown.export.total.bytes) {
                     return Err(QuotaError::NotShown(path));
                 }
-                let spares_root = status.filesystem == Some(Filesystem::Ext4);
-                Ok(Enforcement::InForce(InForce { limit, used: shown.used(limit), uncounted, spares_root }))
+                Ok(Enforcement::InForce(InForce { limit, used: shown.used(limit), uncounted, root: agent.root() }))
             }
         }
     };
@@ -177,7 +182,7 @@ mod tests {
     use jiff::Timestamp;
 
     use super::*;
-    use crate::model::quota::unfit::Unfit;
+    use crate::model::quota::unfit::{Filesystem, Unfit};
 
     const MIB: u64 = 1 << 20;
 
@@ -187,7 +192,7 @@ mod tests {
 
     fn agent(fitness: Result<Filesystem, Unfit>, wish: &Wish, answer: Answer, is_running: bool) -> Agent {
         let status = Status::new(&fitness, [(&wish.key(), &answer)].into_iter(), Timestamp::UNIX_EPOCH);
-        Agent::Seen { status: Status::decode(&status.encode()).unwrap().into(), is_running }
+        Agent::Seen { status: Status::decode(&status.encode()).unwrap().into(), is_running, root: RootWrites::Limited }
     }
 
     fn shown(total: u64, free: u64) -> Shown {
@@ -230,7 +235,7 @@ mod tests {
         let asked = wish(WishedLimit::Bytes(500 * MIB));
         let agent = agent(Ok(Filesystem::Ext4), &asked, Answer::Granted { uncounted: 2 }, true);
         let in_force = judge(&asked, &agent, &shown(100, 10), "p".into()).in_force().unwrap();
-        assert_eq!((in_force.used, in_force.uncounted, in_force.spares_root), (None, 2, true));
+        assert_eq!((in_force.used, in_force.uncounted), (None, 2));
     }
 
     #[test]

@@ -19,6 +19,11 @@ pub enum QuotaError {
     UnreadableStatus,
     #[error("the export cannot enforce sizes, because {0}")]
     Unfit(Unfit),
+    #[error(
+        "the size cannot be enforced, because the server does not squash root, and its filesystem is ext4, which does \
+         not limit what root writes"
+    )]
+    RootNotLimited,
     #[error("waiting for the quota agent on the NFS server to answer")]
     Unanswered,
     #[error("waiting for the quota agent to count the files in {0}")]
@@ -77,6 +82,7 @@ impl Explain for QuotaError {
             Self::Stopped(_) => format!("{START_AGENT}. Its limits still hold, unless quotas have been turned off"),
             Self::UnreadableStatus => "Run the same version of the agent and of the provisioner".into(),
             Self::Unfit(unfit) => format!("{}. {DO_WITHOUT}", unfit.fix()?),
+            Self::RootNotLimited => format!("On the server, export with root_squash, or use XFS. {DO_WITHOUT}"),
             Self::Unanswered => "If this lasts, check that it runs".into(),
             Self::Counting(_) => return None,
             Self::Refused { refusal, .. } => fix_for(refusal),

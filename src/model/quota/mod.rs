@@ -4,6 +4,7 @@ pub mod action;
 pub mod amount;
 pub mod enforcement;
 pub mod error;
+pub mod root;
 pub mod status;
 pub mod unfit;
 pub mod wish;

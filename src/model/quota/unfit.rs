@@ -3,16 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    error::{Explain, Explanation, Retry},
+    error::{Explain, Retry},
     text::shell_word,
 };
-
-pub fn root_is_not_limited() -> Explanation {
-    Explanation {
-        cause: "the server's filesystem is ext4, which does not limit what root writes".into(),
-        fix: Some("To limit every pod, export with root_squash, run the pods as another user, or use XFS".into()),
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

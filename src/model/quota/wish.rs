@@ -1,6 +1,6 @@
 //! The file by which the controller asks for a directory's limit. `docs/records.md` describes the format.
 //!
-//! It is apart from the volume's record, from which an older release would drop it. Removing it lifts no limit.
+//! It is apart from the volume's record, so that the agent reads no records. Removing it lifts no limit.
 
 use std::{fmt, sync::Arc};
 

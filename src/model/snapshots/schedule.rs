@@ -30,7 +30,11 @@ fn scheduled(snapshots: &[Arc<Snapshot>]) -> Vec<&Arc<Snapshot>> {
 /// The time since a volume's newest scheduled snapshot, or else since the volume was made. `None` if that date is in the
 /// future, which must not put the next snapshot off.
 pub fn time_since_last(snapshots: &[Arc<Snapshot>], created_at: Timestamp, now: Timestamp) -> Option<Duration> {
-    let passed = now.duration_since(scheduled(snapshots).first().map_or(created_at, |newest| newest.taken_at));
+    time_since(scheduled(snapshots).first().map_or(created_at, |newest| newest.taken_at), now)
+}
+
+pub fn time_since(date: Timestamp, now: Timestamp) -> Option<Duration> {
+    let passed = now.duration_since(date);
     (passed > -CLOCK_SKEW).then(|| passed.try_into().unwrap_or_default())
 }
 

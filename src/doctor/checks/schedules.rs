@@ -1,0 +1,113 @@
+//! Claims that do not get the snapshots which their class promises, or used to.
+
+use std::{collections::HashMap, time::Duration};
+
+use jiff::Timestamp;
+
+use crate::{
+    doctor::{
+        facts::{ClaimFacts, Facts, InstallFacts},
+        finding::{Finding, Report, fault, warning},
+    },
+    model::{
+        kubernetes::objects::SnapshotWish,
+        snapshots::schedule::{Schedule, time_since},
+        text::counted,
+    },
+};
+
+/// Scheduled snapshots take turns, and a copy takes its time. The chart's alert waits as long.
+const GRACE: Duration = Duration::from_hours(2);
+
+pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
+    let install = &examined.install;
+    let histories = examined.export.as_ref().and_then(|export| export.histories.as_ref());
+    let mut last_of_name = HashMap::<&str, Option<Timestamp>>::new();
+    for history in histories.iter().flat_map(|histories| histories.values()) {
+        let last = last_of_name.entry(&history.claim).or_default();
+        *last = history.last_scheduled.map(|(_, at)| at).max(*last);
+    }
+    let (mut all, mut without) = (0, 0);
+    for (claim, volume) in facts.bound().filter(|(claim, it)| !claim.terminating && install.identity.owns_volume(it)) {
+        // The finding of its server says that it gets none.
+        if volume.locate(install.address()).is_err() {
+            continue;
+        }
+        let history = histories.and_then(|histories| histories.get(&volume.name));
+        all += 1;
+        without += usize::from(history.is_none());
+        let last = history.and_then(|history| history.last_scheduled).map(|(_, at)| at);
+        let failure = facts.warnings_of(&claim.id.uid, "SnapshotFailed").last();
+        let class = facts.class_of(install, volume).filter(|_| claim.snapshots != SnapshotWish::Never);
+        report.findings.extend(match class.map(Schedule::of_class) {
+            Some(Ok(Some(schedule))) if histories.is_some() => {
+                let passed = time_since(last.unwrap_or(volume.created_at), facts.now);
+                is_overdue(schedule, passed, failure.is_some()).then(|| overdue(claim, schedule, last, failure))
+            }
+            // The export was not seen, so one may have been taken since.
+            Some(Ok(Some(_))) => failure.map(|failure| {
+                fault(OVERDUE, &claim.object(), format!("a scheduled snapshot has failed: {failure}"), events(claim))
+            }),
+            Some(Ok(None)) => last
+                .or_else(|| *last_of_name.get(&*claim.id.key())?)
+                .filter(|last| last.as_second() <= claim.created_at.as_second())
+                .map(|last| ended(claim, last)),
+            Some(Err(_)) | None => None,
+        });
+    }
+    if histories.is_some() && without > 0 {
+        let have = if without == 1 { "has" } else { "have" };
+        let all = counted(all, "claim", "claims");
+        report.notes.push(format!("On the export {}, {without} of {all} {have} no snapshot.", install.address()));
+    }
+}
+
+const OVERDUE: &str = "snapshot-overdue";
+
+/// An event outlasts its cause, so a failure counts only while a snapshot is due.
+fn is_overdue(schedule: Schedule, passed: Option<Duration>, has_failed: bool) -> bool {
+    let grace = if has_failed { Duration::ZERO } else { GRACE };
+    passed.map_or(has_failed, |passed| passed >= schedule.every.saturating_add(grace))
+}
+
+fn events(claim: &ClaimFacts) -> String {
+    format!("Read the claim's events: kubectl describe --namespace {} pvc/{}", claim.id.namespace, claim.id.name)
+}
+
+fn overdue(claim: &ClaimFacts, schedule: Schedule, last: Option<Timestamp>, failure: Option<&String>) -> Finding {
+    let state = last.map_or("it has had none".into(), |last| format!("its last is from {last:.0}"));
+    let every = jiff::SignedDuration::try_from(schedule.every).unwrap_or(jiff::SignedDuration::MAX);
+    let why = failure.map(|failure| format!(". The last attempt has failed: {failure}")).unwrap_or_default();
+    let fix = match failure {
+        Some(_) => format!("Mend that, and see that it works: nfs-provisioner snapshots create {}", claim.id.key()),
+        None => format!("If the schedule is new, wait for the first copy. {}", events(claim)),
+    };
+    fault(OVERDUE, &claim.object(), format!("its class promises a snapshot every {every:#}, but {state}{why}"), fix)
+}
+
+fn ended(claim: &ClaimFacts, last: Timestamp) -> Finding {
+    let class = &claim.request.class;
+    warning(
+        "snapshots-ended",
+        &claim.object(),
+        format!("its class {class} has no schedule, but the claim that came before it had snapshots until {last:.0}"),
+        format!(
+            "If it needs none, give the claim the annotation nfs-provisioner/snapshotEvery: never. Otherwise run: \
+             kubectl annotate storageclass {class} nfs-provisioner/snapshotEvery=1d"
+        ),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_snapshot_is_overdue_at_once_after_a_failure_and_otherwise_after_some_hours() {
+        let daily = Schedule { every: Duration::from_hours(24), kept: 7 };
+        let judged =
+            |hours: Option<u64>| [false, true].map(|it| is_overdue(daily, hours.map(Duration::from_hours), it));
+        let expected = [[false, false], [false, true], [true, true], [false, true]];
+        assert_eq!([Some(23), Some(25), Some(27), None].map(judged), expected);
+    }
+}
