@@ -48,6 +48,33 @@ fn after_the_loss_of_a_cluster_a_new_one_serves_the_old_files() {
 }
 
 #[test]
+fn recover_names_the_release_the_driver_and_the_classes_that_its_pvs_need() {
+    let env = TestEnv::with_plugin();
+    env.class(json!({}));
+    let in_tree = format!("{}-in-tree", env.id);
+    env.class_with(json!({"metadata": {"name": in_tree}, "provisioner": env.provisioner}));
+    let controller = env.start();
+    for volume in [env.volume("csi"), env.filled(&env.claim_with("nfs", of_class(&in_tree)))] {
+        env.record(&volume, "live");
+    }
+    controller.terminate();
+
+    let unnamed = env.controller().without("PROVISIONER_NAME").without("CSI_DRIVER_NAME");
+    let recovered = unnamed.env("KUBECONFIG", "/no/such/file").run(&["recover"]);
+    let (name, driver) = (&env.provisioner, env.class_provisioner());
+    assert_says(
+        &recovered.stderr,
+        &[
+            &format!("the Helm release {}.", env.id),
+            &format!("{name} as its storageClass.provisionerName"),
+            &format!("csi.enabled=true and csi.driverName={driver}"),
+            &format!("{} (provisioner: {driver}), {in_tree} (provisioner: {name})", env.id),
+        ],
+    );
+    assert_eq!(claims_in(&recovered.ok()), ["csi", "nfs"]);
+}
+
+#[test]
 fn recover_narrows_to_a_namespace_and_takes_a_new_address() {
     let (env, _controller) = serving(json!({"onDelete": "retain"}));
     let other = env.namespace("other");

@@ -6,7 +6,10 @@ use anyhow::{Result, ensure};
 
 use super::{inventory::Inventory, replies::Replies};
 use crate::model::{
-    commands::protocol::{Recovery, Reply},
+    commands::{
+        needs::needs,
+        protocol::{Recovery, Reply},
+    },
     kubernetes::objects::ClaimRef,
     paths::{export_path::ExportPath, found::Found, names::is_id},
     records::{record::Record, recovery},
@@ -130,6 +133,9 @@ async fn of_cluster(
     }
     let namespaces: BTreeSet<_> = chosen.iter().filter_map(Record::namespace).collect();
     replies.advise(format!("Create these namespaces first: {}.", Vec::from_iter(namespaces).join(", "))).await;
+    for need in needs(&chosen) {
+        replies.advise(need).await;
+    }
     if let Some(advice) = recovery::former_cluster_advice(&cluster, &view.identity) {
         replies.advise(advice).await;
     }

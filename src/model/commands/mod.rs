@@ -1,4 +1,5 @@
 //! What a command asks of the controller, and what it is told.
 
+pub mod needs;
 pub mod protocol;
 pub mod rows;
