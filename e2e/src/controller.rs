@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Settings for one run. They start as an environment's, with the ServiceAccount's token.
-/// The binary has no capabilities, as in the chart's pod, so file modes apply to it as they do under `root_squash`.
+/// The binary has no capabilities, as without `actAsOwner`, so file modes apply to it as they do under `root_squash`.
 #[derive(Clone)]
 pub struct Launch<'a> {
     env: &'a TestEnv,
@@ -88,6 +88,12 @@ impl<'a> Launch<'a> {
         let script = format!(r#"cd "$MOUNT_PATH" && {command} && exec "$@""#);
         self.is_root = true;
         self.under(&["unshare", "--map-root-user", "--mount", "sh", "-c", &script, "sh"])
+    }
+
+    /// Gives it what the chart's pod has, with which it can act as a file's owner. Needs `has_root`.
+    pub fn as_squashed_root(mut self) -> Self {
+        self.capabilities.extend(["setuid", "setgid"]);
+        self
     }
 
     /// Stands in for a server with `no_root_squash`, which lets root read, write and `chown` any file. Needs `has_root`.

@@ -38,6 +38,9 @@ pub struct Args {
     /// Bind each claim to the directory that is on the new export already, as after restoring a dead server's backup
     #[arg(long, conflicts_with = "archives")]
     no_copy: bool,
+    /// Go on even if some files would get another owner than they have
+    #[arg(long, conflicts_with_all = ["no_copy", "status"])]
+    ignore_owners: bool,
     /// List what is still on the former export, and say whether that can be turned off
     #[arg(long, conflicts_with_all = ["claims", "namespace", "archives", "no_copy", "restart", "dry_run"])]
     status: bool,
@@ -120,8 +123,14 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         claims.push(args.common.claim_key(claim).await?);
     }
     let downtime = args.downtime.downtime();
-    let order =
-        MoveOrder { claims: claims.clone(), namespace, with_archives: args.archives, copies: !args.no_copy, downtime };
+    let order = MoveOrder {
+        claims: claims.clone(),
+        namespace,
+        with_archives: args.archives,
+        copies: !args.no_copy,
+        ignores_owners: args.ignore_owners,
+        downtime,
+    };
     change::run(
         Wish { change: Change::Move(order), named: claims, unknown: unknown_claim },
         &args.common,

@@ -20,6 +20,9 @@ pub struct Args {
     /// A snapshot or an archive of the same namespace, as `snapshots` and `archives` show them
     #[arg(long, value_name = "ID", value_parser = defaulted(values::archive_id))]
     from: String,
+    /// Go on even if some files would get another owner than they had
+    #[arg(long)]
+    ignore_owners: bool,
     #[command(flatten)]
     downtime: DowntimeArgs,
     #[command(flatten)]
@@ -31,7 +34,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let downtime = args.downtime.downtime();
     let wish = Wish {
         named: vec![claim.clone()],
-        change: Change::Restore { claim, from: args.from, downtime },
+        change: Change::Restore { claim, from: args.from, downtime, ignores_owners: args.ignore_owners },
         unknown: unknown_claim,
     };
     change::run(wish, &args.common, downtime.may_restart).await

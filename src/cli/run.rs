@@ -18,7 +18,6 @@ use super::{
 };
 use crate::{
     controller::{self, Settings},
-    export::Export,
     model::paths::address::Address,
     model::settings::{
         permissions::Permissions,
@@ -104,9 +103,7 @@ impl Args {
     async fn settings(&self) -> Result<Settings> {
         let address = self.former.add_to(self.export.address()?)?;
         let former_export = match (&self.former_mount_path, &address.former) {
-            (Some(mount_path), Some(former)) => {
-                Some(Export::new(mount_path.clone(), Address::clone(former), self.export.local_export))
-            }
+            (Some(mount_path), Some(former)) => Some(self.export.export_at(mount_path.clone(), Address::clone(former))),
             (Some(_), None) => {
                 bail!("FORMER_MOUNT_PATH is set, but neither FORMER_NFS_SERVER nor FORMER_NFS_PATH is. Set one of them")
             }

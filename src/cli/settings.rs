@@ -40,7 +40,7 @@ impl NameSettings {
     /// Without the cluster's id, which only the cluster can tell.
     pub fn identity(&self, address: Address) -> Result<Identity> {
         let provisioner = required("PROVISIONER_NAME", &self.provisioner_name)?;
-        // A release that knows no disks would serve the driver's classes with directories, and rewrite their records.
+        // A class's provisioner says which kind of PV it gets.
         let is_taken = |name: &String| *name == provisioner || self.provisioner_aliases.contains(name);
         ensure!(
             !self.csi_driver_name.as_ref().is_some_and(is_taken),
@@ -76,6 +76,10 @@ pub struct ExportSettings {
     #[arg(long, env, num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
     #[arg(default_value = "false", value_parser = defaulted(values::boolean))]
     pub local_export: bool,
+    /// Where the server refuses root, act as the owner of each file. It takes the capabilities SETUID and SETGID
+    #[arg(long, env, num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
+    #[arg(default_value = "true", value_parser = defaulted(values::boolean))]
+    pub act_as_owner: bool,
 }
 
 impl ExportSettings {
@@ -90,7 +94,13 @@ impl ExportSettings {
 
     #[cfg(target_os = "linux")]
     pub fn export(&self) -> Result<crate::export::Export> {
-        Ok(crate::export::Export::new(self.mount_path(), self.address()?, self.local_export))
+        Ok(self.export_at(self.mount_path(), self.address()?))
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn export_at(&self, mount_path: PathBuf, address: Address) -> crate::export::Export {
+        let acting = crate::model::acting::Acting::of_this_process(self.act_as_owner);
+        crate::export::Export::new(mount_path, address, self.local_export).with_acting(acting)
     }
 
     /// The socket of the controller that has these very settings, in the pod of this name.

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     cluster::events::Events,
-    export::{CopyRequest, FsError},
+    export::{CopyRequest, FsError, Owners},
     model::{
         error::{Explain, ReconcileError, Retry},
         kubernetes::objects::{ClaimRef, Class, Request},
@@ -27,6 +27,7 @@ use crate::{
             record::{DataSource, Record},
         },
         settings::{permissions::Permissions, values::bytes},
+        snapshots::error::check_owners,
     },
     store::{clone, disks, handle::Store, holders::overlap, jobs::FIRST_REPORT, locks::PathGuard},
 };
@@ -98,7 +99,7 @@ impl Cloner<'_> {
         let Attempt { plan, draft, earlier, .. } = attempt;
         let ended = self.store.copies.collect(&draft.pv).transpose()?;
         let copied = clone::record_finished(self.store, guard, earlier.as_deref(), ended.as_ref()).await?;
-        for warning in ended.iter().flat_map(|ended| &ended.summary.warnings) {
+        for warning in ended.iter().flat_map(|ended| ended.summary.warnings_for(plan.disk.is_some())) {
             self.events.warn(&plan.claim, "ProvisioningWarning", warning).await;
         }
         // What is wrong with the source is told before what is wrong with the path.
@@ -130,6 +131,9 @@ impl Cloner<'_> {
         // The owners inside a disk stay as they are.
         let gid = gid.filter(|_| plan.disk.is_none());
         let asked = if plan.disk.is_some() { Permissions::default() } else { plan.asked };
+        let may_lose_owners = plan.ignores_owners || plan.disk.is_some();
+        let snapshot = self.store.snapshots.get(&source.directory.parent(), source.directory.name());
+        snapshot.iter().try_for_each(|snapshot| check_owners(snapshot, may_lose_owners))?;
         for caveat in &source.caveats {
             self.events.warn(&plan.claim, "ProvisioningWarning", caveat).await;
         }
@@ -138,6 +142,7 @@ impl Cloner<'_> {
             staging: copy_path(&plan.path, &draft.pv),
             permissions: asked.or(Permissions::private_to(gid)).to_apply(),
             regroup: source.gid.zip(gid),
+            owners: Owners::of(snapshot.as_deref(), may_lose_owners),
             check_room: earlier.is_some(),
             needs_lock: plan.disk.is_some() && matches!(plan.content, Content::Clone(_)),
             limit: (plan.parameters.enforce_size == Some(true)).then(|| Amount::limit_for(bytes(&draft.spec.size))),

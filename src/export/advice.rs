@@ -3,18 +3,20 @@
 use nix::{errno::Errno, unistd};
 
 use super::dir::{Call, CallError, Stat};
-use crate::model::text::shell_word;
+use crate::model::{acting::Acting, text::shell_word};
 
 const STICKY: u32 = 0o1000;
+const RESTART: &str =
+    "After a change of the export's options, restart the provisioner's pod, whose node remembers a refusal";
 
 pub fn our_identity() -> String {
     format!("The provisioner runs as uid {} and gid {}", unistd::geteuid(), unistd::getegid())
 }
 
 /// For a call of which nothing more is known.
-pub fn general(error: CallError) -> String {
+pub fn general(error: CallError, acting: Acting) -> String {
     match (error.errno, error.call) {
-        (Errno::EPERM, Call::Chown) => refused_chown("ask for no uid or gid"),
+        (Errno::EPERM, Call::Chown) => refused_chown("ask for no uid or gid", acting),
         (Errno::EINVAL, Call::Chown) => {
             "The server does not know that owner or group: check its NFSv4 id mapping, or use numeric ids".into()
         }
@@ -31,10 +33,15 @@ pub fn general(error: CallError) -> String {
              flag, on that path and its parent",
             our_identity()
         ),
+        (Errno::EACCES, _) if acting == Acting::AsOwner => format!(
+            "The server refuses this to the provisioner, and to the owner too, who may be root. On the server, give the \
+             entry another owner or mode, or {}. {RESTART}",
+            acting.fix()
+        ),
         (Errno::EACCES, _) => format!(
-            "{}, which root_squash maps to 65534 if it is root. On the server, give that user access, or export \
-             with no_root_squash",
-            our_identity()
+            "{}, which root_squash maps to 65534 if it is root. Give that user access on the server, or {}. {RESTART}",
+            our_identity(),
+            acting.fix()
         ),
         (Errno::EROFS, _) => "The export is read-only: export it with rw, and check the mount options".into(),
         (Errno::ENOSPC | Errno::EDQUOT, _) => {
@@ -60,25 +67,32 @@ pub fn general(error: CallError) -> String {
 }
 
 /// `alternative` is what makes the chown unnecessary.
-pub fn refused_chown(alternative: &str) -> String {
-    format!(
-        "{}, and the server lets only root change owners. It probably squashes root (root_squash or all_squash): \
-         export with no_root_squash, or {alternative}",
-        our_identity()
-    )
+pub fn refused_chown(alternative: &str, acting: Acting) -> String {
+    let reason = if acting == Acting::AsOwner {
+        "Even by acting as that owner, the provisioner cannot give it to root, to a directory that has files, or where \
+         the server maps all users (all_squash)"
+            .into()
+    } else {
+        format!(
+            "{}, and the server lets only root change owners. It probably squashes root (root_squash or all_squash)",
+            our_identity()
+        )
+    };
+    format!("{reason}: {}, or {alternative}", acting.fix())
 }
 
 /// For a directory that we may not enter or write in.
-pub fn closed_directory(server_path: &str, stat: &Stat) -> String {
+pub fn closed_directory(server_path: &str, stat: &Stat, acting: Acting) -> String {
     let uid_on_server = if unistd::geteuid().is_root() { 65534 } else { unistd::geteuid().as_raw() };
     format!(
         "{server_path} has owner {}:{} and mode {:04o}. {}, and root_squash maps root to 65534. On the server, run \
-         `chown {uid_on_server} {}` and give that owner full access, or run as root and export with no_root_squash",
+         `chown {uid_on_server} {}` and give that owner full access, or {}. {RESTART}",
         stat.uid,
         stat.gid,
         stat.mode,
         our_identity(),
-        shell_word(server_path)
+        shell_word(server_path),
+        acting.fix()
     )
 }
 

@@ -3,7 +3,8 @@
 use nix::errno::Errno;
 
 use super::{
-    dir::{Dir, is_obstructed},
+    caller::Owner,
+    dir::{Call, Dir, is_obstructed},
     error::FsError,
     root::{Export, os_name},
 };
@@ -16,7 +17,8 @@ const PARENT_MODE: u32 = 0o755;
 
 impl Export {
     pub(super) fn make_parent(&self, path: &ExportPath) -> Result<Dir, FsError> {
-        let made = path.parent().names().try_fold(self.root()?, |dir, name| dir.open_or_make(name, PARENT_MODE));
+        let made =
+            path.parent().names().try_fold(self.root_for(path)?, |dir, name| dir.open_or_make(name, PARENT_MODE));
         made.map_err(self.cannot("create", path))
     }
 
@@ -33,6 +35,9 @@ impl Export {
     }
 
     pub fn set_permissions(&self, path: &ExportPath, permissions: Permissions) -> Result<(), FsError> {
+        if permissions.uid.is_some() {
+            self.drop_nursery(path)?;
+        }
         self.set_permissions_of(&self.open(path)?, path, permissions)
     }
 
@@ -50,8 +55,15 @@ impl Export {
     }
 
     fn set_permissions_of(&self, dir: &Dir, path: &ExportPath, permissions: Permissions) -> Result<(), FsError> {
-        dir.set_permissions(permissions)
-            .map_err(|error| self.call_failed(&format!("set {permissions} on"), path, error))
+        let mut set = dir.set_permissions(permissions);
+        if let Some(uid) =
+            permissions.uid.filter(|_| set == Err(Call::Chown.failed(Errno::EPERM)) && dir.acts_as_owners())
+        {
+            let gid = dir.stat().map_err(self.cannot("look at", path))?.gid;
+            self.remake_as(path, Owner { uid, gid: permissions.gid.unwrap_or(gid) })?;
+            set = self.open(path)?.set_permissions(permissions);
+        }
+        set.map_err(|error| self.call_failed(&format!("set {permissions} on"), path, error))
     }
 
     /// A directory that we may not read counts as holding data.
@@ -64,6 +76,7 @@ impl Export {
 
     /// Returns whether the path is free now.
     pub fn remove_if_empty(&self, path: &ExportPath) -> Result<bool, FsError> {
+        self.drop_nursery(path)?;
         match self.descend(&path.parent())?.and_then(|parent| parent.rmdir(path.name().as_ref())) {
             Ok(()) | Err(Errno::ENOENT) => Ok(true),
             Err(Errno::ENOTEMPTY | Errno::EEXIST | Errno::EBUSY) => Ok(false),

@@ -24,7 +24,7 @@ impl EntryPath {
 
     pub fn to_path_buf(&self) -> PathBuf {
         let upwards = iter::successors(self.0.as_deref(), |(parent, _)| parent.0.as_deref());
-        let names: Vec<_> = upwards.map(|(_, name)| name).filter(|name| !name.is_empty()).collect();
+        let names: Vec<_> = upwards.map(|(_, name)| name).filter(|name| !name.is_empty() && *name != ".").collect();
         names.into_iter().rev().collect()
     }
 }

@@ -92,8 +92,13 @@ impl Pass<'_> {
 
     fn hoist(&self, dir: &Dir, name: &OsStr, child: &Dir) -> nix::Result<()> {
         let new_name = format!("{RESERVED}-deep-{}", child.stat()?.inode);
-        let unlock =
-            || [child, dir, self.top].map(|dir| dir.chmod(0o700)).into_iter().fold(Err(Errno::EPERM), Result::or);
+        // Three users may own the three directories. Once the top is private, the parent can be open to all.
+        let unlock = || {
+            let closed = self.top.chmod(0o700);
+            [dir.chmod(if closed.is_ok() { 0o777 } else { 0o700 }), child.chmod(0o700)]
+                .into_iter()
+                .fold(closed, Result::or)
+        };
         with_unlock(|| dir.rename(name, self.top, new_name.as_ref()), unlock)
     }
 
@@ -125,6 +130,7 @@ impl Export {
         if !path.name().starts_with(&format!("{RESERVED}-")) {
             return Err(cannot(Errno::EINVAL));
         }
+        self.drop_nursery(path)?;
         let partly = |errno: Errno| Ok(Erased::Partly(format!("{} ({})", self.server_path(path), errno.desc())));
         let parent = match self.descend(&path.parent())? {
             Err(Errno::ENOENT) => return Ok(Erased::Wholly),

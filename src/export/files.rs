@@ -23,6 +23,16 @@ impl Export {
         made.map(drop).map_err(self.cannot("create", &ExportPath::default().child(name)))
     }
 
+    /// Makes a folder that only we can enter, or closes one that exists. One of another user's stays as it is.
+    pub fn make_private_folder(&self, folder: &ExportPath) -> Result<(), FsError> {
+        let made = self.make_parent(folder)?.open_or_make(folder.name(), 0o700);
+        let close = |dir: Dir| if dir.stat()?.mode & 0o077 == 0 { Ok(()) } else { dir.chmod(0o700) };
+        match made.and_then(close) {
+            Err(Errno::EPERM | Errno::EOPNOTSUPP) => Ok(()),
+            made => made.map_err(self.cannot("create", folder)),
+        }
+    }
+
     /// The names in a folder, if it exists. We give none that is not UTF-8.
     pub fn names_in(&self, folder: &ExportPath) -> Result<Vec<String>, FsError> {
         let entries = match self.descend(folder)?.and_then(|dir| dir.entries()?.collect::<nix::Result<Vec<_>>>()) {

@@ -2,6 +2,7 @@
 
 mod advice;
 mod budget;
+mod caller;
 pub mod calls;
 mod copy;
 mod dir;
@@ -18,11 +19,13 @@ mod listing;
 mod make_room;
 mod measure;
 mod mount_table;
+mod nursery;
 mod probe;
 mod progress;
 mod projects;
 mod records;
 mod root;
+mod stat;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -31,7 +34,8 @@ mod walk_pool;
 mod write_gate;
 
 pub use self::{
-    copy::{Copied, CopyRequest, Increment, Mirroring, Summary},
+    caller::{Caller, Owner},
+    copy::{Copied, CopyRequest, Increment, Mirroring, Owners, Summary},
     dir::Stat,
     disks::{DiskLock, Fitted, Fitting, disk_directory_mode},
     erase::Erased,

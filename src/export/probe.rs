@@ -3,9 +3,11 @@
 use nix::sys::statfs::{NFS_SUPER_MAGIC, Statfs};
 
 use super::{
+    caller::Owner,
     dir::{Stat, if_present},
     error::FsError,
     mount_table::Mounted,
+    nursery::Nursery,
     root::Export,
     write_gate::WriteGate,
 };
@@ -63,5 +65,20 @@ impl Export {
         let closed = file.close();
         root.unlink(path.name().as_ref()).map_err(self.cannot("remove", &path))?;
         closed.and(written).map_err(self.cannot("write", &path))
+    }
+
+    /// Whether a file that we make as another user is that user's. It is not if the server maps all users to one.
+    pub fn keeps_owners(&self) -> Result<bool, FsError> {
+        const SOMEBODY: Owner = Owner { uid: 54321, gid: 54321 };
+        if !self.acts_as_owners() {
+            return Ok(false);
+        }
+        let export = self.behind(WriteGate::new(|| true));
+        let path = ExportPath::default().child(&format!("{RESERVED}-probe-{}", uuid::Uuid::new_v4()));
+        let made = export.root_for(&path)?.open_or_make(path.name(), 0o700).and_then(|private| {
+            Nursery::inside(&private)?.reopen()?.only_as(SOMEBODY)?.open_or_make("probe", 0o700)?.stat()
+        });
+        export.clear(&path)?;
+        Ok(made.map_err(self.cannot("create", &path))?.uid == SOMEBODY.uid)
     }
 }

@@ -20,10 +20,12 @@ use super::{
     write_gate::WriteGate,
 };
 use crate::model::{
+    acting::Acting,
     paths::{
         address::Address,
-        export_path::{ExportPath, name_bytes},
+        export_path::{ExportPath, RESERVED, name_bytes},
         found::Found,
+        names::{CUT_OVER_FOLDER, QUOTA_FOLDER},
     },
     text::abridged,
 };
@@ -34,6 +36,7 @@ const MAX_SHOWN_BYTES: usize = 400;
 pub struct Export {
     mount: Arc<Mount>,
     gate: WriteGate,
+    acting: Acting,
 }
 
 struct Mount {
@@ -52,11 +55,23 @@ impl Export {
     /// The export is read-only until `behind` gives it a gate.
     pub fn new(path: PathBuf, address: Address, accept_local: bool) -> Self {
         let mount = Mount { path, address, accept_local, nfs_device: AtomicU64::new(u64::MAX) };
-        Self { mount: Arc::new(mount), gate: WriteGate::new(|| false) }
+        Self { mount: Arc::new(mount), gate: WriteGate::new(|| false), acting: Acting::default() }
+    }
+
+    pub fn with_acting(self, acting: Acting) -> Self {
+        Self { acting, ..self }
+    }
+
+    pub fn acting(&self) -> Acting {
+        self.acting
+    }
+
+    pub(super) fn acts_as_owners(&self) -> bool {
+        self.acting == Acting::AsOwner
     }
 
     pub fn behind(&self, gate: WriteGate) -> Self {
-        Self { mount: self.mount.clone(), gate }
+        Self { mount: self.mount.clone(), gate, acting: self.acting }
     }
 
     pub fn gate(&self) -> &WriteGate {
@@ -71,9 +86,16 @@ impl Export {
         self.mount.address.server_path(path)
     }
 
+    /// The root, on the way to `path`. We act as owners for the sake of volumes, and never in our own folders.
+    pub(super) fn root_for(&self, path: &ExportPath) -> Result<Dir, FsError> {
+        let is_own = path.names().next().is_some_and(|top| [RESERVED, CUT_OVER_FOLDER, QUOTA_FOLDER].contains(&top));
+        let root = self.root()?;
+        Ok(if self.acts_as_owners() && !is_own { root.acting_as_owners() } else { root })
+    }
+
     /// Opens each directory on the way, which makes the client ask the server instead of its cache.
     pub(super) fn descend(&self, path: &ExportPath) -> Result<nix::Result<Dir>, FsError> {
-        Ok(path.names().try_fold(self.root()?, |dir, name| dir.open_dir(&os_name(name))))
+        Ok(path.names().try_fold(self.root_for(path)?, |dir, name| dir.open_dir(&os_name(name))))
     }
 
     pub(super) fn open(&self, path: &ExportPath) -> Result<Dir, FsError> {
@@ -145,14 +167,14 @@ impl Export {
             _ => None,
         };
         let cause = format!("cannot {action} {}: {}", self.server_path(path), error.errno.desc());
-        FsError::new(error.errno, cause).with_fix(diagnosis.unwrap_or_else(|| advice::general(error)))
+        FsError::new(error.errno, cause).with_fix(diagnosis.unwrap_or_else(|| advice::general(error, self.acting)))
     }
 
     /// Makes the error of a call on an entry inside a volume.
     pub(super) fn cannot_reach(&self, action: &str, path: &EntryPath, error: impl Into<CallError>) -> FsError {
         let error = error.into();
         let cause = format!("cannot {action} {}: {}", self.entry_on_server(path), error.errno.desc());
-        FsError::new(error.errno, cause).with_fix(advice::general(error))
+        FsError::new(error.errno, cause).with_fix(advice::general(error, self.acting))
     }
 
     /// A long path loses its middle, so that an event has room for the fix.
@@ -165,7 +187,7 @@ impl Export {
     fn closed_ancestor(&self, path: &ExportPath) -> Option<String> {
         path.ancestors().chain([ExportPath::default()]).find_map(|ancestor| {
             let stat = self.look_up(&ancestor).ok()?.ok()?;
-            Some(advice::closed_directory(&self.server_path(&ancestor), &stat))
+            Some(advice::closed_directory(&self.server_path(&ancestor), &stat, self.acting))
         })
     }
 

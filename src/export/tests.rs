@@ -110,6 +110,7 @@ fn failed_copy(export: &Export, source: &str) -> FsError {
         staging: ExportPath::default().child(".nfs-provisioner-copy-x"),
         permissions: Permissions::default(),
         regroup: None,
+        owners: Default::default(),
         check_room: false,
         limit: None,
         needs_lock: false,

@@ -1,5 +1,6 @@
 //! Types and pure decisions. Nothing here does I/O.
 
+pub mod acting;
 pub mod commands;
 pub mod csi;
 pub mod cut_over;

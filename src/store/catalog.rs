@@ -5,6 +5,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt, stream};
+use nix::errno::Errno;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, RwLock};
 
@@ -29,6 +30,8 @@ struct Index {
     by_folder: BTreeMap<ExportPath, Vec<Arc<Snapshot>>>,
     /// The folders in which each PV has snapshots.
     by_volume: BTreeMap<Arc<str>, Vec<ExportPath>>,
+    /// A claim's folder is private, and another cluster may come to the server as another user.
+    unreadable: BTreeMap<ExportPath, FsError>,
 }
 
 impl Index {
@@ -72,7 +75,9 @@ fn read_folder(
             snapshots.push(Arc::new(Snapshot::decode(folder, id, file.as_deref())));
         }
     }
-    Ok((snapshots, names.is_empty() || names.iter().any(|name| remainder_of(name, identity).is_some())))
+    // Earlier releases left the folder open to all.
+    let is_exposed = snapshots.iter().any(|it| it.is_ours(identity)) && export.stat(folder)?.mode & 0o077 != 0;
+    Ok((snapshots, is_exposed || names.is_empty() || names.iter().any(|name| remainder_of(name, identity).is_some())))
 }
 
 fn claim_folders(export: &Export, below: &ExportPath) -> Result<Vec<ExportPath>, FsError> {
@@ -114,7 +119,10 @@ impl Catalog {
         let listed = below.clone();
         let mut folders = self.mount.run(move |export| claim_folders(export, &listed)).await?;
         if !is_claim_folder(below) {
-            folders.extend(self.index.lock().by_folder.keys().filter(|known| below.contains(known)).cloned());
+            let index = self.index.lock();
+            folders.extend(
+                index.by_folder.keys().chain(index.unreadable.keys()).filter(|known| below.contains(known)).cloned(),
+            );
         }
         folders.sort();
         folders.dedup();
@@ -129,12 +137,27 @@ impl Catalog {
     pub(super) async fn reread_folder(&self, folder: &ExportPath) -> Result<(), FsError> {
         let listed = folder.clone();
         let identity = self.identity.clone();
-        let (snapshots, has_remainders) = self.mount.run(move |export| read_folder(export, &listed, &identity)).await?;
+        let (snapshots, has_remainders) =
+            match self.mount.run(move |export| read_folder(export, &listed, &identity)).await {
+                Err(error) if error.errno == Errno::EACCES && !self.index.lock().by_folder.contains_key(folder) => {
+                    if self.index.lock().unreadable.insert(folder.clone(), error.clone()).is_none() {
+                        tracing::warn!(%error, "cannot read the snapshots of a claim");
+                    }
+                    return Ok(());
+                }
+                read => read?,
+            };
+        self.index.lock().unreadable.remove(folder);
         if has_remainders {
             self.notifier.send(Notice::SnapshotRemains(folder.clone()));
         }
         self.index.lock().replace(folder, snapshots);
         Ok(())
+    }
+
+    /// Why each folder that we may not read is closed to us.
+    pub fn unreadable(&self) -> Vec<FsError> {
+        self.index.lock().unreadable.values().cloned().collect()
     }
 
     /// Those of every namespace, or of one.
@@ -179,7 +202,11 @@ impl Catalog {
             Some(snapshot) => self.reread(&snapshot.folder).await?,
             None => self.reread_all().await?,
         }
-        Ok(known())
+        // What cannot be read may have it.
+        match (known(), self.unreadable().into_iter().next()) {
+            (None, Some(error)) => Err(error),
+            (known, _) => Ok(known),
+        }
     }
 
     /// The snapshot of a namespace that has this ID, as the export has it now.
@@ -187,12 +214,15 @@ impl Catalog {
         let parent = top_folder().child(namespace);
         let name = id.to_owned();
         let search = move |export: &Export| {
+            let mut refusal = None;
             for folder in claim_folders(export, &parent)? {
-                if export.find(&folder.child(&name))? != Found::Nothing {
-                    return Ok(Some(folder));
+                match export.find(&folder.child(&name)) {
+                    Ok(Found::Nothing) => {}
+                    Err(error) if error.errno == Errno::EACCES => refusal = Some(error),
+                    found => return found.map(|_| Some(folder)),
                 }
             }
-            Ok(None)
+            refusal.map_or(Ok(None), Err)
         };
         let Some(folder) = self.mount.run(search).await? else { return Ok(None) };
         self.reread(&folder).await?;

@@ -10,7 +10,7 @@ use crate::{
     export::{Copied, Export, FsError, Mirroring, Progress},
     model::{
         error::ReconcileError,
-        moving::destination::Destination,
+        moving::{destination::Destination, group::Group},
         paths::{export_path::ExportPath, found::Found, names::move_paths},
         records::record::Record,
     },
@@ -59,15 +59,16 @@ pub async fn postpone(store: &Store, path: &ExportPath) -> Result<u64, FsError> 
     store.mount.run(move |export| export.make_staging(&staging)).await
 }
 
-/// Makes the copy equal to the same path on the export `from`. `aside` is the record for what is set aside.
+/// Makes the copy equal to the group's directory on the export `from`. `aside` is the record for what is set aside.
 pub async fn pass(
     store: &Store,
     from: &Export,
-    path: &ExportPath,
     aside: &Record,
-    has_disk: bool,
+    group: &Group,
+    may_lose_owners: bool,
     progress: &Arc<Progress>,
 ) -> Result<Copied, ReconcileError> {
+    let path = &group.top;
     let [staging, work] = move_paths(path);
     let mark = mark_of(path);
     let is_own = store.mount.run(move |export| export.read_file(&mark)).await?.is_some();
@@ -76,7 +77,8 @@ pub async fn pass(
         source: path.clone(),
         staging: staging.clone(),
         work,
-        has_disk,
+        has_disk: group.has_disk(),
+        may_lose_owners: may_lose_owners || group.has_disk(),
         aside: (!is_own).then(|| aside.directory()),
     };
     let mirror = move |export: &Export, progress: &Progress| {

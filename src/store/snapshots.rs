@@ -32,7 +32,7 @@ fn write(export: &Export, snapshot: &Snapshot) -> Result<(), FsError> {
 }
 
 fn remove_files(export: &Export, snapshot: &Snapshot) -> Result<(), FsError> {
-    export.remove_file(&snapshot.file()).and_then(|()| export.remove_file(&snapshot.notes()))
+    [snapshot.file(), snapshot.notes(), snapshot.owner_list()].iter().try_for_each(|file| export.remove_file(file))
 }
 
 /// Makes a change in a claim's folder, and brings the catalog up to date whatever comes of it.
@@ -78,6 +78,8 @@ pub async fn take(
         staging: staging.clone(),
         work,
         notes: draft.notes(),
+        owner_list: draft.owner_list(),
+        source_owner_list: draft.has_owner_list.then(|| draft.owner_list()),
         // Where the server clones files, each snapshot gets its own.
         previous: previous.as_ref().filter(|it| !it.has_reflinks).map(|it| (it.tree(), it.notes())),
         reserve_percent: source.reserve_percent,
@@ -86,6 +88,8 @@ pub async fn take(
     let reads_another = request.from.is_some();
     let copy = move |export: &Export, progress: &Progress| {
         export.make_common_folder(SNAPSHOT_FOLDER)?;
+        // The volume may lie below a private folder, which its snapshot does not.
+        export.make_private_folder(&request.staging.parent())?;
         export.clear(&request.staging).and_then(|()| export.clear(&request.work))?;
         let from = request.from.map(|from| from.behind(export.gate().clone()));
         export.copy_increment(&Increment { from, ..request }, progress)
@@ -157,7 +161,7 @@ pub async fn erase_remainder(store: &Store, remainder: &ExportPath, id: &str) ->
     store.run_in(remainder, false, &Arc::default(), erase).await
 }
 
-/// Erases all remainders in a claim's folder, and the folder if that leaves it empty.
+/// Erases all remainders in a claim's folder, and the folder if that leaves it empty. Otherwise it makes it private.
 pub async fn tidy(store: &Store, folder: &ExportPath) -> Result<(), FsError> {
     let _turn = store.snapshots.folder_locks.lock([folder.clone()]).await;
     let listed = folder.clone();
@@ -167,10 +171,10 @@ pub async fn tidy(store: &Store, folder: &ExportPath) -> Result<(), FsError> {
         }
     }
     let folder = folder.clone();
-    let remove = move |export: &Export| {
-        Ok(export.find(&folder)? != Found::Nothing
-            && export.names_in(&folder)?.is_empty()
-            && export.remove_if_empty(&folder)?)
+    let finish = move |export: &Export| match export.find(&folder)? {
+        Found::Nothing => Ok(()),
+        _ if export.names_in(&folder)?.is_empty() => export.remove_if_empty(&folder).map(drop),
+        _ => export.make_private_folder(&folder),
     };
-    store.mount.run(remove).await.map(drop)
+    store.mount.run(finish).await
 }

@@ -195,13 +195,17 @@ fn a_full_export_is_an_event_and_the_copy_ends_when_there_is_room() {
 
 #[test]
 fn a_clone_leaves_out_the_servers_snapshots_and_keeps_a_tenants_files_of_that_name() {
+    if !has_root() {
+        return;
+    }
     let (env, _controller) = serving(by_name());
     source(&env);
     for file in [".snapshot/hourly", "b/.snapshot", "d/.snapshot/own"] {
         env.export.write(&format!("source/{file}"), file);
     }
     env.chmod("source/.snapshot", 0o555);
-    env.bound(&env.claim_with("clone", clone_of("source")));
+    let clone = env.bound(&env.claim_with("clone", clone_of("source")));
+    env.event(&clone.claim.uid, "ProvisioningWarning", &["source/.snapshot was not copied"]);
     let copied = [".snapshot", "b/.snapshot", "d/.snapshot/own"].map(|file| env.export.has(&format!("clone/{file}")));
     assert_eq!(copied, [false, true, true]);
 }

@@ -2,11 +2,13 @@
 //  - A call on a file or directory that has been removed fails with ESTALE.
 //  - With SERVER_COMPRESSES, a file takes a quarter of its blocks.
 //  - With SERVER_HIDES_HOLES, lseek finds no hole, as on NFS 3.
+//  - With SERVER_CLONES_SHORT, FICLONE succeeds with a part of the file, as on older ZFS.
 // Each copy that the server would make is written to stderr.
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
+#include <linux/fs.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,4 +60,10 @@ WRAP(copy_file_range) {
   long copied = is_stale(a) ? -1 : CALL(copy_file_range);
   if (copied > 0) dprintf(2, "the server copied %ld\n", copied);
   return copied;
+}
+
+WRAP(ioctl) {
+  char start[4096];
+  if ((unsigned)b != FICLONE || !getenv("SERVER_CLONES_SHORT")) return CALL(ioctl);
+  return pwrite(a, start, pread(c, start, sizeof start, 0), 0) < 0 ? -1 : 0;
 }

@@ -353,3 +353,8 @@ fn a_compressed_file_that_looks_sparse_is_copied_by_the_server() {
 fn holes_are_kept_where_the_server_does_not_report_them() {
     assert_eq!(bytes_copied_by_server("SERVER_HIDES_HOLES"), 4 * MIB);
 }
+
+#[test]
+fn a_file_of_which_the_server_clones_only_a_part_is_copied() {
+    assert_eq!(bytes_copied_by_server("SERVER_CLONES_SHORT"), 5 * MIB);
+}

@@ -1,5 +1,7 @@
 //! The owner, group and mode of a new directory.
 
+mod acting;
+
 use crate::steps::*;
 
 fn asking(what: &str, value: &str) -> Value {

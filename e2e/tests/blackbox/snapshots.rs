@@ -176,8 +176,8 @@ fn files_whose_owner_the_server_refuses_are_kept_all_the_same() {
     let id = env.snapshot(&volume);
     let copy = format!("{}/{}", tree(&volume, &id), volume.name);
     assert_eq!((env.export.read(&copy), env.mode(&copy)), (Some(volume.name.clone()), 0o755));
-    env.event(&volume.claim.uid, "SnapshotWarning", &["owner and group", "root_squash"]);
-    assert_says(&env.controller().run(&["restore", "data", "--from", &id, "--dry-run"]).ok(), &["owner and group"]);
+    env.event(&volume.claim.uid, "SnapshotWarning", &["owners", "root_squash"]);
+    assert_says(&env.controller().run(&["restore", "data", "--from", &id, "--dry-run"]).ok(), &["owners"]);
 }
 
 #[test]

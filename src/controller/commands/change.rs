@@ -133,7 +133,7 @@ impl Changer<'_> {
                     talk.step(digest(&snapshot.tree().to_string()), vec![snapshot.id.to_string()], plan, run).await;
                 }
             }
-            Change::Restore { claim: key, from, downtime } => match self.bound(key) {
+            Change::Restore { claim: key, from, downtime, ignores_owners } => match self.bound(key) {
                 Ok((claim, volume)) => {
                     let restore = Restore {
                         view,
@@ -144,6 +144,7 @@ impl Changer<'_> {
                         volume,
                         id: from,
                         downtime: *downtime,
+                        ignores_owners: *ignores_owners,
                     };
                     talk.step(
                         restore.key(),

@@ -12,7 +12,7 @@ use crate::{
     controller::disks::UNRESERVED,
     controller::{commands::replies::Replies, limits::limiter::Subject, view::ClusterView},
     export::Fitting,
-    export::{CopyRequest, Export},
+    export::{CopyRequest, Export, Owners},
     model::csi::disk::Shape,
     model::csi::{disk::VolumeMode, error::DiskError},
     model::{
@@ -33,7 +33,10 @@ use crate::{
         reclaim::step::replaced_data,
         records::{holder::Hold, record::State},
         settings::permissions::Permissions,
-        snapshots::{error::check_usable, snapshot::Snapshot},
+        snapshots::{
+            error::{check_owners, check_usable},
+            snapshot::Snapshot,
+        },
         space::Space,
     },
     store::disks,
@@ -49,6 +52,7 @@ pub struct Restore<'a> {
     pub volume: Arc<Volume>,
     pub id: &'a str,
     pub downtime: Downtime,
+    pub ignores_owners: bool,
 }
 
 struct Source {
@@ -82,7 +86,13 @@ impl Restore<'_> {
         if source.shape.disk == Some(VolumeMode::Filesystem) && spec.gid.is_some_and(|gid| Some(gid) != source.gid) {
             return Err(DiskError::OtherGroup.into());
         }
+        source.snapshot.iter().try_for_each(|snapshot| check_owners(snapshot, self.may_lose_owners()))?;
         Ok(source)
+    }
+
+    fn may_lose_owners(&self) -> bool {
+        let is_annotated = self.view.cache.claim(&self.claim.key()).is_some_and(|claim| claim.ignores_owners);
+        self.ignores_owners || is_annotated || self.volume.spec.disk.is_some()
     }
 
     async fn find_source(&self) -> Result<Source, ReconcileError> {
@@ -235,6 +245,7 @@ impl Restore<'_> {
             staging: staging.clone(),
             permissions: Permissions::private_to(gid.filter(|gid| Some(*gid) != source.gid)),
             regroup: source.gid.zip(gid),
+            owners: Owners::of(source.snapshot.as_deref(), self.may_lose_owners()),
             check_room: false,
             limit: None,
             needs_lock: volume.spec.disk.is_some() && source.snapshot.is_none(),
@@ -247,7 +258,7 @@ impl Restore<'_> {
             intents::save(store, &intent).await?;
             let copied =
                 cut_over.attend(self.replies, "Copying", async |progress| store.copy(request, progress).await).await?;
-            for warning in &copied.summary.warnings {
+            for warning in copied.summary.warnings_for(volume.spec.disk.is_some()) {
                 self.replies.advise(format!("Warning: {warning}.")).await;
             }
             if let Some(disk) = volume.spec.disk {

@@ -243,7 +243,7 @@ impl Mover<'_> {
         if !group.volumes().any(|(volume, _)| self.former.new_view.enforces_size(&volume.spec.class) == Some(true)) {
             return self.limit_left_behind(group).await;
         }
-        match self.cut_over.limiter.check_agent().await {
+        match self.cut_over.limiter.check_agent().await.and(self.cut_over.limiter.check_export().await) {
             Err(error) if matches!(self.method, Method::NoCopy) => {
                 Ok(Some(format!("It has no limit for now: {error}.")))
             }

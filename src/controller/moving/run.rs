@@ -171,9 +171,15 @@ impl Mover<'_> {
         // A resumed move sets aside in the same archive, and a later one of the same path in another.
         let staged = store.mount.find(&move_paths(top)[0]).await?;
         let aside = archive(derived_volume_name(&format!("{top} {staged:?}")));
+        let claim_ignores = |claim: &ClaimRef| {
+            new_view.cache.claim(&claim.key()).is_some_and(|it| it.id == *claim && it.ignores_owners)
+        };
+        let mut asked =
+            group.volumes().map(|(volume, _)| volume.claim.as_deref().is_some_and(claim_ignores)).peekable();
+        let ignores_owners = self.order.ignores_owners || (asked.peek().is_some() && asked.all(|ignores| ignores));
         let pass = async |progress: &Arc<Progress>| {
             self.former
-                .unless_hung(mirror::pass(store, &from.mount.export, top, &aside, group.has_disk(), progress))
+                .unless_hung(mirror::pass(store, &from.mount.export, &aside, group, ignores_owners, progress))
                 .await
         };
         let shown = from.server_path(top);
@@ -183,7 +189,7 @@ impl Mover<'_> {
             let second = self.cut_over.attend(self.replies, &format!("Syncing {shown}"), &pass).await?;
             check_complete(&second.summary)?;
             // The second pass does not look at the attributes of what the first has copied.
-            for warning in &first.summary.warnings {
+            for warning in first.summary.warnings_for(group.has_disk()) {
                 self.replies.advise(format!("Warning: {warning}.")).await;
             }
             second

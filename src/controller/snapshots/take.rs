@@ -61,6 +61,7 @@ pub fn with_copy(snapshot: Snapshot, copy: &Summary, previous: Option<&Snapshot>
         linked_to: previous.filter(|_| copy.reused_bytes > 0).map(|previous| previous.id.clone()),
         linked_bytes: copy.reused_bytes,
         has_reflinks: copy.has_reflinks,
+        has_owner_list: copy.lost_owners.is_some(),
         warnings: [&snapshot.warnings[..], &copy.warnings].concat(),
         ..snapshot
     }
@@ -133,6 +134,13 @@ impl Snapshotter<'_> {
         let note =
             format!("took the snapshot {id}, of {} files and {}{caveat}", snapshot.files, ByteSize(snapshot.bytes));
         events.note(claim, "SnapshotTaken", &note).await;
+        if snapshot.lacks_owners() {
+            let fix = store.mount.export.acting().fix();
+            let warning = format!(
+                "the server refused the snapshot {id} the owners of some files, so they are stored beside it. To restore it with them, {fix}"
+            );
+            events.warn(claim, "SnapshotWarning", &warning).await;
+        }
         for warning in &snapshot.warnings {
             events.warn(claim, "SnapshotWarning", warning).await;
         }

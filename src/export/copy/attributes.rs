@@ -45,13 +45,13 @@ fn filled(read: impl FnOnce(SpareCapacity<u8>) -> rustix::io::Result<usize>) -> 
 }
 
 fn read(handle: &Handle) -> nix::Result<Attributes> {
-    let names = match filled(|buffer| flistxattr(handle.file(), buffer)) {
+    let names = match handle.call(|| filled(|buffer| flistxattr(handle.file(), buffer))) {
         Err(Errno::EOPNOTSUPP) => Vec::new(),
         names => names?,
     };
     let mut attributes = Attributes::new();
     for name in names.split(|byte| *byte == 0).filter(|name| KEPT.iter().any(|kept| name.starts_with(kept))) {
-        match filled(|buffer| fgetxattr(handle.file(), OsStr::from_bytes(name), buffer)) {
+        match handle.call(|| filled(|buffer| fgetxattr(handle.file(), OsStr::from_bytes(name), buffer))) {
             Err(Errno::ENODATA | Errno::EOPNOTSUPP) => {}
             Ok(acl) if name == NFS4_ACL && !says_more_than_a_mode(&acl) => {}
             value => drop(attributes.insert(name.into(), value?)),

@@ -23,6 +23,10 @@ const CHUNK: u64 = 32 << 20;
 const SMALLEST_HOLE: u64 = 4096;
 const BUFFER_BYTES: usize = 64 << 10;
 
+fn seek(file: &Handle, from: u64, what: Whence) -> nix::Result<i64> {
+    file.call(|| lseek(file.file(), from.cast_signed(), what))
+}
+
 pub struct DataCopier<'a> {
     pass: &'a Pass<'a>,
     refuses_reflinks: AtomicBool,
@@ -37,7 +41,7 @@ impl<'a> DataCopier<'a> {
 
     /// `source` has just been opened, and `copy` is a new file.
     pub fn copy(&self, source: &Handle, stat: &Stat, copy: &Handle) -> nix::Result<()> {
-        if stat.size == 0 || self.reflink(source, copy)? {
+        if stat.size == 0 || self.reflink(source, stat, copy)? {
             self.pass.progress.bytes.fetch_add(stat.size, Relaxed);
             return self.pass.take_room(0, copy);
         }
@@ -45,33 +49,49 @@ impl<'a> DataCopier<'a> {
             return Err(Errno::EBUSY);
         }
         self.pass.take_room(stat.allocated, copy)?;
+        match self.copy_on_server(source, stat, copy) {
+            // The server wants one user who may use both files, and they may have been opened as two.
+            Ok(false) | Err(Errno::EACCES) => {}
+            copied => return copied.map(drop),
+        }
+        copy.write(|copy| copy.set_len(stat.size))?;
+        self.copy_all_but_zeros(source, copy, stat.size)
+    }
+
+    /// Returns false if that would fill the file's holes.
+    fn copy_on_server(&self, source: &Handle, stat: &Stat, copy: &Handle) -> nix::Result<bool> {
         if stat.size.saturating_sub(stat.allocated) < SMALLEST_HOLE && !self.pass.has_disk {
-            return self.copy_range(source, copy, stat.size);
+            return self.copy_range(source, copy, stat.size).map(|()| true);
+        }
+        if self.reports_holes.get() == Some(&false) {
+            return Ok(false);
         }
         // The source has holes, or the server compresses it. The copy starts as one hole, which tests the filesystem.
         copy.write(|copy| copy.set_len(stat.size))?;
-        if *self.reports_holes.get_or_init(|| lseek(copy.file(), 0, Whence::SeekHole) == Ok(0)) {
-            self.copy_between_holes(source, copy, stat.size)
-        } else {
-            self.copy_all_but_zeros(source, copy, stat.size)
-        }
+        let reports_holes = *self.reports_holes.get_or_init(|| seek(copy, 0, Whence::SeekHole) == Ok(0));
+        if reports_holes { self.copy_between_holes(source, copy, stat.size).map(|()| true) } else { Ok(false) }
     }
 
     /// Returns whether the server could do it.
-    fn reflink(&self, source: &Handle, copy: &Handle) -> nix::Result<bool> {
+    fn reflink(&self, source: &Handle, stat: &Stat, copy: &Handle) -> nix::Result<bool> {
         if self.refuses_reflinks.load(Relaxed) {
             return Ok(false);
         }
         match copy.reflink(source) {
-            Ok(()) => self.pass.has_reflinks.store(true, Relaxed),
+            Ok(()) => {}
             Err(Errno::EOPNOTSUPP | Errno::EXDEV | Errno::ENOTTY | Errno::ENOSYS | Errno::EPERM) => {
                 self.refuses_reflinks.store(true, Relaxed);
                 return Ok(false);
             }
             // ZFS cannot share blocks that it has not written yet, and btrfs none of some files.
-            Err(Errno::EAGAIN | Errno::EINVAL) => return Ok(false),
+            Err(Errno::EAGAIN | Errno::EINVAL | Errno::EACCES) => return Ok(false),
             Err(errno) => return Err(errno),
         }
+        // Older ZFS reports success for a part of a file.
+        if copy.stat_afresh("".as_ref())?.size < stat.size {
+            return copy.write(|copy| copy.set_len(0)).map(|()| false);
+        }
+        self.pass.has_reflinks.store(true, Relaxed);
         Ok(true)
     }
 
@@ -106,7 +126,7 @@ impl<'a> DataCopier<'a> {
     }
 
     fn copy_between_holes(&self, source: &Handle, copy: &Handle, size: u64) -> nix::Result<()> {
-        let next = |from: u64, what| match lseek(source.file(), from.cast_signed(), what) {
+        let next = |from: u64, what| match seek(source, from, what) {
             Err(Errno::ENXIO) => Ok(size),
             found => found.map(|offset| offset.unsigned_abs().min(size)),
         };

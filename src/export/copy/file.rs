@@ -11,9 +11,9 @@ use super::{
     notes::{Note, Notes, note},
     pass::Pass,
 };
-use crate::{
-    export::dir::{CallError, Dir, Handle, Stat},
-    model::settings::permissions::Permissions,
+use crate::export::{
+    dir::{CallError, Dir, Handle, Stat},
+    entry_path::EntryPath,
 };
 
 /// Whether a call may have failed because its entry was removed or replaced.
@@ -52,11 +52,20 @@ impl FileCopier<'_> {
     }
 
     /// Returns true if the file needs nothing more, and so need not be opened.
-    pub fn reuse(&self, name: &OsStr, stat: &Stat, earlier: Earlier, to: &Dir) -> nix::Result<bool> {
+    pub fn reuse(&self, source: &EntryPath, stat: &Stat, earlier: Earlier, to: &Dir) -> nix::Result<bool> {
+        let name = source.name();
+        let access = self.pass.access(source, stat);
+        let has_owner = earlier.stat.owner() == access.owner();
+        let can_do_better = self.links.nursery.is_some() && access.uid != 0 && access.gid != 0;
+        let link = |dir: &Dir, new_name: &OsStr| dir.link(new_name, earlier.dir, name);
         // The kernel or the server may refuse a link, and the file is then copied.
         let is_reused = stat.links == 1
+            && (has_owner || (self.pass.may_lose_owners && !can_do_better))
             && self.is_unchanged(stat, &earlier)?
-            && (self.pass.is_mirror() || to.link(name, earlier.dir, name).is_ok());
+            && (self.pass.is_mirror() || self.links.make(access, to, name, link).is_ok());
+        if is_reused && !has_owner {
+            self.pass.lose_owner(source, access)?;
+        }
         if is_reused { self.reused(stat, &earlier).map(|()| true) } else { Ok(false) }
     }
 
@@ -77,12 +86,16 @@ impl FileCopier<'_> {
             return self.create(source, &stat, to, name);
         }
 
-        let access = self.pass.access(&stat);
+        let access = self.pass.access(&source.path, &stat);
         let fill = |pool: &Dir, pooled: &OsStr| match earlier {
             Some(earlier) if self.pool_earlier(source, &stat, earlier, pool, pooled)? => Ok(()),
             _ => self.create(source, &stat, pool, pooled),
         };
         let pooled = self.links.fill(source, &stat, access, fill)?;
+        // The pool knows none of a file's names by the time that it learns of a refusal.
+        if self.pass.owner_list.is_some() && self.links.dir()?.stat_entry(&pooled)?.owner() != access.owner() {
+            self.pass.store_owner(&source.path, access)?;
+        }
         if let Some((_, earlier)) = in_the_way
             && self.links.dir()?.stat_entry(&pooled)?.inode == earlier.stat.inode
         {
@@ -129,7 +142,7 @@ impl FileCopier<'_> {
         if !self.data.are_equal(source, &copy, stat.size)? {
             return Ok(false);
         }
-        match self.pass.finish(source, stat, &copy, self.pass.access(stat).into()) {
+        match self.pass.finish(source, stat, &copy, Some(self.pass.access(&source.path, stat))) {
             // It is another user's, and a new file may be made all the same.
             Err(error) if matches!(error.errno, Errno::EPERM | Errno::EACCES) => return Ok(false),
             finished => finished?,
@@ -157,18 +170,17 @@ impl FileCopier<'_> {
 
     /// Leaves no part of a file behind, so that the entry can be tried again or left out.
     fn create(&self, source: &Handle, stat: &Stat, dir: &Dir, name: &OsStr) -> Result<(), CallError> {
-        let access = self.pass.access(stat);
+        let access = self.pass.access(&source.path, stat);
         let is_settled = self.is_settled(stat);
         let fill = |copy: Handle| -> Result<(), CallError> {
             self.data.copy(source, stat, &copy)?;
             // The pool gives a hard-linked file its owner and mode later.
-            let permissions = if stat.links > 1 { Permissions::default() } else { access.into() };
-            self.pass.finish(source, stat, &copy, permissions)?;
+            self.pass.finish(source, stat, &copy, (stat.links <= 1).then_some(access))?;
             copy.close()?;
             self.pass.count_new(stat);
             Ok(self.add_note(source, stat, is_settled, || dir.stat_afresh(name))?)
         };
-        match fill(dir.create(name, access.first_mode())?) {
+        match fill(self.links.make(access, dir, name, |dir, name| dir.create(name, access.first_mode()))?) {
             Ok(()) => Ok(()),
             Err(error) if suggests_change(error.errno) => Err(dir.unlink(name).map_or(Errno::EIO.into(), |()| error)),
             // Any other error ends the pass. A mirror stays, and must not keep the export full.

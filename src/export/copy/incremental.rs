@@ -8,6 +8,7 @@ use super::{
     extras::unlock,
     job::Route,
     notes::{NOTES, Notes},
+    owners::OwnerList,
     pass::{Copied, Pass, Purpose},
     room::Room,
 };
@@ -26,6 +27,9 @@ pub struct Increment {
     pub work: ExportPath,
     /// The file for this tree's notes.
     pub notes: ExportPath,
+    /// The file for the owners that the server refuses it, and the same of a source that is a snapshot.
+    pub owner_list: ExportPath,
+    pub source_owner_list: Option<ExportPath>,
     /// A tree, and the file of its notes.
     pub previous: Option<(ExportPath, ExportPath)>,
     /// The part of the export that must stay free, in percent.
@@ -44,6 +48,7 @@ pub struct Mirroring {
     /// If set, nothing is removed or replaced, but moved to this directory beside `staging`.
     pub aside: Option<ExportPath>,
     pub has_disk: bool,
+    pub may_lose_owners: bool,
 }
 
 impl Export {
@@ -79,6 +84,9 @@ impl Export {
 
         let lock = from.lock_for(&mut pass, source, request.needs_lock)?;
         let work = self.open_work(&request.work)?;
+        pass.may_lose_owners = true;
+        pass.stored_owners = request.source_owner_list.as_ref().map(|list| from.stored_owners(list)).transpose()?;
+        pass.owner_list = Some(OwnerList::new(self.open(&request.work)?, source));
         let previous = request.previous.as_ref().and_then(|(tree, notes)| {
             Some((self.open(tree).ok()?, self.open(&notes.parent()).ok()?.open_file(notes.name().as_ref()).ok()?))
         });
@@ -100,6 +108,9 @@ impl Export {
         notes.finish(&work).map_err(&cannot_note)?;
         let folder = self.open(&request.notes.parent())?;
         work.rename(NOTES.as_ref(), &folder, request.notes.name().as_ref()).map_err(&cannot_note)?;
+        if let Some(list) = pass.owner_list.take().filter(|_| copied.summary.lost_owners.is_some()) {
+            list.keep_as(&folder, request.owner_list.name()).map_err(self.cannot("write", &request.owner_list))?;
+        }
         self.clear(&request.work).map(|()| copied)
     }
 
@@ -113,6 +124,7 @@ impl Export {
         let cannot_note = self.cannot("keep notes in", &request.work);
         let mut pass = Pass::new(Purpose::Mirror, from, progress);
         pass.has_disk = request.has_disk;
+        pass.may_lose_owners = request.may_lose_owners;
         let clock = ServerClock::start(from);
         let undated = clock.as_ref().err().map(|error| {
             format!("{}. Without the server's time every file is read again while the pods are stopped", error.cause)

@@ -12,14 +12,15 @@ use super::{
     links::LinkPool,
     notes::Notes,
     pass::{Copied, Pass, Purpose},
-    tree::{Directory, TreeCopier},
+    tree::{Directory, TreeCopier, cannot_copy},
 };
 use crate::{
     export::{
-        dir::{Dir, Stat},
+        dir::{Call, Dir, Stat},
         erase::Erased,
         error::FsError,
         measure::Pace,
+        nursery::Nursery,
         progress::Progress,
         root::Export,
         walk::{Folder, Walker},
@@ -32,6 +33,7 @@ use crate::{
         },
         quota::{amount::Amount, error::QuotaError},
         settings::permissions::Permissions,
+        snapshots::snapshot::Snapshot,
     },
 };
 
@@ -63,6 +65,20 @@ impl Route<'_> {
     }
 }
 
+/// Rule 25: where a copy learns its owners, and whether it may go without them.
+#[derive(Clone, Default)]
+pub struct Owners {
+    /// The list of a source that is a snapshot, if it has one.
+    pub list: Option<ExportPath>,
+    pub may_be_lost: bool,
+}
+
+impl Owners {
+    pub fn of(source: Option<&Snapshot>, may_be_lost: bool) -> Self {
+        Self { list: source.filter(|it| it.has_owner_list).map(Snapshot::owner_list), may_be_lost }
+    }
+}
+
 pub struct CopyRequest {
     pub source: ExportPath,
     /// A reserved name. What an earlier try left there is erased.
@@ -71,6 +87,7 @@ pub struct CopyRequest {
     pub permissions: Permissions,
     /// The group of the source's volume, and the one that replaces it.
     pub regroup: Option<(u32, u32)>,
+    pub owners: Owners,
     /// Measure first, so that a copy that cannot fit does not fill the export again and again.
     pub check_room: bool,
     /// The limit that the copy is to get. A source that does not fit it is not copied.
@@ -89,6 +106,17 @@ impl Export {
         let CopyRequest { source, staging, permissions, regroup, .. } = request;
         let mut pass = Pass::new(Purpose::Clone, self, progress);
         pass.regroup = *regroup;
+        let Owners { list, may_be_lost } = &request.owners;
+        pass.may_lose_owners = *may_be_lost;
+        pass.stored_owners = match list.as_ref().map(|list| self.stored_owners(list)).transpose() {
+            Err(error)
+                if *may_be_lost
+                    && matches!(error.errno, Errno::ENOENT | Errno::EINVAL | Errno::EFBIG | Errno::EACCES) =>
+            {
+                None
+            }
+            stored => stored?,
+        };
         let route = Route {
             source,
             staging,
@@ -107,7 +135,7 @@ impl Export {
     /// Whether the entry that stopped a copy is still as it was. False if it cannot be reached, and for other errors.
     pub fn is_unchanged(&self, error: &FsError) -> bool {
         let Some(blocker) = &error.blocker else { return false };
-        let Ok(root) = self.root() else { return false };
+        let Ok(root) = self.root_for(&ExportPath::default()) else { return false };
         let mut names = blocker.path.iter();
         let name = names.next_back().unwrap_or(".".as_ref());
         root.open_below(names).and_then(|parent| parent.stat_entry(name)).is_ok_and(|now| blocker.is_same(&now))
@@ -149,17 +177,31 @@ impl Export {
             // The look comes before the second try, so that no chmod can slip in between unnoticed.
             Err(_) => from.stat(source).and_then(|stat| from.open(source).map_err(|error| blocked(error, &stat)))?,
         };
+        let dir = dir.shunning_delegations().map_err(from.cannot("look at", source))?;
         let stat = dir.stat_afresh("".as_ref()).map_err(from.cannot("look at", source))?;
+        let access = pass.access(&dir.path, &stat).with(route.permissions);
         pass.count_new(&stat);
         let parent = self.make_parent(staging)?;
-        let copy = parent.open_or_make(staging.name(), 0o700).map_err(&cannot_create)?;
+        let made = parent.open_or_make(staging.name(), 0o700).and_then(|made| made.stat()).map_err(&cannot_create)?;
+        // A disk belongs to whomever the server takes the nodes for, and it takes us for the same.
+        let acts_as_owners = !pass.has_disk && Nursery::is_needed(&self.open(route.work)?).map_err(&cannot_create)?;
+        if acts_as_owners && made.uid != access.uid {
+            self.remake_as(staging, access.owner())?;
+        }
+        let open = |path| self.open(path)?.shunning_delegations().map_err(&cannot_create);
+        let copy = open(staging)?;
         let inode = copy.stat().map_err(&cannot_create)?.inode;
         let pool_path = Route::pool_in(route.work);
-        let pool = self.open(route.work)?.open_or_make(pool_path.name(), 0o700).map_err(&cannot_create)?;
-        let links = LinkPool::new(walker.top(pool));
+        let pool = open(route.work)?.open_or_make(pool_path.name(), 0o700).map_err(&cannot_create)?;
+        let nursery = acts_as_owners.then(|| Nursery::inside(&pool)).transpose().map_err(&cannot_create)?;
+        let pool = nursery.as_ref().map_or(Ok(pool), Nursery::reopen).map_err(&cannot_create)?;
+        let links = LinkPool::new(walker.top(pool), nursery);
+        let group_bits = if acts_as_owners { 0o030 } else { 0 };
         let extras = match route.aside {
             _ if !pass.is_mirror() => None,
-            Some(archive) => Some(Extras::SetAside { parent, archive: archive.clone(), turn: Default::default() }),
+            Some(archive) => {
+                Some(Extras::SetAside { parent, archive: archive.clone(), group_bits, turn: Default::default() })
+            }
             None => Some(Extras::Remove(links.dir().map_err(&cannot_create)?)),
         };
         let previous = route.previous.map(|dir| walker.top(dir));
@@ -167,14 +209,24 @@ impl Export {
 
         let files = FileCopier { pass, data: DataCopier::new(pass), links, notes, extras };
         let copied = TreeCopier { pass, files, own_top: (staging.name().as_ref(), inode) }.copy(&top);
+        if let Some(archive) = route.aside.filter(|_| acts_as_owners)
+            && self.find(archive)? != Found::Nothing
+        {
+            self.make_private_folder(archive)?;
+        }
         // The source's loss explains any other error.
         from.confirm_source(source, &top.source, stat.inode)?;
         copied?;
         self.clear(&pool_path)?;
         let copy = top.copy.dir().map_err(&cannot_create)?;
-        let permissions = route.permissions.or(pass.access(&stat).into());
-        pass.finish(&*top.source.dir().map_err(&cannot_create)?, &stat, &copy, permissions).map_err(|error| {
-            blocked(from.call_failed(&format!("set {permissions} on the copy of"), source, error), &stat)
+        pass.finish(&*top.source.dir().map_err(&cannot_create)?, &stat, &copy, Some(access)).map_err(|error| {
+            if error.call == Call::Chown && route.permissions.uid.or(route.permissions.gid).is_none() {
+                return cannot_copy(pass, &top.source.path, &stat, error);
+            }
+            blocked(
+                from.call_failed(&format!("set {} on the copy of", Permissions::from(access)), source, error),
+                &stat,
+            )
         })?;
         Ok(Copied { inode, summary: pass.summary() })
     }

@@ -17,6 +17,7 @@ use super::{metadata::Access, pass::Pass};
 use crate::export::{
     dir::{Call, CallError, Dir, Entry, Handle, Stat},
     entry_path::EntryPath,
+    nursery::Nursery,
     walk::Folder,
 };
 
@@ -24,6 +25,8 @@ const MAX_EXAMPLES: usize = 64;
 
 pub struct LinkPool<'a> {
     pool: Folder<'a>,
+    /// Only where entries must be made by their owners. It is then the pool's directory too.
+    pub nursery: Option<Nursery>,
     /// The inodes whose data is being copied now. Their other names wait, so that none is linked to half a file.
     filling: Mutex<BTreeSet<u64>>,
     filled: Condvar,
@@ -50,8 +53,8 @@ fn access_in(pooled_name: &OsStr) -> Option<Access> {
 }
 
 impl<'a> LinkPool<'a> {
-    pub fn new(pool: Folder<'a>) -> Self {
-        Self { pool, filling: Mutex::default(), filled: Condvar::new(), examples: Mutex::default() }
+    pub fn new(pool: Folder<'a>, nursery: Option<Nursery>) -> Self {
+        Self { pool, nursery, filling: Mutex::default(), filled: Condvar::new(), examples: Mutex::default() }
     }
 
     /// Returns the name in the pool of the copy of `source`. For the first name of a file, `create` makes that copy, with
@@ -77,10 +80,24 @@ impl<'a> LinkPool<'a> {
         self.pool.dir()
     }
 
+    /// Calls `make` for `name` in `to`, as the owner in `access` if the server would refuse us a chown.
+    pub fn make<T>(
+        &self,
+        access: Access,
+        to: &Dir,
+        name: &OsStr,
+        make: impl Fn(&Dir, &OsStr) -> nix::Result<T>,
+    ) -> nix::Result<T> {
+        match &self.nursery {
+            Some(nursery) => nursery.make(access.owner(), to, name, make),
+            None => make(to, name),
+        }
+    }
+
     /// Makes `name` in `to` a link to a file of the pool.
     pub fn link(&self, pooled: &OsStr, access: Access, to: &Dir, name: &OsStr) -> Result<(), CallError> {
         let pool = self.pool.dir()?;
-        match to.link(name, &pool, pooled) {
+        match self.make(access, to, name, |dir, name| dir.link(name, &pool, pooled)) {
             // The file has as many links as the server allows, so this name is its last, and takes the pool's link.
             Err(Errno::EMLINK) => {
                 pool.open_file(pooled)?.set_permissions(access.into())?;
@@ -111,8 +128,11 @@ impl<'a> LinkPool<'a> {
             let Some(access) = access_in(&entry.name) else { return Ok(()) };
             let example = self.examples.lock().get(&(access.uid, access.gid)).cloned();
             let source = example.as_ref().map(|(path, _)| path.clone()).unwrap_or_default();
-            let set = || pass.set_permissions(&self.pool.dir()?.open_file(&entry.name)?, access.into(), &source);
-            set().map_err(|error| FinishError { error, example: example.map(Box::new) })
+            let set = || pass.try_access(&self.pool.dir()?.open_file(&entry.name)?, access);
+            if !set().map_err(|error| FinishError { error, example: example.map(Box::new) })? {
+                pass.skipped.owners.add(source);
+            }
+            Ok(())
         };
         self.pool.visit(finish_one).map_err(|errno| FinishError { error: errno.into(), example: None })?
     }

@@ -4,19 +4,17 @@ use std::ffi::OsStr;
 
 use nix::{errno::Errno, sys::stat::SFlag};
 
-use super::{
-    attributes,
-    pass::{Pass, Purpose},
-};
+use super::{attributes, pass::Pass};
 use crate::{
     export::{
+        caller::Owner,
         dir::{Call, CallError, Dir, Handle, Stat},
         entry_path::EntryPath,
     },
     model::settings::permissions::Permissions,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Access {
     pub uid: u32,
     pub gid: u32,
@@ -24,10 +22,17 @@ pub struct Access {
 }
 
 impl Access {
-    /// `regroup` is a group of the source, and the one that replaces it.
-    fn of_copy(source: &Stat, regroup: Option<(u32, u32)>) -> Self {
-        let gid = regroup.filter(|(old, _)| *old == source.gid).map_or(source.gid, |(_, new)| new);
-        Self { uid: source.uid, gid, mode: source.mode }
+    pub fn owner(self) -> Owner {
+        Owner { uid: self.uid, gid: self.gid }
+    }
+
+    /// With what is asked for in place of the source's.
+    pub fn with(self, asked: Permissions) -> Self {
+        Self {
+            uid: asked.uid.unwrap_or(self.uid),
+            gid: asked.gid.unwrap_or(self.gid),
+            mode: asked.mode.unwrap_or(self.mode),
+        }
     }
 
     /// The mode of a file until it is finished. Most files need no chmod after it.
@@ -43,35 +48,45 @@ impl From<Access> for Permissions {
 }
 
 impl Pass<'_> {
-    pub fn access(&self, source: &Stat) -> Access {
-        Access::of_copy(source, self.regroup)
+    /// What the copy of the source's entry at `path` is to have.
+    pub fn access(&self, path: &EntryPath, stat: &Stat) -> Access {
+        let stored = self.stored_owners.as_ref().and_then(|stored| stored.of(path));
+        let own = stored.unwrap_or(Access { uid: stat.uid, gid: stat.gid, mode: stat.mode });
+        Access { gid: self.regroup.filter(|(old, _)| *old == own.gid).map_or(own.gid, |(_, new)| new), ..own }
     }
 
     fn may_lose_owner(&self, error: CallError) -> bool {
-        self.purpose == Purpose::Snapshot
-            && error.call == Call::Chown
-            && matches!(error.errno, Errno::EPERM | Errno::EINVAL)
+        self.may_lose_owners && error.call == Call::Chown && matches!(error.errno, Errno::EPERM | Errno::EINVAL)
     }
 
-    /// `source` names the entry in a warning.
-    pub fn set_permissions(&self, copy: &Handle, wanted: Permissions, source: &EntryPath) -> Result<(), CallError> {
-        match copy.set_permissions(wanted) {
+    pub fn store_owner(&self, source: &EntryPath, wanted: Access) -> nix::Result<()> {
+        self.owner_list.as_ref().map_or(Ok(()), |list| list.add(source, wanted))
+    }
+
+    pub fn lose_owner(&self, source: &EntryPath, wanted: Access) -> nix::Result<()> {
+        self.skipped.owners.add(source.clone());
+        self.store_owner(source, wanted)
+    }
+
+    /// Returns whether the copy has its owner.
+    pub fn try_access(&self, copy: &Handle, wanted: Access) -> Result<bool, CallError> {
+        match copy.set_permissions(wanted.into()) {
             Err(error) if self.may_lose_owner(error) => {
-                self.skipped.owners.add(source.clone());
                 // A program must not come to run as another user than it did.
                 let lost_bits = if copy.stat()?.kind == SFlag::S_IFDIR { 0 } else { 0o6000 };
-                copy.set_permissions(Permissions {
-                    mode: wanted.mode.map(|mode| mode & !lost_bits),
-                    uid: None,
-                    gid: None,
-                })
+                copy.set_permissions(Permissions { mode: Some(wanted.mode & !lost_bits), uid: None, gid: None })?;
+                Ok(false)
             }
-            set => set,
+            set => set.map(|()| true),
         }
     }
 
+    pub fn set_access(&self, copy: &Handle, wanted: Access, source: &EntryPath) -> Result<(), CallError> {
+        if self.try_access(copy, wanted)? { Ok(()) } else { Ok(self.lose_owner(source, wanted)?) }
+    }
+
     /// The owner comes last, since only a file's owner may set the rest.
-    pub fn finish(&self, source: &Handle, stat: &Stat, copy: &Handle, wanted: Permissions) -> Result<(), CallError> {
+    pub fn finish(&self, source: &Handle, stat: &Stat, copy: &Handle, wanted: Option<Access>) -> Result<(), CallError> {
         if !attributes::copy(source, copy, self.is_mirror())? {
             self.skipped.attributes.add(source.path.clone());
         }
@@ -80,24 +95,22 @@ impl Pass<'_> {
         if !is_dated {
             copy.set_times(stat)?;
         }
-        self.set_permissions(copy, wanted, &source.path)
+        wanted.map_or(Ok(()), |wanted| self.set_access(copy, wanted, &source.path))
     }
 
     /// For a symlink, a pipe, a socket or a device, which cannot be opened. It was made with its mode.
     pub fn finish_entry(&self, from: &Dir, name: &OsStr, stat: &Stat, to: &Dir) -> Result<(), CallError> {
-        let access = self.access(stat);
+        let source = from.path.join(name);
+        let access = self.access(&source, stat);
         let made = to.stat_entry(name)?;
         if made.modified != stat.modified {
             to.set_entry_times(name, stat)?;
         }
-        if made.uid == access.uid && made.gid == access.gid {
+        if made.owner() == access.owner() {
             return Ok(());
         }
         match to.chown_entry(name, access.uid, access.gid).map_err(|errno| Call::Chown.failed(errno)) {
-            Err(error) if self.may_lose_owner(error) => {
-                self.skipped.owners.add(from.path.join(name));
-                Ok(())
-            }
+            Err(error) if self.may_lose_owner(error) => Ok(self.lose_owner(&source, access)?),
             set => set,
         }
     }

@@ -14,6 +14,7 @@ mod job;
 mod links;
 mod metadata;
 mod notes;
+mod owners;
 mod pass;
 mod room;
 mod skipped;
@@ -21,6 +22,6 @@ mod tree;
 
 pub use self::{
     incremental::{Increment, Mirroring},
-    job::CopyRequest,
+    job::{CopyRequest, Owners},
     pass::{Copied, Summary},
 };

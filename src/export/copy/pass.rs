@@ -1,11 +1,13 @@
 //! What the threads of one walk over a source share.
 
-use std::{
-    ffi::OsStr,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use super::{clock::ServerClock, room::Room, skipped::Skipped};
+use super::{
+    clock::ServerClock,
+    owners::{OwnerList, StoredOwners},
+    room::Room,
+    skipped::Skipped,
+};
 use crate::export::{
     dir::{Dir, Stat},
     progress::Progress,
@@ -18,7 +20,6 @@ const ENTRY_BYTES: u64 = 512;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     Clone,
-    /// It keeps what it can: an owner that the server refuses is only a warning.
     Snapshot,
     /// The copy may exist already, and is made equal to the source.
     Mirror,
@@ -31,6 +32,12 @@ pub struct Pass<'a> {
     pub progress: &'a Progress,
     /// The group of the source's volume, and the one that replaces it.
     pub regroup: Option<(u32, u32)>,
+    /// The true owners of a source that is a snapshot.
+    pub stored_owners: Option<StoredOwners>,
+    /// An owner that the server refuses does not stop the copy.
+    pub may_lose_owners: bool,
+    /// Where a snapshot keeps those.
+    pub owner_list: Option<OwnerList>,
     pub clock: Option<ServerClock>,
     pub room: Option<Room>,
     /// The source has a disk's image, whose reserved space counts as allocated, and need not be copied.
@@ -60,8 +67,17 @@ pub struct Summary {
     pub has_gaps: bool,
     /// What the copy lacks, apart from devices.
     pub omission: Option<String>,
-    /// What was left out, with one warning for each kind.
+    /// Which entries have another owner than their source.
+    pub lost_owners: Option<String>,
+    /// What else was left out, with one warning for each kind.
     pub warnings: Vec<String>,
+}
+
+impl Summary {
+    /// The owner of a disk's image says nothing about the owners inside it.
+    pub fn warnings_for(&self, is_disk: bool) -> impl Iterator<Item = &String> {
+        self.warnings.iter().chain(self.lost_owners.as_ref().filter(|_| !is_disk))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,6 +94,9 @@ impl<'a> Pass<'a> {
             from,
             progress,
             regroup: None,
+            stored_owners: None,
+            may_lose_owners: false,
+            owner_list: None,
             clock: None,
             room: None,
             has_disk: false,
@@ -94,11 +113,6 @@ impl<'a> Pass<'a> {
 
     pub fn is_mirror(&self) -> bool {
         self.purpose == Purpose::Mirror
-    }
-
-    /// Looks at an entry of the source. Only a clone can do with what the client has cached, since it opens each file.
-    pub fn stat(&self, dir: &Dir, name: &OsStr) -> nix::Result<Stat> {
-        if self.purpose == Purpose::Clone { dir.stat_entry(name) } else { dir.stat_afresh(name) }
     }
 
     /// Looks at a file or directory of the source after it has been read, and says whether it is as it was `before`.
@@ -146,6 +160,7 @@ impl<'a> Pass<'a> {
             source_changed: self.source_changed.load(Relaxed),
             has_gaps: self.has_gaps.load(Relaxed),
             omission: self.skipped.omission(self.from),
+            lost_owners: self.skipped.lost_owners(self.from),
             warnings: self.skipped.warnings(self.from),
         }
     }

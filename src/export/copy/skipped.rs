@@ -37,6 +37,8 @@ impl Tally {
 pub struct Skipped {
     pub devices: Tally,
     pub mounts: Tally,
+    /// The server's `.snapshot`, and reserved names.
+    pub not_of_volume: Tally,
     pub attributes: Tally,
     pub owners: Tally,
     /// The directories whose copy lists other names than they do.
@@ -53,17 +55,25 @@ impl Skipped {
         self.mounts(export).or_else(|| self.names.not_kept(export, "entries", folds))
     }
 
-    /// At most one for each kind.
+    pub fn lost_owners(&self, export: &Export) -> Option<String> {
+        self.owners.not_kept(export, "owner and group", "the server refuses them")
+    }
+
+    /// At most one for each other kind.
     pub fn warnings(&self, export: &Export) -> Vec<String> {
         let warnings = [
             self.devices.not_copied(export, "device node", "the provisioner may not make devices"),
             self.mounts(export),
+            self.not_of_volume.not_copied(
+                export,
+                "folder",
+                "its name and rights show it to be the server's or the provisioner's",
+            ),
             self.attributes.not_kept(
                 export,
                 "extended attributes or ACLs",
                 "the server or its NFS version refuses them",
             ),
-            self.owners.not_kept(export, "owner and group", "the server lets only root change owners (root_squash)"),
         ];
         warnings.into_iter().flatten().collect()
     }

@@ -16,6 +16,7 @@ use super::{
     extras::{Extras, unlock},
     file::{Earlier, FileCopier, suggests_change},
     links::FinishError,
+    metadata::Access,
     pass::Pass,
 };
 use crate::{
@@ -24,10 +25,9 @@ use crate::{
         dir::{Call, CallError, Dir, Entry, Stat, if_present, is_obstructed},
         entry_path::EntryPath,
         error::FsError,
-        root::Export,
         walk::{Folder, MAX_DEPTH},
     },
-    model::paths::export_path::is_reserved,
+    model::{paths::export_path::is_reserved, snapshots::error::IGNORE_OWNERS},
 };
 
 /// How often an entry is tried if it keeps changing while it is copied.
@@ -75,11 +75,13 @@ fn is_gone(parent: &Folder, name: &OsStr, inode: u64) -> bool {
 }
 
 /// The error for the source entry at `path`, which was as `stat` says when its copy began.
-fn cannot_copy(export: &Export, path: &EntryPath, stat: &Stat, error: CallError) -> FsError {
-    let mut failure = export.cannot_reach("copy", path, error);
+pub fn cannot_copy(pass: &Pass, path: &EntryPath, stat: &Stat, error: CallError) -> FsError {
+    let mut failure = pass.from.cannot_reach("copy", path, error);
     if error == Call::Chown.failed(Errno::EPERM) {
-        let alternative = format!("give that entry, now {}:{}, the provisioner's owner and group", stat.uid, stat.gid);
-        failure = failure.with_fix(advice::refused_chown(&alternative));
+        let Access { uid, gid, .. } = pass.access(path, stat);
+        failure.cause =
+            format!("the copy of {} cannot be given its owner, {uid}:{gid}", pass.from.entry_on_server(path));
+        failure = failure.with_fix(advice::refused_chown(IGNORE_OWNERS, pass.from.acting()));
     }
     failure.blocked_by(path.to_path_buf(), stat)
 }
@@ -97,15 +99,16 @@ impl TreeCopier<'_> {
         self.copy_entries(top)?;
         self.files.links.finish(self.pass).map_err(|FinishError { error, example }| {
             let (path, stat) = example.map_or_else(|| (top.source.path.clone(), top.stat), |example| *example);
-            cannot_copy(self.pass.from, &path, &stat, error)
+            cannot_copy(self.pass, &path, &stat, error)
         })
     }
 
     /// A move takes reserved names along, since nothing of the volume may stay behind.
     fn is_part_of_volume(&self, dir: &Dir, entry: &Entry) -> bool {
         let name = entry.name.as_bytes();
-        let is_snapshots = dir.holds_snapshots(&entry.name) && dir.is_directory(entry);
-        !(is_snapshots || is_deleted_but_open(name) || (is_reserved(name) && !self.pass.is_mirror()))
+        !(dir.holds_snapshots(&entry.name)
+            || is_deleted_but_open(name)
+            || (is_reserved(name) && !self.pass.is_mirror()))
     }
 
     fn copy_entries(&self, dir: &Directory) -> Result<(), FsError> {
@@ -122,7 +125,7 @@ impl TreeCopier<'_> {
             copied.fetch_add(weight(&entry.name), Relaxed);
             Ok(())
         });
-        let cannot = |errno: Errno| cannot_copy(self.pass.from, &dir.source.path, &dir.stat, errno.into());
+        let cannot = |errno: Errno| cannot_copy(self.pass, &dir.source.path, &dir.stat, errno.into());
         visited.map_err(cannot)??;
         self.close_directory(dir, copied.into_inner()).map_err(cannot)
     }
@@ -167,15 +170,15 @@ impl TreeCopier<'_> {
     /// A directory that was removed meanwhile keeps what had been copied of it.
     #[inline(never)]
     fn finish_directory(&self, parent: &Folder, dir: &Directory, filled: Result<(), FsError>) -> Result<(), FsError> {
-        let access = self.pass.access(&dir.stat).into();
-        let cannot = |error| cannot_copy(self.pass.from, &dir.source.path, &dir.stat, error);
-        let finish = || self.pass.finish(&*dir.source.dir()?, &dir.stat, &*dir.copy.dir()?, access);
+        let access = self.pass.access(&dir.source.path, &dir.stat);
+        let cannot = |error| cannot_copy(self.pass, &dir.source.path, &dir.stat, error);
+        let finish = || self.pass.finish(&*dir.source.dir()?, &dir.stat, &*dir.copy.dir()?, Some(access));
         match filled.and_then(|()| finish().map_err(cannot)) {
             Err(error) if suggests_change(error.errno) && is_gone(parent, dir.source.path.name(), dir.stat.inode) => {
                 self.pass.note_gap();
                 let finish = |copy: &Dir| -> Result<(), CallError> {
                     copy.set_times(&dir.stat)?;
-                    self.pass.set_permissions(copy, access, &dir.source.path)
+                    self.pass.set_access(copy, access, &dir.source.path)
                 };
                 dir.copy.dir().map_err(CallError::from).and_then(|copy| finish(&copy)).map_err(cannot)
             }
@@ -190,6 +193,10 @@ impl TreeCopier<'_> {
         let cannot_reach = |errno| export.cannot_reach("copy", &path(), errno);
         let dir = parent.source.dir().map_err(cannot_reach)?;
         if !self.is_part_of_volume(&dir, entry) {
+            let is_own_work = parent.source.depth == 0 && entry.name == self.own_top.0;
+            if !is_deleted_but_open(entry.name.as_bytes()) && !is_own_work {
+                self.pass.skipped.not_of_volume.add(path());
+            }
             return Ok(Outcome::LeftOut);
         }
         dir.gate.check().map_err(cannot_reach)?;
@@ -197,7 +204,7 @@ impl TreeCopier<'_> {
         let mut tries_left = TRIES;
         loop {
             tries_left -= 1;
-            let stat = match self.pass.stat(&dir, &entry.name) {
+            let stat = match dir.stat_afresh(&entry.name) {
                 Err(Errno::ENOENT) => return Ok(Outcome::LeftOut),
                 Err(Errno::ESTALE) if tries_left > 0 => continue,
                 stat => stat.map_err(cannot_reach)?,
@@ -207,7 +214,7 @@ impl TreeCopier<'_> {
             }
             match self.try_entry(parent, &dir, &entry.name, &stat) {
                 Err(error) if suggests_change(error.errno) && tries_left > 0 => {}
-                copied => return copied.map_err(|error| cannot_copy(export, &path(), &stat, error)),
+                copied => return copied.map_err(|error| cannot_copy(self.pass, &path(), &stat, error)),
             }
         }
     }
@@ -219,11 +226,17 @@ impl TreeCopier<'_> {
             .blocked_by(path.to_path_buf(), stat)
     }
 
-    /// What a mirror has under this name, if it is of the right kind. Anything else is taken out.
-    fn existing(&self, to: &Dir, name: &OsStr, kind: SFlag) -> nix::Result<Option<Stat>> {
+    /// What a mirror has under this name, if it can become the copy. Anything else is taken out.
+    fn existing(&self, to: &Dir, name: &OsStr, kind: SFlag, access: Access) -> nix::Result<Option<Stat>> {
         let Some(extras) = &self.files.extras else { return Ok(None) };
+        // Without a chown only a new entry gets another owner. A file sees to that itself, and a directory that
+        // somebody else has filled is not worth it.
+        let is_replaceable = kind != SFlag::S_IFREG && (kind != SFlag::S_IFDIR || matches!(extras, Extras::Remove(_)));
+        let needs_owner = is_replaceable && self.files.links.nursery.is_some() && !self.pass.may_lose_owners;
         match if_present(to.stat_afresh(name))? {
-            Some(other) if other.kind != kind => extras.take_out(to, name, &other).map(|()| None),
+            Some(other) if other.kind != kind || (needs_owner && other.uid != access.uid) => {
+                extras.take_out(to, name, &other).map(|()| None)
+            }
             existing => Ok(existing),
         }
     }
@@ -237,7 +250,9 @@ impl TreeCopier<'_> {
         stat: &Stat,
     ) -> Result<Outcome<'f>, CallError> {
         let to = parent.copy.dir()?;
-        let existing = self.existing(&to, name, stat.kind)?;
+        let path = from.path.join(name);
+        let access = self.pass.access(&path, stat);
+        let existing = self.existing(&to, name, stat.kind, access)?;
         // The previous snapshot only saves space, so nothing depends on its being readable.
         let previous = parent.previous.as_ref().and_then(|folder| folder.dir().ok());
         let linkable = || {
@@ -247,7 +262,7 @@ impl TreeCopier<'_> {
         let earlier = existing.map(|stat| Earlier { dir: &to, stat }).or_else(linkable);
         let opened = match (stat.kind, earlier) {
             (SFlag::S_IFDIR, _) => from.open_dir(name),
-            (SFlag::S_IFREG, Some(earlier)) if self.files.reuse(name, stat, earlier, &to)? => {
+            (SFlag::S_IFREG, Some(earlier)) if self.files.reuse(&path, stat, earlier, &to)? => {
                 return Ok(Outcome::Copied);
             }
             (SFlag::S_IFREG, _) => from.open_file(name),
@@ -256,7 +271,7 @@ impl TreeCopier<'_> {
         let source = match opened {
             Err(Errno::ENOENT) => return Ok(Outcome::LeftOut),
             Err(Errno::EXDEV) => {
-                self.pass.skipped.mounts.add(from.path.join(name));
+                self.pass.skipped.mounts.add(path);
                 return Ok(Outcome::LeftOut);
             }
             opened => opened?,
@@ -267,7 +282,8 @@ impl TreeCopier<'_> {
         let source = parent.source.enter(source)?;
         self.pass.take_room(stat.allocated, &to)?;
         self.pass.count_new(stat);
-        existing.map_or_else(|| to.mkdir(name, 0o700), |existing| unlock(&to, name, &existing))?;
+        let make = || self.files.links.make(access, &to, name, |dir, name| dir.mkdir(name, 0o700));
+        existing.map_or_else(make, |existing| unlock(&to, name, &existing))?;
         let previous = parent.previous.as_ref().zip(previous);
         Ok(Outcome::Entered(Box::new(Directory {
             stat: *stat,
@@ -299,7 +315,9 @@ impl TreeCopier<'_> {
             }
             extras.take_out(to, name, &existing)?;
         }
-        let made = target.map_or_else(|| to.make_special(name, stat), |target| to.symlink(name, &target));
+        let made = self.files.links.make(self.pass.access(&from.path.join(name), stat), to, name, |dir, name| {
+            target.as_ref().map_or_else(|| dir.make_special(name, stat), |target| dir.symlink(name, target))
+        });
         let is_device = matches!(stat.kind, SFlag::S_IFCHR | SFlag::S_IFBLK);
         if is_device && matches!(made, Err(Errno::EPERM | Errno::EACCES | Errno::EOPNOTSUPP)) {
             self.pass.skipped.devices.add(from.path.join(name));

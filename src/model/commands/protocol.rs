@@ -1,7 +1,4 @@
 //! A command sends one request, and gets replies until `Done`, `Failed` or `Unavailable`. Each is one line of JSON.
-//!
-//! The command and the controller may be of different releases. So a variant is never renamed, and one whose meaning
-//! must change is replaced by a new one, which an older controller refuses.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -50,9 +47,20 @@ pub enum Request {
 /// Claims are named as `namespace/name`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Change {
-    CreateSnapshot { claim: String },
-    DeleteSnapshots { ids: Vec<String>, namespace: Option<String> },
-    Restore { claim: String, from: String, downtime: Downtime },
+    CreateSnapshot {
+        claim: String,
+    },
+    DeleteSnapshots {
+        ids: Vec<String>,
+        namespace: Option<String>,
+    },
+    Restore {
+        claim: String,
+        from: String,
+        downtime: Downtime,
+        #[serde(default)]
+        ignores_owners: bool,
+    },
     Move(MoveOrder),
 }
 
@@ -69,6 +77,8 @@ pub struct MoveOrder {
     pub namespace: Option<String>,
     pub with_archives: bool,
     pub copies: bool,
+    #[serde(default)]
+    pub ignores_owners: bool,
     pub downtime: Downtime,
 }
 

@@ -9,6 +9,10 @@ use crate::model::{
     paths::address::Unserved,
 };
 
+/// Rule 25: the way past an owner that cannot be kept, as a clause.
+pub const IGNORE_OWNERS: &str =
+    "accept other owners, with --ignore-owners or the claim's annotation nfs-provisioner/ignore-owners: \"true\"";
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SnapshotError {
     #[error("no snapshot can be taken of the volume, because {0}")]
@@ -23,6 +27,10 @@ pub enum SnapshotError {
     Unknown(Arc<str>),
     #[error("the snapshot {id} belongs to the provisioner {provisioner} of the cluster {cluster}")]
     Foreign { id: Arc<str>, provisioner: Arc<str>, cluster: Arc<str> },
+    #[error(
+        "the snapshot {0} was taken without the owners of its files, so a pod may be unable to write in a copy of it"
+    )]
+    NoOwners(Arc<str>),
     #[error("the claim {claim} waits for a copy of the snapshot {id}")]
     Needed { id: Arc<str>, claim: Arc<str> },
 }
@@ -36,6 +44,7 @@ impl Explain for SnapshotError {
             }
             Self::Busy => return None,
             Self::Unrecorded(_) => "Copy what you need from it on the server",
+            Self::NoOwners(_) => return Some(format!("Choose a newer snapshot, or {IGNORE_OWNERS}")),
             Self::Unknown(_) => "Upgrade the provisioner",
             Self::Foreign { .. } => {
                 "If that cluster no longer exists, add it to formerClusters (FORMER_CLUSTERS). If that install no longer \
@@ -62,6 +71,11 @@ pub fn check_usable(snapshot: &Snapshot, identity: &Identity) -> Result<(), Snap
             Err(SnapshotError::Foreign { id: id.clone(), provisioner: provisioner.clone(), cluster: cluster.clone() })
         }
     }
+}
+
+/// Rule 25: whether a copy of it can know its owners, or need not.
+pub fn check_owners(snapshot: &Snapshot, are_ignored: bool) -> Result<(), SnapshotError> {
+    if snapshot.has_lost_owners() && !are_ignored { Err(SnapshotError::NoOwners(snapshot.id.clone())) } else { Ok(()) }
 }
 
 /// Whether it may be erased. `needed_by` is a claim that names it, or is being given a copy of it.

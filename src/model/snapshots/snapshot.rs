@@ -18,6 +18,7 @@ use crate::model::{
 
 pub const VERSION: u32 = 1;
 pub const SOURCE_CHANGED: &str = "the volume was being written to, so its files may be of different moments";
+const OWNERS_LISTED: &str = "the server refused it some owners, so those were stored in a list";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Condition {
@@ -60,6 +61,9 @@ pub struct Snapshot {
     pub has_reflinks: bool,
     pub source_changed: bool,
     pub warnings: Vec<String>,
+    /// The server refused its tree some owners, which are in a list beside it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_owner_list: bool,
     /// `move` has brought it to another export.
     #[serde(rename = "stale", skip_serializing_if = "std::ops::Not::not")]
     pub is_stale: bool,
@@ -133,6 +137,20 @@ impl Snapshot {
         self.folder.child(&format!("{}.notes", self.id))
     }
 
+    pub fn owner_list(&self) -> ExportPath {
+        self.folder.child(&format!("{}.owners", self.id))
+    }
+
+    /// It is of a release that kept no list, and only said so in a warning.
+    pub fn has_lost_owners(&self) -> bool {
+        self.warnings.iter().any(|warning| warning.starts_with("the owner and group of "))
+    }
+
+    /// Whether its tree has other owners than its volume had. Those inside a disk are always kept.
+    pub fn lacks_owners(&self) -> bool {
+        self.disk.is_none() && (self.has_owner_list || self.has_lost_owners())
+    }
+
     /// Where its tree is made, and its notes are kept meanwhile.
     pub fn staging(&self, identity: &Identity) -> [ExportPath; 2] {
         ["", "-notes"].map(|ending| self.folder.child(&format!("{}{}{ending}", unfinished_prefix(identity), self.id)))
@@ -153,7 +171,12 @@ impl Snapshot {
 
     /// In what ways it is not a true picture of its volume.
     pub fn caveats(&self) -> impl Iterator<Item = &str> {
-        self.source_changed.then_some(SOURCE_CHANGED).into_iter().chain(self.warnings.iter().map(String::as_str))
+        let listed = (self.has_owner_list && self.disk.is_none()).then_some(OWNERS_LISTED);
+        self.source_changed
+            .then_some(SOURCE_CHANGED)
+            .into_iter()
+            .chain(listed)
+            .chain(self.warnings.iter().map(String::as_str))
     }
 
     pub fn is_ours(&self, identity: &Identity) -> bool {
