@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 
 use super::{
-    data_source::{CloneSource, snapshot_source, source_to_clone},
+    data_source::{CloneSource, check_source_lasted, snapshot_source, source_to_clone},
     queue::{ReconcileResult, Requeue},
     view::ClusterView,
 };
@@ -98,6 +98,9 @@ impl Cloner<'_> {
     pub async fn choose_step(&self, guard: &PathGuard<'_>, attempt: &Attempt) -> Result<ProvisionStep, ReconcileError> {
         let Attempt { plan, draft, earlier, .. } = attempt;
         let ended = self.store.copies.collect(&draft.pv).transpose()?;
+        if ended.is_some() {
+            check_source_lasted(self.view, self.store, plan, earlier.as_deref())?;
+        }
         let copied = clone::record_finished(self.store, guard, earlier.as_deref(), ended.as_ref()).await?;
         for warning in ended.iter().flat_map(|ended| ended.summary.warnings_for(plan.disk.is_some())) {
             self.events.warn(&plan.claim, "ProvisioningWarning", warning).await;

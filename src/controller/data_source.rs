@@ -7,7 +7,7 @@ use crate::{
     model::{
         csi::disk::Shape,
         error::ReconcileError,
-        kubernetes::objects::{Phase, VolumeSpec},
+        kubernetes::objects::{Phase, Volume, VolumeSpec},
         paths::{export_path::ExportPath, names::is_id},
         provision::{
             error::CloneError,
@@ -103,6 +103,27 @@ fn bound_source(view: &ClusterView, namespace: &str, name: &str) -> Result<Clone
     if volume.phase == Phase::Released {
         return Err(CloneError::SourceUnbound(name.into()));
     }
-    let path = volume.locate(address).map_err(|cause| CloneError::Unserved { claim: name.into(), cause })?;
+    // A copy only reads, so its source may be another driver's.
+    let foreign = volume.csi.as_deref().filter(|_| !view.identity.owns_volume(&volume));
+    let located = foreign.map_or_else(|| volume.locate(address), |(server, path)| address.locate(server, path));
+    let path = located.map_err(|cause| CloneError::Unserved { claim: name.into(), cause })?;
     Ok(CloneSource::of_volume(&volume.name, path, &volume.spec))
+}
+
+/// Comes before a clone counts as whole. Our own reclaim waits for a copy, but another provisioner may have begun to
+/// erase its volume as soon as that was released.
+pub fn check_source_lasted(
+    view: &ClusterView,
+    store: &Store,
+    plan: &ProvisionPlan,
+    earlier: Option<&Record>,
+) -> Result<(), CloneError> {
+    let (Content::Clone(name), Some(source)) = (&plan.content, earlier.and_then(Record::copying)) else {
+        return Ok(());
+    };
+    let is_safe = |volume: Arc<Volume>| volume.has_claim() || view.identity.owns_volume(&volume);
+    if store.records.of_volume(&source.pv).is_some() || view.cache.volume(&source.pv).is_some_and(is_safe) {
+        return Ok(());
+    }
+    Err(CloneError::SourceUnbound(name.into()))
 }
