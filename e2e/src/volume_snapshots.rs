@@ -8,21 +8,36 @@ const GROUP: &str = "snapshot.storage.k8s.io";
 const FINALIZER: &str = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection";
 
 pub fn install_snapshot_crds(api: &Api) {
-    for (kind, scope) in [("VolumeSnapshot", "Namespaced"), ("VolumeSnapshotContent", "Cluster")] {
-        let plural = format!("{}s", kind.to_lowercase());
-        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        let definition = json!({
-            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-            "metadata": {"name": format!("{plural}.{GROUP}"), "annotations": {"api-approved.kubernetes.io": "unapproved, for tests"}},
-            "spec": {
-                "group": GROUP, "scope": scope, "names": {"kind": kind, "plural": plural},
-                "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
-            },
-        });
-        // Another test may have made it.
-        api.request("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", Some(&definition));
-        until("the CRD to be served", || api.request("GET", &format!("/apis/{GROUP}/v1/{plural}"), None).status == 200);
+    install_crd(api, GROUP, "VolumeSnapshot", "Namespaced", "v1");
+    install_crd(api, GROUP, "VolumeSnapshotContent", "Cluster", "v1");
+    install_crd(api, GROUP, "VolumeSnapshotClass", "Cluster", "v1");
+}
+
+impl Api {
+    /// Gives the CRD's API path.
+    pub fn install_group_snapshot_crd(&self, version: &str) -> String {
+        install_crd(self, "groupsnapshot.storage.k8s.io", "VolumeGroupSnapshotContent", "Cluster", version)
     }
+}
+
+/// A CRD whose objects may have any field. Gives its API path.
+fn install_crd(api: &Api, group: &str, kind: &str, scope: &str, version: &str) -> String {
+    let plural = format!("{}{}", kind.to_lowercase(), if kind.ends_with('s') { "es" } else { "s" });
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let definition = json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved, for tests"}},
+        "spec": {
+            "group": group, "scope": scope, "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
+        },
+    });
+    // Another test may have made it.
+    api.request("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", Some(&definition));
+    until("the CRD to be served", || {
+        api.request("GET", &format!("/apis/{group}/{version}/{plural}"), None).status == 200
+    });
+    path_of(&definition)
 }
 
 /// A VolumeSnapshot and the content that it is bound to.
@@ -37,18 +52,20 @@ impl TestEnv {
     /// One of a volume, with the policy Delete. `patch` changes its content.
     pub fn volume_snapshot(&self, name: &str, volume: &Volume, patch: Value) -> VolumeSnapshot<'_> {
         let source = json!({"spec": {"source": {"volumeHandle": volume.pv["spec"]["csi"]["volumeHandle"]}}});
-        self.bound_snapshot(&volume.claim.namespace, name, merged(source, &patch))
+        self.bound_snapshot(&volume.claim.namespace, name, Some(&volume.claim.name), merged(source, &patch))
     }
 
     /// A pre-provisioned one, with the policy Delete. `patch` changes its content.
     pub fn imported_snapshot(&self, namespace: &str, name: &str, id: &str, patch: Value) -> VolumeSnapshot<'_> {
-        self.bound_snapshot(namespace, name, merged(json!({"spec": {"source": {"snapshotHandle": id}}}), &patch))
+        self.bound_snapshot(namespace, name, None, merged(json!({"spec": {"source": {"snapshotHandle": id}}}), &patch))
     }
 
-    fn bound_snapshot(&self, namespace: &str, name: &str, patch: Value) -> VolumeSnapshot<'_> {
+    fn bound_snapshot(&self, namespace: &str, name: &str, claim: Option<&str>, patch: Value) -> VolumeSnapshot<'_> {
         let version = format!("{GROUP}/v1");
         let metadata = json!({"name": name, "namespace": namespace});
-        let snapshot = self.create(&json!({"apiVersion": version, "kind": "VolumeSnapshot", "metadata": metadata}));
+        let spec = json!({"source": {"persistentVolumeClaimName": claim}});
+        let snapshot =
+            self.create(&json!({"apiVersion": version, "kind": "VolumeSnapshot", "metadata": metadata, "spec": spec}));
         let content_name = format!("snapcontent-{}", text(&snapshot["metadata"]["uid"]));
         let content = json!({
             "apiVersion": version, "kind": "VolumeSnapshotContent", "metadata": {"name": content_name, "finalizers": [FINALIZER]},
@@ -99,6 +116,21 @@ impl VolumeSnapshot<'_> {
         let has_error = |status: &Value| text(&status["error"]["message"]).contains(words);
         let status = eventually(words, || Some(self.content()["status"].take()).filter(has_error));
         assert!(status["readyToUse"] == false && status["error"]["time"].is_string(), "{status}");
+    }
+
+    /// Deletes the VolumeSnapshot while a Pending claim names it. The snapshot-controller then keeps it, and neither
+    /// updates its status nor deletes its content.
+    pub fn delete_while_awaited(&self) {
+        let finalizer = "snapshot.storage.kubernetes.io/volumesnapshot-as-source-protection";
+        self.env.api.patch(&self.path, &json!({"metadata": {"finalizers": [finalizer]}}));
+        self.env.api.delete(&self.path);
+    }
+
+    /// Waits until the content is gone, which lets the snapshot-controller release the deleted VolumeSnapshot.
+    #[track_caller]
+    pub fn given_up(&self) {
+        self.gone();
+        self.env.api.patch(&self.path, &json!({"metadata": {"finalizers": null}}));
     }
 
     /// Deletes both objects, and does not wait.

@@ -1,11 +1,14 @@
-//! Reads and writes VolumeSnapshotContents, and reads VolumeSnapshots. A cluster may lack their CRDs.
+//! Reads and writes VolumeSnapshotContents, and reads VolumeSnapshots and their classes. A cluster may lack their CRDs.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt};
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, WatchEvent, WatchParams},
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, Preconditions,
+        WatchEvent, WatchParams,
+    },
 };
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
@@ -21,7 +24,7 @@ use crate::model::{
     cut_over::manifest::text,
     error::ReconcileError,
     kubernetes::objects::ClaimRef,
-    settings::values::{boolean, bytes, clean},
+    settings::values::{boolean, bytes, clean, object_name},
     snapshots::{
         content::{Content, FINALIZER, VolumeSnapshot},
         snapshot::Snapshot,
@@ -54,6 +57,7 @@ fn content(object: &DynamicObject) -> Content {
         uid: object.uid().unwrap_or_default(),
         version: object.resource_version().unwrap_or_default(),
         driver: text(&object.data, "/spec/driver").into(),
+        class: field(object, "/spec/volumeSnapshotClassName"),
         owner: ClaimRef { namespace: owner("namespace").into(), name: owner("name").into(), uid: owner("uid").into() },
         volume_handle: field(object, "/spec/source/volumeHandle"),
         handle: handle.map(|id| id.to_ascii_lowercase()),
@@ -66,6 +70,11 @@ fn content(object: &DynamicObject) -> Content {
         is_being_deleted: object.annotations().contains_key(BEING_DELETED),
         allows_mode_change: object.annotations().get(ALLOW_MODE_CHANGE).is_some_and(|value| boolean(value) == Ok(true)),
     }
+}
+
+/// The status of a content that has failed. The snapshot-controller copies it to the user's object.
+pub(super) fn failure(message: &str) -> Value {
+    json!({"readyToUse": false, "error": {"time": format!("{:.0}", jiff::Timestamp::now()), "message": message}})
 }
 
 /// Lists, and then watches until the server ends the watch.
@@ -114,11 +123,33 @@ pub async fn follow_contents(client: &Client, driver: &str, table: &ContentTable
     }
 }
 
+/// Kubernetes does not check the names by which these objects refer to each other, and they become part of a path.
+async fn read(api: Api<DynamicObject>, name: &str) -> Result<Option<DynamicObject>, ApiError> {
+    let Ok(name) = object_name(name) else { return Ok(None) };
+    match timely(api.get(&name)).await {
+        Err(error) if error.is_not_found() => Ok(None),
+        found => found.map(Some),
+    }
+}
+
 impl Writer {
     pub async fn read_content(&self, name: &str) -> Result<Option<Content>, ReconcileError> {
-        let found =
-            timely(contents(&self.client).get_opt(name)).await.map_err(cannot("read the VolumeSnapshotContent"))?;
+        let found = read(contents(&self.client), name).await.map_err(cannot("read the VolumeSnapshotContent"))?;
         Ok(found.as_ref().map(content))
+    }
+
+    /// The parameters of a VolumeSnapshotClass.
+    pub async fn read_snapshot_class(&self, name: &str) -> Result<Option<BTreeMap<String, String>>, ReconcileError> {
+        let api = Api::all_with(self.client.clone(), &resource("VolumeSnapshotClass"));
+        let found = read(api, name).await.map_err(cannot("read the VolumeSnapshotClass"))?;
+        Ok(found.map(|mut class| serde_json::from_value(class.data["parameters"].take()).unwrap_or_default()))
+    }
+
+    /// The VolumeSnapshot that a content is bound to.
+    pub async fn read_owner(&self, content: &Content) -> Result<Option<VolumeSnapshot>, ReconcileError> {
+        let Ok(namespace) = object_name(&content.owner.namespace) else { return Ok(None) };
+        let found = self.read_volume_snapshot(&namespace, &content.owner.name).await?;
+        Ok(found.filter(|snapshot| snapshot.id == content.owner))
     }
 
     pub async fn read_volume_snapshot(
@@ -127,20 +158,15 @@ impl Writer {
         name: &str,
     ) -> Result<Option<VolumeSnapshot>, ReconcileError> {
         let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, &resource("VolumeSnapshot"));
-        let object = match timely(api.get(name)).await {
-            Err(error) if error.is_not_found() => return Ok(None),
-            read => read.map_err(cannot("read the VolumeSnapshot"))?,
-        };
+        let Some(object) = read(api, name).await.map_err(cannot("read the VolumeSnapshot"))? else { return Ok(None) };
+        let uid = object.uid().unwrap_or_default();
         let size = &object.data["status"]["restoreSize"];
         Ok(Some(VolumeSnapshot {
-            id: ClaimRef {
-                namespace: namespace.into(),
-                name: name.into(),
-                uid: object.uid().unwrap_or_default().into(),
-            },
             terminating: object.metadata.deletion_timestamp.is_some(),
-            is_ready: object.data["status"]["readyToUse"] == true,
-            content: field(&object, "/status/boundVolumeSnapshotContentName"),
+            claim: field(&object, "/spec/source/persistentVolumeClaimName"),
+            // One that is deleted at once may never get a status, although the snapshot-controller has made its content.
+            content: field(&object, "/status/boundVolumeSnapshotContentName").unwrap_or(format!("snapcontent-{uid}")),
+            id: ClaimRef { namespace: namespace.into(), name: name.into(), uid: uid.into() },
             restore_size: size.as_u64().or(size.as_str().map(bytes)).unwrap_or(0),
         }))
     }
@@ -173,7 +199,7 @@ impl Writer {
         let status = json!({
             "snapshotHandle": snapshot.id,
             "creationTime": i64::try_from(snapshot.taken_at.as_nanosecond()).unwrap_or(0),
-            "restoreSize": i64::try_from(snapshot.restore_size()).unwrap_or(i64::MAX),
+            "restoreSize": i64::try_from(snapshot.capacity).unwrap_or(i64::MAX),
             "readyToUse": true,
             "error": null,
         });
@@ -181,8 +207,16 @@ impl Writer {
     }
 
     pub async fn publish_snapshot_error(&self, content: &Content, message: &str) -> Result<(), ReconcileError> {
-        let error = json!({"time": format!("{:.0}", jiff::Timestamp::now()), "message": message});
-        self.patch_content_status(content, json!({"readyToUse": false, "error": error})).await
+        self.patch_content_status(content, failure(message)).await
+    }
+
+    pub async fn delete_content(&self, content: &Content) -> Result<(), ReconcileError> {
+        self.leading()?;
+        let unchanged =
+            Preconditions { uid: Some(content.uid.clone()), resource_version: Some(content.version.clone()) };
+        let parameters = DeleteParams::default().preconditions(unchanged);
+        let deleted = admitted(contents(&self.client).delete(&content.name, &parameters)).await;
+        deleted.map(drop).map_err(cannot("delete the VolumeSnapshotContent"))
     }
 
     pub async fn release_content(&self, content: &Content) -> Result<(), ReconcileError> {

@@ -4,6 +4,7 @@ mod abridge;
 pub mod access;
 pub mod cache;
 mod client;
+mod content_groups;
 mod content_table;
 pub mod contents;
 pub mod convert;

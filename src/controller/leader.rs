@@ -142,6 +142,7 @@ pub async fn lead(replica: &Replica, view: &ClusterView, standby: &Store, lease_
         triggers.follow_cluster(),
         triggers.follow_store(notices),
         OptionFuture::from(follow_contents),
+        OptionFuture::from(view.identity.driver.as_deref().map(|driver| api.refuse_group_snapshots(driver))),
         async {
             health.well().await;
             tokio::join!(concluder.recover(knows_cut_overs), OptionFuture::from(former.map(Former::run)));

@@ -1,5 +1,10 @@
 //! VolumeSnapshots as a second way to the snapshots. The tests play the cluster's snapshot-controller.
 
+mod classes;
+mod deleting;
+mod groups;
+mod sources;
+
 use crate::disks::{attach, block, content, disk_claim, with_disks};
 use crate::steps::*;
 
@@ -31,7 +36,7 @@ fn a_volume_snapshot_is_taken_with_all_metadata_restored_and_deleted() {
     let before = picture(&env.export.path(&volume.path));
     let started = jiff::Timestamp::now().as_nanosecond();
     let early = env.claim_with("early", from_snapshot("first"));
-    env.event(&early.uid, "Provisioning", &["VolumeSnapshot \"first\"", "ready"]);
+    env.event(&early.uid, "Provisioning", &["VolumeSnapshot \"first\"", "does not exist"]);
     let snapshot = env.volume_snapshot("first", &volume, json!({}));
     let id = snapshot.ready();
     env.export.write(&volume.file("top"), "later");
@@ -47,6 +52,18 @@ fn a_volume_snapshot_is_taken_with_all_metadata_restored_and_deleted() {
         env.export.names(&format!(".nfs-provisioner-snapshots/{}", env.id)).is_empty()
     });
     assert_eq!(env.export.read(&volume.file("top")).unwrap(), "later");
+}
+
+#[test]
+fn the_restore_size_is_the_capacity_however_little_space_is_in_use() {
+    let env = with_crds(json!({}));
+    let _controller = env.start();
+    let volume = env.bound(&env.claim_with("data", requesting("10Gi")));
+    std::fs::File::create(env.export.path(&volume.file("image"))).unwrap().set_len(9 << 30).unwrap();
+    let snapshot = env.volume_snapshot("first", &volume, json!({}));
+    let imported = env.imported_snapshot(&env.id, "imported", &snapshot.ready(), json!({}));
+    imported.ready();
+    assert_eq!([snapshot, imported].map(|it| it.content()["status"]["restoreSize"].take()), [10u64 << 30; 2]);
 }
 
 #[test]

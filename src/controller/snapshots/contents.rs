@@ -13,13 +13,12 @@ use crate::{
     cluster::writes::Writer,
     controller::queue::{ReconcileResult, Requeue},
     model::{
-        csi::attributes::is_same_volume,
-        error::ReconcileError,
-        kubernetes::objects::Volume,
+        error::{Explain, ReconcileError},
+        paths::names::is_id,
         snapshots::{
-            content::{Content, ContentStep},
+            content::{AfterFailure, Content, ContentStep, check_class},
             content_error::ContentError,
-            error::{check_erasable, check_usable},
+            error::{SnapshotError, check_erasable, check_usable},
             snapshot::Snapshot,
         },
         text::printable,
@@ -72,14 +71,31 @@ impl ContentReconciler<'_> {
         if content.volume_handle.is_some() {
             self.api.mark_being_created(&content, false).await?;
         }
+        if matches!(found, Err(ReconcileError::Refused(_) | ReconcileError::Waiting(_))) {
+            self.give_up_if_deleted(&content).await?;
+        }
         Ok(requeue)
     }
 
+    async fn give_up_if_deleted(&self, failed: &Content) -> Result<(), ReconcileError> {
+        let content = self.api.read_content(&failed.name).await?.filter(|now| now.uid == failed.uid);
+        let Some(content) = content else { return Ok(()) };
+        match content.after_failure(self.api.read_owner(&content).await?.as_ref()) {
+            AfterFailure::TryAgain => Ok(()),
+            AfterFailure::Delete => self.api.delete_content(&content).await,
+            AfterFailure::Release => self.api.release_content(&content).await,
+        }
+    }
+
+    /// The handle of a pre-provisioned content may be anything, and only an ID is worth a search.
+    async fn find(&self, id: &str) -> Result<Option<Arc<Snapshot>>, ReconcileError> {
+        Ok(if is_id(id) { self.snapshotter.store.snapshots.find_anywhere(id).await? } else { None })
+    }
+
     async fn look_up(&self, content: &Content) -> Result<Arc<Snapshot>, ReconcileError> {
-        let Snapshotter { view, store, .. } = *self.snapshotter;
         let id = content.snapshot_id();
-        let snapshot = store.snapshots.find_anywhere(&id).await?.ok_or(ContentError::NoSnapshot(id))?;
-        check_usable(&snapshot, &view.identity)?;
+        let snapshot = self.find(&id).await?.ok_or(ContentError::NoSnapshot(id))?;
+        check_usable(&snapshot, &self.snapshotter.view.identity)?;
         Ok(snapshot)
     }
 
@@ -90,35 +106,57 @@ impl ContentReconciler<'_> {
             check_usable(&taken, &view.identity)?;
             return Ok(taken);
         }
-        // The snapshot-controller passes on the handle of any driver's volume.
-        let is_source = |volume: &Volume| {
-            volume.handle.as_deref().is_some_and(|own| is_same_volume(own, handle))
-                && volume.spec.driver.as_deref() == Some(&content.driver)
-                && volume.namespace() == Some(&content.owner.namespace)
-        };
-        let volume = view.cache.volumes(is_source).pop().filter(|volume| volume.has_claim());
-        let source = volume.as_ref().and_then(|volume| Some((volume.bound_claim()?, volume)));
-        let (claim, volume) = source.ok_or_else(|| ContentError::NoVolume(handle.into()))?;
+        if let Some(class) = &content.class {
+            let parameters = self.api.read_snapshot_class(class).await?;
+            check_class(
+                class,
+                &parameters.ok_or_else(|| ContentError::NoClass(class.clone()))?,
+                &view.identity.address,
+            )?;
+        }
+        let owner = self.api.read_owner(content).await?;
+        let mut volumes = view.cache.volumes(|volume| content.may_be_of(volume, owner.as_ref()));
+        let volume = volumes.pop().ok_or_else(|| ContentError::NoVolume(handle.into()))?;
+        if !volumes.is_empty() {
+            return Err(ContentError::SharedHandle(handle.into()).into());
+        }
+        let claim = volume.bound_claim().ok_or(ReconcileError::Outdated)?;
         store.records.load().await?;
         self.api.mark_being_created(content, true).await?;
-        self.snapshotter.take(claim, volume, &id, Occasion::Content(&content.name), &Arc::default()).await
+        self.snapshotter.take(claim, &volume, &id, Occasion::Content(&content.name), &Arc::default()).await
     }
 
     async fn release(&self, content: &Content, erase: bool) -> Result<(), ReconcileError> {
-        let Snapshotter { view, store, .. } = *self.snapshotter;
         let id = content.snapshot_id();
-        let naming = view.cache.contents.naming(&id).ok_or_else(|| ContentError::Unlisted(id.as_str().into()))?;
+        let naming = self.snapshotter.view.cache.contents.naming(&id);
+        let mut others = naming.ok_or_else(|| ContentError::Unlisted(id.as_str().into()))?;
+        others.retain(|other| other.uid != content.uid && !other.is_going());
         // Of several contents that would each erase one snapshot, the last does.
-        let is_last = !naming.iter().any(|other| other.uid != content.uid && other.erases && !other.is_going());
-        if erase
-            && is_last
-            && let Some(snapshot) = store.snapshots.find_anywhere(&id).await?
-        {
-            store.records.load().await?;
-            check_erasable(&snapshot, &view.identity, needed_by(view, store, &snapshot))?;
-            snapshots::remove(store, &snapshot).await?;
-            tracing::info!(snapshot = ?store.server_path(&snapshot.tree()), "erasing the snapshot of a deleted VolumeSnapshotContent");
+        if erase && !others.iter().any(|other| other.erases) && self.erase(content, &id).await? {
+            let gone = printable(&ContentError::NoSnapshot(id).explain().to_string());
+            for other in others.iter().filter(|other| other.is_ready) {
+                self.api.publish_snapshot_error(other, &gone).await?;
+            }
         }
         self.api.release_content(content).await
+    }
+
+    /// Returns whether the snapshot is gone. One that is not ours stays, and does not hold up its content.
+    async fn erase(&self, content: &Content, id: &str) -> Result<bool, ReconcileError> {
+        let Snapshotter { view, store, events, .. } = *self.snapshotter;
+        let Some(snapshot) = self.find(id).await? else { return Ok(true) };
+        store.records.load().await?;
+        match check_erasable(&snapshot, &view.identity, needed_by(view, store, &snapshot)) {
+            Err(cause @ (SnapshotError::Foreign { .. } | SnapshotError::Unknown(_))) => {
+                events
+                    .warn(content, "SnapshotKept", &format!("the content goes and erases nothing, because {cause}"))
+                    .await;
+                return Ok(false);
+            }
+            checked => checked?,
+        }
+        snapshots::remove(store, &snapshot).await?;
+        tracing::info!(snapshot = ?store.server_path(&snapshot.tree()), "erasing the snapshot of a deleted VolumeSnapshotContent");
+        Ok(true)
     }
 }

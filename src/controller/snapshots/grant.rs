@@ -4,12 +4,8 @@ use crate::{
     cluster::writes::Writer,
     controller::view::ClusterView,
     model::{
-        error::ReconcileError,
-        kubernetes::objects::Request,
-        provision::plan::SnapshotGrant,
-        records::record::Record,
-        settings::values::{bytes, object_name},
-        snapshots::content_error::ContentError,
+        error::ReconcileError, kubernetes::objects::Request, provision::plan::SnapshotGrant, records::record::Record,
+        settings::values::bytes, snapshots::content_error::ContentError,
     },
 };
 
@@ -26,12 +22,8 @@ pub async fn granted_snapshot(
     if let Some(id) = known.and_then(Record::snapshot) {
         return Ok((id.to_owned(), SnapshotGrant { may_change_mode: true }));
     }
-    let not_ready = || ContentError::NotReady(name.into());
-    // Kubernetes does not check these names, and they become part of a request's path.
-    let checked = |name: &str| object_name(name).map_err(|_| not_ready());
-    let snapshot = api.read_volume_snapshot(namespace, &checked(name)?).await?.ok_or_else(not_ready)?;
-    let content =
-        api.read_content(&checked(snapshot.content.as_deref().unwrap_or_default())?).await?.ok_or_else(not_ready)?;
+    let snapshot = api.read_volume_snapshot(namespace, name).await?.ok_or_else(|| ContentError::Absent(name.into()))?;
+    let content = api.read_content(&snapshot.content).await?.ok_or_else(|| ContentError::NotReady(name.into()))?;
     let id = content.grant(&snapshot, view.identity.driver.as_deref().unwrap_or_default(), bytes(&request.size))?;
     Ok((id.to_owned(), SnapshotGrant { may_change_mode: content.allows_mode_change }))
 }

@@ -1,11 +1,13 @@
 //! A VolumeSnapshotContent, and what its driver must do about it. The cluster's snapshot-controller does the rest.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::content_error::ContentError;
 use crate::model::{
-    kubernetes::objects::ClaimRef,
-    paths::{export_path::ExportPath, names},
+    csi::attributes::is_same_volume,
+    kubernetes::objects::{ClaimRef, Volume},
+    paths::{address::Address, export_path::ExportPath, names},
+    settings::location,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -14,6 +16,8 @@ pub struct Content {
     pub uid: String,
     pub version: String,
     pub driver: String,
+    /// The name of its VolumeSnapshotClass.
+    pub class: Option<String>,
     /// Its VolumeSnapshot. The UID is empty until the two are bound.
     pub owner: ClaimRef,
     /// The handle of the volume to take a snapshot of. A pre-provisioned content has none.
@@ -32,13 +36,13 @@ pub struct Content {
     pub allows_mode_change: bool,
 }
 
-/// What a claim's data source needs of a VolumeSnapshot.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct VolumeSnapshot {
     pub id: ClaimRef,
     pub terminating: bool,
-    pub is_ready: bool,
-    pub content: Option<String>,
+    /// The claim that it is of. One of a pre-provisioned content has none.
+    pub claim: Option<String>,
+    pub content: String,
     pub restore_size: u64,
 }
 
@@ -55,6 +59,29 @@ pub enum ContentStep<'a> {
     Release {
         erase: bool,
     },
+}
+
+/// What becomes of a content for which there is no snapshot, and will be none as things stand.
+#[derive(Debug, PartialEq, Eq)]
+pub enum AfterFailure {
+    TryAgain,
+    /// Its VolumeSnapshot is being deleted. The snapshot-controller keeps that for as long as a claim waits for it,
+    /// unless the content is gone.
+    Delete,
+    Release,
+}
+
+/// Snapshots have one place, at the top of the export, so a VolumeSnapshotClass cannot name another.
+pub fn check_class(name: &str, parameters: &BTreeMap<String, String>, address: &Address) -> Result<(), ContentError> {
+    match location::folder(parameters, address) {
+        Ok(folder) if folder.is_root() => Ok(()),
+        Ok(folder) => Err(ContentError::InFolder {
+            class: name.into(),
+            folder: address.server_path(&folder),
+            export: address.path.clone(),
+        }),
+        Err(cause) => Err(ContentError::Elsewhere { class: name.into(), cause }),
+    }
 }
 
 pub const FINALIZER: &str = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection";
@@ -88,6 +115,28 @@ impl Content {
         }
     }
 
+    /// `owner` is its VolumeSnapshot, if that exists.
+    pub fn after_failure(&self, owner: Option<&VolumeSnapshot>) -> AfterFailure {
+        match owner {
+            _ if self.terminating => AfterFailure::Release,
+            Some(owner) if owner.terminating && self.erases => AfterFailure::Delete,
+            _ => AfterFailure::TryAgain,
+        }
+    }
+
+    /// Whether its snapshot may be taken of this volume. The snapshot-controller passes on the handle of any driver's
+    /// volume, and nothing keeps two PVs from having one handle.
+    pub fn may_be_of(&self, volume: &Volume, owner: Option<&VolumeSnapshot>) -> bool {
+        let named = owner.and_then(|owner| owner.claim.as_deref());
+        let is_the_claim =
+            |claim: &ClaimRef| claim.namespace == self.owner.namespace && named.is_none_or(|name| claim.name == name);
+        let handles = volume.handle.as_deref().zip(self.volume_handle.as_deref());
+        handles.is_some_and(|(own, asked)| is_same_volume(own, asked))
+            && volume.spec.driver.as_deref() == Some(&self.driver)
+            && volume.has_claim()
+            && volume.bound_claim().is_some_and(is_the_claim)
+    }
+
     /// Whether it has changed in more than what we write ourselves. Our own report of an error must not cause a retry.
     pub fn has_news_since(&self, earlier: &Self) -> bool {
         let theirs = |it: &Self| Self { version: String::new(), error: None, is_being_created: false, ..it.clone() };
@@ -95,10 +144,12 @@ impl Content {
     }
 
     /// The ID of the snapshot that a claim of `requested` bytes may copy through `snapshot`.
+    ///
+    /// A deleted VolumeSnapshot is kept for the claims that wait for it, so they still get it. Its status then stays as
+    /// it was, and only the content says whether it is ready.
     pub fn grant(&self, snapshot: &VolumeSnapshot, driver: &str, requested: u64) -> Result<&str, ContentError> {
         let name = || snapshot.id.name.to_string();
         match &self.handle {
-            _ if snapshot.terminating => Err(ContentError::Terminating(name())),
             _ if self.owner != snapshot.id => {
                 Err(ContentError::Misbound { snapshot: name(), content: self.name.clone() })
             }
@@ -108,8 +159,13 @@ impl Content {
             _ if requested < snapshot.restore_size => {
                 Err(ContentError::TooSmall { snapshot: name(), bytes: snapshot.restore_size })
             }
-            Some(id) if snapshot.is_ready && self.is_ready => Ok(id),
-            _ => Err(ContentError::NotReady(name())),
+            Some(id) if self.is_ready && !self.is_going() => Ok(id),
+            _ => Err(match &self.error {
+                _ if self.is_going() => ContentError::Terminating(name()),
+                Some(_) if snapshot.terminating => ContentError::Terminating(name()),
+                Some(error) => ContentError::Failed { snapshot: name(), error: error.clone() },
+                None => ContentError::NotReady(name()),
+            }),
         }
     }
 }
@@ -117,7 +173,7 @@ impl Content {
 #[cfg(test)]
 mod tests {
     use super::{ContentStep::*, *};
-    use crate::model::fixtures::claim_ref;
+    use crate::model::fixtures::{address, claim_ref, map};
 
     fn dynamic() -> Content {
         let finalizers = vec![FINALIZER.into()];
@@ -149,6 +205,36 @@ mod tests {
         ];
         for (number, (content, expected)) in cases.iter().enumerate() {
             assert_eq!(content.next_step(), *expected, "case {number}");
+        }
+    }
+
+    #[test]
+    fn a_deleted_volume_snapshot_serves_a_waiting_claim_or_is_given_up() {
+        let living = VolumeSnapshot { id: claim_ref(), ..VolumeSnapshot::default() };
+        let deleted = VolumeSnapshot { terminating: true, ..living.clone() };
+        let name = || living.id.name.to_string();
+        let failed = Content { error: Some("why".into()), ..dynamic() };
+        let going = Content { terminating: true, is_being_deleted: true, ..ready() };
+        assert_eq!(Content { is_being_deleted: true, ..ready() }.grant(&deleted, "", 0), Ok("id"));
+        assert_eq!(dynamic().grant(&deleted, "", 0), Err(ContentError::NotReady(name())));
+        assert_eq!(going.grant(&deleted, "", 0), Err(ContentError::Terminating(name())));
+        assert_eq!(failed.grant(&deleted, "", 0), Err(ContentError::Terminating(name())));
+        assert_eq!(failed.grant(&living, "", 0), Err(ContentError::Failed { snapshot: name(), error: "why".into() }));
+
+        assert_eq!(failed.after_failure(Some(&deleted)), AfterFailure::Delete);
+        assert_eq!(failed.after_failure(Some(&living)), AfterFailure::TryAgain);
+        assert_eq!(failed.after_failure(None), AfterFailure::TryAgain);
+        assert_eq!(Content { erases: false, ..failed.clone() }.after_failure(Some(&deleted)), AfterFailure::TryAgain);
+        assert_eq!(Content { terminating: true, ..failed }.after_failure(Some(&living)), AfterFailure::Release);
+    }
+
+    #[test]
+    fn a_class_may_name_only_the_top_of_our_export() {
+        let is_served = |parameters: &[(&str, &str)]| check_class("a", &map(parameters), &address()).is_ok();
+        assert!(is_served(&[]) && is_served(&[("server", "")]) && is_served(&[("server", " NAS. ")]));
+        assert!(is_served(&[("Server", "nas"), ("share", "srv/nfs/")]));
+        for other in [("server", "other"), ("SERVER", "other"), ("share", "/srv"), ("share", "/srv/nfs/snapshots")] {
+            assert!(!is_served(&[other]), "{other:?}");
         }
     }
 }

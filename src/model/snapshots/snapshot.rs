@@ -164,11 +164,6 @@ impl Snapshot {
         Shape::new(self.disk, self.capacity)
     }
 
-    /// The least that a claim must request to get it. A directory that outgrew its claim still fits one like it.
-    pub fn restore_size(&self) -> u64 {
-        if self.disk.is_some() { self.capacity } else { self.bytes.min(self.capacity) }
-    }
-
     /// In what ways it is not a true picture of its volume.
     pub fn caveats(&self) -> impl Iterator<Item = &str> {
         let listed = (self.has_owner_list && self.disk.is_none()).then_some(OWNERS_LISTED);
