@@ -293,7 +293,7 @@ impl Restore<'_> {
             if is_same { Ok(()) } else { Err(CutOverError::DirectoryChanged(store.server_path(&path)).into()) }
         };
         let locks = DiskLocks::of(store, [(&**volume, &path)]);
-        cut_over.switch(intent, &order, locks.await_all(self.replies), last_check).await?;
+        Box::pin(cut_over.switch(intent, &order, locks.await_all(self.replies), Box::pin(last_check))).await?;
         let kept = outgoing.map(|_| format!(". What it held is the archive {}", archive.id()));
         Ok(format!("restored from {}{}", source.name, kept.unwrap_or_default()))
     }

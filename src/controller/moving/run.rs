@@ -65,7 +65,8 @@ impl Mover<'_> {
             (Task::Group(group), _) => {
                 let names = group.volumes().map(|(volume, _)| volume.name.clone());
                 let _reserved = open.reserve(names.chain([format!("{}/", group.top).into()]))?;
-                self.move_group(group).await
+                // A future that holds another is twice its size, so the large ones are kept off the stack.
+                Box::pin(self.move_group(group)).await
             }
             (Task::Snapshots(all), Method::Copy(store)) => {
                 let _reserved = open.reserve(all.iter().map(|snapshot| snapshot.id.clone()))?;
@@ -93,7 +94,7 @@ impl Mover<'_> {
                 let check_again = async { self.check_copies(group).await.map(drop) };
                 self.rebind(group, None, self.records(group, self.former.new_store, false), check_again).await?;
             }
-            Method::Copy(store) => said = self.copy_group(store, group).await?,
+            Method::Copy(store) => said = Box::pin(self.copy_group(store, group)).await?,
         }
         if let Some(Reach::Apart(store)) = self.former.last_reach() {
             let unrecorded = group.items.iter().filter_map(|item| match item {
@@ -131,7 +132,7 @@ impl Mover<'_> {
         let volumes = self.cut_over.await_check(&order, || self.check_group(group)).await?;
         let intent =
             Intent { records, ..Intent::new(identity, format!("the move to {}", identity.address), volumes, swap) };
-        self.cut_over.switch(intent, &order, last_changes, self.check_vacant(group)).await
+        Box::pin(self.cut_over.switch(intent, &order, last_changes, Box::pin(self.check_vacant(group)))).await
     }
 
     /// Nobody has come to the path on the new export while the copy was made.
@@ -218,7 +219,7 @@ impl Mover<'_> {
         let records = self.records(group, from, true);
         if group.volumes().next().is_some() {
             let swap = Swap { path: top.clone(), incoming: inode, outgoing: None, archive: None };
-            self.rebind(group, Some(swap), records, last_pass).await?;
+            self.rebind(group, Some(swap), records, Box::pin(last_pass)).await?;
         } else {
             if summary.source_changed {
                 last_pass.await?;
