@@ -102,7 +102,11 @@ const VARIABLES: &[Kind<(&str, &str)>] = &[
         refused: &["6", "daily", "53w", "0.0001h", "h", "6 parsecs"],
     },
     Kind {
-        names: &[("leaderElection.enabled", "ENABLE_LEADER_ELECTION"), ("localExport", "LOCAL_EXPORT")],
+        names: &[
+            ("leaderElection.enabled", "ENABLE_LEADER_ELECTION"),
+            ("localExport", "LOCAL_EXPORT"),
+            ("actAsOwner", "ACT_AS_OWNER"),
+        ],
         accepted: BOOLEANS,
         refused: NOT_BOOLEANS,
     },
