@@ -3,6 +3,7 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
+use clap::ArgAction;
 use nix::sys::prctl::set_thp_disable;
 use tracing::Level;
 
@@ -43,6 +44,10 @@ pub struct Args {
     nfs_server_aliases: List<String>,
     #[command(flatten)]
     former: FormerSettings,
+    /// Where the server refuses root, give a directory its pod's fsGroup as that directory's owner
+    #[arg(long, env, num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
+    #[arg(default_value = "true", value_parser = defaulted(values::boolean))]
+    act_as_owner: bool,
     /// Only say whether kubelet has registered the plugin that is running here
     #[arg(long)]
     check: bool,
@@ -63,6 +68,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         node: required("NODE_NAME", &args.node_name)?,
         kubelet_dir: args.kubelet_dir.components().collect(),
         address: args.former.add_to(address)?,
+        act_as_owner: args.act_as_owner,
     };
     if args.check {
         return node::check_registered(&settings).map(|()| ExitCode::SUCCESS);

@@ -1,6 +1,6 @@
 //! Mounts a directory for one pod. Each pod has a mount of its own, so none inherits a stale or an outdated one.
 
-use std::{path::Path, time::Duration};
+use std::{io::ErrorKind, path::Path, time::Duration};
 
 use rustix::{fs::statfs, io::Errno};
 
@@ -8,7 +8,7 @@ use super::{
     error::{NodeError, Result},
     mounts,
     request::Wanted,
-    top_directory::give_group,
+    top_directory::{give_group, give_group_as_owner},
     turns::{self, Work},
 };
 
@@ -21,7 +21,7 @@ fn is_stale(target: &Path) -> bool {
         .unwrap_or(false)
 }
 
-pub fn publish(wanted: &Wanted, target: &Path, read_only: bool) -> Result<()> {
+pub fn publish(wanted: &Wanted, target: &Path, read_only: bool, act_as_owner: bool) -> Result<()> {
     let is_repeated = mounts::at(target)?.is_some() && !is_stale(target);
     if !is_repeated {
         mounts::remove(target)?;
@@ -30,7 +30,11 @@ pub fn publish(wanted: &Wanted, target: &Path, read_only: bool) -> Result<()> {
     }
     let Some(gid) = wanted.group.filter(|_| !read_only) else { return Ok(()) };
     let top = target.to_owned();
-    match turns::run(Work::Look, target, LOOK_DEADLINE, move || Ok(give_group(&top, gid)))? {
+    let give = move || match give_group(&top, gid) {
+        Err(error) if act_as_owner && error.kind() == ErrorKind::PermissionDenied => Ok(give_group_as_owner(&top, gid)),
+        outcome => Ok(outcome),
+    };
+    match turns::run(Work::Look, target, LOOK_DEADLINE, give)? {
         // Only a failed call becomes an event. Kubelet repeats it at once, and then the pod starts.
         Err(error) if !is_repeated => Err(NodeError::GroupRefused { path: wanted.source.clone(), gid, error }),
         _ => Ok(()),

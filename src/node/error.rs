@@ -76,8 +76,9 @@ pub enum NodeError {
     #[error("the disk's image has {has} bytes, and {wanted} are asked for")]
     NotGrown { has: u64, wanted: u64 },
     #[error(
-        "the server refused to give {path} the pod's fsGroup {gid} ({error}), as it does under root_squash. The pod starts \
-         all the same, and the directory keeps its group and mode. A disk gets its group on any server"
+        "the server refused to give {path} the pod's fsGroup {gid} ({error}), as it does under all_squash, or under \
+         root_squash if root owns the directory or actAsOwner is off. The pod starts all the same, and the directory keeps its \
+         group and mode. A disk gets its group on any server"
     )]
     GroupRefused { path: String, gid: u32, error: io::Error },
 }

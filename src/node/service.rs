@@ -59,11 +59,12 @@ pub fn publish(settings: &Settings, request: PublishRequest) -> Result<()> {
         .then(|| single_writer::admit(&attachment, &wanted, staging.as_deref(), &target))
         .transpose()?;
     let read_only = request.readonly;
+    let act_as_owner = settings.act_as_owner;
     turns::run(Work::Publish, &target.clone(), CALL_DEADLINE, move || {
         // It lasts as long as the work does, which may be longer than the call.
         let _admission = admission;
         let Some((disk, staging)) = wanted.disk.zip(staging) else {
-            return directory::publish(&wanted, &target, read_only);
+            return directory::publish(&wanted, &target, read_only, act_as_owner);
         };
         if mounts::at(&target)?.is_some() {
             return Ok(());

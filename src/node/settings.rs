@@ -9,6 +9,7 @@ pub struct Settings {
     pub node: String,
     pub kubelet_dir: PathBuf,
     pub address: Address,
+    pub act_as_owner: bool,
 }
 
 impl Settings {

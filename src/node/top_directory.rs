@@ -3,9 +3,16 @@
 use std::{
     fs::{self, Permissions},
     io,
-    os::unix::fs::{MetadataExt, PermissionsExt, chown},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{MetadataExt, PermissionsExt, chown},
+    },
     path::Path,
 };
+
+use rustix::fs::{Mode, OFlags, open};
+
+use crate::export::{Caller, Owner};
 
 /// The group may do all, and what is made inside gets that group too.
 const FOR_THE_GROUP: u32 = 0o2070;
@@ -20,4 +27,13 @@ pub fn give_group(top: &Path, gid: u32) -> io::Result<()> {
         fs::set_permissions(top, Permissions::from_mode(now.mode() & 0o7777 | FOR_THE_GROUP))?;
     }
     Ok(())
+}
+
+/// For a server that squashes root. An owner may give a directory a group that it is in itself.
+pub fn give_group_as_owner(top: &Path, gid: u32) -> io::Result<()> {
+    let owner = Owner { uid: fs::metadata(top)?.uid(), gid };
+    // Only root may pass through kubelet's folders.
+    let found = open(top, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+    let shortcut = format!("/proc/self/fd/{}", found.as_raw_fd());
+    Caller::Only(owner).call_once(|| Ok(give_group(shortcut.as_ref(), gid)))?
 }

@@ -36,6 +36,7 @@ fn its_one_container_has_no_token_and_knows_both_exports() {
     let mut variables = variables_of(plugin);
     assert_eq!(variables.remove("KUBELET_DIR"), Some("/var/lib/k0s/kubelet"));
     assert!(variables.iter().all(|(name, value)| rendered.variables()[name] == *value), "{variables:?}");
+    assert_eq!(variables["ACT_AS_OWNER"], "true");
     assert_eq!([variables["FORMER_NFS_SERVER"], variables["CSI_DRIVER_NAME"]], ["old.test", "r.nfs-provisioner.csi"]);
 
     let classes = rendered.all("StorageClass");

@@ -67,13 +67,15 @@ fn helm_test_mounts_a_directory_and_a_disk_through_the_plugin() {
 
 #[test]
 #[ignore = "slow"]
-fn a_refused_group_is_an_event_and_the_pod_starts() {
+fn under_root_squash_the_group_is_given_as_the_owner_and_a_refusal_is_an_event() {
     let tenant = Tenant::new("fs-group-refused");
-    let volume = tenant.volume("data", &SQUASHED_PLUGIN.name);
-    let pod = tenant.pod_with("writer", 1000, &["data"], in_group(5000));
+    let [private, roots] = ["private", "roots"].map(|name| tenant.volume(name, &SQUASHED_PLUGIN.name));
+    private.run("chown 999:999 .; chmod 700 .");
+    roots.run("chown 0:0 .");
+    let pod = tenant.pod_with("writer", 1000, &["private", "roots"], in_group(5000));
     event(&pod.uid(), "FailedMount", &["fsGroup 5000", "root_squash", "starts"]);
-    pod.run("touch /data/note").ok();
-    assert_eq!(volume.run("stat -c '%u:%g %a' ."), "65534:65534 777");
+    pod.run("touch /private/note /roots/note").ok();
+    assert_eq!([private, roots].map(|volume| volume.run("stat -c '%u:%g %a' .")), ["999:5000 2770", "0:0 777"]);
 }
 
 #[test]
