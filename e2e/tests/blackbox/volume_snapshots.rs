@@ -58,12 +58,12 @@ fn a_volume_snapshot_is_taken_with_all_metadata_restored_and_deleted() {
 fn the_restore_size_is_the_capacity_however_little_space_is_in_use() {
     let env = with_crds(json!({}));
     let _controller = env.start();
-    let volume = env.bound(&env.claim_with("data", requesting("10Gi")));
-    std::fs::File::create(env.export.path(&volume.file("image"))).unwrap().set_len(9 << 30).unwrap();
+    let volume = env.bound(&env.claim_with("data", requesting("10Mi")));
+    std::fs::File::create(env.export.path(&volume.file("image"))).unwrap().set_len(9 << 20).unwrap();
     let snapshot = env.volume_snapshot("first", &volume, json!({}));
     let imported = env.imported_snapshot(&env.id, "imported", &snapshot.ready(), json!({}));
     imported.ready();
-    assert_eq!([snapshot, imported].map(|it| it.content()["status"]["restoreSize"].take()), [10u64 << 30; 2]);
+    assert_eq!([snapshot, imported].map(|it| it.content()["status"]["restoreSize"].take()), [10 << 20; 2]);
 }
 
 #[test]
