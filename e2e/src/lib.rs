@@ -37,7 +37,7 @@ pub use faults::{Answer, FaultServer, FsWrite};
 pub use gate::Gate;
 pub use objects::{FINALIZER, merged, parse_yaml, source_of, text};
 pub use process::{Outcome, Process, run, run_with_input};
-pub use programs::{chart_dir, kube_program, preloadable, provisioner_program, released_program, repository, tool};
+pub use programs::{chart_dir, kube_program, preloadable, provisioner_program, repository, tool};
 pub use proxy::{Phase, Proxy, Request, Verdict};
 pub use quotas::{SimulatedQuotas, wish_file};
 pub use requirements::{can_run, has_fuse, has_root, has_user_namespaces};

@@ -33,13 +33,6 @@ pub fn provisioner_program() -> PathBuf {
     path
 }
 
-/// The binary of the last release, with fail points.
-pub fn released_program() -> PathBuf {
-    let path = repository().join("target/released/141427c/nfs-provisioner");
-    assert!(path.exists(), "{} is missing: run `scripts/build-released.sh`", path.display());
-    path
-}
-
 /// Compiles a C file of this repository into a library for `LD_PRELOAD`.
 pub fn preloadable(source: &str) -> PathBuf {
     let library = scratch_dir("preload").join("library.so");

@@ -1,13 +1,14 @@
-//! Clones and restores whose claim or source goes while they are under way.
+//! Clones, restores and moves whose claim, source or leader goes while they are under way.
 
 use std::fs;
 
-use e2e::{Claim, Gate, Phase, TestEnv, Verdict, Volume, until};
+use e2e::{Claim, Gate, Phase, TestEnv, Verdict, Volume, kube_program, run, source_of, until};
 use serde_json::json;
 
 use crate::replica::Replica;
 use crate::tenant::{
-    self, clone_of, filled, holds, is_archived, is_copying, is_intact, is_moving, left_nothing, record, restore_from,
+    self, clone_of, filled, has_open_cut_over, holds, is_archived, is_copying, is_intact, is_moving, left_nothing,
+    read_mark, record, restore_from, write_mark,
 };
 
 fn copy_midway(env: &TestEnv, replica: &Replica, policy: &str) -> (Volume, Claim, Gate) {
@@ -218,4 +219,36 @@ fn an_archive_does_not_expire_under_a_restore() {
     until("the younger archive to expire", || tenant::is_erased(&env, &clock));
     gate.open();
     assert!(holds(&env, &env.bound(&claim).path, &old.name));
+}
+
+#[test]
+fn the_intent_of_a_move_whose_leader_was_killed_can_be_applied_by_hand() {
+    let env = TestEnv::new();
+    env.class(json!({"onDelete": "delete"}));
+    let former = env.former_export();
+    let on_former = env.controller().serving(&former).start();
+    let volume = env.bound(&env.claim("data"));
+    write_mark(&former, &volume.path, "old");
+    on_former.terminate();
+
+    let launch = env.controller().leaving(&former);
+    let leader = launch.start();
+    let pod = env.pod_using("db-0", &volume.claim, json!({}));
+    let _command =
+        env.controller().as_administrator().args(&["move", "data", "-n", &env.id, "--restart", "-y"]).spawn();
+    env.evicted(&pod);
+    leader.kill();
+    env.end_pod(&pod);
+    assert!(env.pv(&volume.name).is_none());
+
+    let intent = env.export.path(&format!(".nfs-provisioner-cut-overs/{}/{}.json", env.cluster.id(), volume.name));
+    run(env.cluster.command(&kube_program("kubectl")).args(["apply", "-f"]).arg(intent)).ok();
+    assert_eq!(source_of(&env.bound(&volume.claim).pv), source_of(&volume.pv));
+    write_mark(&former, &volume.path, "written since");
+
+    let _next_leader = launch.start();
+    until("the intent to be gone", || !has_open_cut_over(&env));
+    launch.run(&["move", "data", "--yes"]).ok();
+    assert_eq!(source_of(&env.bound(&volume.claim).pv)["path"], env.export.on_server(&volume.path));
+    assert_eq!(read_mark(&env.export, &volume.path), "written since");
 }

@@ -1,6 +1,6 @@
 //! The files that these tests put in volumes, and where they are afterwards.
 
-use e2e::{Claim, Export, FsWrite, Phase, TestEnv, Volume, eventually, text};
+use e2e::{Claim, Export, FsWrite, Phase, TestEnv, Volume, eventually};
 use serde_json::{Value, json};
 
 const FILES: [&str; 2] = ["top", "inner/midway"];
@@ -82,10 +82,4 @@ pub fn clone_of(source: &str) -> Value {
 
 pub fn restore_from(claim: &str) -> Value {
     json!({"metadata": {"annotations": {"nfs-provisioner/restore-from": claim}}})
-}
-
-/// Takes a snapshot, and gives its ID. It must be the turn of today's binary.
-pub fn snapshot_of(env: &TestEnv, volume: &Volume) -> String {
-    let taken = env.controller().run(&["snapshots", "create", &volume.claim.name, "--yes", "-o", "json"]).json();
-    text(&taken[0]["id"]).into()
 }

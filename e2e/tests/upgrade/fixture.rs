@@ -1,12 +1,16 @@
-//! An export and its cluster's objects as text, to be loaded into another cluster at a later date.
+//! An export, its former one and their cluster's objects as text, to be loaded into another cluster at a later date.
 //!
-//! Each entry is a line `=== KIND FIELD...`. The content of an object or a file follows it.
+//! Each entry is a line `=== KIND FIELD...`. The content of an object or a file follows it. What comes after the entry
+//! `former` is on the former export.
 
+use std::collections::HashMap;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::path::Path;
 
-use e2e::{TestEnv, put_in_etcd, until};
+use e2e::{Export, TestEnv, put_in_etcd, repository, until};
 use jiff::{SignedDuration, Timestamp};
+use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
 const COLLECTIONS: [(&str, &str, &str); 3] = [
@@ -15,6 +19,8 @@ const COLLECTIONS: [(&str, &str, &str); 3] = [
     ("v1", "PersistentVolumeClaim", "/api/v1/persistentvolumeclaims"),
 ];
 const ENTRY: &str = "\n=== ";
+const INODE_FIELDS: [&str; 3] = ["\"inode\":", "\"incoming\":", "\"outgoing\":"];
+pub const WISHES: &str = ".nfs-provisioner-quotas/wishes";
 
 /// Every class, PV and claim of the cluster.
 pub fn objects(env: &TestEnv) -> Vec<Value> {
@@ -30,9 +36,9 @@ pub fn objects(env: &TestEnv) -> Vec<Value> {
 }
 
 /// No controller may be running.
-pub fn capture(env: &TestEnv) -> String {
+pub fn capture(env: &TestEnv, former: &Export) -> String {
     let mut entries = vec![
-        "Written by commit 141427c: see ../scene.rs. Do not edit.".to_owned(),
+        "Made by a scene: see ../../main.rs. Do not edit.".to_owned(),
         format!("captured {:.0}", Timestamp::now()),
     ];
     for mut object in objects(env) {
@@ -40,12 +46,15 @@ pub fn capture(env: &TestEnv) -> String {
         metadata.retain(|field, _| field != "managedFields" && field != "resourceVersion");
         entries.push(format!("object\n{object}"));
     }
-    capture_directory(env, "", &mut entries);
+    capture_directory(&env.export, "", &mut HashMap::new(), &mut entries);
+    entries.push("former".into());
+    capture_directory(former, "", &mut HashMap::new(), &mut entries);
     entries.join(ENTRY).replace(&env.cluster.id(), "<cluster>").replace(&env.id, "<env>") + "\n"
 }
 
-fn capture_directory(env: &TestEnv, directory: &str, entries: &mut Vec<String>) {
-    let mut children: Vec<_> = fs::read_dir(env.export.path(directory)).unwrap().map(Result::unwrap).collect();
+/// `seen` has the first name of each file, by its inode.
+fn capture_directory(export: &Export, directory: &str, seen: &mut HashMap<u64, String>, entries: &mut Vec<String>) {
+    let mut children: Vec<_> = fs::read_dir(export.path(directory)).unwrap().map(Result::unwrap).collect();
     children.sort_by_key(fs::DirEntry::file_name);
     for child in children {
         let path = format!("{directory}{}", child.file_name().display());
@@ -53,47 +62,99 @@ fn capture_directory(env: &TestEnv, directory: &str, entries: &mut Vec<String>) 
         let fields = format!("{path} {:o} {} {}", metadata.mode() & 0o7777, metadata.uid(), metadata.gid());
         if metadata.is_dir() {
             entries.push(format!("directory {fields} {}", metadata.ino()));
-            capture_directory(env, &format!("{path}/"), entries);
+            capture_directory(export, &format!("{path}/"), seen, entries);
+        } else if let Some(first) = seen.get(&metadata.ino()) {
+            entries.push(format!("link {path} {first}"));
         } else {
-            entries.push(format!("file {fields}\n{}", fs::read_to_string(child.path()).unwrap()));
+            let bytes = fs::read(child.path()).unwrap();
+            entries.push(match str::from_utf8(&bytes) {
+                Ok(text) if !text.contains('\0') => format!("file {fields}\n{text}"),
+                _ => format!("bytes {fields} {}\n{}", bytes.len(), hexadecimal(without_last_zeros(&bytes))),
+            });
+            seen.insert(metadata.ino(), path);
         }
     }
 }
 
-/// Loads it as if it had been captured here just now: names, dates and inode numbers are adjusted, and nothing else.
-pub fn load(env: &TestEnv, fixture: &str) {
+fn without_last_zeros(bytes: &[u8]) -> &[u8] {
+    &bytes[..bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)]
+}
+
+fn hexadecimal(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Writes it to the folder of the release that `WRITE_FIXTURE` names, if that is set.
+pub fn keep_if_asked(name: &str, fixture: String) -> String {
+    if let Some(release) = std::env::var_os("WRITE_FIXTURE") {
+        let folder = repository().join("e2e/tests/upgrade/fixtures").join(release);
+        fs::create_dir_all(&folder).unwrap();
+        fs::write(folder.join(format!("{name}.txt")), &fixture).unwrap();
+    }
+    fixture
+}
+
+/// Loads it as if it had been captured here just now, and gives the former export. Names, dates, inode numbers and the
+/// digests of wishes, which have such a number in them, are adjusted, and nothing else.
+pub fn load(env: &TestEnv, fixture: &str) -> Export {
     let fixture = fixture.replace("<cluster>", &env.cluster.id()).replace("<env>", &env.id);
+    let former = env.former_export();
+    let mut export = &env.export;
     let mut age = SignedDuration::ZERO;
     let mut objects = Vec::new();
-    let mut files = Vec::new();
-    let mut inodes = Vec::new();
+    let mut texts = Vec::new();
+    let mut inodes = HashMap::new();
     for entry in fixture.strip_suffix('\n').unwrap().split(ENTRY).skip(1) {
         let (heading, content) = entry.split_once('\n').unwrap_or((entry, ""));
         match heading.split(' ').collect::<Vec<_>>()[..] {
             ["captured", time] => age = Timestamp::now().duration_since(time.parse().unwrap()),
             ["object"] => objects.push(serde_json::from_str(&with_later_dates(content, age)).unwrap()),
+            ["former"] => export = &former,
             ["directory", path, mode, uid, gid, inode] => {
-                fs::create_dir(env.export.path(path)).unwrap();
-                set_owner_and_mode(env, path, [uid, gid], mode);
-                inodes.push((inode, env.export.path(path).metadata().unwrap().ino()));
+                fs::create_dir(export.path(path)).unwrap();
+                set_owner_and_mode(&export.path(path), [uid, gid], mode);
+                inodes.insert(inode, export.path(path).metadata().unwrap().ino());
             }
-            ["file", path, mode, uid, gid] => files.push((path, [uid, gid], mode, content)),
+            ["file", path, mode, uid, gid] => {
+                export.write(path, "");
+                set_owner_and_mode(&export.path(path), [uid, gid], mode);
+                texts.push((export.path(path), content));
+            }
+            ["bytes", path, mode, uid, gid, size] => {
+                let byte = |at| u8::from_str_radix(&content[at..at + 2], 16).unwrap();
+                let mut bytes: Vec<_> = (0..content.len()).step_by(2).map(byte).collect();
+                bytes.resize(size.parse().unwrap(), 0);
+                fs::write(export.path(path), bytes).unwrap();
+                set_owner_and_mode(&export.path(path), [uid, gid], mode);
+            }
+            ["link", path, first] => fs::hard_link(export.path(first), export.path(path)).unwrap(),
             _ => panic!("not an entry of a fixture: {heading}"),
         }
     }
-    for (path, owner, mode, content) in files {
-        env.export.write(path, &with_inodes(&with_later_dates(content, age), &inodes));
-        set_owner_and_mode(env, path, owner, mode);
+
+    let adjusted = |text: &str| {
+        INODE_FIELDS.iter().fold(with_later_dates(text, age), |text, field| with_inodes(&text, field, &inodes))
+    };
+    let wishes = texts.iter().filter(|(path, _)| path.parent().unwrap().ends_with(WISHES));
+    let digests: Vec<_> = wishes.map(|(_, wish)| (digest_of(wish), digest_of(&adjusted(wish)))).collect();
+    for (path, text) in &texts {
+        fs::write(path, digests.iter().fold(adjusted(text), |text, (old, new)| text.replace(old, new))).unwrap();
     }
     let count = objects.len();
     put_in_etcd(&env.cluster, objects);
     until("the API server to show the objects", || self::objects(env).len() == count);
+    former
 }
 
-fn set_owner_and_mode(env: &TestEnv, path: &str, owner: [&str; 2], mode: &str) {
+/// The name by which the quota agent's status speaks of a wish.
+fn digest_of(wish: &str) -> String {
+    hexadecimal(&digest(&SHA256, wish.as_bytes()).as_ref()[..8])
+}
+
+fn set_owner_and_mode(path: &Path, owner: [&str; 2], mode: &str) {
     let [uid, gid] = owner.map(|id| Some(id.parse().unwrap()));
-    chown(env.export.path(path), uid, gid).unwrap();
-    fs::set_permissions(env.export.path(path), Permissions::from_mode(u32::from_str_radix(mode, 8).unwrap())).unwrap();
+    chown(path, uid, gid).unwrap();
+    fs::set_permissions(path, Permissions::from_mode(u32::from_str_radix(mode, 8).unwrap())).unwrap();
 }
 
 /// Moves each date in JSON text by the whole seconds of `age`.
@@ -103,14 +164,15 @@ fn with_later_dates(json: &str, age: SignedDuration) -> String {
     json.split('"').map(later).collect::<Vec<_>>().join("\"")
 }
 
-/// Replaces each `inode` in a record with the number that the same directory has now.
-fn with_inodes(record: &str, inodes: &[(&str, u64)]) -> String {
-    const FIELD: &str = "\"inode\":";
-    let Some((before, after)) = record.split_once(FIELD) else { return record.into() };
+/// Replaces each value of a field in JSON text with the inode that the same directory has now.
+fn with_inodes(json: &str, field: &str, inodes: &HashMap<&str, u64>) -> String {
+    let Some((before, after)) = json.split_once(field) else { return json.into() };
     let rest = after.trim_start().trim_start_matches(|c: char| c.is_ascii_digit());
-    let old = after[..after.len() - rest.len()].trim_start();
-    let (_, new) = inodes.iter().find(|(inode, _)| *inode == old).expect("the inode is a directory's");
-    format!("{before}{FIELD}{new}{}", with_inodes(rest, inodes))
+    let new = match after[..after.len() - rest.len()].trim_start() {
+        "" => String::new(),
+        old => inodes.get(old).expect("the inode is a directory's").to_string(),
+    };
+    format!("{before}{field}{new}{}", with_inodes(rest, field, inodes))
 }
 
 #[test]

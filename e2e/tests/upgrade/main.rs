@@ -1,11 +1,9 @@
-//! Upgrades from the released binary, commit 141427c, and rollbacks to it.
+//! Today's binary opens what earlier releases stored. `fixtures/` has a folder for each release.
+//!
+//! A `scene.rs` makes a fixture with the binary under test, and the `opening.rs` beside it checks that fixture.
+//! `WRITE_FIXTURE=RELEASE` makes the ignored tests keep what they have made, in that release's folder.
 
-mod cut_overs;
 mod data;
-mod disks;
+mod features;
 mod fixture;
-mod limits;
-mod opening;
-mod scene;
-mod stories;
-mod turns;
+mod volumes;

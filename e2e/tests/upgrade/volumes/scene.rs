@@ -1,44 +1,26 @@
-//! How the fixture is made: the released binary gets one volume of each kind, and is killed with work in hand.
-//!
-//! `WRITE_FIXTURE=1` makes this test replace the committed fixture. That is needed only when the scene grows.
+//! The controller gets one volume of each kind, and is killed with work in hand.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown};
 
-use e2e::{
-    Cluster, FaultServer, Launch, Proxy, TestEnv, Verdict, has_root, merged, released_program, repository, until,
-};
+use e2e::{Cluster, FaultServer, Proxy, TestEnv, Verdict, merged, until};
 use serde_json::{Value, json};
 
 use crate::data::{class, clone_of, fill, filled, is_midway, record_in, record_where, restore_from};
-use crate::{fixture, opening};
+use crate::fixture;
 
-#[test]
-#[ignore = "needs scripts/build-released.sh"]
-fn what_the_released_binary_writes_now_opens_whole() {
-    if !has_root() {
-        return;
-    }
-    let fixture = play();
-    if std::env::var_os("WRITE_FIXTURE").is_some() {
-        fs::write(repository().join("e2e/tests/upgrade/fixtures/141427c.txt"), &fixture).unwrap();
-    }
-    opening::assert_opens_whole(&fixture);
-}
-
-fn play() -> String {
+pub fn play() -> String {
     let env = TestEnv::on(Cluster::start(), &[]);
-    let released = env.controller().program(released_program());
     env.class(json!({}));
     let erasing = class(&env, "erasing", json!({"onDelete": "delete"}));
     let named = class(&env, "named", json!({"onDelete": "delete", "pathPattern": "${.PVC.namespace}/${.PVC.name}"}));
-    measured_volumes(&env, &released, &erasing, &named);
-    unmeasured_volumes(&env, &released, &erasing);
-    unfinished_work(&env, &released, &erasing, &named);
-    fixture::capture(&env)
+    measured_volumes(&env, &erasing, &named);
+    unmeasured_volumes(&env, &erasing);
+    unfinished_work(&env, &erasing, &named);
+    fixture::capture(&env, &env.former_export())
 }
 
-fn measured_volumes(env: &TestEnv, released: &Launch, erasing: &Value, named: &Value) {
+fn measured_volumes(env: &TestEnv, erasing: &Value, named: &Value) {
     let inherited = env.claim_with("inherited", erasing.clone());
     let incumbents = json!({
         "metadata": {"annotations": {"pv.kubernetes.io/provisioned-by": env.provisioner}},
@@ -51,7 +33,7 @@ fn measured_volumes(env: &TestEnv, released: &Launch, erasing: &Value, named: &V
     fill(env, &inherited.default_directory(), "inherited");
     fill(env, &format!("{}/unproven", env.id), "older-data");
 
-    let controller = released.clone().as_unsquashed_root().env("USAGE_INTERVAL", "1s").start();
+    let controller = env.controller().as_unsquashed_root().env("USAGE_INTERVAL", "1s").start();
     let volume = |name: &str, class: &Value| filled(env, &env.claim_with(name, class.clone()));
     let retaining = class(env, "retaining", json!({"onDelete": "retain"}));
     let live = [
@@ -83,8 +65,8 @@ fn measured_volumes(env: &TestEnv, released: &Launch, erasing: &Value, named: &V
 }
 
 /// Without capabilities, so that a tenant's private folder stops an erase.
-fn unmeasured_volumes(env: &TestEnv, released: &Launch, erasing: &Value) {
-    let controller = released.start();
+fn unmeasured_volumes(env: &TestEnv, erasing: &Value) {
+    let controller = env.start();
     for name in ["unmeasured", "deleted"] {
         env.reclaim(&filled(env, &env.claim(name)));
     }
@@ -97,10 +79,10 @@ fn unmeasured_volumes(env: &TestEnv, released: &Launch, erasing: &Value) {
     controller.terminate();
 }
 
-fn unfinished_work(env: &TestEnv, released: &Launch, erasing: &Value, named: &Value) {
+fn unfinished_work(env: &TestEnv, erasing: &Value, named: &Value) {
     let proxy = Proxy::start(&env.cluster);
     let faults = FaultServer::start();
-    let controller = released.clone().via(&proxy).with_faults(&faults).start();
+    let controller = env.controller().via(&proxy).with_faults(&faults).start();
     filled(env, &env.claim("source"));
     let half_erased = filled(env, &env.claim_with("half-erased", erasing.clone()));
     let unreclaimed = filled(env, &env.claim("unreclaimed"));

@@ -1,9 +1,9 @@
-//! Today's binary opens what the released one left. `scene.rs` says what that is; volumes go by their claims' names.
+//! Today's binary opens what `scene.rs` has left. Volumes go by their claims' names.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use e2e::{Claim, Cluster, TestEnv, Volume, has_root, parse_yaml, stays, text, until};
+use e2e::{Claim, Cluster, TestEnv, Volume, parse_yaml, stays, text, until};
 use serde_json::{Value, json};
 
 use crate::data::{Outcome, holds, outcome, record_in, restore_from};
@@ -27,13 +27,6 @@ const KEPT: [&str; 3] = ["left", "leftover", "retained"];
 /// Claims that have a `creating` record, and whose files they must get.
 const UNBOUND: [(&str, Option<&str>); 4] =
     [("new", None), ("copied", Some("source")), ("half-copied", Some("source")), ("undeleted", Some("deleted"))];
-
-#[test]
-fn the_fixture_of_the_released_binary_opens_whole() {
-    if has_root() {
-        assert_opens_whole(include_str!("fixtures/141427c.txt"));
-    }
-}
 
 pub fn assert_opens_whole(fixture: &str) {
     let env = TestEnv::on(Cluster::start(), &[]);
