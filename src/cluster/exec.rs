@@ -11,8 +11,6 @@ use super::{error::ApiError, request::within};
 
 const START_DEADLINE: Duration = Duration::from_secs(60);
 const BUFFER_BYTES: usize = 64 << 10;
-/// clap ends with this status when it does not know a command.
-const USAGE_STATUS: &str = "2";
 
 #[derive(Clone, Debug)]
 pub struct Container {
@@ -28,10 +26,6 @@ pub enum ExecError {
          the namespace {0}"
     )]
     Forbidden(String, String),
-    #[error(
-        "the pod {0}/{1} runs an older release, which cannot be asked from outside. Upgrade it, or use `kubectl exec`"
-    )]
-    Outdated(String, String),
     #[error("cannot run a command in the pod {0}/{1}: {2}")]
     Failed(String, String, String),
 }
@@ -87,17 +81,8 @@ impl Container {
         })?;
         match status.await {
             Some(status) if status.status.as_deref() == Some("Success") => Ok(()),
-            Some(status) => {
-                let mut causes = status.details.iter().flat_map(|details| details.causes.iter().flatten());
-                if causes.any(|cause| cause.message.as_deref() == Some(USAGE_STATUS)) {
-                    return Err(ExecError::Outdated(self.namespace.clone(), self.pod.clone()));
-                }
-                Err(self.failed(if complaint.is_empty() {
-                    status.message.unwrap_or_default()
-                } else {
-                    complaint.trim().into()
-                }))
-            }
+            Some(status) if complaint.is_empty() => Err(self.failed(status.message.unwrap_or_default())),
+            Some(_) => Err(self.failed(complaint.trim())),
             None => Err(self.failed("the connection was lost")),
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! The leader says in an annotation of the Lease that it wants a successor. A standby that is ready answers in a
 //! second one, and only then does the leader step down. So replicas that are all failing never trade places, and
-//! one of them stays to tell the claims why they wait. An older version ignores both annotations.
+//! one of them stays to tell the claims why they wait.
 
 use std::collections::BTreeMap;
 
