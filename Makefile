@@ -1,5 +1,6 @@
 # Programs other than Rust's are fetched into .tools by scripts/tools.sh. ARGS goes to the demo, the tests or the benchmark.
-.PHONY: help build demo test test-node test-long lint bench
+LONG := $(addprefix test-long-,sweeps others variants node node-disks node-others servers)
+.PHONY: help build demo test test-resilience test-csi test-node test-long $(LONG) lint bench
 .NOTPARALLEL:
 
 # One choice of packages and features for every debug build, so that each dependency is compiled once.
@@ -7,12 +8,17 @@ WORKSPACE := --locked --workspace --all-features
 # Where CI is set no test may be skipped, and some need root. Cargo still builds as the user.
 TEST := cargo test $(WORKSPACE) --no-fail-fast
 TEST += $(if $(CI),--config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/as-root.sh"]')
+# Cargo builds the tests as the user, and the lab runs them as root.
+NODE := NODELAB_POSTGRESQL=1 cargo test $(WORKSPACE) --test node
+NODE += --config 'target."cfg(unix)".runner = ["$(CURDIR)/e2e/nodelab/run.sh"]' -- --nocapture --test-threads 4
+SLOW := --ignored --nocapture --test-threads 4
+OF_DISKS := disks:: fencing:: plugin speed::
 LINT := .tools/lint/bin
 # The black-box tests mostly wait.
 export RUST_TEST_THREADS ?= 8
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-22s %s\n", $$1, $$2}' Makefile
 
 build:
 	cargo build $(WORKSPACE)
@@ -21,29 +27,55 @@ demo: build ## Show a claim binding and its data being archived; ARGS=--keep lea
 	scripts/tools.sh kube
 	target/debug/demo $(ARGS)
 
-test: build ## Unit tests, and black-box tests and fault sweeps against a real control plane
+# CI runs these four tiers. They leave out only the tests that are marked `#[ignore]`.
+test: build ## Unit tests, and black-box tests against a real control plane
 	scripts/tools.sh kube helm3 prometheus
 	$(TEST) -- $(ARGS)
-	$(if $(ARGS),,PV_KIND=csi $(TEST) --test blackbox -- provisioning:: reclaiming:: undelete:: recovery:: restoring:: moving::)
 
-# Cargo builds the tests as the user, and the lab runs them as root.
+test-resilience: build ## Crashes, outages, fault sweeps and random histories
+	scripts/tools.sh kube
+	$(TEST) --test resilience -- $(ARGS)
+
+test-csi: build ## The life of a volume once more, with csi PVs
+	scripts/tools.sh kube
+	PV_KIND=csi $(TEST) --test blackbox -- $(or $(ARGS),provisioning:: reclaiming:: undelete:: recovery:: restoring:: moving::)
+
 test-node: ## The image on a real kubelet with kernel NFS; needs root or sudo, and e2e/nodelab/install.sh once
-	cargo test $(WORKSPACE) --test node \
-	  --config 'target."cfg(unix)".runner = ["$(CURDIR)/e2e/nodelab/run.sh"]' -- --nocapture --test-threads 4 $(ARGS)
+	$(NODE) $(ARGS)
 
-test-long: build ## What is too slow for CI: long histories, turns with the released binary, installs, the oldest Kubernetes, csi PVs, the whole node suite
-	scripts/tools.sh kube kube-oldest helm3 prometheus
-	scripts/build-released.sh
-	$(TEST) -- --ignored --nocapture --test-threads 4
+# For each suite, one part runs the ignored tests that no other part chooses. So every test belongs to a part.
+test-long: $(LONG) ## What is too slow for CI: all the parts below, each of which fits an hour
+
+test-long-sweeps: build ## The other fault sweeps
+	scripts/tools.sh kube
+	$(TEST) --test resilience -- $(SLOW) sweep::
+
+test-long-others: build ## Long histories, and every other slow test that needs no node
+	scripts/tools.sh kube helm3 prometheus
+	$(TEST) --tests --test resilience -- $(SLOW) --skip sweep::
+
+test-long-variants: build ## cargo install, and the black-box tests on the oldest Kubernetes and with csi PVs
+	scripts/tools.sh kube kube-oldest
 	scripts/check-install.sh
 	KUBE_TOOLS=kube-oldest $(TEST) --test blackbox
 	PV_KIND=csi $(TEST) --test blackbox
-	NODELAB_POSTGRESQL=1 NODELAB_TWO_NODES=1 $(MAKE) test-node ARGS=--include-ignored
+
+test-long-node: ## CI's node tests, on images that are optimised as a release's
+	$(NODE)
+
+test-long-node-disks: ## The slow node tests of the node plugin and disks, on two nodes
+	NODELAB_TWO_NODES=1 $(NODE) --ignored $(OF_DISKS)
+
+test-long-node-others: ## The other slow node tests
+	$(NODE) --ignored $(addprefix --skip ,$(OF_DISKS) journey::)
+
+test-long-servers: ## The journey on every stand-in server
+	NODELAB_ZFS=1 $(NODE) --include-ignored journey::
 
 lint: ## Formatting, clippy, the build for macOS, licences, shell, workflows, the chart, and drift of deploy/
 	scripts/tools.sh lint kube
 	cargo fmt --all --check
-	cargo clippy $(WORKSPACE) --lib --bins --tests --test node -- -D warnings
+	cargo clippy $(WORKSPACE) --lib --bins --tests --test resilience --test node -- -D warnings
 	scripts/check-macos.sh
 	$(LINT)/cargo-deny --locked check --hide-inclusion-graph licenses bans sources
 	$(LINT)/shellcheck -x .ci/run scripts/*.sh e2e/nodelab/*.sh

@@ -12,17 +12,21 @@ jobs:
     uses: ./.github/workflows/ci.yml
 
   long:
+    strategy:
+      fail-fast: false
+      matrix:
+        part: [sweeps, others, variants, node, node-disks, node-others, servers]
     runs-on: ubuntu-24.04
-    timeout-minutes: 120
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-          # The tests build the released binary from the history.
+          # One part installs the binary from this clone, by its git URL.
           fetch-depth: 0
       - uses: ./.github/actions/setup
       - run: sudo e2e/nodelab/install.sh
-      - run: make test-long
+      - run: make test-long-${{ matrix.part }}
 
   names:
     runs-on: ubuntu-24.04

@@ -1,20 +1,31 @@
 //! Sweeps of `restore` and `move`. Whatever befalls one, the claim must come to be Bound by itself, on all of its old
 //! data or all of its new. Only then is the command given again.
 
-use e2e::{Export, Volume, text};
-use serde_json::json;
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
 
-use super::snapshots::snapshotted;
+use e2e::{Export, Volume, has_root, text};
+use serde_json::{Value, json};
+
+use super::scenarios::open;
+use super::snapshots::{snapshot, snapshotted};
 use super::{Goal, Run, sweep};
-use crate::tenant::{has_open_cut_over, read_mark, write_mark};
+use crate::tenant::{SETTLING, has_open_cut_over, read_mark, write_mark};
 
 #[test]
 fn restore() {
-    sweep("restore", restoring, |launch, _| launch);
+    sweep("restore", |run| restoring(run, snapshotted(run, json!({"onDelete": "delete"}))), |launch, _| launch);
 }
 
 #[test]
 #[ignore = "slow"]
+fn restore_as_the_owner() {
+    if has_root() {
+        sweep("restore_as_the_owner", restoring_a_private_tree, |launch, _| launch.as_squashed_root());
+    }
+}
+
+#[test]
 fn move_to_a_new_server() {
     sweep("move_to_a_new_server", |run| moving(run, None, &[]), |launch, former| launch.leaving(former));
 }
@@ -55,9 +66,19 @@ fn cutting_over<'a>(
     })
 }
 
-fn restoring<'a>(run: &'a Run) -> Goal<'a> {
+fn restoring_a_private_tree<'a>(run: &'a Run) -> Goal<'a> {
+    open(run, json!({"onDelete": "delete"}));
+    let volume = run.marked(&run.env.export, "old");
+    let top = run.env.export.path(&volume.path);
+    e2e::run(Command::new("sh").args(["-ec", "chown -R 999:998 .; chmod -R go= ."]).current_dir(&top)).ok();
+    std::thread::sleep(SETTLING);
+    let is_restored = restoring(run, (volume, snapshot(run)));
+    let is_theirs = move |name| top.join(name).metadata().is_ok_and(|it| it.uid() == 999 && it.mode() & 0o77 == 0);
+    Box::new(move || is_restored() && is_theirs("") && is_theirs("first"))
+}
+
+fn restoring<'a>(run: &'a Run, (volume, snapshot): (Volume, Value)) -> Goal<'a> {
     let export = &run.env.export;
-    let (volume, snapshot) = snapshotted(run, json!({"onDelete": "delete"}));
     write_mark(export, &volume.path, "new");
     let command = ["restore", "data", "--yes", "--from", text(&snapshot["id"])].map(String::from).into();
     cutting_over(run, volume, command, move |now| {

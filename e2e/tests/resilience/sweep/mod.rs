@@ -1,5 +1,7 @@
 //! A fault at every write. A clean run of a scenario is recorded, and replayed once for each write and kind of fault.
 //! Every replay must end as the clean run did. `FAULT_POINT=TEXT` replays only the points whose names have that text.
+//!
+//! CI runs one sweep for each kind of work that renames or erases. Variants and other work are marked as slow.
 
 mod cut_overs;
 mod disks;
@@ -189,8 +191,9 @@ fn sweep_in(new_env: fn() -> TestEnv, name: &str, scenario: Scenario, setup: Set
     let start = Instant::now();
     let (clean, mut points) = play(new_env, scenario, setup, None);
     let only = std::env::var("FAULT_POINT").unwrap_or_default();
+    let all = points.len();
     points.retain(|point| point.to_string().contains(&only));
-    assert!(!points.is_empty(), "{name} has no fault point");
+    assert!(!points.is_empty(), "none of the {all} fault points of {name} has {only:?} in its name");
 
     let queue = Mutex::new(points.iter());
     let failed = Mutex::new(Vec::new());

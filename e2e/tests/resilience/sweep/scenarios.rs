@@ -24,15 +24,15 @@ sweeps! {
     provision_nested: |run| provisioning(run, json!({"pathPattern": NESTED})),
     archive: |run| reclaiming(run, json!({"pathPattern": NESTED}), is_archived),
     erase: |run| reclaiming(run, json!({"pathPattern": NESTED, "onDelete": "delete"}), is_erased),
-    retain: |run| reclaiming(run, json!({"onDelete": "retain"}), is_intact),
     expire: |run| reclaiming(run, json!({"archiveRetention": "1s"}), is_erased),
     delete_an_archive: |run| deleting(run, json!({}), "archives"),
     clone: |run| cloning(run, json!({})),
     restore: |run| restoring(run, json!({})),
-    reuse_a_path: reusing_a_path,
 
     // Variants of those above, and rarer work.
     #[ignore = "slow"] provision: |run| provisioning(run, json!({})),
+    #[ignore = "slow"] retain: |run| reclaiming(run, json!({"onDelete": "retain"}), is_intact),
+    #[ignore = "slow"] reuse_a_path: reusing_a_path,
     #[ignore = "slow"] archive_default_name: |run| reclaiming(run, json!({}), is_archived),
     #[ignore = "slow"] erase_default_name: |run| reclaiming(run, json!({"onDelete": "delete"}), is_erased),
     #[ignore = "slow"] delete_retained_data: |run| deleting(run, json!({"onDelete": "retain"}), "volumes"),
@@ -47,6 +47,13 @@ sweeps! {
     #[ignore = "slow"] inherit: inheriting,
     #[ignore = "slow"] share: sharing,
     #[ignore = "slow"] leave: leaving,
+}
+
+#[test]
+fn provision_as_the_owner() {
+    if e2e::has_root() {
+        sweep("provision_as_the_owner", giving_an_owner, |launch, _| launch.as_squashed_root());
+    }
 }
 
 pub fn open(run: &Run, parameters: Value) {
@@ -78,6 +85,14 @@ fn provisioning_on_data<'a>(run: &'a Run) -> Goal<'a> {
     open(run, json!({"pathPattern": BY_NAME}));
     binding(run, "photos", json!({}), |volume| {
         holds(run.env, "photos", "the past") && record(run.env, &volume.name)["proof"] == "none"
+    })
+}
+
+/// Without the right to a chown, the directory is made again by its owner and renamed into place.
+fn giving_an_owner<'a>(run: &'a Run) -> Goal<'a> {
+    open(run, json!({"pathPattern": NESTED, "uid": "999", "gid": "998", "mountPermissions": "0700"}));
+    binding(run, "data", json!({}), |volume| {
+        mode_and_owner(run, volume) == Some((0o700, 999, 998)) && record(run.env, &volume.name)["proof"] == "sole"
     })
 }
 

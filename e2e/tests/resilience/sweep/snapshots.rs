@@ -8,7 +8,6 @@ use super::{Goal, Run, sweep};
 use crate::tenant::{annotated, read_mark, restore_from};
 
 #[test]
-#[ignore = "slow"]
 fn take() {
     sweep("take", taking, |launch, _| launch);
 }
@@ -19,7 +18,6 @@ fn delete() {
 }
 
 #[test]
-#[ignore = "slow"]
 fn take_on_schedule_and_thin() {
     sweep("take_on_schedule_and_thin", thinning, |launch, _| launch);
 }
@@ -35,10 +33,14 @@ const CREATE: [&str; 6] = ["snapshots", "create", "data", "--yes", "-o", "json"]
 /// A volume and a snapshot of it, whose files are marked "old".
 pub fn snapshotted(run: &Run, parameters: Value) -> (Volume, Value) {
     open(run, parameters);
-    let volume = run.marked(&run.env.export, "old");
+    (run.marked(&run.env.export, "old"), snapshot(run))
+}
+
+/// Takes the first snapshot of the claim `data`.
+pub fn snapshot(run: &Run) -> Value {
     run.replica.command(&CREATE).ok();
     run.replica.lull();
-    (volume, whole_snapshots(run).remove(0))
+    whole_snapshots(run).remove(0)
 }
 
 fn whole_snapshots(run: &Run) -> Vec<Value> {
