@@ -115,7 +115,7 @@ long syscall(long number, ...) {
   for (int i = 0; i < 6; i++) a[i] = va_arg(arguments, long);
   va_end(arguments);
   if (number == SYS_quotactl_fd) return quotactl_fd(a[0], a[1], a[2], (void *)a[3]);
-  if (number == SYS_capget) return memset((void *)a[1], 0xff, 24), 0;
+  if (number == SYS_capget && getenv("QUOTA_AGENT")) return memset((void *)a[1], 0xff, 24), 0;
   return NEXT(syscall)(number, a[0], a[1], a[2], a[3], a[4], a[5]);
 }
 
@@ -150,7 +150,7 @@ int fstatfs64(int fd, struct statfs64 *shown) {
 
 int fstatfs(int fd, struct statfs *shown) { return fstatfs64(fd, (struct statfs64 *)shown); }
 
-// The state "owner" says whom the server takes the maker of a probe file for: the first number, if the second is set.
+// The state "owner" has the user to which the server squashes the maker of a probe: 1 for the process's own, 2 for all.
 int fstat64(int fd, struct stat64 *found) {
   char link[40], path[4096] = "";
   unsigned long long owner[2];
@@ -158,7 +158,9 @@ int fstat64(int fd, struct stat64 *found) {
   sprintf(link, "/proc/self/fd/%d", fd);
   if (readlink(link, path, sizeof path - 1) < 0 || !strstr(path, "/.nfs-provisioner-probe-")) return 0;
   load("owner", owner);
-  if (owner[1]) found->st_uid = found->st_gid = owner[0];
+  // A probe's own folder keeps its true owner, or the provisioner could not work in it.
+  int is_own = found->st_uid == geteuid();
+  if (is_own ? owner[1] && S_ISREG(found->st_mode) : owner[1] == 2) found->st_uid = found->st_gid = owner[0];
   return 0;
 }
 

@@ -50,6 +50,11 @@ impl SimulatedQuotas {
         self.put("owner", &format!("{uid} 1"));
     }
 
+    /// The same for a probe that is made as any other user.
+    pub fn map_all_to(&self, uid: u32) {
+        self.put("owner", &format!("{uid} 2"));
+    }
+
     fn put(&self, name: &str, text: &str) {
         fs::write(self.state.join(name), text).expect("a scratch file");
     }
@@ -97,7 +102,11 @@ impl SimulatedQuotas {
 
     pub fn agent<'a>(&self, env: &'a TestEnv) -> Launch<'a> {
         let path = self.export.dir.to_str().expect("a scratch path");
-        env.controller().with_quotas(self).as_owner_of_all().args(&["quota-agent", "--path", path])
+        env.controller().with_quotas(self).env("QUOTA_AGENT", "1").as_owner_of_all().args(&[
+            "quota-agent",
+            "--path",
+            path,
+        ])
     }
 
     pub fn status(&self) -> Value {

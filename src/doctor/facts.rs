@@ -11,11 +11,12 @@ use k8s_openapi::api::{core::v1::Pod, rbac::v1::RoleBinding};
 
 use super::{
     install::{Install, Mounted, Plugin, Workload},
-    user::User,
+    user::{Squash, User},
 };
 use crate::{
     cluster::access::{Account, Missing},
     model::{
+        acting::Acting,
         error::Explanation,
         kubernetes::objects::{ClaimRef, Class, Phase, Request, SnapshotWish, Volume},
         paths::export_path::ExportPath,
@@ -123,8 +124,9 @@ pub struct ExportFacts {
     /// `server:/path`, if it is an NFS mount that answers.
     pub source: Option<String>,
     pub space: Option<Space>,
-    /// The user to which the server squashes root, if it does.
-    pub anonymous: Option<User>,
+    pub squash: Squash,
+    /// Absent if the export was seen as another user than the provisioner's.
+    pub owners: Option<OwnerFacts>,
     pub caching_options: Vec<String>,
     pub has_snapshots: bool,
     /// The owner and mode of each PV's directory, or nothing if it is gone.
@@ -135,6 +137,22 @@ pub struct ExportFacts {
     /// By each PV that has a snapshot of ours.
     pub histories: Option<BTreeMap<Arc<str>, History>>,
     pub upkeep: Option<Upkeep>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct OwnerFacts {
+    /// Whom the server takes the provisioner for.
+    pub own: User,
+    pub acting: Acting,
+    /// The PVs that have a file which the provisioner could not make again with its owner, and that owner.
+    pub strangers: BTreeMap<Arc<str>, u32>,
+}
+
+impl ExportFacts {
+    /// Whether the provisioner reaches and makes the files of every user but root.
+    pub fn reaches_all(&self, owners: &OwnerFacts) -> bool {
+        owners.own.uid == 0 || owners.acting == Acting::AsOwner && !matches!(self.squash, Squash::All(_))
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]

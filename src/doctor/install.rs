@@ -11,6 +11,7 @@ use kube::ResourceExt;
 use crate::{
     cluster::access::{Account, Needs},
     model::{
+        acting::Acting,
         error::InvalidSetting,
         kubernetes::{
             identity::{self, Identity},
@@ -40,6 +41,7 @@ pub struct Install {
     pub mount_path: String,
     pub local_export: bool,
     pub elects: bool,
+    pub acts_as_owner: bool,
     pub defaults: Permissions,
     /// Zero if scans are off.
     pub usage_interval: Duration,
@@ -165,6 +167,7 @@ impl Install {
             mount_path: mount_path.unwrap_or_else(|| DEFAULT_MOUNT_PATH.into()),
             local_export: read.optional("LOCAL_EXPORT", values::boolean)?.unwrap_or(false),
             elects: read.optional("ENABLE_LEADER_ELECTION", values::boolean)?.unwrap_or(true),
+            acts_as_owner: read.optional("ACT_AS_OWNER", values::boolean)?.unwrap_or(true),
             defaults: Permissions {
                 mode: read.optional("NFS_DEFAULT_MODE", values::mode)?,
                 uid: read.optional("NFS_DEFAULT_UID", values::id)?,
@@ -247,6 +250,20 @@ impl Workload {
     pub fn uid(&self) -> i64 {
         let own = self.container.security_context.as_ref().and_then(|context| context.run_as_user);
         own.or_else(|| self.pod.security_context.as_ref()?.run_as_user).unwrap_or(0)
+    }
+
+    /// As far as the Deployment shows it. A runtime gives both capabilities unless they are dropped.
+    pub fn acting(&self, is_wanted: bool) -> Acting {
+        let context = self.container.security_context.clone().unwrap_or_default();
+        let changes = context.capabilities.unwrap_or_default();
+        let lists = |names: &Option<Vec<String>>, wanted: &str| {
+            names.iter().flatten().any(|name| name.to_ascii_uppercase().trim_start_matches("CAP_") == wanted)
+        };
+        let has = |name| {
+            !lists(&changes.drop, name)
+                && (lists(&changes.add, name) || lists(&changes.add, "ALL") || !lists(&changes.drop, "ALL"))
+        };
+        Acting::new(is_wanted, self.uid() == 0, context.privileged == Some(true) || has("SETUID") && has("SETGID"))
     }
 
     pub fn account(&self) -> Account {

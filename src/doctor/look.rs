@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use super::{
     facts::{ExportFacts, Facts, InstallFacts},
     finding::Report,
-    install::{Install, Mounted, Workload},
+    install::{Install, Mounted},
     mount_options::MountOptions,
     replicas::leading_container,
     sight::{Question, Sight, ask_server},
@@ -87,8 +87,9 @@ async fn look_here(
     let path = path.unwrap_or_else(|| install.mount_path.clone());
     let export =
         crate::export::Export::new(path.into(), install.address().clone(), local_export || install.local_export);
-    let pods_uid = install.workload.as_ref().map(Workload::uid);
-    Some(super::mount::examine_export(pods_uid, export, question, report).await)
+    let export = export.with_acting(crate::model::acting::Acting::of_this_process(install.acts_as_owner));
+    let pod = install.workload.as_ref().map(|workload| (workload.uid(), workload.acting(install.acts_as_owner)));
+    Some(super::mount::examine_export(pod, export, question, report).await)
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -1,22 +1,27 @@
 //! Looks at the export where it is mounted, and never waits long for it.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
-use nix::{errno::Errno, unistd::geteuid};
+use nix::{
+    errno::Errno,
+    sys::stat::{Mode, umask},
+    unistd::geteuid,
+};
 
 use super::{
-    facts::{ExportFacts, ExportTrouble, LimitFacts},
+    facts::{ExportFacts, ExportTrouble, LimitFacts, OwnerFacts},
     finding::Report,
     history::histories,
     patience::{Budget, Mount},
     sight::{Question, Sight, ask_server},
     upkeep::upkeep,
-    user::User,
+    user::{Squash, User},
 };
 use crate::{
     export::{Export, FsError, Stat},
     model::{
+        acting::Acting,
         error::{Explain, Explanation, Retry},
         quota::{
             enforcement::{Agent, Enforcement},
@@ -30,16 +35,21 @@ use crate::{
     },
 };
 
-/// `pods_uid` is the provisioner's user, if we run elsewhere.
+const OWNERS: &str = "the owners of the volumes' files";
+
+/// `pod` has the provisioner's user and whether it acts as owners, if we run elsewhere.
 pub async fn examine_export(
-    pods_uid: Option<i64>,
+    pod: Option<(i64, Acting)>,
     export: Export,
     question: &Question,
     report: &mut Report,
 ) -> ExportFacts {
+    let (pods_uid, acting) = pod.map_or((None, export.acting()), |(uid, acting)| (Some(uid), acting));
+    // A probe needs a folder in which another user may write.
+    umask(Mode::empty());
     let mount = Mount::new(export);
     let mut found = ExportFacts::default();
-    if let Err(error) = look(&mount, pods_uid, question, &mut found, report).await {
+    if let Err(error) = look(&mount, pods_uid, acting, question, &mut found, report).await {
         report.skip("the volumes' directories", "the export cannot be read");
         found.trouble = Some(trouble(error));
     }
@@ -50,6 +60,7 @@ pub async fn examine_export(
 async fn look(
     mount: &Mount,
     pods_uid: Option<i64>,
+    acting: Acting,
     question: &Question,
     found: &mut ExportFacts,
     report: &mut Report,
@@ -67,7 +78,16 @@ async fn look(
     let server_time = probe.as_ref().ok().and_then(Stat::modified_at);
     match probe {
         Ok(Stat { uid, gid, .. }) => {
-            found.anonymous = (us == 0 && uid != 0).then(|| User { uid, groups: vec![gid] });
+            let own = User { uid, groups: vec![gid] };
+            let squash = squash(mount, us, &own).await;
+            found.squash =
+                unless_skipped(report, "whom the server squashes", squash)?.unwrap_or(Squash::Root(own.clone()));
+            if pods_uid.is_none_or(|uid| uid == i64::from(us)) || matches!(found.squash, Squash::All(_)) {
+                found.owners = Some(OwnerFacts { own, acting, strangers: BTreeMap::new() });
+            } else if acting != Acting::AsOwner {
+                report
+                    .skip(OWNERS, format!("this command runs as uid {us}, but the provisioner's pod has another uid"));
+            }
         }
         Err(error) if is_timeout(&error) => return Err(error),
         Err(FsError { errno: Errno::EACCES, .. }) if pods_uid.is_some_and(|uid| uid != i64::from(us)) => {
@@ -99,6 +119,8 @@ async fn look(
         };
         found.directories.insert(volume, seen);
     }
+    let strangers = find_strangers(mount, question, found).await;
+    unless_skipped(report, OWNERS, strangers)?;
     let limits = look_at_limits(mount, question, root_on_ext4, server_time.unwrap_or_else(Timestamp::now)).await;
     found.limits = unless_skipped(report, "size limits", limits)?;
     if question.clusters.is_empty() {
@@ -110,6 +132,31 @@ async fn look(
         let (question, budget) = (question.clone(), Budget::start());
         let upkeep = mount.survey(budget, move |export| upkeep(export, &question, budget)).await;
         found.upkeep = unless_skipped(report, "scans, expiry and erasing", upkeep)?;
+    }
+    Ok(())
+}
+
+/// `own` is the owner of a file that the user `us` has made.
+async fn squash(mount: &Mount, us: u32, own: &User) -> Result<Squash, FsError> {
+    let maps_others = |export: &Export| Ok(export.acting() == Acting::AsOwner && !export.keeps_owners()?);
+    Ok(match own.uid == us {
+        true => Squash::Nobody,
+        false if us != 0 || mount.ask(maps_others).await? => Squash::All(own.clone()),
+        false => Squash::Root(own.clone()),
+    })
+}
+
+/// What root owns is left out: no setting of ours reaches it, and it is usually a top directory that is open to all.
+async fn find_strangers(mount: &Mount, question: &Question, found: &mut ExportFacts) -> Result<(), FsError> {
+    let is_needed = found.owners.as_ref().is_some_and(|owners| !found.reaches_all(owners));
+    let Some(owners) = found.owners.as_mut().filter(|_| is_needed) else { return Ok(()) };
+    let (own, budget) = (owners.own.uid, Budget::start());
+    for (pv, path) in question.directories.iter().cloned() {
+        if !path.is_root() && found.directories.get(&pv).is_some_and(Option::is_some) {
+            budget.check()?;
+            let stranger = mount.ask(move |export| export.find_owner(&path, |uid| uid != own && uid != 0)).await?;
+            owners.strangers.extend(stranger.map(|uid| (pv, uid)));
+        }
     }
     Ok(())
 }

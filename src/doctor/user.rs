@@ -16,6 +16,28 @@ pub struct User {
     pub groups: Vec<u32>,
 }
 
+/// Whom the server maps to its anonymous user.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Squash {
+    /// Or nothing has shown that it does.
+    #[default]
+    Nobody,
+    /// And perhaps all others, which only a process that can be another user sees.
+    Root(User),
+    All(User),
+}
+
+impl Squash {
+    /// Whom the server takes this user for, if that is somebody else.
+    pub fn of(&self, user: &User) -> Option<&User> {
+        match self {
+            Self::Root(anonymous) if user.uid == 0 => Some(anonymous),
+            Self::All(anonymous) => Some(anonymous),
+            Self::Root(_) | Self::Nobody => None,
+        }
+    }
+}
+
 impl User {
     pub fn parse(text: &str) -> Result<Self, Expected> {
         let ids = clean(text).split([':', ',']).map(values::id).collect::<Result<Vec<_>, _>>().unwrap_or_default();
@@ -38,14 +60,12 @@ impl User {
         Some(Self { uid: uid.try_into().ok()?, groups })
     }
 
-    /// `anonymous` is the user to which the server squashes root, if it does.
-    pub fn may_write(&self, directory: Permissions, anonymous: Option<&Self>) -> bool {
+    pub fn may_write(&self, directory: Permissions, squash: &Squash) -> bool {
         const WRITE_AND_SEARCH: u32 = 0o3;
-        let user = match anonymous {
-            _ if self.uid != 0 => self,
-            Some(anonymous) => anonymous,
-            None => return true,
-        };
+        let user = squash.of(self).unwrap_or(self);
+        if user.uid == 0 {
+            return true;
+        }
         let in_group = directory.gid.is_some_and(|gid| user.groups.contains(&gid));
         let shift = if directory.uid == Some(user.uid) {
             6
@@ -70,9 +90,9 @@ mod tests {
     use super::*;
 
     fn writes(user: &str, mode: u32, anonymous: Option<&str>) -> bool {
-        let anonymous = anonymous.map(|text| User::parse(text).unwrap());
+        let squash = anonymous.map_or(Squash::Nobody, |text| Squash::Root(User::parse(text).unwrap()));
         let directory = Permissions { mode: Some(mode), uid: Some(10), gid: Some(20) };
-        User::parse(user).unwrap().may_write(directory, anonymous.as_ref())
+        User::parse(user).unwrap().may_write(directory, &squash)
     }
 
     #[test]

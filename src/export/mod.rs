@@ -25,6 +25,7 @@ mod progress;
 mod projects;
 mod records;
 mod root;
+mod sample;
 mod stat;
 #[cfg(test)]
 mod tests;

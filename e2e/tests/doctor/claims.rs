@@ -130,6 +130,27 @@ fn a_classs_parameters_are_checked_and_stay_text() {
 }
 
 #[test]
+fn a_class_whose_server_or_share_is_not_this_export_is_a_fault() {
+    let (fixture, _controller) = DoctorFixture::running();
+    let share = &fixture.env.export.server_path;
+    fixture.class(
+        "right",
+        json!({"parameters": {"server": "127.0.0.1", "share": format!("{share}/team"), "subDir": "a"}}),
+    );
+    fixture.inside(&[]).only(&[]);
+    let wrong = [
+        ("server", json!({"server": "127.0.0.2", "share": share}), "127.0.0.2"),
+        ("share", json!({"share": "/srv/elsewhere"}), "/srv/elsewhere"),
+        ("twice", json!({"subDir": "a", "pathPattern": "b"}), "subDir"),
+    ]
+    .map(|(name, parameters, word)| (fixture.class(name, json!({"parameters": parameters})), word));
+    let report = fixture.inside(&[]);
+    for (class, word) in &wrong {
+        report.only(&["class-parameter"]).fault("class-parameter", &[class, word]);
+    }
+}
+
+#[test]
 fn a_claims_name_is_read_as_typed_or_refused() {
     let (fixture, _controller) = DoctorFixture::running();
     fixture.env.bound(&fixture.env.claim("data"));

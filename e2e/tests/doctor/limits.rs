@@ -25,7 +25,9 @@ fn the_agent_and_each_volume_that_needs_attention_are_named() {
     let agent = quotas.start_agent(env);
     env.event(&past.claim.uid, "SizeNotEnforced", &["it holds"]);
     e2e::until("two limits", || quotas.status()["granted"][1].is_string());
-    let report = doctor();
+    let mut report = doctor();
+    // The stand-in squashes only probes, so the files of a test that is not root seem to be another user's.
+    report.findings.retain(|finding| finding["check"] != "other-owners");
     report.only(&["size-not-enforced", "volume-nearly-full"]);
     assert_eq!(
         report.fault("size-not-enforced", &["allows 1.0 MiB"])["object"],

@@ -9,6 +9,7 @@ mod fixture;
 mod limits;
 mod nfs_server;
 mod outlook;
+mod owners;
 mod pods;
 mod preflight;
 mod promises;

@@ -11,7 +11,7 @@ const REFUSALS: &[&str] = &["claim-refused"];
 
 /// The faults of an install that have effects, from the most basic, each with the checks that it can set off. A fault
 /// also explains the other findings of its own check.
-const CAUSES: [(&str, &[&[&str]]); 21] = [
+const CAUSES: [(&str, &[&[&str]]); 22] = [
     ("former-mount", &[IDLE]),
     ("server-unreachable", &[IDLE, MOUNTS]),
     ("not-exported", &[IDLE, MOUNTS, REFUSALS, &["export-permissions"]]),
@@ -32,6 +32,7 @@ const CAUSES: [(&str, &[&[&str]]); 21] = [
     ("no-leader", &[IDLE]),
     ("export-full", &[&["claim-waiting"]]),
     ("export-read-only", &[&["claim-waiting"]]),
+    ("other-owners", &[&["usage-partial"]]),
     ("volume-server", &[]),
 ];
 

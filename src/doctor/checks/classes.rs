@@ -1,6 +1,6 @@
 //! The StorageClasses of an install, and the cluster's default.
 
-use super::{export::PERMISSIONS, server, spelling::nearest};
+use super::{owners, server, spelling::nearest};
 use crate::{
     doctor::{
         facts::{Facts, InstallFacts, Storage},
@@ -24,7 +24,7 @@ pub fn check(facts: &Facts, storage: &Storage, report: &mut Report) {
             {
                 report.add(explained("class-parameter", &object(class), cause.explain(), "Make the class again"));
             }
-            report.findings.extend(squashed(examined, class));
+            report.findings.extend(owners::of_class(examined, &object(class), class));
             report.findings.extend(server::conflict(examined, &object(class), &class.mount_options));
         }
     }
@@ -62,22 +62,6 @@ pub fn of_class(class: &Class) -> Vec<Finding> {
         Parameters::parse(class).err().map(|cause| explained("class-parameter", &object, cause.explain(), fix));
     let unknown = class_warnings(class).into_iter().map(|cause| warning("class-parameter", &object, cause, fix));
     unreadable.into_iter().chain(unknown).collect()
-}
-
-/// A server that squashes root refuses to change a directory's owner (`chown`).
-fn squashed(examined: &InstallFacts, class: &Class) -> Option<Finding> {
-    let anonymous = examined.export.as_ref()?.anonymous.as_ref()?;
-    let parameters = Parameters::parse(class).ok().filter(|parameters| !parameters.makes_disks)?;
-    let asked = parameters.permissions.or(examined.install.defaults);
-    let is_other = parameters.gid_range.is_some()
-        || asked.uid.is_some_and(|uid| uid != anonymous.uid)
-        || asked.gid.is_some_and(|gid| !anonymous.groups.contains(&gid));
-    let cause = format!(
-        "the class gives its volumes an owner or group of their own, but the server squashes root to \
-         {anonymous}, who may not chown (change a directory's owner)"
-    );
-    let fix = "Export with no_root_squash on the server, or ask for no uid, gid or gid range in the class";
-    is_other.then(|| fault(PERMISSIONS, &object(class), cause, fix))
 }
 
 /// How to make a class's provisioner and an install's name agree.

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use super::{
     abandoned, access,
     causes::{Cause, put_causes_first},
-    classes, export, limits, pending, plugin,
+    classes, export, limits, owners, pending, plugin,
     pods::claim_name,
     reclaim, schedules, server, snapshots,
     spelling::nearest,
@@ -36,6 +36,7 @@ pub fn diagnose(facts: &Facts, report: &mut Report) {
         facts.storage.iter().for_each(|storage| limits::check(facts, storage, examined, report));
         abandoned::check(facts, &examined.install, report);
         report.findings.extend(plugin::check(facts, &examined.install));
+        report.findings.extend(owners::of_volumes(facts, examined));
         schedules::check(facts, examined, report);
         reclaim::check(facts, &examined.install, report);
         upkeep::check(facts, examined, report);

@@ -8,6 +8,7 @@ mod diagnose;
 pub mod export;
 mod limits;
 mod mounting;
+mod owners;
 mod pending;
 mod plugin;
 pub mod pods;

@@ -13,7 +13,7 @@ use crate::{
         facts::{ClaimFacts, Facts, InstallFacts, Storage},
         finding::{Finding, Report, explained, fault, warning},
         mount_options::MountOptions,
-        user::User,
+        user::{Squash, User},
     },
     model::{
         error::Explain,
@@ -224,11 +224,11 @@ fn check_writers(
     directory: Option<&Directory>,
     report: &mut Report,
 ) {
-    let anonymous = examined.export.as_ref().and_then(|export| export.anonymous.as_ref());
+    let squash = examined.export.as_ref().map_or(&Squash::Nobody, |export| &export.squash);
     let judge = |object: &str, user: &User, pod: Option<&Pod>| {
         // kubelet gives every pod the group that the PV names.
         let user = User { groups: user.groups.iter().copied().chain(volume.spec.gid).collect(), ..*user };
-        write_denied(object, &user, pod, directory?, anonymous, volume.spec.driver.is_some())
+        write_denied(object, &user, pod, directory?, squash, volume.spec.driver.is_some())
     };
     report.findings.extend(facts.user.as_ref().and_then(|user| judge(&claim.object(), user, None)));
     for (pod, container) in pods.iter().flat_map(|pod| writers(pod, claim).into_iter().map(move |found| (*pod, found)))
@@ -256,7 +256,7 @@ fn write_denied(
     user: &User,
     pod: Option<&Pod>,
     directory: &Directory,
-    anonymous: Option<&User>,
+    squash: &Squash,
     has_plugin: bool,
 ) -> Option<Finding> {
     let Directory { path, permissions, was_seen } = directory;
@@ -272,19 +272,24 @@ fn write_denied(
     let mode = permissions.mode.unwrap_or(0o777);
     let state =
         format!("{path} {verb} {}, {} and mode {mode:04o}", id("uid", permissions.uid), id("gid", permissions.gid));
-    let squashed = anonymous.filter(|_| user.uid == 0);
+    let squashed = squash.of(user);
     let writer = squashed.unwrap_or(user);
     let owner = User { groups: writer.groups.iter().copied().take(1).collect(), ..*writer };
-    let fix = format!(
-        "For new claims, set the annotation k8s-sigs.io/nfs-directory-uid or the class's uid, gid and \
-         mountPermissions. For this one, run on the server: chown {owner} {0} && chmod u+rwx {0}",
-        shell_word(path)
-    );
+    let first = match squash {
+        Squash::All(_) => {
+            format!("The server takes every user for {owner}, so run a pod that must own its files as that user")
+        }
+        _ => "For new claims, set the annotation k8s-sigs.io/nfs-directory-uid or the class's uid, gid and \
+              mountPermissions"
+            .into(),
+    };
+    let fix =
+        format!("{first}. For this volume, run on the server: chown {owner} {0} && chmod u+rwx {0}", shell_word(path));
     let check = if fs_group.is_some() { "fs-group" } else { POD_PERMISSIONS };
-    if !user.may_write(*permissions, anonymous) {
-        let who = squashed.map_or(format!("uid {}", user.uid), |anonymous| {
-            format!("root, which the server squashes to {anonymous},")
-        });
+    if !user.may_write(*permissions, squash) {
+        let mapped =
+            squashed.map(|anonymous| format!(", which the server squashes to {anonymous},")).unwrap_or_default();
+        let who = if user.uid == 0 { format!("root{mapped}") } else { format!("uid {}{mapped}", user.uid) };
         let finding = fault(check, object, format!("{who} may not write: {state}{}", ignored.unwrap_or_default()), fix);
         return Some(if *was_seen { finding } else { finding.softened() });
     }
