@@ -39,4 +39,5 @@ for name in "${GUESTS[@]}"; do
 done
 
 for name in "${GUESTS[@]}"; do await 300 grep -q 'guest ready' "$RUN/console-$name.log"; done
+[ -z "${NODELAB_ZFS:-}" ] || guest node1 'tar -C / -x && /sbin/depmod' <"$STATE/zfs/zfs.tar"
 say "booted ${GUESTS[*]}"

@@ -7,6 +7,7 @@
 # NODELAB_TWO_NODES=1 also boots `node2`, and `server`, which is an NFS server apart from both.
 # NODELAB_STATE is the folder for the disk, the build cache and the logs (.lab).
 # NODELAB_POSTGRESQL=1 also gives the node an image of Debian's PostgreSQL.
+# NODELAB_ZFS=1 also gives the node Debian's ZFS. Its modules are compiled the first time.
 # NODELAB_SOURCE is the tree to build the image from (this one). CARGO_PROFILE_RELEASE_* reach that build.
 # shellcheck source-path=SCRIPTDIR
 . "$(dirname "$0")/env.sh"
@@ -33,6 +34,7 @@ flock --nonblock 9 || { echo "$0: another lab is using $STATE: wait, or set NODE
 unshare --mount "$HERE/disk.sh"
 unshare --mount "$HERE/debian.sh"
 [ -z "${NODELAB_POSTGRESQL:-}" ] || unshare --mount "$HERE/postgresql.sh"
+[ -z "${NODELAB_ZFS:-}" ] || unshare --mount "$HERE/zfs.sh"
 unshare --mount --net "$HERE/images.sh"
 # The namespaces have no name to clash and no route out. However this process ends, the kernel ends all that is in them.
 exec unshare --net --pid --mount-proc --kill-child "$HERE/inside.sh" "$@"

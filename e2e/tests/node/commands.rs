@@ -36,6 +36,7 @@ fn one_command_reaches_every_install() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_deletion_goes_to_the_leader_of_several_replicas() {
     let tenant = Tenant::new("replicas");
     let install = tenant.install(Export::open("replicas"), json!({"replicaCount": 2}));

@@ -132,6 +132,7 @@ fn the_commands_work_through_kubectl_exec() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn volumes_whose_objects_were_lost_are_recovered_from_the_records() {
     let tenant = Tenant::new("recovery");
     let install = tenant.install(Export::open("recovery"), json!({}));

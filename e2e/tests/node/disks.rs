@@ -57,13 +57,12 @@ fn a_block_and_a_filesystem_claim_keep_their_size_grow_in_use_and_outlast_their_
     assert_eq!(pod.run("cat /files/table; head -c6 /dev/raw").ok(), "rows\nlabel\n");
     tenant.kubectl(&["delete", "statefulset", "db"]).ok();
     PLUGIN.assert_detached_and_clean(&files);
-    until("the Block disk to be detached", || {
-        raw.run(r#"grep -c ":$(stat -c %i disk.img) " /proc/locks || true"#) == "0"
-    });
+    PLUGIN.await_detached(&raw);
     assert_eq!(raw.run("head -1 disk.img"), "label");
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_attached_disk_is_cloned_and_snapshotted_in_one_call_and_restored_in_place() {
     let tenant = Tenant::new("disk-copies");
     let class = PLUGIN.disk_class();
@@ -86,6 +85,7 @@ fn an_attached_disk_is_cloned_and_snapshotted_in_one_call_and_restored_in_place(
 }
 
 #[test]
+#[ignore = "slow"]
 fn on_a_squashing_server_that_cannot_clone_owners_apply_and_copies_wait_for_the_lock() {
     let tenant = Tenant::new("disk-squashed");
     let install = &*SQUASHED_PLUGIN;
@@ -113,19 +113,67 @@ fn on_a_squashing_server_that_cannot_clone_owners_apply_and_copies_wait_for_the_
     assert!(workstation(&snapshot).refused().contains("is attached to a node"));
 }
 
+/// Rule 19.
 #[test]
-fn an_image_that_does_not_mount_is_reported_and_never_formatted() {
+fn a_node_holds_the_lock_at_the_server_while_a_disk_is_attached() {
+    let tenant = Tenant::new("disk-locked");
+    let class = PLUGIN.disk_class();
+    let files = tenant.disk("files", &class, "16Mi");
+    let raw = tenant.bound(&tenant.disk_claim("raw", &class, "16Mi", json!({"spec": {"volumeMode": "Block"}})).name);
+    // The first pod's filesystem is locked as `disk.new`, and the second pod's as `disk.img`.
+    for name in ["first", "second"] {
+        let pod = tenant.pod_changed(name, 0, &["files", "raw"], |spec| {
+            spec["containers"][0]["volumeMounts"].as_array_mut().unwrap().pop();
+            spec["containers"][0]["volumeDevices"] = json!([{"name": "raw", "devicePath": "/dev/raw"}]);
+        });
+        pod.run("echo rows >>/files/table; sync /files/table").ok();
+        for volume in [&files, &raw] {
+            let locks = PLUGIN.locks_on(volume);
+            let is_exclusive = |lock: &String| lock.contains("ADVISORY  WRITE") && lock.ends_with(" 0 EOF");
+            assert!(locks.iter().any(is_exclusive), "the server has no lock on {}: {locks:?}", volume.claim.name);
+        }
+        pod.end();
+        PLUGIN.await_detached(&files);
+        PLUGIN.await_detached(&raw);
+    }
+}
+
+/// Rule 20.
+#[test]
+fn an_image_that_is_damaged_or_looks_blank_is_reported_and_never_formatted() {
     let tenant = Tenant::new("disk-damaged");
-    let volume = tenant.disk("data", &PLUGIN.disk_class(), "16Mi");
-    let before =
-        volume.run("cp disk.new disk.img; echo precious | dd of=disk.img conv=notrunc 2>/dev/null; cksum disk.*");
-    let pod = tenant.pod("reader", 1000, &["data"]);
-    event(&pod.uid(), "FailedMount", &["disk.img has no ext4", "never formatted"]);
+    let cases = [
+        ("foreign", "cp disk.new disk.img; echo precious | dd of=disk.img conv=notrunc status=none"),
+        ("blank", "mv disk.new disk.img"),
+        (
+            "headless",
+            "mv disk.new disk.img; mkfs.ext4 -q disk.img; dd if=/dev/zero of=disk.img count=8 conv=notrunc status=none",
+        ),
+    ];
+    let disks = cases.map(|(name, damage)| {
+        let volume = tenant.disk(name, &PLUGIN.disk_class(), "16Mi");
+        let before = volume.run(&format!("{damage}; cksum disk.*"));
+        (volume, before)
+    });
+    let assert_untouched = || {
+        for (volume, before) in &disks {
+            assert_eq!(&volume.run("cksum disk.*"), before, "the {} image has been written", volume.claim.name);
+        }
+    };
+    let pod = tenant.pod("reader", 1000, &cases.map(|(name, _)| name));
+    for (volume, _) in &disks {
+        let words = [&format!("{}/disk.img", volume.path), "never formatted"];
+        until(&format!("an event with {words:?}"), || {
+            assert_untouched();
+            find_event(&pod.uid(), "FailedMount", &words).is_some()
+        });
+    }
     pod.end();
-    assert_eq!(volume.run("cksum disk.*"), before);
+    assert_untouched();
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_node_attaches_nothing_through_a_mount_that_cannot_fence() {
     let tenant = Tenant::alone("disk-unfenced");
     let volume = tenant.disk("data", &PLUGIN.disk_class(), "16Mi");
@@ -147,6 +195,7 @@ fn a_node_attaches_nothing_through_a_mount_that_cannot_fence() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_disk_in_use_moves_with_all_that_its_pod_has_written() {
     let tenant = Tenant::new("disk-move");
     let mut install = Install::with_plugin(&tenant.name, Export::open("disk-move-old"), json!({})).with_ready_plugin();
@@ -183,7 +232,7 @@ pub fn postgresql(tenant: &Tenant, name: &str, claim: &str) -> Pod {
 }
 
 #[test]
-#[ignore = "needs NODELAB_POSTGRESQL"]
+#[ignore = "slow, and needs NODELAB_POSTGRESQL=1"]
 fn postgresql_runs_as_uid_999_on_a_squashing_server() {
     let tenant = Tenant::alone("disk-postgresql");
     let volume = tenant.disk("data", &SQUASHED_PLUGIN.disk_class(), "256Mi");

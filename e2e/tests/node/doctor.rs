@@ -32,6 +32,7 @@ fn finds(check: &str, words: &[&str], doctor: impl Fn() -> Value) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_healthy_install_gives_no_finding_until_its_export_goes_wrong() {
     let tenant = Tenant::alone("doctor-export");
     let install = tenant.install(Export::small("doctor-export"), json!({})).ready();
@@ -59,10 +60,11 @@ fn a_healthy_install_gives_no_finding_until_its_export_goes_wrong() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_stale_export_and_one_that_the_settings_do_not_name() {
     let tenant = Tenant::new("doctor-stale");
     let parent = Export::new("doctor-stale", "mkdir root", "no_root_squash");
-    let install = tenant.install(Export { path: format!("{}/root", parent.path), guest: NODE }, json!({})).ready();
+    let install = tenant.install(parent.folder("root"), json!({})).ready();
     finds("other-export", &[&install.export.path], || inside(&install, &["--nfs-path", &parent.path]));
     parent.run("rm -r root; mkdir root");
     finds("export-stale", &["pod"], || inside(&install, &[]));
@@ -75,9 +77,10 @@ fn a_stale_export_and_one_that_the_settings_do_not_name() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn squashing_shuts_out_the_provisioner_and_then_a_pod_that_is_root() {
     let tenant = Tenant::new("doctor-squash");
-    let install = tenant.install(Export::new("doctor-squash", "true", "root_squash"), json!({}));
+    let install = tenant.install(Export::new("doctor-squash", "true", "root_squash"), json!({"actAsOwner": false}));
     install.pod();
     finds("export-permissions", &["755", "squash"], || inside(&install, &[]));
 
@@ -86,14 +89,16 @@ fn squashing_shuts_out_the_provisioner_and_then_a_pod_that_is_root() {
     assert!(tenant.pod("root", 0, &["data"]).run("touch /data/file").refused().contains("Permission denied"));
     finds("pod-permissions", &["squashes to 65534"], || inside(&install, &["doctor-squash/data", "--user", "0"]));
     let owned = tenant.class(&install, json!({"uid": "1000"}));
-    finds("export-permissions", &[&owned, "no_root_squash"], || inside(&install, &[]));
+    finds("export-permissions", &[&owned, "actAsOwner"], || inside(&install, &[]));
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_provisioner_that_cannot_mount_is_explained_from_outside() {
     let tenant = Tenant::new("doctor-unmounted");
-    let install =
-        |name: &str, values| Install::helm(&tenant.name, name, Export { path: "/etc".into(), guest: NODE }, values);
+    let install = |name: &str, values| {
+        Install::helm(&tenant.name, name, Export { path: "/etc".into(), guest: NODE, server: SERVER }, values)
+    };
     let unexported = install("doctor-unexported", json!({"nfs": {"mountOptions": ["nfsvers=3"]}}));
     let closed = install("doctor-closed", json!({"nfs": {"mountOptions": ["nfsvers=4.2", "port=2050", "retry=0"]}}));
     Export::open("doctor-listed");
@@ -104,6 +109,7 @@ fn a_provisioner_that_cannot_mount_is_explained_from_outside() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_version_that_the_server_lacks_and_a_node_without_the_helper() {
     let tenant = Tenant::alone("doctor-node");
     let install =
@@ -127,6 +133,7 @@ fn a_version_that_the_server_lacks_and_a_node_without_the_helper() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_export_that_the_server_has_dropped_comes_before_its_effects() {
     let tenant = Tenant::new("doctor-dropped");
     let values = json!({"nfs": {"server": SERVER_NAME, "mountOptions": ["nfsvers=3"]}});

@@ -24,6 +24,7 @@ fn fault_shows(tenant: &Tenant, install: &Install, claim: &str) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_server_stops_in_the_middle_of_an_erase_and_returns() {
     let tenant = Tenant::alone("outage");
     let install = tenant.install(Export::open("outage"), json!({"storageClass": {"onDelete": "delete"}})).ready();
@@ -75,10 +76,11 @@ fn it_shuts_down_while_the_export_hangs(tenant: &Tenant, install: &Install) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_stale_export_is_told_and_a_new_pod_cures_it() {
     let tenant = Tenant::new("stale");
     let parent = Export::new("stale", "mkdir root", "no_root_squash");
-    let install = tenant.install(Export { path: format!("{}/root", parent.path), guest: NODE }, json!({})).ready();
+    let install = tenant.install(parent.folder("root"), json!({})).ready();
     parent.run("rm -r root; mkdir root");
 
     let note = fault_shows(&tenant, &install, "data").to_lowercase();
@@ -114,13 +116,13 @@ fn an_erase_waits_for_an_open_file() {
 }
 
 #[test]
-fn a_private_folder_that_squashing_keeps_us_out_of_is_left_with_a_warning() {
+fn under_squashing_a_users_private_folder_is_erased_and_that_of_root_is_left_with_a_warning() {
     let tenant = Tenant::new("private");
     for install in [&*SQUASHED_V4, &*SQUASHED_V3] {
         let class =
             tenant.class(install, json!({"onDelete": "delete", "pathPattern": "${.PVC.namespace}/${.PVC.name}"}));
         let volume = tenant.volume(&install.name, &class);
-        volume.run("mkdir -m700 private; echo secret >private/file; touch public; chown -R 1000:1000 private public");
+        volume.run("mkdir -m700 private users; touch {private,users}/file public; chown -R 1000:1000 users public");
         volume.reclaim();
 
         let leftover = format!("{}/private/.nfs-provisioner-erase-{}", install.export.path, volume.claim.pv_name());

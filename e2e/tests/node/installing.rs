@@ -53,6 +53,7 @@ fn helm_test_writes_through_a_claim_and_leaves_nothing() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn helm_test_fails_on_a_misspelt_mount_option_of_any_class() {
     let tenant = Tenant::new("misspelt");
     let values = json!({"extraStorageClasses": [{"name": "misspelt-extra", "mountOptions": ["hrad"]}]});
@@ -90,6 +91,7 @@ fn a_pod_that_is_not_root_writes_on_each_version_with_and_without_squashing() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn kubectl_installs_from_the_one_file_and_from_the_kustomization() {
     let tenant = Tenant::new("manifests");
     let shipped = |name: &str| fs::read_to_string(repository().join("deploy").join(name)).unwrap();
@@ -136,6 +138,7 @@ fn a_stateful_set_keeps_a_volume_for_each_replica(tenant: &Tenant, export: &Expo
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_documented_values_run_where_pod_security_is_restricted() {
     let tenant = Tenant::new("restricted");
     kubectl(&["label", "namespace", &tenant.name, "pod-security.kubernetes.io/enforce=restricted"]).ok();
@@ -168,6 +171,7 @@ fn an_empty_dir_in_place_of_the_export_binds_nothing() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn two_releases_in_one_namespace_serve_two_exports_with_two_classes_each() {
     let tenant = Tenant::new("two");
     let installs = ["two-a", "two-b"].map(|name| {

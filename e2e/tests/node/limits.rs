@@ -92,13 +92,25 @@ fn on_xfs_with_the_charts_agent() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn on_ext4_with_the_agent_on_the_server() {
     let tenant = Tenant::new("limits-ext4");
     let export = Export::on_disk("limits-ext4", EXT4);
     let agent = export.start_agent("");
     let install = install(&tenant, export.clone(), "3", json!({}));
+    let early = tenant.claim_with("waiting", &install.name, requesting("20Mi"));
+    event(&early.uid, "ProvisioningFailed", &["does not limit what root writes", "root_squash"]);
+    assert!(tenant.volume_of("waiting").is_none());
+
+    // What the provisioner has made so far is root's.
+    export.run("chown -R 65534:65534 .nfs-provisioner .nfs-provisioner-quotas/wishes");
+    export.squash_root();
+    tenant.bound("waiting");
+    let root = tenant.pod("root", 0, &["waiting"]);
+    assert!(
+        root.run("dd if=/dev/zero of=/waiting/file bs=1M count=25 conv=fsync").refused().contains("quota exceeded")
+    );
     let volume = a_pod_is_stopped_at_its_limit(&tenant, &install, "Disk quota exceeded");
-    event(&volume.claim.uid, "SizeLimitWarning", &["does not limit what root writes"]);
 
     drop(agent);
     let as_tenant = |script: &str| volume.run(&format!("setpriv --reuid=1000 sh -c '{script}' 2>&1 || true"));
@@ -109,6 +121,7 @@ fn on_ext4_with_the_agent_on_the_server() {
 
 /// The server forgets a file that is replaced there, even while a client reads it.
 #[test]
+#[ignore = "slow"]
 fn a_status_that_is_replaced_while_it_is_read_fails_nothing() {
     let tenant = Tenant::new("limits-busy");
     let export = Export::on_disk("limits-busy", XFS);

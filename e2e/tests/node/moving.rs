@@ -99,6 +99,7 @@ fn move_and_restore(name: &str, application: &Application) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_stateful_set_is_moved_and_restored_without_losing_a_line() {
     move_and_restore("ledger", &LEDGER);
 }

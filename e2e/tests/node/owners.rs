@@ -30,22 +30,10 @@ fn a_database_gets_a_private_directory_of_its_own() {
 fn setgid_and_large_ids_reach_the_server() {
     let tenant = Tenant::new("large-ids");
     let parameters = json!({"uid": "1000680000", "gid": "1000680001", "mountPermissions": "2775"});
-    for install in [&*OPEN_V4, &*OPEN_V3] {
+    for install in [&*OPEN_V4, &*OPEN_V3, &*SQUASHED_V4, &*SQUASHED_V3] {
         let volume = tenant.volume(&install.name, &tenant.class(install, parameters.clone()));
         assert_eq!(volume.run("stat -c '%u:%g %a' ."), "1000680000:1000680001 2775", "{}", install.name);
     }
-}
-
-#[test]
-fn a_chown_that_squashing_refuses_keeps_the_claim_pending() {
-    let tenant = Tenant::new("refused-chown");
-    let install = &*SQUASHED_V4;
-    let claim = tenant.claim("data", &tenant.class(install, json!({"uid": "999"})));
-    event(&claim.uid, "ProvisioningFailed", &["squash", "999"]);
-    assert!(tenant.volume_of("data").is_none());
-
-    API.delete(&claim.api_path());
-    until("the unfinished directory to go", || install.export.names_with(&claim.pv_name()).is_empty());
 }
 
 #[test]

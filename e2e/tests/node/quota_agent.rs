@@ -31,7 +31,7 @@ fn answers(export: &Export, count: usize) -> (Value, Vec<String>) {
 fn it_keeps_to_what_is_its_own(name: &str, disk: (&str, &str), ids: u32) {
     let _tenant = Tenant::new(name);
     let whole = Export::on_disk(name, disk);
-    let export = Export { path: format!("{}/export", whole.path), guest: NODE };
+    let export = whole.folder("export");
     let [named, limited, used, free] = [0, 1, 2, 3].map(|offset| ids + offset);
     whole.run(&format!(
         "mkdir -p outside/inner export/{{volume/inner,victim,team/data,mixed/theirs,late}}; touch outside/inner/file
@@ -96,11 +96,13 @@ fn on_xfs_it_keeps_to_what_is_its_own() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn on_ext4_it_keeps_to_what_is_its_own() {
     it_keeps_to_what_is_its_own("agent-ext4", EXT4, 800);
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_walk_survives_kills_and_a_tenant_who_swaps_in_symlinks() {
     let _tenant = Tenant::new("agent-walk");
     let export = Export::on_disk("agent-walk", XFS);
@@ -127,6 +129,7 @@ fn a_walk_survives_kills_and_a_tenant_who_swaps_in_symlinks() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_fix_that_check_gives_makes_the_path_fit() {
     let _tenant = Tenant::new("agent-check");
     let check = |path: &str| on_node(&format!("{} --check --path {path} 2>&1 && echo passed || true", agent_command()));

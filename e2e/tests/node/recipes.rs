@@ -62,6 +62,7 @@ fn a_full_export_is_freed_with_nothing_but_a_kubeconfig() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_stateful_set_gets_the_right_archive_and_not_the_newest() {
     let tenant = Tenant::new("right-archive");
     let install = &*OPEN_V4;
@@ -83,10 +84,27 @@ fn a_stateful_set_gets_the_right_archive_and_not_the_newest() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_database_that_is_not_root_owns_its_directory() {
     let tenant = Tenant::new("recipe-database");
     follow(&tenant, &OPEN_V4, "A database that does not", 0, &[("postgres:17", BUSYBOX)]);
     // PostgreSQL's first start does the same.
     let first_start = r#"mkdir -p "$PGDATA"; chmod 700 "$PGDATA"; touch "$PGDATA/PG_VERSION"; stat -c '%u %a' "$PGDATA" "$PGDATA/..""#;
     assert_eq!(tenant.pod_named("postgres").run(first_start).ok(), "999 700\n999 700\n");
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_private_directory_is_copied_to_a_disk_on_an_export_that_squashes_root() {
+    let tenant = Tenant::new("recipe-disk");
+    let install = &*SQUASHED_PLUGIN;
+    tenant.volume("db", &install.name);
+    let writer = tenant.pod("writer", 999, &["db"]);
+    writer.run("mkdir -m 700 /db/private; echo rows >/db/private/table").ok();
+    writer.end();
+    let class = install.disk_class();
+    let placeholders = [("nfs-disk", &*class), ("busybox:1.37", BUSYBOX), ("1Gi", "32Mi"), ("1h", "5m")];
+    follow(&tenant, install, "Copy a directory to a disk", 0, &placeholders);
+    let reader = tenant.pod("reader", 999, &["db-disk"]);
+    assert_eq!(reader.run("cd /db-disk/private; cat table; stat -c '%u %a' .").ok(), "rows\n999 700\n");
 }

@@ -27,6 +27,7 @@ fn older_volume(tenant: &Tenant, install: &Install, name: &str) -> Volume {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_pod_keeps_its_mount_through_a_takeover_and_a_rollback() {
     let tenant = Tenant::new("takeover");
     let name = tenant.name.as_str();

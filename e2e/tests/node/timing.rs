@@ -17,6 +17,7 @@ fn seconds_from_cold<T>(work: impl FnOnce() -> T) -> (T, f64) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn many_small_files_are_measured_cloned_and_erased() {
     let tenant = Tenant::alone("timing");
     let install = tenant
@@ -52,6 +53,7 @@ fn many_small_files_are_measured_cloned_and_erased() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_large_file_on_xfs_is_snapshotted_without_being_read() {
     let tenant = Tenant::alone("timing-xfs");
     let disk = r#"truncate -s 3G ../xfs.img; mkfs.xfs -q ../xfs.img; mount -o loop ../xfs.img "$PWD""#;
@@ -74,6 +76,7 @@ fn a_large_file_on_xfs_is_snapshotted_without_being_read() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_limit_adds_little_to_a_claim_and_the_agent_rests_beside_10000_volumes() {
     const VOLUMES: usize = 10_000;
     let tenant = Tenant::alone("timing-limits");

@@ -1,17 +1,17 @@
 //! An export of a guest's NFS server, seen from the server's side.
 
-use std::sync::atomic::{AtomicU32, Ordering};
-
-use super::{NODE, on_guest};
+use super::{APART, APART_SERVER, NODE, SERVER, on_guest};
 
 #[derive(Clone)]
 pub struct Export {
     pub path: String,
     pub guest: &'static str,
+    /// The address at which it is served.
+    pub server: &'static str,
 }
 
 impl Export {
-    /// root:root 0755 and `no_root_squash`, as most people have it.
+    /// root:root 0755 and `no_root_squash`.
     pub fn open(name: &str) -> Self {
         Self::new(name, "true", "no_root_squash,crossmnt")
     }
@@ -33,17 +33,29 @@ impl Export {
 
     /// As `new`, on the guest of this name.
     pub fn on(guest: &'static str, name: &str, prepare: &str, options: &str) -> Self {
-        static FSID: AtomicU32 = AtomicU32::new(1);
         let path = format!("/export/{name}");
-        let fsid = FSID.fetch_add(1, Ordering::Relaxed);
-        on_guest(
-            guest,
-            &format!(
-                "mkdir {path}; cd {path}; {prepare}
-             flock /run/exports.lock exportfs -o rw,sync,no_subtree_check,fsid={fsid},{options} '*:{path}'"
-            ),
-        );
-        Self { path, guest }
+        on_guest(guest, &format!("mkdir {path}; cd {path}; {prepare}"));
+        let export = Self { path, guest, server: if guest == APART { APART_SERVER } else { SERVER } };
+        export.serve(options);
+        export
+    }
+
+    /// Exports it again with `root_squash`, and gives it to the anonymous user.
+    pub fn squash_root(&self) {
+        self.run("chown 65534:65534 .");
+        self.serve("root_squash");
+    }
+
+    fn serve(&self, options: &str) {
+        self.run(&format!(
+            r#"fsid=$(pwd | md5sum | cut -c-32)
+             flock /run/exports.lock exportfs -o rw,sync,no_subtree_check,fsid=$fsid,{options} "*:$PWD" "#
+        ));
+    }
+
+    /// One of its folders, taken as an export.
+    pub fn folder(&self, name: &str) -> Self {
+        Self { path: format!("{}/{name}", self.path), ..*self }
     }
 
     /// Runs a script in the export's root.

@@ -6,7 +6,8 @@ use e2e::{Claim, Outcome, Reply, chart_dir, merged, run_with_input, text};
 use serde_json::{Value, json};
 
 use super::{
-    API, BUSYBOX, Export, IMAGE, SERVER, SERVER_NAME, client, create_namespace, eventually, kubectl, until, workstation,
+    API, BUSYBOX, Export, IMAGE, SERVER_NAME, StandIn, client, create_namespace, eventually, kubectl, until,
+    workstation,
 };
 
 // Starting a pod is the slowest step, so tests that break nothing share these installs.
@@ -14,6 +15,10 @@ pub static OPEN_V4: LazyLock<Install> = LazyLock::new(|| shared("open-v4", Expor
 pub static OPEN_V3: LazyLock<Install> = LazyLock::new(|| shared("open-v3", Export::open, "3"));
 pub static SQUASHED_V4: LazyLock<Install> = LazyLock::new(|| shared("squashed-v4", Export::squashed, "4.2"));
 pub static SQUASHED_V3: LazyLock<Install> = LazyLock::new(|| shared("squashed-v3", Export::squashed, "3"));
+pub static APPLIANCE: LazyLock<Install> = LazyLock::new(|| {
+    create_namespace("nas");
+    Install::helm("nas", "nas", StandIn::APPLIANCE.export("nas"), json!({})).ready()
+});
 
 fn shared(name: &str, export: fn(&str) -> Export, version: &str) -> Install {
     create_namespace(name);
@@ -34,7 +39,7 @@ impl Install {
     pub fn helm(namespace: &str, name: &str, export: Export, values: Value) -> Self {
         let base = json!({
             "fullnameOverride": name, "storageClass": {"name": name},
-            "nfs": {"server": SERVER, "path": export.path},
+            "nfs": {"server": export.server, "path": export.path},
             "image": {"repository": IMAGE, "tag": "lab"}, "tests": {"image": BUSYBOX},
         });
         let mut helm = client("helm");

@@ -5,6 +5,7 @@ mod install;
 mod plugin;
 mod pod;
 mod quotas;
+mod stand_in;
 mod tenant;
 
 use std::fs;
@@ -17,10 +18,11 @@ use e2e::{Api, Outcome, parse_yaml, provisioner_program, run, run_with_input, te
 use serde_json::json;
 
 pub use export::Export;
-pub use install::{Install, OPEN_V3, OPEN_V4, SQUASHED_V3, SQUASHED_V4};
+pub use install::{APPLIANCE, Install, OPEN_V3, OPEN_V4, SQUASHED_V3, SQUASHED_V4};
 pub use plugin::{PLUGIN, SQUASHED_PLUGIN, needs_two_nodes};
 pub use pod::{Pod, pod_spec};
 pub use quotas::{EXT4, XFS, agent_command};
+pub use stand_in::StandIn;
 pub use tenant::{Tenant, Volume};
 
 pub const NODE: &str = "node1";

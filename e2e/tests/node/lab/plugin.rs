@@ -6,8 +6,8 @@ use e2e::{Claim, merged, text};
 use serde_json::{Value, json};
 
 use super::{
-    APART, APART_SERVER, API, Export, Install, NODE, SERVER_NAME, Tenant, Volume, create_namespace, eventually,
-    kubectl, on_guest, on_node, until,
+    API, Export, Install, NODE, SERVER_NAME, Tenant, Volume, create_namespace, eventually, kubectl, on_guest, on_node,
+    until,
 };
 
 /// On XFS, which can clone a file.
@@ -33,14 +33,11 @@ impl Install {
     /// In the namespace of its own name. The plugin runs on the first node alone, unless `values` give it tolerations.
     #[track_caller]
     pub fn with_plugin(name: &str, export: Export, values: Value) -> Self {
-        let mut base = json!({
+        let base = json!({
             "nfs": {"mountOptions": ["nfsvers=4.2"]}, "csi": {"enabled": true, "tolerations": []}, "usageInterval": "0",
             "storageClass": {"csi": true},
             "extraStorageClasses": [{"name": format!("{name}-disk"), "csi": true, "volumeType": "disk"}],
         });
-        if export.guest == APART {
-            base["nfs"]["server"] = APART_SERVER.into();
-        }
         Self::helm(name, name, export, merged(base, &values))
     }
 
@@ -92,12 +89,25 @@ impl Install {
         kubectl(&["delete", "daemonsets", "--all", "-n", &self.namespace]).ok();
     }
 
+    /// The locks on a disk's image that the server itself holds. A lock that a client keeps to itself is on another device.
+    pub fn locks_on(&self, volume: &Volume) -> Vec<String> {
+        let locks = self.export.run(&format!(
+            r#"grep " $(printf %02x:%02x:%d $(stat -c '%Hd %Ld %i' {}/disk.img)) " /proc/locks || true"#,
+            volume.path
+        ));
+        locks.lines().map(String::from).collect()
+    }
+
+    #[track_caller]
+    pub fn await_detached(&self, volume: &Volume) {
+        until("the disk to be detached", || self.locks_on(volume).is_empty());
+    }
+
     /// Waits until the server has no lock on the disk, and then says whether `fsck` finds it clean.
     #[track_caller]
     pub fn assert_detached_and_clean(&self, volume: &Volume) {
         let image = format!("{}/disk.img", volume.path);
-        let locks = format!(r#"grep -c ":$(stat -c %i {image}) " /proc/locks || true"#);
-        until("the disk to be detached", || self.export.run(&locks) == "0");
+        self.await_detached(volume);
         println!("{}", self.export.run(&format!("e2fsck -fn {image} 2>&1 | tail -3")));
     }
 }
