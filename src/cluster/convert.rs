@@ -18,16 +18,19 @@ use crate::model::{
         attributes::{self, Attributes},
         disk::VolumeMode,
     },
-    kubernetes::identity::Identity,
     kubernetes::objects::{
         Claim, ClaimRef, Class, DataSourceRef, Phase, ReclaimPolicy, Request, SnapshotWish, Volume, VolumeSpec,
+    },
+    kubernetes::{
+        identity::Identity,
+        purpose::{Owner, Purpose},
     },
     paths::names,
     records::{archive::means_restore, proof::Proof},
     settings::{
         lookup::{look_up, switch},
         policy,
-        values::{bytes, clean, interval},
+        values::{boolean, bytes, clean, interval},
     },
 };
 
@@ -79,6 +82,16 @@ fn source(spec: &PersistentVolumeClaimSpec) -> Option<DataSourceRef> {
     Some(DataSourceRef { group: group.clone().unwrap_or_default(), kind: kind.clone(), name: name.clone(), namespace })
 }
 
+fn purpose(claim: &PersistentVolumeClaim, is_copy: bool) -> Purpose {
+    let owners = claim.owner_references().iter().map(|owner| Owner {
+        api_version: &owner.api_version,
+        kind: &owner.kind,
+        name: &owner.name,
+        is_controller: owner.controller == Some(true),
+    });
+    Purpose::of(&claim.name_any(), &owners.collect::<Vec<_>>(), is_copy)
+}
+
 pub fn request(claim: &PersistentVolumeClaim) -> Request {
     let blank = PersistentVolumeClaimSpec::default();
     let spec = claim.spec.as_ref().unwrap_or(&blank);
@@ -94,6 +107,7 @@ pub fn request(claim: &PersistentVolumeClaim) -> Request {
         block: spec.volume_mode.as_deref() == Some("Block"),
         has_selector: spec.selector.is_some(),
         has_attributes_class: spec.volume_attributes_class_name.as_ref().is_some_and(|name| !name.is_empty()),
+        purpose: purpose(claim, source(spec).is_some()),
         source: source(spec),
     }
 }
@@ -141,6 +155,13 @@ fn own_attributes(spec: &PersistentVolumeSpec, has_our_driver: bool) -> Option<A
     Attributes::read(map, mode).ok().filter(|_| has_our_driver || attributes::has_type(map))
 }
 
+/// Whoever gives the PV to another claim means to keep its data.
+fn is_scratch(pv: &PersistentVolume, spec: &PersistentVolumeSpec) -> bool {
+    let claim_uid = spec.claim_ref.as_ref().and_then(|claim| claim.uid.as_deref());
+    pv.annotations().get(names::SCRATCH).is_some_and(|value| boolean(value) == Ok(true))
+        && claim_uid.map(names::volume_name) == pv.metadata.name
+}
+
 fn volume_spec(pv: &PersistentVolume, spec: &PersistentVolumeSpec, own: Option<&Attributes>) -> VolumeSpec {
     let annotations = pv.annotations();
     let beta_options = annotations.get(BETA_MOUNT_OPTIONS).map(|list| list.split(',').map(str::to_owned).collect());
@@ -154,6 +175,7 @@ fn volume_spec(pv: &PersistentVolume, spec: &PersistentVolumeSpec, own: Option<&
         gid: annotations.get(names::GID).and_then(|gid| gid.trim().parse().ok()),
         driver: own.and(spec.csi.as_ref()).map(|csi| csi.driver.as_str().into()),
         disk: own.and_then(|own| own.disk),
+        is_scratch: is_scratch(pv, spec),
     }
 }
 

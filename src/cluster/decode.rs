@@ -10,7 +10,7 @@ use k8s_openapi::{
         },
         storage::v1::StorageClass,
     },
-    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time},
 };
 use kube::Resource;
 use serde::{Deserialize, de::DeserializeOwned};
@@ -34,6 +34,7 @@ struct Metadata {
     labels: Option<BTreeMap<String, String>>,
     annotations: Option<BTreeMap<String, String>>,
     finalizers: Option<Vec<String>>,
+    owner_references: Option<Vec<OwnerReference>>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -55,6 +56,7 @@ impl From<Metadata> for ObjectMeta {
             labels: metadata.labels,
             annotations: metadata.annotations,
             finalizers: metadata.finalizers,
+            owner_references: metadata.owner_references,
             ..Self::default()
         }
     }

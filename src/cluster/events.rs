@@ -49,7 +49,7 @@ pub struct Subject {
 impl From<&ClaimRef> for Subject {
     fn from(claim: &ClaimRef) -> Self {
         let ClaimRef { namespace, name, uid } = claim.clone();
-        Self { kind: "PersistentVolumeClaim", namespace: Some(namespace.into()), name: name.into(), uid }
+        Self { kind: "PersistentVolumeClaim", namespace: Some(namespace.into()), name: name.into(), uid: (*uid).into() }
     }
 }
 

@@ -18,6 +18,7 @@ mod handover;
 pub mod incumbent;
 mod list;
 pub mod manifests;
+mod namespaces;
 pub mod pods;
 mod proxy;
 pub mod rebinding;

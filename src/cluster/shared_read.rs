@@ -1,6 +1,10 @@
 //! Lets callers that wait together share one request, without giving any of them an answer older than its call.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 
@@ -18,14 +22,22 @@ impl<T> Default for SharedReads<T> {
 impl<T: Clone> SharedReads<T> {
     /// The outcome of a read of `name` that began after this call: another caller's, or else `read`.
     pub async fn read(&self, name: &str, read: impl Future<Output = T>) -> T {
+        self.read_within(name, Duration::ZERO, read).await
+    }
+
+    /// As `read`, for a caller that accepts one that began up to `age` before its call.
+    pub async fn read_within(&self, name: &str, age: Duration, read: impl Future<Output = T>) -> T {
+        let is_recent = |last: &LastRead<T>| {
+            last.try_lock().is_ok_and(|last| last.as_ref().is_some_and(|(began_at, _)| began_at.elapsed() < age))
+        };
         let asked_at = Instant::now();
         let last = {
             let mut by_name = self.0.lock();
-            by_name.retain(|_, last| Arc::strong_count(last) > 1);
+            by_name.retain(|_, last| Arc::strong_count(last) > 1 || is_recent(last));
             by_name.entry(name.to_owned()).or_default().clone()
         };
         let mut last = last.lock().await;
-        if let Some((_, outcome)) = last.as_ref().filter(|(began_at, _)| *began_at > asked_at) {
+        if let Some((_, outcome)) = last.as_ref().filter(|(began_at, _)| *began_at + age > asked_at) {
             return outcome.clone();
         }
         let began_at = Instant::now();
@@ -37,7 +49,7 @@ impl<T: Clone> SharedReads<T> {
 
 #[cfg(test)]
 mod tests {
-    use std::{cell::Cell, time::Duration};
+    use std::cell::Cell;
 
     use futures::future::join_all;
 

@@ -4,7 +4,7 @@ use std::{borrow::Cow, sync::Arc};
 
 use k8s_openapi::{
     api::{
-        core::v1::{PersistentVolume, PersistentVolumeClaim},
+        core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim},
         storage::v1::StorageClass,
     },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -22,6 +22,7 @@ use super::{
     convert,
     election::LeaseGuard,
     error::ApiError,
+    namespaces::{NamespaceUid, Namespaces},
     request::{admitted, timely},
     shared_read::SharedReads,
 };
@@ -39,6 +40,7 @@ pub struct Writer {
     pub(super) cache: Arc<Cache>,
     lease_guard: LeaseGuard,
     class_reads: SharedReads<Result<Option<Class>, ReconcileError>>,
+    namespaces: Namespaces,
 }
 
 /// A request of the leader's that failed.
@@ -65,7 +67,7 @@ pub(super) fn cannot(action: &'static str) -> impl Fn(ApiError) -> ReconcileErro
 
 impl Writer {
     pub fn new(client: Client, cache: Arc<Cache>, lease_guard: LeaseGuard) -> Self {
-        Self { client, cache, lease_guard, class_reads: SharedReads::default() }
+        Self { client, cache, lease_guard, class_reads: SharedReads::default(), namespaces: Namespaces::default() }
     }
 
     pub(super) fn leading(&self) -> Result<(), ReconcileError> {
@@ -113,6 +115,17 @@ impl Writer {
             Ok(class.map_err(cannot("read the class"))?.as_ref().map(convert::class))
         };
         self.class_reads.read(name, read).await
+    }
+
+    pub async fn namespace_uid(&self, claim: &ClaimRef) -> NamespaceUid {
+        let read = async {
+            match timely(Api::<Namespace>::all(self.client.clone()).get_metadata_opt(&claim.namespace)).await {
+                Ok(found) => Ok(Some(found.and_then(|it| it.metadata.uid).unwrap_or_default().into())),
+                Err(error) if error.is_forbidden() => Ok(None),
+                Err(error) => Err(cannot("read the claim's namespace")(error)),
+            }
+        };
+        self.namespaces.uid(claim, &self.cache, read).await
     }
 
     pub(super) async fn read_whole_claim(

@@ -1,6 +1,6 @@
 //! Sends a claim to the work that it needs, and tells it why it waits.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     expand::Expander,
@@ -16,6 +16,9 @@ use crate::{
     model::{error::ReconcileError, kubernetes::objects::Claim, settings::ignored},
     telemetry::metrics::{Metrics, Operation},
 };
+
+/// Kubernetes drops an event after an hour.
+const REMIND: Duration = Duration::from_mins(10);
 
 pub struct ClaimReconciler<'a> {
     pub provisioner: Provisioner<'a>,
@@ -44,6 +47,14 @@ impl ClaimReconciler<'_> {
             self.restarts.forget(key);
         }
         let Some(claim) = claim else { return Ok(Requeue::Never) };
+        if let Some(driver) = self.view.driver_missed_by(&claim) {
+            let note = format!(
+                "this claim needs the node plugin {driver}, which this install no longer has, so no new pod can mount it. An \
+                 administrator must set the chart's csi.enabled to true again, with that driver's name (CSI_DRIVER_NAME={driver})"
+            );
+            self.events.warn(&claim.id, "NodePluginMissing", &note).await;
+            return Ok(Requeue::After(REMIND));
+        }
         self.warn_of_ignored_annotations(&claim).await;
         if let Some(size) = &claim.growth {
             let result = counting_failure(self.metrics, Operation::Expand, self.expander.expand(&claim, size)).await;

@@ -61,7 +61,7 @@ pub async fn snapshot_source(store: &Store, plan: &ProvisionPlan, id: &str) -> R
     let namespace = &plan.claim.namespace;
     let snapshot = match plan.grant {
         Some(_) => store.snapshots.find_anywhere(id).await?.ok_or_else(|| ContentError::NoSnapshot(id.into()))?,
-        None => store.snapshots.find(namespace, id).await?.ok_or_else(|| no_archive(store, namespace, id))?,
+        None => store.snapshots.find(namespace, id).await?.ok_or_else(|| no_archive(store, plan, id))?,
     };
     check_usable(&snapshot, store.records.identity())?;
     let caveats = snapshot.caveats().map(|caveat| format!("when the snapshot {id} was taken, {caveat}")).collect();

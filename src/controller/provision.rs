@@ -1,13 +1,13 @@
 //! Gives a claim its directory and then its PV.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{borrow::Cow, collections::HashSet, sync::Arc};
 
 use jiff::Timestamp;
 
 use super::{
     classes::MountChecks,
     clone::Cloner,
-    data_source::snapshot_to_copy,
+    data_source::{CloneSource, snapshot_to_copy},
     disks,
     limits::limiter::{Limiter, Subject},
     moving::{former::Former, waiting::hold_back},
@@ -26,7 +26,10 @@ use crate::{
     model::{
         csi::disk::Shape,
         error::ReconcileError,
-        kubernetes::objects::{ClaimRef, Class, Request},
+        kubernetes::{
+            objects::{ClaimRef, Class, Request},
+            purpose::stands_in_for,
+        },
         paths::{
             export_path::{ExportPath, RESERVED},
             found::Found,
@@ -35,8 +38,9 @@ use crate::{
         provision::{
             error::PlanError,
             placement,
-            plan::{Content, ProvisionPlan},
+            plan::{Content, ProvisionPlan, on_behalf_of},
             step::{ArchiveFacts, Attempt, ProvisionStep, Target, with_own_data},
+            warnings,
         },
         records::record::{Record, State},
         settings::{permissions::Permissions, values::bytes},
@@ -76,7 +80,7 @@ impl Provisioner<'_> {
         }
         let no_class = || PlanError::NoClass { class: request.class.clone(), provisioner: request.provisioner.clone() };
         let class = view.own_class(&request.class).ok_or_else(no_class)?;
-        let request = &*self.api.complete_request(claim, request, &class).await?;
+        let request = &*self.whole_request(claim, request, &class).await?;
         let Some(mut plan) = ProvisionPlan::new(claim, request, &class, &view.identity)? else {
             return Ok(Requeue::Never);
         };
@@ -95,6 +99,8 @@ impl Provisioner<'_> {
         if plan.disk.is_some() {
             check_server_can_fence(view.identity.address.host(), &class.mount_options).await?;
         }
+        plan.namespace_uid = self.api.namespace_uid(claim).await?;
+        plan.warnings.extend(plan.namespace_uid.is_none().then(warnings::namespace_unread));
         let loaded = store.records.load().await;
         let key = store.records.key_of(&pv);
         let known = store.records.get(&key);
@@ -130,9 +136,10 @@ impl Provisioner<'_> {
             plan.content = Content::Snapshot(id);
             plan.grant = Some(grant);
         }
-        let archive = archive_to_restore(view, store, &plan, known.as_ref())?;
-        let source = self.cloner.source(&plan, earlier.as_deref()).await.ok().map(|source| source.directory);
-        let origin = archive.as_ref().map(|archive| archive.directory()).or(source);
+        let archive = archive_to_restore(view, store, &plan, known.as_ref()).await?;
+        let source = self.cloner.source(&plan, earlier.as_deref()).await.ok();
+        plan.copied_from = source.as_ref().and_then(|source| self.volume_behind(source));
+        let origin = archive.as_ref().map(|archive| archive.directory()).or(source.map(|source| source.directory));
         let guard = store.lock(paths_to_lock(&plan, earlier.as_deref(), origin)).await;
         if store.records.get(&key) != known {
             return Err(ReconcileError::Outdated);
@@ -200,6 +207,14 @@ impl Provisioner<'_> {
             store.records.delete(&guard, &archive.key()).await?;
             attempt.plan.warnings.extend(other_archives(store, &attempt.plan, archive));
         }
+        if record.is_clone() {
+            let cache = store.records.cache();
+            attempt.plan.warnings.extend(warnings::piling_up(
+                &record,
+                &class,
+                cache.index().starting_at_claim(&claim.namespace, ""),
+            ));
+        }
         // Rule 20: data that comes from elsewhere and lacks its image is never replaced by a blank one.
         let fitting =
             if record.source.is_none() && attempt.target.is_blank { Fitting::Create } else { Fitting::Maintain };
@@ -208,6 +223,26 @@ impl Provisioner<'_> {
             self.limit(&guard, &attempt.plan, &record).await?;
         }
         self.publish(&attempt.plan, &record, &class).await.map(|()| Requeue::Never)
+    }
+
+    /// With what the cache has left out, and what the real claim behind a stand-in asks for.
+    async fn whole_request<'a>(
+        &self,
+        claim: &ClaimRef,
+        request: &'a Request,
+        class: &Class,
+    ) -> Result<Cow<'a, Request>, ReconcileError> {
+        let request = self.api.complete_request(claim, request, class).await?;
+        let real = stands_in_for(&claim.name).and_then(|uid| self.view.cache.claims(|it| *it.id.uid == *uid).pop());
+        Ok(real.map(|real| Cow::Owned(on_behalf_of(&real, &request))).unwrap_or(request))
+    }
+
+    /// The PV that the source is, or is a snapshot of.
+    fn volume_behind(&self, source: &CloneSource) -> Option<Arc<str>> {
+        match source.origin.snapshot_id() {
+            Some(id) => Some(self.store.snapshots.get(&source.directory.parent(), id)?.pv.clone()),
+            None => Some(source.origin.pv.clone()),
+        }
     }
 
     async fn check_new_disk(&self, attempt: &Attempt) -> Result<(), ReconcileError> {

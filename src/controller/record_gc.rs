@@ -131,7 +131,8 @@ impl RecordGc<'_> {
         let mut neighbours = if record.state == State::Left { store.records.near(&record.path) } else { Vec::new() };
         neighbours.retain(|other| view.identity.owns_record(other) && view.cache.volume(&other.pv).is_none());
         let seen = store.records.cache().seen(&record.key(), Instant::now());
-        let time_left = age::time_left(record, class.and_then(|class| parameters::retention(class).ok()?), now, seen);
+        let time_left =
+            age::time_left(record, class.and_then(|class| parameters::retention_for(class, &record.spec)), now, seen);
         let facts = RecordFacts {
             neighbours,
             survey: lifecycle::survey(store, record).await?,

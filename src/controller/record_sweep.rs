@@ -11,6 +11,7 @@ use tokio::time::sleep;
 use super::{queue::Queue, queues::Queues, view::ClusterView};
 use crate::{
     model::{
+        kubernetes::objects::VolumeSpec,
         records::{
             age::{self, Seen},
             record::{Record, RecordKey, State},
@@ -95,11 +96,14 @@ impl RecordSweeper<'_> {
 /// Queues the archives that are due now or soon.
 pub fn queue_expiring(view: &ClusterView, store: &Store, queue: &Queue<RecordKey>) {
     let classes = view.cache.classes().into_iter().filter(|class| view.identity.owns_class(class));
-    let retentions: HashMap<_, _> =
-        classes.filter_map(|class| Some((class.name.clone(), parameters::retention(&class).ok()??))).collect();
+    let kinds = [false, true].map(|is_scratch| VolumeSpec { is_scratch, ..VolumeSpec::default() });
+    let retentions: HashMap<_, _> = classes
+        .map(|class| (class.name.clone(), kinds.each_ref().map(|spec| parameters::retention_for(&class, spec))))
+        .collect();
     let now = Timestamp::now();
     let is_due_soon = |(record, seen): &(&Record, Seen)| {
-        let left = age::time_left(record, retentions.get(&*record.spec.class).copied(), now, *seen);
+        let of_class = retentions.get(&*record.spec.class).and_then(|both| both[usize::from(record.spec.is_scratch)]);
+        let left = age::time_left(record, of_class, now, *seen);
         left.is_some_and(|left| left <= EXPIRY_HORIZON) && view.identity.owns_record(record)
     };
     let cache = store.records.cache();

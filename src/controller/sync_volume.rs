@@ -25,14 +25,15 @@ use crate::{
             export_path::ExportPath,
             found::{Found, Moved},
         },
+        provision::warnings::{shared_across_namespaces, strangers},
         reclaim::error::{DirectoryMissing, DirectoryReplaced},
         records::{
             live::{self, live_record},
             proof::Proof,
-            record::{Record, RecordKey, State},
+            record::{Origin, Record, RecordKey, State},
             uid::Uid,
         },
-        settings::ignored::overruled_policy,
+        settings::{ignored::overruled_policy, parameters::Parameters},
     },
     store::{handle::Store, locks::PathGuard, reclaim::survey},
 };
@@ -90,10 +91,47 @@ impl VolumeSyncer<'_> {
             return Ok(Requeue::Never);
         }
         self.warn_if_missing(&volume, &path).await?;
+        self.warn_if_shared_by_passing(&volume, &path).await?;
         if !view.identity.is_former {
             disks::maintain(store, events, &guard, &volume, &path).await;
         }
         self.sync_record(&guard, &volume, &path).await.map(|()| Requeue::Never)
+    }
+
+    /// Rule 8 is checked when a PV is made, and a tool can give the PV to another namespace afterwards.
+    async fn warn_if_shared_by_passing(&self, volume: &Volume, path: &ExportPath) -> Result<(), ReconcileError> {
+        let Self { view, store, events, .. } = *self;
+        let Some(claim) = volume.bound_claim().filter(|_| volume.has_claim() && volume.has_passed_on()) else {
+            return Ok(());
+        };
+        let parameters = view.own_class(&volume.spec.class).and_then(|class| Parameters::parse(&class).ok());
+        if parameters.is_some_and(|parameters| parameters.may_share()) {
+            return Ok(());
+        }
+        let holders = view.holders(store, path, &volume.name).await?;
+        let stranger = strangers(&claim.namespace, &holders).find(|holder| Some(&*holder.pv) != volume.earlier_name());
+        let Some(stranger) = stranger else { return Ok(()) };
+        let note = shared_across_namespaces(&store.server_path(path), &volume.name, stranger);
+        let theirs = view.cache.volume(&stranger.pv).filter(|it| it.has_claim() && !it.has_passed_on());
+        for claim in theirs.as_ref().and_then(|it| it.bound_claim()).into_iter().chain([claim]) {
+            events.warn(claim, "VolumeShared", &note).await;
+        }
+        Ok(())
+    }
+
+    /// A volume that has a new claim, or its first record, gets the UID of its namespace.
+    async fn origin(
+        &self,
+        volume: &Volume,
+        earlier: Option<&Record>,
+        live: &Record,
+    ) -> Result<Option<Arc<Origin>>, ReconcileError> {
+        let is_new = earlier.is_none_or(|earlier| earlier.claim != volume.claim || earlier.is_moved());
+        let Some(claim) = volume.bound_claim().filter(|_| is_new && volume.has_claim()) else {
+            return Ok(live.origin.clone());
+        };
+        let namespace_uid = self.api.namespace_uid(claim).await?.unwrap_or_default();
+        Ok(Origin { namespace_uid, copied_from: live.copied_from().cloned() }.unless_empty())
     }
 
     /// A backup of etcd, or Velero, can bring back a claim and its PV after the directory was archived or erased.
@@ -177,6 +215,7 @@ impl VolumeSyncer<'_> {
         let live = live_record(volume, path, earlier.as_deref(), &self.view.identity);
         let claim = volume.bound_claim().and_then(|claim| self.view.cache.living_claim(claim));
         let record = Record {
+            origin: self.origin(volume, earlier.as_deref(), &live).await?,
             released_at: (volume.phase == Phase::Released).then_some(released_at),
             claim_metadata: claim.map_or(live.claim_metadata.clone(), |claim| claim.metadata.clone()),
             ..live

@@ -94,7 +94,11 @@ impl Triggers<'_> {
 
     fn on_claim(&self, claim: &Claim) {
         let is_ours = claim.request.as_ref().is_some_and(|request| self.view.identity.answers_to(&request.provisioner));
-        if is_ours || claim.growth.is_some() || claim.has_ignored_annotation() {
+        if is_ours
+            || claim.growth.is_some()
+            || claim.has_ignored_annotation()
+            || self.view.driver_missed_by(claim).is_some()
+        {
             self.queues.claims.add(claim.id.key());
         }
         let record = claim.volume.as_deref().and_then(|pv| self.store.records.of_volume(&pv.into()));

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::view::ClusterView;
 use crate::{
     model::{
+        error::ReconcileError,
         kubernetes::objects::Volume,
         paths::names::RESTORE_FROM,
         provision::{
@@ -26,12 +27,12 @@ use crate::{
 const LISTED: usize = 8;
 
 /// `known` is the record that the claim's own PV name has already.
-pub fn archive_to_restore(
+pub async fn archive_to_restore(
     view: &ClusterView,
     store: &Store,
     plan: &ProvisionPlan,
     known: Option<&Arc<Record>>,
-) -> Result<Option<Arc<Record>>, RestoreError> {
+) -> Result<Option<Arc<Record>>, ReconcileError> {
     if let Some(archive) = known.and_then(|known| plan.archive_in(known)) {
         return Ok(Some(Arc::new(archive.clone())));
     }
@@ -39,12 +40,40 @@ pub fn archive_to_restore(
     let namespace = &*plan.claim.namespace;
     let named = store.records.named(namespace, name);
     if let Some(pv) = archive_to_come(view, store, plan, name, &named) {
-        return Err(RestoreError::AwaitsArchive(pv));
+        return Err(RestoreError::AwaitsArchive(pv).into());
     }
-    match newest_archive(store, named) {
-        None if plan.content != Content::RestoreIfArchived => Err(no_archive(store, namespace, name)),
-        newest => Ok(newest),
+    let (own, hidden): (Vec<_>, Vec<_>) = named.into_iter().partition(|record| plan.may_know(record, &view.identity));
+    let newest = newest_archive(store, own.iter().cloned());
+    if newest.is_some() || plan.content == Content::RestoreIfArchived {
+        return Ok(newest);
     }
+    let refusal = match only_snapshots(store, name, &own).await? {
+        Some(refusal) => refusal,
+        None if newest_archive(store, hidden).is_none() => no_archive(store, plan, name),
+        None if plan.namespace_uid.is_none() => RestoreError::NamespaceUnread(name.into()),
+        None => RestoreError::EarlierNamespace(name.into()),
+    };
+    Err(refusal.into())
+}
+
+/// Lists the newest snapshots of the volumes that have the name, if they have any.
+async fn only_snapshots(
+    store: &Store,
+    name: &str,
+    named: &[Arc<Record>],
+) -> Result<Option<RestoreError>, ReconcileError> {
+    let mut all = Vec::new();
+    for record in named {
+        let snapshots = store.snapshots.of_volume_afresh(&record.pv).await?;
+        all.extend(snapshots.into_iter().filter(|snapshot| Some(snapshot.namespace()) == record.namespace()));
+    }
+    all.sort_by_key(|snapshot| Reverse(snapshot.taken_at));
+    let snapshots = all.iter().take(LISTED).map(|it| format!("{} of {:.0}", it.id, it.taken_at)).collect();
+    Ok((!all.is_empty()).then(|| RestoreError::OnlySnapshots {
+        name: name.into(),
+        snapshots,
+        has_more: all.len() > LISTED,
+    }))
 }
 
 pub fn newest_archive(store: &Store, records: impl IntoIterator<Item = Arc<Record>>) -> Option<Arc<Record>> {
@@ -59,6 +88,7 @@ pub fn other_archives(store: &Store, plan: &ProvisionPlan, chosen: &Record) -> O
     let name = plan.archive_name()?;
     let mut others = store.records.named(&plan.claim.namespace, name);
     others.retain(|record| record.state == State::Archived && record.key() != chosen.key());
+    others.retain(|record| plan.may_know(record, store.records.identity()));
     others.sort_by_key(|record| Reverse(record.released_at));
     let describe = |record: &Record| format!("{} of {:.0}", record.id(), record.released_at.unwrap_or_default());
     let listed: Vec<_> = others.iter().take(LISTED).map(|record| describe(record)).collect();
@@ -110,14 +140,18 @@ fn archive_to_come(
 }
 
 /// Lists a few of the namespace's archives, starting with those whose names begin like the one that was asked for.
-pub fn no_archive(store: &Store, namespace: &str, name: &str) -> RestoreError {
+pub fn no_archive(store: &Store, plan: &ProvisionPlan, name: &str) -> RestoreError {
+    let namespace = &*plan.claim.namespace;
+    let identity = store.records.identity();
     let cache = store.records.cache();
     let initial = cut(name, 1);
     let before =
         cache.index().starting_at_claim(namespace, "").take_while(|record| record.claim_name() < Some(initial));
     let records = cache.index().starting_at_claim(namespace, initial).chain(before);
     let mut choices = records
-        .filter(|record| record.state == State::Archived && store.records.identity().owns_record(record))
+        .filter(|record| {
+            record.state == State::Archived && identity.owns_record(record) && plan.may_know(record, identity)
+        })
         .map(|archive| format!("{} ({})", archive.claim_name().unwrap_or_default(), archive.pv));
     let listed = choices.by_ref().take(LISTED).collect();
     RestoreError::NoArchive { name: name.to_owned(), choices: listed, has_more: choices.next().is_some() }

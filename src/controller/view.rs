@@ -47,6 +47,18 @@ impl ClusterView {
         self.cache.volume(claim.volume.as_deref()?).filter(|volume| volume.bound_claim() == Some(&claim.id))
     }
 
+    /// The name of the node plugin that this install has had, if the claim needs it and it is gone.
+    pub fn driver_missed_by(&self, claim: &Claim) -> Option<String> {
+        let volume = match (&claim.volume, &claim.request) {
+            (Some(name), _) => self.cache.volume(name),
+            (None, Some(request)) if !self.identity.answers_to(&request.provisioner) => {
+                self.cache.volumes(|volume| self.identity.missing_driver(volume) == Some(&request.provisioner)).pop()
+            }
+            (None, _) => None,
+        }?;
+        self.identity.missing_driver(&volume).map(String::from)
+    }
+
     pub fn has_living_claim(&self, volume: &Volume) -> bool {
         volume.bound_claim().is_some_and(|claim| self.cache.living_claim(claim).is_some())
     }

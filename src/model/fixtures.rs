@@ -139,5 +139,6 @@ pub fn holder(hold: Hold, at: &str) -> Holder {
         cluster: None,
         gid: None,
         is_disk: false,
+        is_doomed: false,
     }
 }

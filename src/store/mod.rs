@@ -25,6 +25,7 @@ pub mod reclaim;
 mod record_cache;
 mod record_files;
 mod record_index;
+mod record_map;
 pub mod records;
 pub mod registry;
 pub mod snapshots;

@@ -11,13 +11,12 @@
 //! - it asks for all records to be read again.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    ops::Bound,
+    collections::{HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use super::record_index::RecordIndex;
+use super::{record_index::RecordIndex, record_map::RecordMap};
 use crate::{
     export::ChangeStamp,
     model::{
@@ -27,7 +26,7 @@ use crate::{
         records::{
             age::{LONGEST_WATCH, Seen},
             file::{RecordFile, after_divergence},
-            record::{Record, RecordKey, State},
+            record::{Origin, Record, RecordKey, State},
         },
     },
 };
@@ -56,7 +55,7 @@ pub enum Observed {
 
 pub struct RecordCache {
     identity: Arc<Identity>,
-    files: BTreeMap<RecordKey, File>,
+    files: RecordMap<File>,
     unsaved: HashMap<RecordKey, Arc<Record>>,
     /// The paths that each record holds that we cannot understand.
     unknown: HashMap<RecordKey, Vec<ExportPath>>,
@@ -67,6 +66,7 @@ pub struct RecordCache {
     provisioners: Interner<str>,
     specs: Interner<VolumeSpec>,
     claim_metadata: Interner<ClaimMetadata>,
+    origins: Interner<Origin>,
     /// We lead, and have read the records since. Nobody else should write ours.
     is_trusted: bool,
     started: Instant,
@@ -86,7 +86,7 @@ impl RecordCache {
     pub fn new(identity: Arc<Identity>) -> Self {
         Self {
             identity,
-            files: BTreeMap::new(),
+            files: RecordMap::new(),
             unsaved: HashMap::new(),
             unknown: HashMap::new(),
             awaiting_data: HashMap::new(),
@@ -94,6 +94,7 @@ impl RecordCache {
             provisioners: Interner::default(),
             specs: Interner::default(),
             claim_metadata: Interner::default(),
+            origins: Interner::default(),
             is_trusted: false,
             started: Instant::now(),
             watched_since: Instant::now(),
@@ -137,7 +138,7 @@ impl RecordCache {
 
     /// The file that follows `key`, for going through all of them slowly.
     pub fn next_key(&self, key: &RecordKey) -> Option<RecordKey> {
-        self.files.range((Bound::Excluded(key), Bound::Unbounded)).next().map(|(key, _)| key.clone())
+        self.files.key_after(key)
     }
 
     /// Rounded up, so that nothing seems to have been seen for longer than it has.
@@ -207,6 +208,7 @@ impl RecordCache {
         self.provisioners.share(&mut record.provisioner);
         self.specs.share(&mut record.spec);
         record.claim_metadata.iter_mut().for_each(|metadata| self.claim_metadata.share(metadata));
+        record.origin.iter_mut().for_each(|origin| self.origins.share(origin));
         Arc::new(record)
     }
 
@@ -339,9 +341,8 @@ impl RecordCache {
 
     /// The files of a cluster that this scan has not listed.
     pub(super) fn unlisted(&self, scan: u32, cluster: &Arc<str>) -> Vec<RecordKey> {
-        let first = RecordKey { cluster: cluster.clone(), ..RecordKey::default() };
-        let files = self.files.range(first..).take_while(|(key, _)| key.cluster == *cluster);
-        files.filter(|(_, file)| file.listed != scan).map(|(key, _)| key.clone()).collect()
+        let unlisted = self.files.of_cluster(cluster).filter(|(_, file)| file.listed != scan);
+        unlisted.map(|(tag, _)| RecordKey { cluster: cluster.clone(), tag: tag.clone() }).collect()
     }
 
     pub(super) fn reread_done(&mut self) {

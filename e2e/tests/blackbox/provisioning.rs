@@ -110,7 +110,7 @@ fn topologies_mount_options_and_access_modes_are_carried_to_the_pv() {
 fn a_claim_that_cannot_be_served_gets_one_warning_and_no_directory() {
     let (env, _controller) = serving(json!({}));
     let snapshot = json!({"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": "nightly"});
-    let mut cases = vec![("volumeMode", json!("Block")), ("selector", json!({"matchLabels": {"tier": "gold"}}))];
+    let mut cases = vec![("volumeMode", json!("Block"))];
     cases.extend(env.driver.is_none().then_some(("dataSource", snapshot)));
     if env.cluster.minor_version() >= 34 {
         cases.push(("volumeAttributesClassName", json!("fast")));

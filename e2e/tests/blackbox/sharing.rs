@@ -219,3 +219,36 @@ fn a_volume_at_the_root_leaves_the_export_untouched() {
     assert_eq!((env.release(&volume), env.mode("")), (InPlace, 0o775));
     env.event(&volume.uid, "VolumeLeft", &["root"]);
 }
+
+#[test]
+fn a_claim_waits_while_another_provisioner_is_about_to_erase_its_path() {
+    let (env, _controller) = serving(json!({"pathPattern": BY_ANNOTATION, "allowSharing": "true"}));
+    let name = format!("{}-theirs", env.id);
+    let gone = json!({"namespace": env.id, "name": "gone", "uid": OTHER_CLUSTER});
+    let spec = json!({"spec": {"persistentVolumeReclaimPolicy": "Delete", "claimRef": gone}});
+    env.export.write("shared/file", "theirs");
+    let pv =
+        env.pv_with(&name, "shared", merged(spec, &annotations(json!({"pv.kubernetes.io/provisioned-by": "other"}))));
+    until("the PV to be Released", || env.pv(&name).unwrap()["status"]["phase"] == "Released");
+    env.volume("later-than-that-pv");
+    let claims = [env.claim_at("at", "shared"), env.claim_at("inside", "shared/db")];
+    for claim in &claims {
+        env.event(&claim.uid, "Provisioning", &[&name, "another provisioner"]);
+        assert_eq!(env.pv(&claim.pv_name()), None);
+    }
+    env.api.delete(&path_of(&pv));
+    assert_eq!(claims.map(|claim| env.bound(&claim).path), ["shared", "shared/db"]);
+}
+
+#[test]
+fn another_drivers_pv_holds_the_path_that_its_variables_give() {
+    let (env, _controller) = serving(deleting(BY_NAMESPACE_AND_NAME));
+    let volume = env.volume("data");
+    let attributes = json!({
+        "server": "127.0.0.1", "share": env.export.server_path, "subdir": "${pvc.metadata.namespace}/${pvc.metadata.name}",
+        "csi.storage.k8s.io/pvc/namespace": env.id, "csi.storage.k8s.io/pvc/name": "data",
+    });
+    let csi = json!({"driver": "nfs.csi.k8s.io", "volumeHandle": env.id, "volumeAttributes": attributes});
+    env.pv_with(&format!("{}-theirs", env.id), "", json!({"spec": {"csi": csi}}));
+    assert_eq!(env.release(&volume), InPlace);
+}

@@ -99,3 +99,20 @@ fn a_static_pv_that_has_gone_does_not_keep_the_volume_that_it_opened() {
     env.record(&view, "left");
     assert_eq!(env.release(&volume), Archived);
 }
+
+#[test]
+fn claims_are_told_when_the_plugin_that_they_need_is_turned_off() {
+    let env = TestEnv::with_plugin();
+    env.class(json!({}));
+    let controller = env.start();
+    let volume = env.volume("data");
+    let in_tree = format!("{}-in-tree", env.id);
+    env.class_with(json!({"metadata": {"name": in_tree}, "provisioner": env.provisioner}));
+    let unaffected = env.filled(&env.claim_with("in-tree", of_class(&in_tree)));
+    controller.terminate();
+    let _controller = env.controller().without("CSI_DRIVER_NAME").start();
+    for claim in [&volume.claim, &env.claim("pending")] {
+        env.event(&claim.uid, "NodePluginMissing", &[env.class_provisioner(), "csi.enabled"]);
+    }
+    assert!(!env.reasons(&unaffected.claim.uid).contains(&"NodePluginMissing".into()));
+}

@@ -185,3 +185,14 @@ fn a_refused_claim_is_not_warned_anew_for_each_archive_that_is_made() {
     env.api.patch(&claim.api_path(), &annotations(json!({"look": "again"})));
     stays(A_WHILE, "one warning", || env.reasons(&claim.uid) == ["ProvisioningFailed"]);
 }
+
+#[test]
+fn a_claim_that_names_a_live_one_is_told_of_its_snapshots() {
+    let (env, _controller) = serving(json!({}));
+    let volume = env.volume("data");
+    let ids = [env.snapshot(&volume), env.snapshot(&volume)];
+    let claim = env.claim_with("copy", restoring("data"));
+    env.refused(&claim, &["has snapshots but no archive", &ids[0], &ids[1]]);
+    env.api.patch(&claim.api_path(), &restoring(&ids[0]));
+    assert!(env.export.has(&env.bound(&claim).file(&volume.name)));
+}

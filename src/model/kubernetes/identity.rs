@@ -56,6 +56,12 @@ impl Identity {
         self.is_cluster(&record.cluster) && self.answers_to(&record.provisioner)
     }
 
+    /// The driver of a PV that this install has made, if its node plugin is now off or has another name.
+    pub fn missing_driver<'a>(&self, volume: &'a Volume) -> Option<&'a str> {
+        let driver = volume.spec.driver.as_deref().filter(|driver| !self.is_driver(driver))?;
+        (volume.label.as_deref() == Some(&self.label())).then_some(driver)
+    }
+
     /// The other cluster that a PV names, if it does.
     pub fn other_cluster<'a>(&self, volume: &'a Volume) -> Option<&'a str> {
         volume.cluster.as_deref().filter(|cluster| !self.is_cluster(cluster))

@@ -4,3 +4,5 @@ pub mod claim_metadata;
 pub mod identity;
 pub mod metadata;
 pub mod objects;
+pub mod purpose;
+pub mod uid_text;

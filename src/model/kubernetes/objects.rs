@@ -1,6 +1,6 @@
 //! The fields of claims, PVs and classes that decisions need.
 
-use super::claim_metadata::ClaimMetadata;
+use super::{claim_metadata::ClaimMetadata, purpose::Purpose, uid_text::UidText};
 use std::{collections::BTreeMap, sync::Arc};
 
 use compact_str::CompactString;
@@ -16,19 +16,20 @@ use crate::model::{
     paths::{
         address::{Address, Unserved},
         export_path::ExportPath,
+        names::{is_unique, volume_name},
     },
     records::proof::Proof,
     settings::values::bytes,
     text::counted,
 };
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ClaimRef {
     // Most names are short enough to need no allocation, which matters with 100,000 records.
     pub namespace: CompactString,
     pub name: CompactString,
     /// Empty when a PV is only reserved for the claim.
-    pub uid: Box<str>,
+    pub uid: UidText,
 }
 
 impl ClaimRef {
@@ -102,6 +103,7 @@ pub struct Request {
     pub has_selector: bool,
     pub has_attributes_class: bool,
     pub source: Option<DataSourceRef>,
+    pub purpose: Purpose,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -146,6 +148,9 @@ pub struct VolumeSpec {
     pub driver: Option<Box<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disk: Option<Disk>,
+    /// Its archive expires even if its class has no retention.
+    #[serde(rename = "scratch", skip_serializing_if = "std::ops::Not::not")]
+    pub is_scratch: bool,
 }
 
 impl VolumeSpec {
@@ -213,6 +218,11 @@ impl Volume {
     /// The claim that it is or was bound to.
     pub fn bound_claim(&self) -> Option<&ClaimRef> {
         self.claim.as_deref().filter(|claim| !claim.uid.is_empty())
+    }
+
+    /// Whether it was made for one claim, and is bound to another.
+    pub fn has_passed_on(&self) -> bool {
+        is_unique(&self.name) && self.bound_claim().is_some_and(|claim| *volume_name(&claim.uid) != *self.name)
     }
 
     pub fn namespace(&self) -> Option<&str> {

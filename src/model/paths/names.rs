@@ -10,6 +10,9 @@ pub const PREFIX: &str = "nfs-provisioner/";
 pub const ON_DELETE: &str = "nfs-provisioner/onDelete";
 pub const CLUSTER: &str = "nfs-provisioner/cluster";
 pub const PROOF: &str = "nfs-provisioner/proof";
+pub const SCRATCH: &str = "nfs-provisioner/scratch";
+/// With `mode`, `uid` or `gid` after it, an annotation by which a claim asks for that.
+pub const PERMISSION_PREFIX: &str = "k8s-sigs.io/nfs-directory-";
 pub const RESTORE_FROM: &str = "nfs-provisioner/restore-from";
 pub const IGNORE_OWNERS: &str = "nfs-provisioner/ignore-owners";
 pub const PROVISIONER_LABEL: &str = "nfs-provisioner/provisioner";

@@ -10,6 +10,8 @@ use crate::model::{
     text::quoted,
 };
 
+pub const GRANT_NAMESPACES: &str = "An administrator can upgrade the chart or the manifests, or give the provisioner's ClusterRole the verb get on all namespaces";
+
 /// The claim, with its class, asks for something that cannot be served.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PlanError {
@@ -21,8 +23,11 @@ pub enum PlanError {
     Setting(#[from] InvalidSetting),
     #[error(transparent)]
     Disk(#[from] DiskError),
-    #[error("a claim with {field} cannot be given an NFS directory")]
-    Unsupported { field: &'static str, instead: &'static str },
+    /// Restore tools set one, and then bring the PV themselves.
+    #[error("waiting for a PV that matches the claim's selector, since such a claim gets no new volume")]
+    Selector,
+    #[error("a claim with a volumeAttributesClassName cannot be given an NFS directory")]
+    AttributesClass,
     #[error("the annotation {} is unknown", quoted(.0))]
     MistypedRestore(String),
     #[error("the claim has both a dataSource and {RESTORE_FROM}: remove one")]
@@ -53,7 +58,10 @@ impl Explain for PlanError {
             Self::NoClass { .. } => "Create that StorageClass".into(),
             Self::Class(error) => return error.fix(),
             Self::Disk(error) => return error.fix(),
-            Self::Unsupported { instead, .. } => format!("Make the claim again {instead}"),
+            Self::Selector => {
+                "Unless a tool or an administrator is to make that PV, make the claim again without the selector".into()
+            }
+            Self::AttributesClass => "Make the claim again without it, or in a class of another provisioner".into(),
             Self::MistypedRestore(_) => format!("Change it to {RESTORE_FROM}, or remove it"),
             Self::OtherNamespace => "Make the claim in the namespace of its source".into(),
             Self::VolumeSnapshot => format!(
@@ -74,7 +82,7 @@ impl Explain for PlanError {
 
     fn retry(&self) -> Retry {
         match self {
-            Self::NoClass { .. } | Self::Populator(_) => Retry::Wait,
+            Self::NoClass { .. } | Self::Populator(_) | Self::Selector => Retry::Wait,
             _ => Retry::AfterChange,
         }
     }
@@ -87,6 +95,8 @@ pub enum PlacementError {
     InArchive(String),
     #[error("waiting for PV {pv} to be reclaimed, since it is still on {path}")]
     AwaitsReclaim { pv: Arc<str>, path: String },
+    #[error("waiting for PV {pv} to go, since it is on {path} and another provisioner is about to erase its data")]
+    AwaitsOtherProvisioner { pv: Arc<str>, path: String },
     #[error(
         "waiting for {directory}, which has a record (the provisioner's file about a volume) but is not on the \
          export"
@@ -102,6 +112,10 @@ pub enum PlacementError {
     Obstructed(String),
     #[error("{0} holds data or is another volume's, so nothing can be put in its place")]
     Occupied(String),
+    #[error(
+        "{path} still holds {holder}, because the onDelete of class {class} is retain, so nothing can be put in its place"
+    )]
+    Retained { path: String, holder: String, class: String },
     #[error(
         "the gid range {} to {} is full: volumes, retained data and archives have every group in it",
         .0.start(), .0.end()
@@ -121,6 +135,11 @@ impl Explain for PlacementError {
             Self::AwaitsReclaim { .. } => {
                 "If this lasts, stop any pod that still uses that PV's claim, and read that PV's events".into()
             }
+            Self::AwaitsOtherProvisioner { .. } => {
+                "If this lasts, read that PV's events. To keep its data, an administrator can set its reclaim policy to Retain".into()
+            }
+            Self::Retained { .. } => "Give claims that are made again and again, as a backup tool's are, a class whose onDelete is archive or delete. \
+                 An administrator can free this path with `nfs-provisioner archives delete`".into(),
             Self::AwaitsData { record, .. } => {
                 format!(
                     "If it is being restored from a backup, let that finish. Otherwise remove {record} on the server"
@@ -141,7 +160,7 @@ impl Explain for PlacementError {
     }
 
     fn retry(&self) -> Retry {
-        if matches!(self, Self::AwaitsReclaim { .. } | Self::AwaitsData { .. }) {
+        if matches!(self, Self::AwaitsReclaim { .. } | Self::AwaitsOtherProvisioner { .. } | Self::AwaitsData { .. }) {
             Retry::Wait
         } else {
             Retry::AfterChange
@@ -187,6 +206,13 @@ pub enum RestoreError {
     /// `choices` has some of the namespace's archives.
     #[error("{RESTORE_FROM} is {}, but this namespace has no archive of that name, and no snapshot", quoted(.name))]
     NoArchive { name: String, choices: Vec<String>, has_more: bool },
+    /// `snapshots` has the ID and date of the newest ones.
+    #[error("{RESTORE_FROM} is {}, which has snapshots but no archive", quoted(.name))]
+    OnlySnapshots { name: String, snapshots: Vec<String>, has_more: bool },
+    #[error("the archive {} is of an earlier namespace of this name, so only its ID restores it", quoted(.0))]
+    EarlierNamespace(String),
+    #[error("the archive {} may be of an earlier namespace of this name, and the provisioner may not read namespaces", quoted(.0))]
+    NamespaceUnread(String),
     #[error("a file, a symlink or another mount is in the place of the archive {0}")]
     Obstructed(String),
     #[error("the archive {archive} is in use by {holder}, so it cannot be moved")]
@@ -204,6 +230,15 @@ impl Explain for RestoreError {
                 let more = if *has_more { " and more" } else { "" };
                 format!("The claim can restore {}{more}. Correct or remove the annotation", choices.join(", "))
             }
+            Self::OnlySnapshots { snapshots, has_more, .. } => {
+                let more = if *has_more { " and older ones" } else { "" };
+                format!("Set the annotation to the ID of a snapshot. There are {}{more}", snapshots.join(", "))
+            }
+            Self::EarlierNamespace(_) => format!(
+                "Ask an administrator for the ID that `nfs-provisioner archives` shows, and put it in {RESTORE_FROM}. A class \
+                 with autoRestore needs none"
+            ),
+            Self::NamespaceUnread(_) => GRANT_NAMESPACES.into(),
             Self::Obstructed(_) => "On the server, put the archive's directory back in its place".into(),
             Self::InUse { .. } => "Remove what uses the archive first".into(),
         })

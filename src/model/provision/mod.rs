@@ -5,3 +5,4 @@ pub mod error;
 pub mod placement;
 pub mod plan;
 pub mod step;
+pub mod warnings;

@@ -31,6 +31,10 @@ pub fn admit(plan: &ProvisionPlan, holders: &[Holder], address: &Address) -> Res
         return Err(PlacementError::InArchive(path));
     }
 
+    // Unlike us, it spares no directory that others use.
+    if let Some(doomed) = holders.iter().find(|holder| holder.is_doomed) {
+        return Err(PlacementError::AwaitsOtherProvisioner { pv: doomed.pv.clone(), path });
+    }
     let is_kept =
         |going: &Holder| holders.iter().any(|other| other.hold == Hold::Live && other.is_at_or_inside(&going.path));
     if let Some(going) = holders.iter().find(|holder| holder.hold == Hold::AwaitsReclaim && !is_kept(holder)) {
@@ -45,7 +49,9 @@ pub fn admit(plan: &ProvisionPlan, holders: &[Holder], address: &Address) -> Res
 
     let is_stranger =
         |holder: &&Holder| holder.cluster.is_some() || holder.namespace.as_deref() != Some(&plan.claim.namespace);
-    let Some(stranger) = holders.iter().find(is_stranger).filter(|_| !plan.may_share()) else { return Ok(()) };
+    let Some(stranger) = holders.iter().find(is_stranger).filter(|_| !plan.parameters.may_share()) else {
+        return Ok(());
+    };
     let holder = stranger.describe();
     Err(match stranger.cluster.clone() {
         Some(cluster) => PlacementError::OtherCluster { path, holder, cluster },

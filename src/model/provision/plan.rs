@@ -1,5 +1,7 @@
 //! What a claim and its class ask for, or why that cannot be served.
 
+use std::sync::Arc;
+
 use super::error::PlanError;
 use crate::model::{
     csi::{
@@ -8,16 +10,18 @@ use crate::model::{
     },
     error::InvalidSetting,
     kubernetes::{
+        claim_metadata::Entries,
         identity::Identity,
-        objects::{ClaimRef, Class, Request, VolumeSpec},
+        objects::{Claim, ClaimRef, Class, Request, VolumeSpec},
     },
     paths::{
         export_path::{ExportPath, MAX_PATH_BYTES, PathError},
-        names::{self, IGNORE_OWNERS, PREFIX, RESTORE_FROM, SNAPSHOT_EVERY},
+        names::{self, IGNORE_OWNERS, PERMISSION_PREFIX, PREFIX, RESTORE_FROM, SNAPSHOT_EVERY},
     },
     records::{
         archive::means_restore,
-        record::{DataSource, Record, State, VERSION},
+        record::{DataSource, Origin, Record, State, VERSION},
+        uid::Uid,
     },
     settings::{
         lookup::{look_up, switch},
@@ -66,18 +70,18 @@ pub struct ProvisionPlan {
     /// From the claim's annotations alone.
     pub asked: Permissions,
     pub ignores_owners: bool,
+    /// Only the cluster can tell, so a plan starts without it. It stays absent if we may not read it.
+    pub namespace_uid: Option<Uid>,
+    /// The PV behind its data source, once that is known.
+    pub copied_from: Option<Arc<str>>,
     pub warnings: Vec<String>,
 }
 
 fn refuse_unsupported(request: &Request) -> Result<(), PlanError> {
-    let (field, instead) = if request.has_selector {
-        ("a selector", "without it, or create a PV that matches it")
-    } else if request.has_attributes_class {
-        ("a volumeAttributesClassName", "without it, or in a class of another provisioner")
-    } else {
-        return Ok(());
-    };
-    Err(PlanError::Unsupported { field, instead })
+    if request.has_selector {
+        return Err(PlanError::Selector);
+    }
+    if request.has_attributes_class { Err(PlanError::AttributesClass) } else { Ok(()) }
 }
 
 fn disk(request: &Request, parameters: &Parameters, asked: Permissions) -> Result<Option<Disk>, DiskError> {
@@ -112,6 +116,8 @@ fn unknown_annotations(request: &Request) -> Result<Vec<String>, PlanError> {
 
 fn content(claim: &ClaimRef, request: &Request, parameters: &Parameters) -> Result<Content, PlanError> {
     let restore = look_up(&request.annotations, RESTORE_FROM).map(|name| clean(name).to_ascii_lowercase());
+    // A tool may copy the annotation from the real claim, whose data it brings itself.
+    let restore = restore.filter(|_| !request.purpose.is_stand_in);
     let Some(source) = &request.source else {
         let unasked = if parameters.auto_restore { Content::RestoreIfArchived } else { Content::Empty };
         return Ok(restore.map_or(unasked, Content::Restore));
@@ -164,7 +170,7 @@ fn patterned(
 /// The owner and mode that a claim's annotations ask for, if its class lets it ask.
 pub fn asked_permissions(request: &Request, parameters: &Parameters) -> Result<Permissions, PlanError> {
     let read = |suffix: &str, parse: fn(&str) -> Result<u32, Expected>| {
-        let key = format!("k8s-sigs.io/nfs-directory-{suffix}");
+        let key = format!("{PERMISSION_PREFIX}{suffix}");
         let Some(value) = look_up(&request.annotations, &key) else { return Ok(None) };
         let setting = format!("the claim's annotation {key}");
         let class = request.class.clone();
@@ -177,6 +183,14 @@ pub fn asked_permissions(request: &Request, parameters: &Parameters) -> Result<P
         Ok(Some(parse(value).map_err(|expected| InvalidSetting { setting, value: value.to_owned(), expected })?))
     };
     Ok(Permissions { mode: read("mode", values::mode)?, uid: read("uid", values::id)?, gid: read("gid", values::id)? })
+}
+
+/// A stand-in's request, with the owner and mode that the `real` claim asks for. Populators do not pass those on.
+pub fn on_behalf_of(real: &Claim, request: &Request) -> Request {
+    let is_of_its_class = real.request.as_ref().is_none_or(|theirs| theirs.class == request.class);
+    let kept = real.metadata.as_deref().filter(|_| is_of_its_class).cloned().map(Entries::from).unwrap_or_default();
+    let asked = kept.annotations.into_iter().filter(|(key, _)| key.to_ascii_lowercase().starts_with(PERMISSION_PREFIX));
+    Request { annotations: asked.chain(request.annotations.clone()).collect(), ..request.clone() }
 }
 
 impl ProvisionPlan {
@@ -197,13 +211,16 @@ impl ProvisionPlan {
             return Ok(None);
         }
         let parameters = parameters?;
+        let asked = asked_permissions(request, &parameters)?;
         let content = content(claim, request, &parameters)?;
         if matches!(content, Content::VolumeSnapshot(_)) && identity.driver.is_none() {
             return Err(PlanError::VolumeSnapshot);
         }
         let pv = names::volume_name(&claim.uid);
         let mut warnings = [class_warnings(class), unknown_annotations(request)?].concat();
-        let custom = parameters.pattern.as_ref().map(|pattern| patterned(pattern, claim, request, &pv, &mut warnings));
+        // Rule 8: all stand-ins of one tool may render one path, and their PVs then pass to several namespaces.
+        let pattern = parameters.pattern.as_ref().filter(|_| !request.purpose.is_stand_in);
+        let custom = pattern.map(|pattern| patterned(pattern, claim, request, &pv, &mut warnings));
         let custom = custom.transpose()?.flatten();
         let has_default_path = custom.is_none() && parameters.folder.is_root();
         let path =
@@ -212,8 +229,7 @@ impl ProvisionPlan {
         if whole.len() > MAX_PATH_BYTES {
             return Err(PlanError::LongPath(whole));
         }
-        let asked = asked_permissions(request, &parameters)?;
-        let incumbents = parameters.pattern.as_ref().and_then(Pattern::as_incumbent);
+        let incumbents = pattern.and_then(Pattern::as_incumbent);
         let incumbents_path =
             incumbents.and_then(|pattern| ExportPath::parse(&pattern.render(claim, request, &pv).text).ok());
         Ok(Some(Self {
@@ -227,6 +243,8 @@ impl ProvisionPlan {
             disk: disk(request, &parameters, asked)?,
             parameters,
             asked,
+            namespace_uid: None,
+            copied_from: None,
             ignores_owners: switch(&request.annotations, IGNORE_OWNERS) == Ok(true),
             warnings,
         }))
@@ -284,6 +302,11 @@ impl ProvisionPlan {
             gid: None,
             driver: identity.is_driver(&class.provisioner).then(|| class.provisioner.as_str().into()),
             disk: self.disk,
+            is_scratch: request.purpose.is_scratch,
+        };
+        let origin = Origin {
+            namespace_uid: self.namespace_uid.clone().unwrap_or_default(),
+            copied_from: self.copied_from.clone(),
         };
         Record {
             version: VERSION,
@@ -291,6 +314,7 @@ impl ProvisionPlan {
             cluster: identity.cluster.clone(),
             pv: self.pv.as_str().into(),
             claim: Some(self.claim.clone().into()),
+            origin: origin.unless_empty(),
             spec: spec.into(),
             path: self.path.clone(),
             state: State::Creating,
@@ -298,9 +322,11 @@ impl ProvisionPlan {
         }
     }
 
-    /// Whether the path may meet another namespace's: a fixed pattern is shared on purpose.
-    pub fn may_share(&self) -> bool {
-        self.parameters.allow_sharing || self.parameters.pattern.as_ref().is_some_and(|pattern| !pattern.has_variable())
+    /// Rule 8: whether the claim may get, or hear of, what a record of its namespace's name describes.
+    pub fn may_know(&self, record: &Record, identity: &Identity) -> bool {
+        self.parameters.auto_restore
+            || !record.is_of_earlier_namespace(&identity.cluster, self.namespace_uid.as_ref())
+            || self.archive_name().is_some_and(|name| names::is_id(name) && record.id() == name)
     }
 }
 

@@ -15,7 +15,7 @@ use crate::model::{
         proof::Proof,
         record::{DataSource, Record},
     },
-    settings::permissions::Permissions,
+    settings::{permissions::Permissions, policy::Policy},
 };
 
 /// What is at the claim's path.
@@ -124,7 +124,21 @@ impl Attempt {
     }
 
     fn require_vacant(&self) -> Result<(), PlacementError> {
-        if self.is_vacant()? { Ok(()) } else { Err(PlacementError::Occupied(self.server_path())) }
+        if self.is_vacant()? {
+            return Ok(());
+        }
+        let path = self.server_path();
+        let is_retained_here = |holder: &&Holder| holder.hold == Hold::Retained && holder.path == self.plan.path;
+        Err(
+            match self.holders.iter().find(is_retained_here).filter(|_| self.plan.parameters.policy == Policy::Retain) {
+                Some(holder) => PlacementError::Retained {
+                    path,
+                    holder: holder.describe(),
+                    class: self.draft.spec.class.to_string(),
+                },
+                None => PlacementError::Occupied(path),
+            },
+        )
     }
 
     /// The group of an earlier attempt, or else the lowest that is not `taken`. Only a class with a range gives one.
@@ -242,11 +256,13 @@ impl Attempt {
         }
         self.draft.spec.shape().check_source(archive.record.spec.shape(), false)?;
         self.require_vacant()?;
-        let record = Record {
+        let mut record = Record {
             proof: if is_shared(&from, archive.holders) { Proof::Shared } else { archive.record.proof },
             source: Some(Box::new(DataSource::Restoring { inode, archive: Box::new(archive.record.clone()) })),
             ..self.draft.clone()
         };
+        // Data that was worth keeping does not start to expire because a scratch claim has had it.
+        Arc::make_mut(&mut record.spec).is_scratch &= archive.record.spec.is_scratch;
         Ok(ProvisionStep::MoveIn { record: record.with_gid(archive.record.spec.gid), from, inode })
     }
 

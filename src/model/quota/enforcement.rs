@@ -182,7 +182,10 @@ mod tests {
     use jiff::Timestamp;
 
     use super::*;
-    use crate::model::quota::unfit::{Filesystem, Unfit};
+    use crate::model::{
+        fixtures::holder,
+        quota::unfit::{Filesystem, Unfit},
+    };
 
     const MIB: u64 = 1 << 20;
 
@@ -250,17 +253,7 @@ mod tests {
             (Hold::Left, "a", false),
             (Hold::Left, "a/b/c", true),
         ] {
-            let path_held = ExportPath::parse(at).unwrap();
-            let holder = Holder {
-                hold,
-                pv: "x".into(),
-                path: path_held,
-                namespace: None,
-                cluster: None,
-                gid: None,
-                is_disk: false,
-            };
-            assert_eq!(sharer(&path, &[holder]).is_some(), shares, "{hold:?} {at}");
+            assert_eq!(sharer(&path, &[holder(hold, at)]).is_some(), shares, "{hold:?} {at}");
         }
     }
 }

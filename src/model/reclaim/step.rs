@@ -1,6 +1,6 @@
 //! Turns a volume's fate into the rename that carries it out, and into the record of the outcome.
 
-use std::sync::Arc;
+use std::{num::NonZero, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
@@ -77,6 +77,10 @@ pub fn may_go_on_erasing(identity: &Identity, volume: &Volume, class: Option<&Cl
     matches!(fate::plan(identity, volume, class), Ok((_, Policy::Delete)))
 }
 
+fn seconds(time: Duration) -> Option<NonZero<u64>> {
+    NonZero::new(time.as_secs())
+}
+
 /// The record to write once the fate has been carried out, if any. `known` is the record that the PV has now.
 pub fn outcome_record(
     facts: &ReclaimFacts,
@@ -107,8 +111,8 @@ pub fn outcome_record(
         _ if is_recorded => None,
         Fate::Archive | Fate::ArchiveInstead(_) => {
             let class = facts.class.filter(|class| facts.identity.owns_class(class));
-            let retention = class.and_then(|class| parameters::retention(class).ok()?);
-            Some(Record { location, retention_seconds: retention.map(|time| time.as_secs()), ..ended(State::Archived) })
+            let retention = class.and_then(|class| parameters::retention_for(class, &facts.volume.spec));
+            Some(Record { location, retention_seconds: retention.and_then(seconds), ..ended(State::Archived) })
         }
         Fate::Retain => Some(ended(State::Retained)),
         Fate::Leave(_) => Some(Record { proof: Proof::Shared, ..ended(State::Left) }),
@@ -134,7 +138,7 @@ pub fn replaced_data(
         pv_uid: Uid::Empty,
         proof: fate::proof(volume, path, known.filter(|known| !known.is_moved()), &[]),
         released_at: Some(now),
-        retention_seconds: class.and_then(|class| parameters::retention(class).ok()?).map(|time| time.as_secs()),
+        retention_seconds: class.and_then(|class| parameters::retention(class).ok()?).and_then(seconds),
         claim_metadata: None,
         ..live_record(volume, path, known, identity)
     }

@@ -38,7 +38,10 @@ pub fn age(record: &Record, now: Timestamp, seen: Seen) -> Duration {
 /// The retention in the record, if the archive may expire at all.
 fn own_retention(record: &Record) -> Option<Duration> {
     let may_expire = record.state == State::Archived && record.has_proof();
-    record.retention_seconds.filter(|_| may_expire && record.released_at.is_some()).map(Duration::from_secs)
+    record
+        .retention_seconds
+        .filter(|_| may_expire && record.released_at.is_some())
+        .map(|seconds| Duration::from_secs(seconds.get()))
 }
 
 /// By its record alone. `None` is never.
@@ -65,9 +68,15 @@ pub fn recency(record: &Record, now: Timestamp, seen: Seen) -> (Timestamp, Times
 
 #[cfg(test)]
 mod tests {
+    use std::num::NonZero;
+
     use super::*;
-    use crate::model::fixtures::archive;
-    use crate::model::records::proof::Proof;
+    use crate::model::{
+        fixtures::{archive, class},
+        kubernetes::objects::VolumeSpec,
+        records::proof::Proof,
+        settings::parameters::retention_for,
+    };
 
     const HOUR: u64 = 3600;
     const DAY: u64 = 24 * HOUR;
@@ -80,7 +89,7 @@ mod tests {
         Record {
             created_at: day(created),
             released_at: Some(day(released)),
-            retention_seconds: Some(30 * DAY),
+            retention_seconds: NonZero::new(30 * DAY),
             ..archive("a")
         }
     }
@@ -98,7 +107,7 @@ mod tests {
             (dated("2026-01-01", "2026-05-31"), Some(40 * DAY), DAY, Some(39 * DAY)),
             (overdue.clone(), Some(DAY), 6 * HOUR, Some(0)),
             (overdue.clone(), Some(DAY), HOUR, Some(5 * HOUR)),
-            (Record { retention_seconds: Some(60), ..overdue.clone() }, Some(10), 0, Some(60)),
+            (Record { retention_seconds: NonZero::new(60), ..overdue.clone() }, Some(10), 0, Some(60)),
             (dated("1970-01-01", "1970-01-02"), Some(DAY), DAY, Some(29 * DAY)),
             (dated("2026-01-01", "2025-01-01"), Some(DAY), DAY, Some(29 * DAY)),
             (dated("2026-01-01", "2027-06-01"), Some(DAY), 30 * DAY, Some(0)),
@@ -111,7 +120,10 @@ mod tests {
             let left = time_left(&record, of_class.map(Duration::from_secs), day("2026-06-01"), seen(seen_for));
             assert_eq!(left.map(|left| left.as_secs()), expected, "{record:?}");
         }
-        assert_eq!(earliest_expiry(&Record { retention_seconds: Some(u64::MAX), ..overdue }, day("2026-06-01")), None);
+        assert_eq!(
+            earliest_expiry(&Record { retention_seconds: NonZero::new(u64::MAX), ..overdue }, day("2026-06-01")),
+            None
+        );
     }
 
     #[test]
@@ -127,6 +139,17 @@ mod tests {
         ];
         for (older, newer, today) in cases {
             assert!(recency(&older, day(today), seen(60)) < recency(&newer, day(today), seen(60)), "{newer:?}");
+        }
+    }
+
+    #[test]
+    fn a_scratch_archive_is_due_after_a_day_unless_its_class_says_otherwise() {
+        let spec = VolumeSpec { is_scratch: true, ..VolumeSpec::default() };
+        let scratch = Record { retention_seconds: NonZero::new(DAY), ..dated("2026-01-01", "2026-05-31") };
+        for (retention, expected) in [("", Some(0)), ("3d", Some(2 * DAY)), ("forever", None), ("oops", None)] {
+            let of_class = retention_for(&class(&[("archiveRetention", retention)]), &spec);
+            let left = time_left(&scratch, of_class, day("2026-06-01"), seen(DAY));
+            assert_eq!(left.map(|left| left.as_secs()), expected, "{retention}");
         }
     }
 }

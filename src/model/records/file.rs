@@ -122,7 +122,10 @@ mod tests {
         );
         let RecordFile::Record(stored) = RecordFile::decode(&record("x").key(), stored.as_bytes()) else { panic!() };
         assert_eq!(stored.directory().to_string(), format!("app/archived-data-{PV}"));
-        assert_eq!((stored.spec.gid, stored.proof, stored.retention_seconds), (Some(4000), Proof::Sole, Some(60)));
+        assert_eq!(
+            (stored.spec.gid, stored.proof, stored.retention_seconds.map(u64::from)),
+            (Some(4000), Proof::Sole, Some(60))
+        );
         assert_eq!(read(&stored, json!({})), RecordFile::Record(stored));
     }
 

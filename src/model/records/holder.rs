@@ -5,7 +5,10 @@ use std::{collections::HashSet, sync::Arc};
 
 use super::record::{Record, RecordKey, State};
 use crate::model::{
-    kubernetes::{identity::Identity, objects::Volume},
+    kubernetes::{
+        identity::Identity,
+        objects::{Phase, ReclaimPolicy, Volume},
+    },
     paths::export_path::{ExportPath, Relation},
 };
 
@@ -34,6 +37,8 @@ pub struct Holder {
     pub cluster: Option<String>,
     pub gid: Option<u32>,
     pub is_disk: bool,
+    /// A PV whose claim is gone or going, and whose directory something other than us will then erase.
+    pub is_doomed: bool,
 }
 
 impl Holder {
@@ -43,7 +48,14 @@ impl Holder {
             && volume.is_reclaimable()
             && (volume.is_due() || !claim_is_alive)
             && volume.locate(&identity.address).is_ok();
+        let is_erased_by_others = match volume.spec.reclaim_policy {
+            ReclaimPolicy::Delete => !identity.owns_volume(volume),
+            ReclaimPolicy::Recycle => true,
+            ReclaimPolicy::Retain => false,
+        };
+        let is_ending = volume.phase == Phase::Released || (volume.has_claim() && !claim_is_alive);
         Some(Self {
+            is_doomed: is_erased_by_others && is_ending,
             hold: if awaits { Hold::AwaitsReclaim } else { Hold::Live },
             pv: volume.name.clone(),
             path: volume.holds.clone().filter(|path| !path.is_root())?,
@@ -70,12 +82,22 @@ impl Holder {
             cluster: (!identity.is_cluster(&record.cluster)).then(|| record.cluster.to_string()),
             gid: record.spec.gid,
             is_disk: record.spec.disk.is_some(),
+            is_doomed: false,
         }
     }
 
     pub fn of_unknown(key: &RecordKey, path: ExportPath, identity: &Identity) -> Self {
         let cluster = (!identity.is_cluster(&key.cluster)).then(|| key.cluster.to_string());
-        Self { hold: Hold::Unknown, pv: key.tag.clone(), path, namespace: None, cluster, gid: None, is_disk: false }
+        Self {
+            hold: Hold::Unknown,
+            pv: key.tag.clone(),
+            path,
+            namespace: None,
+            cluster,
+            gid: None,
+            is_disk: false,
+            is_doomed: false,
+        }
     }
 
     pub fn is_at_or_inside(&self, path: &ExportPath) -> bool {

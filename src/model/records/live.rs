@@ -26,6 +26,9 @@ pub fn live_record(volume: &Volume, path: &ExportPath, earlier: Option<&Record>,
     let is_dated_well = |record: &&Record| {
         record.state != State::Creating || record.created_at.duration_since(volume.created_at).abs() < CLOCK_SKEW
     };
+    let is_of_this_namespace = |record: &&Record| {
+        record.cluster == identity.cluster && volume.namespace().is_none_or(|name| record.namespace() == Some(name))
+    };
     Record {
         version: VERSION,
         provisioner: volume.provisioner.as_deref().unwrap_or_default().into(),
@@ -33,6 +36,7 @@ pub fn live_record(volume: &Volume, path: &ExportPath, earlier: Option<&Record>,
         pv: volume.name.clone(),
         pv_uid: (*volume.uid).into(),
         claim: volume.claim.clone().or_else(|| earlier?.claim.clone()),
+        origin: earlier.filter(is_of_this_namespace).and_then(|record| record.origin.clone()),
         spec: volume.spec.clone(),
         path: volume.holds.clone().filter(|held| held == path).unwrap_or_else(|| path.clone()),
         state: State::Live,

@@ -1,6 +1,6 @@
 //! What is stored on the export about each volume and archive. `docs/records.md` describes the format.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, num::NonZero, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -89,6 +89,24 @@ impl From<Usage> for Amount {
     }
 }
 
+/// Where a volume comes from. Many records have the same, so it is kept once for all of them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Origin {
+    /// Tells its claim's namespace from a later one of the same name.
+    #[serde(skip_serializing_if = "Uid::is_empty")]
+    pub namespace_uid: Uid,
+    /// The PV of which, or of whose snapshot, it began as a copy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copied_from: Option<Arc<str>>,
+}
+
+impl Origin {
+    pub fn unless_empty(self) -> Option<Arc<Self>> {
+        (self != Self::default()).then(|| self.into())
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
@@ -99,6 +117,8 @@ pub struct Record {
     #[serde(default)]
     pub pv_uid: Uid,
     pub claim: Option<Arc<ClaimRef>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Arc<Origin>>,
     #[serde(flatten)]
     pub spec: Arc<VolumeSpec>,
     pub path: ExportPath,
@@ -113,7 +133,7 @@ pub struct Record {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub location: Option<ExportPath>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub retention_seconds: Option<u64>,
+    pub retention_seconds: Option<NonZero<u64>>,
     #[serde(rename = "filling", skip_serializing_if = "Option::is_none")]
     pub source: Option<Box<DataSource>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -194,6 +214,16 @@ impl Record {
 
     pub fn namespace(&self) -> Option<&str> {
         self.claim.as_ref().map(|claim| &*claim.namespace)
+    }
+
+    /// Whether its claim's namespace had another UID than `uid`. Only this `cluster` has UIDs that can be compared.
+    pub fn is_of_earlier_namespace(&self, cluster: &str, uid: Option<&Uid>) -> bool {
+        let noted = self.origin.as_ref().map(|origin| &origin.namespace_uid).filter(|noted| !noted.is_empty());
+        *self.cluster == *cluster && noted.is_some_and(|noted| Some(noted) != uid)
+    }
+
+    pub fn copied_from(&self) -> Option<&Arc<str>> {
+        self.origin.as_ref()?.copied_from.as_ref()
     }
 
     pub fn claim_name(&self) -> Option<&str> {

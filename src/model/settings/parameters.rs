@@ -14,7 +14,7 @@ use crate::model::{
     csi::{error::DiskError, fence},
     error::{Explain, InvalidSetting, Retry},
     kubernetes::identity::Identity,
-    kubernetes::objects::Class,
+    kubernetes::objects::{Class, VolumeSpec},
     paths::{export_path::ExportPath, names::PREFIX},
     snapshots::schedule::Schedule,
     text::quoted,
@@ -24,6 +24,7 @@ const PATH_PATTERN: &str = "pathPattern";
 /// What csi-driver-nfs calls the pattern.
 const SUB_DIR: &str = "subDir";
 const VOLUME_TYPE: &str = "volumeType";
+const SCRATCH_RETENTION: Duration = Duration::from_hours(24);
 /// The parameters that an annotation can override.
 const ADJUSTABLE: [&str; 16] = [
     "onDelete",
@@ -63,6 +64,11 @@ pub struct Parameters {
 /// `None` is forever.
 pub fn retention(class: &Class) -> Result<Option<Duration>, InvalidSetting> {
     Ok(read(class, "archiveRetention", values::retention)?.flatten())
+}
+
+/// For how long the class keeps the archive of this volume. `None` is forever, as for a value that cannot be read.
+pub fn retention_for(class: &Class, spec: &VolumeSpec) -> Option<Duration> {
+    read(class, "archiveRetention", values::retention).ok()?.unwrap_or(spec.is_scratch.then_some(SCRATCH_RETENTION))
 }
 
 pub fn measures_usage(class: &Class) -> Result<bool, InvalidSetting> {
@@ -151,6 +157,11 @@ impl Parameters {
             fence::check_options(&class.mount_options)?;
         }
         Ok(parameters)
+    }
+
+    /// Whether a path may meet another namespace's: a fixed pattern is shared on purpose.
+    pub fn may_share(&self) -> bool {
+        self.allow_sharing || self.pattern.as_ref().is_some_and(|pattern| !pattern.has_variable())
     }
 
     pub fn parse(class: &Class) -> Result<Self, ClassError> {
