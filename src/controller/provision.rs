@@ -168,7 +168,12 @@ impl Provisioner<'_> {
         let step = self.choose_step(&guard, &attempt, archive.as_deref()).await?;
         let record = match step {
             ProvisionStep::MakeDirectory { warning } => {
-                attempt.plan.warnings.extend(warning);
+                let inherited = warnings::earlier_namespaces_data(
+                    &attempt,
+                    &store.records.near(&attempt.plan.path),
+                    &view.identity,
+                );
+                attempt.plan.warnings.extend(warning.into_iter().chain(inherited));
                 attempt.plan.warnings.extend(self.incumbents_directory(&attempt.plan).await?);
                 let new = attempt.new_directory(|| self.taken_gids(&pv), self.defaults, disk_directory_mode())?;
                 self.check_new_disk(&attempt).await?;

@@ -42,14 +42,15 @@ pub async fn archive_to_restore(
     if let Some(pv) = archive_to_come(view, store, plan, name, &named) {
         return Err(RestoreError::AwaitsArchive(pv).into());
     }
-    let (own, hidden): (Vec<_>, Vec<_>) = named.into_iter().partition(|record| plan.may_know(record, &view.identity));
-    let newest = newest_archive(store, own.iter().cloned());
-    if newest.is_some() || plan.content == Content::RestoreIfArchived {
+    // An older archive never stands in for one that the claim may not have.
+    let newest = newest_archive(store, named.iter().cloned());
+    if newest.as_ref().map_or(plan.content == Content::RestoreIfArchived, |it| plan.may_know(it, &view.identity)) {
         return Ok(newest);
     }
+    let own: Vec<_> = named.into_iter().filter(|record| plan.may_know(record, &view.identity)).collect();
     let refusal = match only_snapshots(store, name, &own).await? {
         Some(refusal) => refusal,
-        None if newest_archive(store, hidden).is_none() => no_archive(store, plan, name),
+        None if newest.is_none() => no_archive(store, plan, name),
         None if plan.namespace_uid.is_none() => RestoreError::NamespaceUnread(name.into()),
         None => RestoreError::EarlierNamespace(name.into()),
     };

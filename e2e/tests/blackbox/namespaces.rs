@@ -19,11 +19,16 @@ fn make_again(env: &TestEnv, name: &str) {
 fn an_earlier_namespaces_archive_needs_its_id_or_auto_restore() {
     let (env, controller) = serving(json!({}));
     let tenant = env.namespace("tenant");
+    let (stale, _) = env.archived(&env.claim_in(&tenant, "twice", json!({})));
+    env.archived(&env.claim_in(&tenant, "twice", json!({})));
+    let stable = env.other_class("stable", json!({"pathPattern": BY_NAMESPACE_AND_NAME, "onDelete": "retain"}));
+    let retained = env.filled(&env.claim_in(&tenant, "retained", stable.clone()));
+    env.reclaim(&retained);
     let [(secret, place), (automatic, _), (older, _)] =
         ["secret", "automatic", "older"].map(|name| env.archived(&env.claim_in(&tenant, name, json!({}))));
     env.record(&older, "archived");
     controller.terminate();
-    env.edit_record(&older, "archived", json!({"origin": null}));
+    [&older, &stale].iter().for_each(|volume| env.edit_record(volume, "archived", json!({"origin": null})));
     let _controller = env.start();
     make_again(&env, &tenant);
 
@@ -31,6 +36,9 @@ fn an_earlier_namespaces_archive_needs_its_id_or_auto_restore() {
     let by_name = env.claim_in(&tenant, "by-name", restoring("secret"));
     assert!(!env.refused(&by_name, &["earlier namespace", "ID", "autoRestore"]).contains(&id));
     env.refused(&env.claim_in(&tenant, "by-pv", restoring(&secret.name)), &["earlier namespace"]);
+    env.refused(&env.claim_in(&tenant, "not-the-stale-one", restoring("twice")), &["earlier namespace"]);
+    let heir = env.claim_in(&tenant, "retained", stable);
+    env.event(&heir.uid, "ProvisioningWarning", &[&retained.name, "earlier namespace"]);
     let listed = env.refused(&env.claim_in(&tenant, "guess", restoring("s")), &["older"]);
     assert!(!listed.contains("secret") && !listed.contains("automatic"), "{listed}");
 

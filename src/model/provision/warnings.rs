@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::error::GRANT_NAMESPACES;
+use super::{error::GRANT_NAMESPACES, step::Attempt};
 use crate::model::{
-    kubernetes::objects::Class,
+    kubernetes::{identity::Identity, objects::Class},
     records::{
         holder::{Hold, Holder},
         record::{Record, State},
@@ -20,6 +20,23 @@ pub fn namespace_unread() -> String {
         "the provisioner may not read namespaces, so this volume's archive can be restored by a later namespace of the \
          same name. {GRANT_NAMESPACES}"
     )
+}
+
+/// A class that retains data on a stable path gives it back by name, even to a later namespace of that name.
+pub fn earlier_namespaces_data(attempt: &Attempt, near: &[Arc<Record>], identity: &Identity) -> Option<String> {
+    let Attempt { plan, holders, .. } = attempt;
+    let is_earlier = |record: &&Arc<Record>| {
+        record.state == State::Retained
+            && record.namespace() == Some(&plan.claim.namespace)
+            && !plan.may_know(record, identity)
+            && holders.iter().any(|holder| holder.pv == record.pv)
+    };
+    let earlier = near.iter().find(is_earlier).filter(|_| plan.namespace_uid.is_some())?;
+    Some(format!(
+        "the directory has the retained data of PV {}, which was of an earlier namespace of this name. If that was \
+         somebody else's, tell an administrator",
+        earlier.pv
+    ))
 }
 
 /// For a new `copy`, if it will add to the archives of earlier ones. `neighbours` are the records of its namespace.
