@@ -83,19 +83,27 @@ impl Export {
         names
     }
 
-    /// Every path but the records, with the content of each regular file. Symlinks are not followed.
-    pub fn tree(&self) -> BTreeMap<String, Option<String>> {
-        let mut tree = BTreeMap::new();
+    /// Every path but the records, and whether it is a regular file. Symlinks are not followed.
+    pub(crate) fn paths(&self) -> BTreeMap<String, bool> {
+        let mut paths = BTreeMap::new();
         let mut pending = self.names("");
         while let Some(path) = pending.pop() {
             let Ok(metadata) = self.path(&path).symlink_metadata() else { continue };
             if metadata.is_dir() {
                 pending.extend(names_in(&self.path(&path)).iter().map(|name| format!("{path}/{name}")));
             }
-            let content = metadata.is_file().then(|| self.read(&path)).flatten();
-            tree.insert(path, content);
+            paths.insert(path, metadata.is_file());
         }
-        tree
+        paths
+    }
+
+    /// Those paths, with the content of each regular file.
+    pub fn tree(&self) -> BTreeMap<String, Option<String>> {
+        let with_content = |(path, is_file): (String, bool)| {
+            let content = is_file.then(|| self.read(&path)).flatten();
+            (path, content)
+        };
+        self.paths().into_iter().map(with_content).collect()
     }
 
     /// The paths of the files that hold exactly `content`.

@@ -362,7 +362,7 @@ impl TestEnv {
                 eprintln!("{name}: {} {}", text(&event["reason"]), text(&event["note"]));
             }
         }
-        eprintln!("--- export: {:#?}", self.export.tree().keys().take(40).collect::<Vec<_>>());
+        eprintln!("--- export: {:#?}", self.export.paths().keys().take(40).collect::<Vec<_>>());
     }
 
     fn clean_up(&self) {
