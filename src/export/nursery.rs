@@ -20,6 +20,7 @@ use super::{
 };
 use crate::model::paths::{
     export_path::{ExportPath, RESERVED},
+    found::Found,
     names::digest,
 };
 
@@ -99,6 +100,9 @@ impl Export {
     pub(super) fn drop_nursery(&self, path: &ExportPath) -> Result<(), FsError> {
         let is_named = |word| path.name().starts_with(&format!("{RESERVED}-{word}-"));
         let may_have_one = self.acts_as_owners() && !path.is_root() && !is_named(PRIVATE) && !is_named("erase");
-        if may_have_one { self.clear(&private_beside(path)) } else { Ok(()) }
+        if may_have_one && matches!(self.find(&private_beside(path))?, Found::Directory { .. }) {
+            self.clear(&private_beside(path))?;
+        }
+        Ok(())
     }
 }

@@ -160,6 +160,10 @@ impl Catalog {
         self.index.lock().unreadable.values().cloned().collect()
     }
 
+    pub fn unreadable_folders(&self) -> Vec<ExportPath> {
+        self.index.lock().unreadable.keys().cloned().collect()
+    }
+
     /// Those of every namespace, or of one.
     pub fn all(&self, namespace: Option<&str>) -> Vec<Arc<Snapshot>> {
         let is_wanted = |snapshot: &&Arc<Snapshot>| namespace.is_none_or(|namespace| snapshot.namespace() == namespace);

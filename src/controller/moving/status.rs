@@ -65,6 +65,8 @@ async fn unbound(former: &Former<'_>) -> Result<(Vec<Item>, Vec<UnmovedRow>), Re
         ..UnmovedRow::default()
     };
     let mut rows: Vec<_> = files.iter().map(|file| row("file", "foreign", file)).collect();
+    let unreadable = store.snapshots.unreadable_folders();
+    rows.extend(unreadable.iter().map(|folder| row("snapshot", "foreign", folder)));
     let snapshots = store.snapshots.all(None);
     let trees: Vec<_> =
         snapshots.iter().filter(|snapshot| !snapshot.is_stale).map(|snapshot| (snapshot, snapshot.tree())).collect();

@@ -201,3 +201,20 @@ fn records_are_never_written_as_another_user() {
     env.event(&second.claim.uid, "ProvisioningWarning", &["record", "Permission denied"]);
     assert!(!env.export.has(&env.record_path(&second)));
 }
+
+#[test]
+fn snapshots_that_we_may_not_read_stop_no_other_work_and_are_listed_before_their_export_is_turned_off() {
+    if !has_root() {
+        return;
+    }
+    let mut moving = Moving::new(json!({}));
+    let volume = moving.volume("data");
+    let theirs = ".nfs-provisioner-snapshots/other/data";
+    moving.former.write(&format!("{theirs}/0123456789ab/file"), "theirs");
+    shell(&moving.former.path(theirs), "chown -R 999:998 .; chmod 700 .");
+    moving.env.snapshot(&volume);
+    moving.leave_with(|launch| launch.env("ACT_AS_OWNER", "false"));
+    moving.move_all(&["--archives"]).ok();
+    assert_eq!(moving.env.snapshots().len(), 1);
+    assert_eq!(row(&moving.status()["left"], "kind", "snapshot")["path"], moving.former.on_server(theirs));
+}
