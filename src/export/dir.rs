@@ -186,19 +186,25 @@ impl Handle {
         self.open(name, OFlag::O_RDONLY | OFlag::O_DIRECTORY, 0)
     }
 
-    /// Opens a directory at any depth below this one, with as few calls as it can.
+    /// Opens a directory at any depth below this one, with as few calls as the kernel's limit on a path allows.
     pub fn open_below<'a>(&self, names: impl IntoIterator<Item = &'a OsStr>) -> nix::Result<Dir> {
+        let open = |from: &Dir, path: &Path| match from.open_dir(path.as_os_str()) {
+            // Each directory on the way may take another identity.
+            Err(Errno::EACCES) if from.acts_as_owners() => {
+                path.iter().try_fold(from.open_dir(".".as_ref())?, |dir, name| dir.open_dir(name))
+            }
+            opened => opened,
+        };
         let mut reached = None;
         let mut rest = PathBuf::from(".");
         for name in names {
-            // Each directory on the way may take another identity.
-            if self.acts_as_owners() || rest.as_os_str().len() + 1 + name.len() >= nix::libc::PATH_MAX as usize {
-                reached = Some(reached.as_ref().unwrap_or(self).open_dir(rest.as_os_str())?);
+            if rest.as_os_str().len() + 1 + name.len() >= nix::libc::PATH_MAX as usize {
+                reached = Some(open(reached.as_ref().unwrap_or(self), &rest)?);
                 rest.clear();
             }
             rest.push(name);
         }
-        reached.as_ref().unwrap_or(self).open_dir(rest.as_os_str())
+        open(reached.as_ref().unwrap_or(self), &rest)
     }
 
     /// Does not block if the name turns out to be a pipe.

@@ -144,7 +144,9 @@ fn scheduled_snapshots_are_thinned_and_no_others() {
     );
     env.delete_claim(&waiting);
     env.annotate_class("snapshotEvery", "2d");
-    until("the one that was wanted to be thinned", || ids(&env) == [&*kept[0], &kept[2], &kept[3]]);
+    // A snapshot that was under way may have ended since.
+    let is_thinned = |ids: Vec<String>| ids.len() == 3 && ids[0] == manual && !ids.contains(&wanted);
+    until("the one that was wanted to be thinned", || is_thinned(ids(&env)) && ids(&env).contains(&kept[3]));
 }
 
 #[test]

@@ -212,9 +212,25 @@ fn snapshots_that_we_may_not_read_stop_no_other_work_and_are_listed_before_their
     let theirs = ".nfs-provisioner-snapshots/other/data";
     moving.former.write(&format!("{theirs}/0123456789ab/file"), "theirs");
     shell(&moving.former.path(theirs), "chown -R 999:998 .; chmod 700 .");
-    moving.env.snapshot(&volume);
+    moving.env.controller().serving(&moving.former).run(&["snapshots", "create", "data", "--yes"]).ok();
     moving.leave_with(|launch| launch.env("ACT_AS_OWNER", "false"));
     moving.move_all(&["--archives"]).ok();
     assert_eq!(moving.env.snapshots().len(), 1);
     assert_eq!(row(&moving.status()["left"], "kind", "snapshot")["path"], moving.former.on_server(theirs));
+}
+
+#[test]
+fn deep_branches_of_two_users_are_cloned_with_few_descriptors() {
+    if !has_root() {
+        return;
+    }
+    let env = with_class(json!({}));
+    let _controller = env.controller().as_squashed_root().under(&["prlimit", "--nofile=160"]).start();
+    let directory = env.export.path(&env.volume("data").path);
+    let script = r#"for depth in $(seq 60); do
+        mkdir -m 700 d e; echo $depth >e/file; chown -R $((33 + depth % 2)):$((33 + depth % 2)) d e; cd d
+    done"#;
+    shell(&directory, script);
+    let clone = env.bound(&env.claim_with("clone", clone_of("data")));
+    assert_eq!(picture(&env.export.path(&clone.path)), picture(&directory));
 }
