@@ -208,7 +208,7 @@ fn snapshots_that_we_may_not_read_stop_no_other_work_and_are_listed_before_their
         return;
     }
     let mut moving = Moving::new(json!({}));
-    let volume = moving.volume("data");
+    moving.volume("data");
     let theirs = ".nfs-provisioner-snapshots/other/data";
     moving.former.write(&format!("{theirs}/0123456789ab/file"), "theirs");
     shell(&moving.former.path(theirs), "chown -R 999:998 .; chmod 700 .");
