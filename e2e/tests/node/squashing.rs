@@ -1,6 +1,5 @@
 //! Owners and fresh data on the appliance, which squashes root and cannot clone a file.
 
-use e2e::text;
 use serde_json::json;
 
 use crate::lab::*;
@@ -92,7 +91,9 @@ fn without_acting_as_the_owner_what_the_server_refuses_is_explained_and_the_fix_
     until("the unfinished directory to go", || install.export.names_with(&unwanted.pv_name()).is_empty());
 
     StandIn::APPLIANCE.set_squash(&install.export, "no_root_squash");
-    tenant.kubectl(&["delete", "pod", text(&install.pod()["metadata"]["name"])]).ok();
+    // Deleting the pod is not enough: its successor would mount before it has gone, and share the node's cached refusal.
+    tenant.kubectl(&["rollout", "restart", "deployment", &install.name]).ok();
+    tenant.kubectl(&["rollout", "status", "deployment", &install.name, "--timeout=6m"]).ok();
     install.await_ready();
     assert_eq!(tenant.bound("wanted").run("stat -c %u ."), "999");
     let id = install.snapshot(&volume.claim);
