@@ -56,12 +56,6 @@ impl<'a> Launch<'a> {
         self.env
     }
 
-    /// Runs another build than the one under test.
-    pub fn program(mut self, program: impl Into<PathBuf>) -> Self {
-        self.program = program.into();
-        self
-    }
-
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.variables.insert(name.into(), value.as_ref().into());
         self

@@ -32,6 +32,8 @@ use crate::{
     store::{clone, disks, handle::Store, holders::overlap, jobs::FIRST_REPORT, locks::PathGuard},
 };
 
+const STARTS_AGAIN: &str = "The copy starts again when that entry, the claim or its class changes";
+
 /// A copy that would fail again as things stand.
 pub struct FailedCopy {
     claim: ClaimRef,
@@ -64,10 +66,11 @@ impl Cloner<'_> {
             }
             return Ok(Some(running.look_again));
         }
-        if let Some(error) = self.store.copies.collect_failure(&pv) {
+        if let Some(mut error) = self.store.copies.collect_failure(&pv) {
             let mut failed = self.failed.lock();
             failed.retain(|_, copy| self.view.cache.living_claim(&copy.claim).is_some());
             if error.retry() == Retry::AfterChange {
+                error.fix = Some(error.fix.map_or_else(|| STARTS_AGAIN.into(), |fix| format!("{fix}. {STARTS_AGAIN}")));
                 let copy = FailedCopy {
                     claim: claim.clone(),
                     request: request.clone(),

@@ -6,8 +6,7 @@ use super::dir::{Call, CallError, Stat};
 use crate::model::{acting::Acting, text::shell_word};
 
 const STICKY: u32 = 0o1000;
-const RESTART: &str =
-    "After a change of the export's options, restart the provisioner's pod, whose node remembers a refusal";
+const RESTART: &str = "After a change of the export's options, run `kubectl rollout restart` on the provisioner's Deployment, since its node remembers a refusal";
 
 pub fn our_identity() -> String {
     format!("The provisioner runs as uid {} and gid {}", unistd::geteuid(), unistd::getegid())
@@ -39,7 +38,7 @@ pub fn general(error: CallError, acting: Acting) -> String {
             acting.fix()
         ),
         (Errno::EACCES, _) => format!(
-            "{}, which root_squash maps to 65534 if it is root. Give that user access on the server, or {}. {RESTART}",
+            "{}, which root_squash maps to the anonymous user if it is root. Give that user access on the server, or {}. {RESTART}",
             our_identity(),
             acting.fix()
         ),
@@ -85,7 +84,7 @@ pub fn refused_chown(alternative: &str, acting: Acting) -> String {
 pub fn closed_directory(server_path: &str, stat: &Stat, acting: Acting) -> String {
     let uid_on_server = if unistd::geteuid().is_root() { 65534 } else { unistd::geteuid().as_raw() };
     format!(
-        "{server_path} has owner {}:{} and mode {:04o}. {}, and root_squash maps root to 65534. On the server, run \
+        "{server_path} has owner {}:{} and mode {:04o}. {}, and root_squash maps root to the anonymous user, usually 65534. On the server, run \
          `chown {uid_on_server} {}` and give that owner full access, or {}. {RESTART}",
         stat.uid,
         stat.gid,

@@ -55,9 +55,7 @@ impl FsError {
         if !is_lasting(self.errno) {
             return self;
         }
-        let restart = "The copy starts again when that entry, the claim or its class changes";
-        let fix = self.fix.as_ref().map_or_else(|| restart.into(), |fix| format!("{fix}. {restart}"));
-        Self { blocker: Some(Box::new(Blocker { path, stat: *stat })), ..self.with_fix(fix) }
+        Self { blocker: Some(Box::new(Blocker { path, stat: *stat })), ..self }
     }
 
     /// Whether the write was not made because we no longer lead, or its job was cancelled.

@@ -17,7 +17,7 @@ use super::{
     walk::{Folder, MAX_DEPTH, Walker},
 };
 use crate::model::{
-    paths::export_path::{ExportPath, SNAPSHOTS, is_reserved},
+    paths::export_path::{ExportPath, is_reserved},
     records::record::Usage,
 };
 
@@ -65,7 +65,7 @@ impl Scan<'_> {
         if self.pace != Pace::Full {
             dir.gate.check()?;
         }
-        if entry.name == SNAPSHOTS || is_reserved(entry.name.as_bytes()) {
+        if dir.holds_snapshots(&entry.name) || is_reserved(entry.name.as_bytes()) {
             return Ok(None);
         }
         let stat = dir.stat_entry(&entry.name)?;

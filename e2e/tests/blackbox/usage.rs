@@ -30,13 +30,17 @@ fn await_usage(controller: &Controller, volume: &Volume, mebibytes: usize) {
 }
 
 #[test]
-fn hard_links_are_split_and_holes_symlinks_and_snapshots_do_not_count() {
+fn hard_links_are_split_and_holes_symlinks_and_the_servers_snapshots_do_not_count() {
+    if !has_root() {
+        return;
+    }
     let env = with_class(json!({}));
     let controller = often(env.controller());
     let [volume, neighbour] = ["data", "neighbour"].map(|name| env.bound(&env.claim_with(name, requesting("1Gi"))));
     let path = |name: &str| env.export.path(&volume.file(name));
-    fill(&env, &volume, "sub/plain", 1);
+    fill(&env, &volume, "sub/.snapshot/a-tenants", 1);
     fill(&env, &volume, ".snapshot/hourly", 8);
+    env.chmod(&volume.file(".snapshot"), 0o555);
     fill(&env, &neighbour, "linked", 4);
     fs::hard_link(env.export.path(&neighbour.file("linked")), path("linked")).unwrap();
     File::create(path("sparse")).unwrap().set_len(1 << 30).unwrap();
@@ -44,7 +48,7 @@ fn hard_links_are_split_and_holes_symlinks_and_snapshots_do_not_count() {
 
     await_usage(&controller, &volume, 3);
     await_usage(&controller, &neighbour, 2);
-    until("the inodes of the whole tree", || figure(&controller, &volume, "used_inodes") == Some(6.0));
+    until("the inodes of the whole tree", || figure(&controller, &volume, "used_inodes") == Some(7.0));
     assert_eq!(figure(&controller, &volume, "requested_bytes"), Some(f64::from(1 << 30)));
     assert_eq!(figure(&controller, &volume, "usage_partial"), Some(0.0));
 }

@@ -198,6 +198,10 @@ impl Restore<'_> {
         notes.extend(DiskLocks::of(store, [(&*self.volume, &path)]).warning().await?);
         if let Some(snapshot) = &source.snapshot {
             notes.extend(snapshot.caveats().map(|caveat| format!("When the snapshot was taken, {caveat}.")));
+            if snapshot.lacks_owners() && !self.may_lose_owners() {
+                notes
+                    .push("Unless its owners can be set now, the restore is refused before any pod is stopped.".into());
+            }
         }
         Ok(Step {
             action: Some(format!("give it a copy of {}{date} ({})", source.name, ByteSize(bytes))),

@@ -11,10 +11,7 @@ use parking_lot::Mutex;
 
 use crate::{
     export::dir::{Dir, Stat, if_present},
-    model::{
-        paths::export_path::{ExportPath, MAX_NAME_BYTES},
-        settings::permissions::Permissions,
-    },
+    model::paths::export_path::{ExportPath, MAX_NAME_BYTES},
 };
 
 /// Gives us the right to change a directory's entries, until the copy gives it its own mode again. The node's kernel
@@ -30,7 +27,7 @@ pub enum Extras {
         /// The directory that the mirror and the archive are in.
         parent: Dir,
         archive: ExportPath,
-        /// What its group may do during the pass. Where we act as owners, each of them must be able to rename into it.
+        /// What the group of its folders may do. Where we act as owners, each of them must be able to rename into it.
         group_bits: u32,
         /// Two threads must not choose one free name.
         turn: Mutex<()>,
@@ -60,20 +57,21 @@ impl Extras {
             Self::Remove(_) => dir.unlink(name),
             Self::SetAside { parent, archive, group_bits, turn } => {
                 let _turn = turn.lock();
-                let mut aside = parent.open_or_make(archive.name(), 0o700 | group_bits)?;
-                aside
-                    .set_permissions(Permissions {
-                        mode: (*group_bits != 0).then_some(0o700 | group_bits),
-                        uid: None,
-                        gid: None,
-                    })
-                    .map_err(|error| error.errno)?;
+                let mut aside = parent.open_or_make(archive.name(), 0o700)?;
+                let mut is_top = true;
                 // The mirror is as deep in the export as the archive is.
                 for below in dir.path.to_path_buf().iter().skip(archive.names().count()) {
                     let below = free_name(&aside, below, |found| found.kind == SFlag::S_IFDIR)?;
                     aside = aside.open_or_make(&below, 0o755 | group_bits)?;
+                    is_top = false;
                 }
-                dir.rename(name, &aside, &free_name(&aside, name, |_| false)?)
+                let new_name = free_name(&aside, name, |_| false)?;
+                if !is_top || *group_bits == 0 {
+                    return dir.rename(name, &aside, &new_name);
+                }
+                // The top keeps all below it private, so it is open only for this one call.
+                aside.chmod(0o700 | group_bits)?;
+                dir.rename(name, &aside, &new_name).and(aside.chmod(0o700))
             }
         }
     }

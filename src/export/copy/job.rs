@@ -209,11 +209,6 @@ impl Export {
 
         let files = FileCopier { pass, data: DataCopier::new(pass), links, notes, extras };
         let copied = TreeCopier { pass, files, own_top: (staging.name().as_ref(), inode) }.copy(&top);
-        if let Some(archive) = route.aside.filter(|_| acts_as_owners)
-            && self.find(archive)? != Found::Nothing
-        {
-            self.make_private_folder(archive)?;
-        }
         // The source's loss explains any other error.
         from.confirm_source(source, &top.source, stat.inode)?;
         copied?;

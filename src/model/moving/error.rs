@@ -57,8 +57,8 @@ impl Explain for MoveError {
         const NO_COPY: &str = "copy it yourself, and run `nfs-provisioner move --no-copy`";
         Some(match self {
             Self::Unavailable(_) | Self::Unsearched(_) => {
-                "If its server is dead, set nfs.former.mounted to false (unset FORMER_MOUNT_PATH), restore its backup on \
-                 the new export, and run `nfs-provisioner move --no-copy`"
+                "Try again in a minute. If its server is dead, set nfs.former.mounted to false (unset FORMER_MOUNT_PATH), \
+                 restore its backup on the new export, and run `nfs-provisioner move --no-copy`"
                     .into()
             }
             Self::Unmounted => {

@@ -121,7 +121,7 @@ fn a_move_keeps_every_owner_and_sets_aside_what_differs() {
     plant_two_users(&source);
     let copy = moving.env.export.path(&volume.path);
     run(Command::new("cp").arg("-a").arg(&source).arg(&copy)).ok();
-    shell(&source, "rm -r db/guest; echo newer >db/top; mkdir -m700 db/late; chown 33:34 db/late");
+    shell(&source, "rm -r db/guest web; echo newer >db/top; mkdir -m700 db/late; chown 33:34 db/late");
     moving.leave_with(|launch| launch.as_squashed_root());
     assert_says(&moving.move_all(&[]).ok(), &["is the archive"]);
     assert_eq!(picture(&copy), picture(&source));
