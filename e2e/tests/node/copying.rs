@@ -34,7 +34,8 @@ fn a_clone_keeps_a_hard_linked_setuid_file_and_leaves_out_a_device() {
 fn a_sticky_root_that_stops_an_archive_is_named_and_the_fix_works() {
     let tenant = Tenant::new("sticky-root");
     let export = Export::new("sticky-root", "chown 65534:65534 .; chmod 1777 .", "no_root_squash");
-    let install = tenant.install(export, json!({"storageClass": {"uid": 1000}}));
+    // As the directory's owner, the provisioner could rename it.
+    let install = tenant.install(export, json!({"actAsOwner": false, "storageClass": {"uid": 1000}}));
     let volume = tenant.volume("data", &install.name);
     volume.run("echo precious >note");
 
