@@ -1,11 +1,15 @@
 //! Starts the copy for a claim with a data source, and follows it until it is whole.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 
 use super::{
-    data_source::{CloneSource, check_source_lasted, snapshot_source, source_to_clone},
+    data_source::{CloneSource, check_source_lasted, is_erased_by_others, snapshot_source, source_to_clone},
     queue::{ReconcileResult, Requeue},
     view::ClusterView,
 };
@@ -48,6 +52,8 @@ pub struct Cloner<'a> {
     pub events: &'a Events,
     /// By the name of the PV that each is for.
     pub failed: Mutex<HashMap<String, FailedCopy>>,
+    /// The PVs whose running copy reads a volume that another provisioner may erase.
+    pub at_risk: Mutex<HashSet<Arc<str>>>,
 }
 
 impl Cloner<'_> {
@@ -102,7 +108,8 @@ impl Cloner<'_> {
         let Attempt { plan, draft, earlier, .. } = attempt;
         let ended = self.store.copies.collect(&draft.pv).transpose()?;
         if ended.is_some() {
-            check_source_lasted(self.view, self.store, plan, earlier.as_deref())?;
+            let was_at_risk = self.at_risk.lock().remove(&draft.pv);
+            check_source_lasted(self.view, plan, earlier.as_deref(), was_at_risk)?;
         }
         let copied = clone::record_finished(self.store, guard, earlier.as_deref(), ended.as_ref()).await?;
         for warning in ended.iter().flat_map(|ended| ended.summary.warnings_for(plan.disk.is_some())) {
@@ -153,6 +160,10 @@ impl Cloner<'_> {
             needs_lock: plan.disk.is_some() && matches!(plan.content, Content::Clone(_)),
             limit: (plan.parameters.enforce_size == Some(true)).then(|| Amount::limit_for(bytes(&draft.spec.size))),
         };
+        let is_at_risk =
+            self.view.cache.volume(&source.origin.pv).is_some_and(|it| is_erased_by_others(self.view, &it));
+        self.at_risk.lock().retain(|pv| *pv != draft.pv && self.store.copies.has(pv));
+        self.at_risk.lock().extend(is_at_risk.then(|| draft.pv.clone()));
         let record = Record {
             proof: Proof::Sole,
             source: Some(Box::new(DataSource::Copying)),

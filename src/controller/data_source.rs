@@ -7,7 +7,7 @@ use crate::{
     model::{
         csi::disk::Shape,
         error::ReconcileError,
-        kubernetes::objects::{Phase, Volume, VolumeSpec},
+        kubernetes::objects::{Phase, ReclaimPolicy, Volume, VolumeSpec},
         paths::{export_path::ExportPath, names::is_id},
         provision::{
             error::CloneError,
@@ -110,19 +110,23 @@ fn bound_source(view: &ClusterView, namespace: &str, name: &str) -> Result<Clone
     Ok(CloneSource::of_volume(&volume.name, path, &volume.spec))
 }
 
-/// Comes before a clone counts as whole. Our own reclaim waits for a copy, but another provisioner may have begun to
-/// erase its volume as soon as that was released.
+/// Whether another provisioner erases this PV's directory once it is released. Our own reclaim waits for a copy.
+pub fn is_erased_by_others(view: &ClusterView, volume: &Volume) -> bool {
+    !view.identity.owns_volume(volume) && volume.spec.reclaim_policy != ReclaimPolicy::Retain
+}
+
+/// Comes before a clone counts as whole. `was_at_risk` is `is_erased_by_others` of its source when the copy began.
 pub fn check_source_lasted(
     view: &ClusterView,
-    store: &Store,
     plan: &ProvisionPlan,
     earlier: Option<&Record>,
+    was_at_risk: bool,
 ) -> Result<(), CloneError> {
     let (Content::Clone(name), Some(source)) = (&plan.content, earlier.and_then(Record::copying)) else {
         return Ok(());
     };
-    let is_safe = |volume: Arc<Volume>| volume.has_claim() || view.identity.owns_volume(&volume);
-    if store.records.of_volume(&source.pv).is_some() || view.cache.volume(&source.pv).is_some_and(is_safe) {
+    let is_safe = |volume: Arc<Volume>| volume.has_claim() || !is_erased_by_others(view, &volume);
+    if view.cache.volume(&source.pv).map_or(!was_at_risk, is_safe) {
         return Ok(());
     }
     Err(CloneError::SourceUnbound(name.into()))

@@ -84,7 +84,7 @@ pub async fn lead(replica: &Replica, view: &ClusterView, standby: &Store, lease_
 
     let claims = ClaimReconciler {
         provisioner: Provisioner {
-            cloner: Cloner { view, store, events, failed: Mutex::default() },
+            cloner: Cloner { view, store, events, failed: Mutex::default(), at_risk: Default::default() },
             limiter,
             view,
             store,

@@ -85,6 +85,7 @@ fn a_clone_does_not_bind_if_its_source_was_released_to_another_driver_during_the
     let _controller = env.controller().with_faults(&faults).start();
     let source = by_hand(&env, "theirs", json!({"driver": "nfs.csi.k8s.io"}));
     plant_variety(&env.export.path(&source.path));
+    env.api.patch(&source.api_path(), &json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}}));
     let gate = faults.hold(|write| write.operation == "mkdir" && write.path.ends_with("deep"));
     let copy = env.claim_with("copy", clone_of("theirs"));
     gate.reached();
