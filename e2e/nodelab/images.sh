@@ -1,7 +1,17 @@
 #!/usr/bin/env bash
-# Builds the node's images, with no registry and no network, as archives in $STATE/images.
+# Builds the node's images, with no registry and no network, as archives in $STATE/images, unless they are up to date.
 # shellcheck source-path=SCRIPTDIR
 . "$(dirname "$0")/env.sh"
+recipe=$(
+  cd "$NODELAB_SOURCE"
+  {
+    cat "$HERE/images.sh" "$STATE"/{machine,debian}/recipe ${NODELAB_POSTGRESQL:+"$STATE/postgresql/recipe"}
+    find Dockerfile .dockerignore Cargo.{toml,lock} LICENSE charts/*/keys.yaml src -type f -exec sha256sum {} + | sort
+    env | sed -n '/^CARGO_PROFILE_RELEASE_/p' | sort
+    echo "$NODELAB_SYSROOT"
+  } | sha256sum
+)
+[ "$(cat "$STATE/images/recipe" 2>/dev/null)" != "$recipe" ] || exit 0
 work=$STATE/buildah
 rm -rf --one-file-system "$work" "$STATE/images"
 mkdir -p "$work"/{busybox/bin,rust/{usr,etc,tmp}} "$STATE"/{images,target}
@@ -49,6 +59,7 @@ for name in "${names[@]}"; do
 done
 cp "$(bld mount "$(bld from --pull-never localhost/nfs-provisioner:lab)")/usr/local/bin/nfs-provisioner" "$STATE/images/"
 rm -rf --one-file-system "$work"
+echo "$recipe" >"$STATE/images/recipe"
 
 megabytes() { wc -c | numfmt --to=si --format=%.1f --suffix=B; }
 for image in "$STATE"/images/nfs-provisioner*.tar; do

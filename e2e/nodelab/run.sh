@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs a command beside a one-node cluster with kernel NFS, whose node has the project's images.
 # Usage: e2e/nodelab/run.sh COMMAND...    (`bash` to look around)
+#        e2e/nodelab/run.sh --prepare     (builds the disk and the images, and boots nothing)
 #
 # The command gets KUBECONFIG, kubectl and helm on its PATH, the image's binary as NFS_PROVISIONER_BIN, and a root
 # shell on the node by `ssh -F "$NODELAB_SSH_CONFIG" node1`.
@@ -36,5 +37,6 @@ unshare --mount "$HERE/debian.sh"
 [ -z "${NODELAB_POSTGRESQL:-}" ] || unshare --mount "$HERE/postgresql.sh"
 [ -z "${NODELAB_ZFS:-}" ] || unshare --mount "$HERE/zfs.sh"
 unshare --mount --net "$HERE/images.sh"
+[ "$1" != --prepare ] || exit 0
 # The namespaces have no name to clash and no route out. However this process ends, the kernel ends all that is in them.
 exec unshare --net --pid --mount-proc --kill-child "$HERE/inside.sh" "$@"

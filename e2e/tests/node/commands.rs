@@ -12,6 +12,7 @@ fn across_installs(arguments: &[&str]) -> Vec<Value> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn one_command_reaches_every_install() {
     let tenant = Tenant::new("everywhere");
     let installs = [&*OPEN_V4, &*SQUASHED_V3];

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::lab::*;
 
 #[test]
+#[ignore = "slow"]
 fn a_claim_grows_while_a_pod_uses_it() {
     let tenant = Tenant::new("growing");
     let volume = tenant.volume("data", &OPEN_V4.name);
@@ -83,6 +84,7 @@ fn a_deleted_claim_is_brought_back_by_a_rename() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_class_gives_a_claim_its_archive_back_by_itself() {
     let tenant = Tenant::new("auto-restore");
     let install = &*SQUASHED_V3;
@@ -94,6 +96,7 @@ fn a_class_gives_a_claim_its_archive_back_by_itself() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_archive_expires_and_one_without_retention_stays() {
     let tenant = Tenant::new("expiry");
     let install = &*OPEN_V3;

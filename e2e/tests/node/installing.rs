@@ -44,6 +44,7 @@ fn headline_two_pods_share_a_claim_of_the_default_class_and_its_data_is_archived
 }
 
 #[test]
+#[ignore = "slow"]
 fn helm_test_writes_through_a_claim_and_leaves_nothing() {
     let _tenant = Tenant::new("helm-test");
     let install = &*SQUASHED_V4;

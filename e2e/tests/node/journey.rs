@@ -123,7 +123,8 @@ fn install_as_the_readme_says(tenant: &Tenant, export: Export, more_values: &str
         run(client("sh").args(["-c", &format!("{line} {more}")]).current_dir(repository())).ok();
     };
     let names = format!("fullnameOverride={name},storageClass.name={name},storageClass.defaultClass=false");
-    follow("helm install ", &format!("--set image.tag=lab,tests.image={BUSYBOX},{names}{more_values}"));
+    let lab = format!("image.tag=lab,tests.image={BUSYBOX},leaderElection.leaseDuration={LEASE_DURATION}");
+    follow("helm install ", &format!("--set {lab},{names}{more_values}"));
     follow("helm test ", "");
     Install { namespace: name.clone(), name: name.clone(), export }
 }

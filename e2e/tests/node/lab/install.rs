@@ -6,8 +6,8 @@ use e2e::{Claim, Outcome, Reply, chart_dir, merged, run_with_input, text};
 use serde_json::{Value, json};
 
 use super::{
-    API, BUSYBOX, Export, IMAGE, SERVER_NAME, StandIn, client, create_namespace, eventually, kubectl, until,
-    workstation,
+    API, BUSYBOX, Export, IMAGE, LEASE_DURATION, SERVER_NAME, StandIn, client, create_namespace, eventually, kubectl,
+    until, workstation,
 };
 
 // Starting a pod is the slowest step, so tests that break nothing share these installs.
@@ -41,6 +41,7 @@ impl Install {
             "fullnameOverride": name, "storageClass": {"name": name},
             "nfs": {"server": export.server, "path": export.path},
             "image": {"repository": IMAGE, "tag": "lab"}, "tests": {"image": BUSYBOX},
+            "leaderElection": {"leaseDuration": LEASE_DURATION},
         });
         let mut helm = client("helm");
         helm.args(["install", name]).arg(chart_dir()).args(["--namespace", namespace, "--values=-"]);

@@ -35,6 +35,8 @@ pub const APART_SERVER: &str = "10.77.0.4";
 pub const SERVER_NAME: &str = "nfs.test";
 pub const IMAGE: &str = "localhost/nfs-provisioner";
 pub const BUSYBOX: &str = "localhost/busybox:lab";
+/// When the emulated node is busy, a pod that requests little processor time can stand still for longer than the default.
+pub const LEASE_DURATION: &str = "60s";
 /// A script for a node. It reads `/etc/kubelet.yaml` again.
 pub const RESTART_KUBELET: &str = r#"process=$(pgrep -x kubelet); mapfile -d '' words </proc/$process/cmdline
     kill $process; while [ -e /proc/$process/fd/1 ]; do sleep 0.2; done

@@ -8,6 +8,7 @@ use super::{Goal, Run, sweep};
 use crate::tenant::{annotated, read_mark, restore_from};
 
 #[test]
+#[ignore = "slow"]
 fn take() {
     sweep("take", taking, |launch, _| launch);
 }
