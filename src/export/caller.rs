@@ -20,6 +20,10 @@ pub struct Owner {
     pub gid: u32,
 }
 
+impl Owner {
+    pub const ROOT: Self = Self { uid: 0, gid: 0 };
+}
+
 pub fn has_capabilities(wanted: CapabilitySet) -> bool {
     capabilities(None).is_ok_and(|sets| sets.effective.contains(wanted))
 }

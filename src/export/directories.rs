@@ -93,7 +93,8 @@ impl Export {
         };
         let source = self.open(&from.parent())?;
         let target = self.make_parent(to)?;
-        if source.stat_dir(&os_name(from.name())).map_err(self.cannot("rename", from))?.inode != inode {
+        let before = source.stat_dir(&os_name(from.name())).map_err(self.cannot("rename", from))?;
+        if before.inode != inode {
             return Err(refused(Errno::ESTALE, "another directory has taken its place"));
         }
         match target.stat_entry(to.name().as_ref()) {
@@ -105,8 +106,12 @@ impl Export {
             Err(errno) => return Err(self.cannot("look at", to)(errno)),
         }
         match source.rename(&os_name(from.name()), &target, to.name().as_ref()) {
-            // If the reply was lost, the client sent the request again, and only the first one succeeded.
-            Err(_) if self.find(to) == Ok(Found::Directory { inode }) => Ok(()),
+            // If the reply was lost, the client sent the request again, and only the first one succeeded. Or the
+            // rename was made, and the directory has not got its mode back.
+            Err(_) if self.find(to) == Ok(Found::Directory { inode }) => match self.stat(to)?.mode {
+                mode if mode == before.mode => Ok(()),
+                _ => self.set_permissions(to, Permissions { mode: Some(before.mode), ..Permissions::default() }),
+            },
             Err(Errno::EXDEV) => Err(refused(Errno::EXDEV, "the server has them in different projects or filesystems")
                 .with_fix("Choose a path that is not inside a directory with a size limit, nor on another filesystem")),
             renamed => renamed.map_err(self.cannot("rename", from)),

@@ -144,6 +144,9 @@ impl Export {
         bytes: u64,
         fitting: Fitting,
     ) -> Result<Fitted, FsError> {
+        if fitting == Fitting::Create {
+            self.open_to_nodes(directory)?;
+        }
         let dir = self.open(directory)?;
         let cannot = self.cannot("make room for the disk in", directory);
         let found = find_image(&dir).map_err(self.cannot("find the disk's image in", directory))?;

@@ -5,7 +5,10 @@
 
 use std::{
     ffi::{OsStr, OsString},
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use nix::errno::Errno;
@@ -29,6 +32,7 @@ pub struct Nursery {
     made: AtomicU64,
     /// A rename replaces, and a server may take two names for one, so a name is checked and taken in one turn.
     turn: Mutex<()>,
+    keeps_owners: OnceLock<nix::Result<bool>>,
 }
 
 impl Nursery {
@@ -39,7 +43,19 @@ impl Nursery {
     }
 
     pub fn inside(private: &Dir) -> nix::Result<Self> {
-        Ok(Self { dir: private.open_or_make("open", 0o777)?, made: 0.into(), turn: Mutex::default() })
+        Ok(Self {
+            dir: private.open_or_make("open", 0o777)?,
+            made: 0.into(),
+            turn: Mutex::default(),
+            keeps_owners: OnceLock::new(),
+        })
+    }
+
+    /// False on a server that maps all users to one.
+    pub fn keeps_owners(&self) -> nix::Result<bool> {
+        const SOMEBODY: Owner = Owner { uid: 54321, gid: 54321 };
+        let probe = || Ok(self.dir.only_as(SOMEBODY)?.open_or_make("probe", 0o700)?.stat()?.uid == SOMEBODY.uid);
+        *self.keeps_owners.get_or_init(probe)
     }
 
     pub fn reopen(&self) -> nix::Result<Dir> {
@@ -87,13 +103,30 @@ impl Export {
             let Nursery { dir, .. } = Nursery::inside(&private)?;
             let new = dir.only_as(owner)?.open_or_make("top", old.mode & 0o777)?.stat()?;
             let is_ours = old.uid == private.stat()?.uid;
-            if is_ours && new.uid == owner.uid { dir.rename("top".as_ref(), &parent, &name) } else { Ok(()) }
+            let has_owner = new.uid == owner.uid || owner == Owner::ROOT;
+            if is_ours && has_owner { dir.rename("top".as_ref(), &parent, &name) } else { Ok(()) }
         };
         let remade = match remake() {
             Err(Errno::ENOTEMPTY | Errno::EEXIST | Errno::EBUSY) => Ok(()),
             remade => remade.map_err(self.cannot(&format!("give the owner {} to", owner.uid), path)),
         };
         remade.and(self.drop_nursery(path))
+    }
+
+    /// Nodes come to a disk as root, squashed or not, and never as an owner. In another user's folder we have made its
+    /// directory as that user, so it is made again.
+    pub(super) fn open_to_nodes(&self, path: &ExportPath) -> Result<(), FsError> {
+        let is_open = || match self.open(path)?.only_as(Owner::ROOT).and_then(|dir| dir.open_dir(".".as_ref())) {
+            Err(Errno::EACCES) => Ok(false),
+            opened => opened.map(|_| true).map_err(self.cannot("open", path)),
+        };
+        if !self.acts_as_owners() || is_open()? {
+            return self.drop_nursery(path);
+        }
+        self.remake_as(path, Owner::ROOT)?;
+        let cause = format!("no node could open a disk in {}, which is another user's", self.server_path(path));
+        let fix = "On the server, give that directory and its files to the user that root is squashed to";
+        if is_open()? { Ok(()) } else { Err(FsError::new(Errno::EACCES, cause).with_fix(fix)) }
     }
 
     /// Erases what a crash in `remake_as` has left beside `path`.

@@ -3,7 +3,6 @@
 use nix::sys::statfs::{NFS_SUPER_MAGIC, Statfs};
 
 use super::{
-    caller::Owner,
     dir::{Stat, if_present},
     error::FsError,
     mount_table::Mounted,
@@ -69,16 +68,14 @@ impl Export {
 
     /// Whether a file that we make as another user is that user's. It is not if the server maps all users to one.
     pub fn keeps_owners(&self) -> Result<bool, FsError> {
-        const SOMEBODY: Owner = Owner { uid: 54321, gid: 54321 };
         if !self.acts_as_owners() {
             return Ok(false);
         }
         let export = self.behind(WriteGate::new(|| true));
         let path = ExportPath::default().child(&format!("{RESERVED}-probe-{}", uuid::Uuid::new_v4()));
-        let made = export.root_for(&path)?.open_or_make(path.name(), 0o700).and_then(|private| {
-            Nursery::inside(&private)?.reopen()?.only_as(SOMEBODY)?.open_or_make("probe", 0o700)?.stat()
-        });
+        let private = export.root_for(&path)?.open_or_make(path.name(), 0o700);
+        let keeps = private.and_then(|private| Nursery::inside(&private)?.keeps_owners());
         export.clear(&path)?;
-        Ok(made.map_err(self.cannot("create", &path))?.uid == SOMEBODY.uid)
+        keeps.map_err(self.cannot("create", &path))
     }
 }

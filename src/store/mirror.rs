@@ -77,8 +77,8 @@ pub async fn pass(
         source: path.clone(),
         staging: staging.clone(),
         work,
-        has_disk: group.has_disk(),
-        may_lose_owners: may_lose_owners || group.has_disk(),
+        has_disk: group.has_disk() || group.is_only_a_disk(),
+        may_lose_owners: may_lose_owners || group.is_only_a_disk(),
         aside: (!is_own).then(|| aside.directory()),
     };
     let mirror = move |export: &Export, progress: &Progress| {

@@ -89,7 +89,11 @@ fn an_attached_disk_is_cloned_and_snapshotted_in_one_call_and_restored_in_place(
 fn on_a_squashing_server_that_cannot_clone_owners_apply_and_copies_wait_for_the_lock() {
     let tenant = Tenant::new("disk-squashed");
     let install = &*SQUASHED_PLUGIN;
-    let class = tenant.class(install, json!({"volumeType": "disk", "uid": "999", "mountPermissions": "0750"}));
+    // The provisioner can write in this folder only as its owner, and a node never acts as one.
+    install.export.run("install -d -m755 -o 33 -g 33 team");
+    let parameters =
+        json!({"volumeType": "disk", "uid": "999", "mountPermissions": "0750", "pathPattern": "team/${.PVC.name}"});
+    let class = tenant.class(install, parameters);
     let volume = tenant.disk("data", &class, "32Mi");
     let pod = tenant.pod_with("writer", 1000, &["data"], in_group(5000));
     assert_eq!(

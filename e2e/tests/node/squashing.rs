@@ -100,3 +100,17 @@ fn without_acting_as_the_owner_what_the_server_refuses_is_explained_and_the_fix_
     let copy = format!("cd {}/private; stat -c '%u:%g %a' . file; cat file", snapshot_path(&volume, &id));
     assert_eq!(install.export.run(&copy), "999:999 700\n999:999 600\nsecret");
 }
+
+#[test]
+#[ignore = "slow"]
+fn where_all_users_are_mapped_to_one_an_unchanged_file_of_another_is_not_copied_again() {
+    let tenant = Tenant::new("mapped-reuse");
+    let install = tenant.install(StandIn::MAPPED.export(&tenant.name), json!({})).ready();
+    let volume = tenant.volume("data", &install.name);
+    // A file that has only just changed is copied again anyway.
+    volume.run("echo rows >file; chown 999:999 file; sleep 5");
+    let inodes = [(); 2].map(|()| {
+        install.export.run(&format!("stat -c %i {}/file", snapshot_path(&volume, &install.snapshot(&volume.claim))))
+    });
+    assert_eq!(inodes[0], inodes[1]);
+}

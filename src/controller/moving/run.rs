@@ -190,7 +190,7 @@ impl Mover<'_> {
             let second = self.cut_over.attend(self.replies, &format!("Syncing {shown}"), &pass).await?;
             check_complete(&second.summary)?;
             // The second pass does not look at the attributes of what the first has copied.
-            for warning in first.summary.warnings_for(group.has_disk()) {
+            for warning in first.summary.warnings_for(group.is_only_a_disk()) {
                 self.replies.advise(format!("Warning: {warning}.")).await;
             }
             second

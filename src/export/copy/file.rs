@@ -14,6 +14,7 @@ use super::{
 use crate::export::{
     dir::{CallError, Dir, Handle, Stat},
     entry_path::EntryPath,
+    nursery::Nursery,
 };
 
 /// Whether a call may have failed because its entry was removed or replaced.
@@ -56,11 +57,14 @@ impl FileCopier<'_> {
         let name = source.name();
         let access = self.pass.access(source, stat);
         let has_owner = earlier.stat.owner() == access.owner();
-        let can_do_better = self.links.nursery.is_some() && access.uid != 0 && access.gid != 0;
+        let can_do_better = || {
+            let keeps_owners = |nursery: &Nursery| nursery.keeps_owners() != Ok(false);
+            access.uid != 0 && access.gid != 0 && self.links.nursery.as_ref().is_some_and(keeps_owners)
+        };
         let link = |dir: &Dir, new_name: &OsStr| dir.link(new_name, earlier.dir, name);
         // The kernel or the server may refuse a link, and the file is then copied.
         let is_reused = stat.links == 1
-            && (has_owner || (self.pass.may_lose_owners && !can_do_better))
+            && (has_owner || (self.pass.may_lose_owners && !can_do_better()))
             && self.is_unchanged(stat, &earlier)?
             && (self.pass.is_mirror() || self.links.make(access, to, name, link).is_ok());
         if is_reused && !has_owner {

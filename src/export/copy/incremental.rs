@@ -114,9 +114,11 @@ impl Export {
         self.clear(&request.work).map(|()| copied)
     }
 
-    /// Makes the directory of a mirror whose first pass has to wait. Returns its inode.
+    /// Makes the directory of a disk's mirror, whose first pass has to wait. Returns its inode.
     pub fn make_staging(&self, staging: &ExportPath) -> Result<u64, FsError> {
-        Ok(self.open_work(staging)?.stat().map_err(self.cannot("create", staging))?.inode)
+        self.open_work(staging)?;
+        self.open_to_nodes(staging)?;
+        Ok(self.stat(staging)?.inode)
     }
 
     pub fn mirror(&self, request: &Mirroring, progress: &Progress) -> Result<Copied, FsError> {

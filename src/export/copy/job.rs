@@ -185,7 +185,9 @@ impl Export {
         let made = parent.open_or_make(staging.name(), 0o700).and_then(|made| made.stat()).map_err(&cannot_create)?;
         // A disk belongs to whomever the server takes the nodes for, and it takes us for the same.
         let acts_as_owners = !pass.has_disk && Nursery::is_needed(&self.open(route.work)?).map_err(&cannot_create)?;
-        if acts_as_owners && made.uid != access.uid {
+        if pass.has_disk {
+            self.open_to_nodes(staging)?;
+        } else if acts_as_owners && made.uid != access.uid {
             self.remake_as(staging, access.owner())?;
         }
         let open = |path| self.open(path)?.shunning_delegations().map_err(&cannot_create);

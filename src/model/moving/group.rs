@@ -75,6 +75,15 @@ impl Group {
         self.volumes().any(|(volume, _)| volume.spec.disk.is_some())
     }
 
+    /// Whether it has nothing but a disk, whose files belong to whomever the server takes the nodes for.
+    pub fn is_only_a_disk(&self) -> bool {
+        self.items.iter().all(|item| match item {
+            Item::Volume(volume, _) => volume.spec.disk.is_some(),
+            Item::Recorded(record) => record.spec.disk.is_some(),
+            Item::Unrecorded(_) => false,
+        })
+    }
+
     pub fn volumes(&self) -> impl Iterator<Item = (&Arc<Volume>, &ExportPath)> {
         self.items
             .iter()
@@ -106,7 +115,10 @@ impl Group {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::fixtures::{archive, identity, path, record, volume};
+    use crate::model::{
+        csi::disk::{Disk, VolumeMode},
+        fixtures::{archive, identity, path, record, volume},
+    };
 
     fn at(text: &str) -> Item {
         Item::Volume(Arc::new(volume(text, None)), path(text))
@@ -117,6 +129,16 @@ mod tests {
         let items = vec![at("a/b"), at("a-b"), at(""), Item::Unrecorded(path("a")), at("A"), at("a-b"), at("ab")];
         let found: Vec<_> = groups(items).iter().map(|group| format!("{}:{}", group.top, group.items.len())).collect();
         assert_eq!(found, [":1", "A:1", "a:2", "a-b:2", "ab:1"]);
+    }
+
+    #[test]
+    fn a_directory_with_a_disk_inside_is_more_than_a_disk() {
+        let mut old = archive("a/b");
+        Arc::make_mut(&mut old.spec).disk =
+            Some(Disk { volume_mode: VolumeMode::Block, thin: false, owner: Default::default() });
+        let disk = Item::Recorded(Arc::new(old));
+        assert!(groups(vec![disk.clone()])[0].is_only_a_disk());
+        assert!(!groups(vec![at("a"), disk])[0].is_only_a_disk());
     }
 
     #[test]

@@ -1,10 +1,23 @@
 //! Rule 25: copies keep their owners where root may do no more than any user, as on an export with `root_squash`.
 
-use std::{fs, os::unix::fs::MetadataExt, path::Path, process::Command};
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::Path,
+    process::Command,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use nix::errno::Errno;
 
-use crate::{moving::Moving, steps::*};
+use crate::{
+    disks::{block, disk_claim, with_disks},
+    moving::Moving,
+    steps::*,
+};
 
 fn shell(directory: &Path, script: &str) {
     run(Command::new("sh").args(["-ec", script]).current_dir(directory)).ok();
@@ -111,6 +124,40 @@ fn a_private_archive_is_undeleted_into_another_parent_with_its_mode() {
 }
 
 #[test]
+fn a_mode_that_was_lent_for_a_rename_is_taken_back_after_a_failure() {
+    let Some((env, faults, _controller)) = acting(json!({"pathPattern": "${.PVC.name}/files"})) else { return };
+    let volume = env.volume("old");
+    shell(&env.export.path(&volume.path), "chown -R 999:998 .; chmod 700 .");
+    assert_eq!(env.release(&volume), Archived);
+    env.record(&volume, "archived");
+    let chmods = Arc::new(AtomicUsize::new(0));
+    let counted = chmods.clone();
+    faults.intercept(move |write| {
+        let is_chmod = write.operation == "chmod" && write.phase == Phase::Before;
+        if is_chmod && counted.fetch_add(1, Relaxed) == 1 { Answer::Fail(Errno::EIO) } else { Answer::Go }
+    });
+    assert_eq!(env.mode(&env.bound(&env.claim_with("new", restoring("old"))).path), 0o700);
+    assert_eq!(chmods.load(Relaxed), 3);
+}
+
+#[test]
+fn a_disk_in_another_users_folder_is_made_and_cloned_as_the_user_that_nodes_are() {
+    if !has_root() {
+        return;
+    }
+    let env = with_disks(json!({"pathPattern": "team/${.PVC.name}"}));
+    shell(&env.export.dir, "mkdir -m755 team; chown 999:998 team");
+    let _controller = env.controller().as_squashed_root().start();
+    let first = env.bound(&disk_claim(&env, "first", block(json!({}))));
+    let copy = env.bound(&disk_claim(&env, "copy", block(clone_of("first"))));
+    for volume in [first, copy] {
+        assert_eq!((env.owner(&volume.path), env.mode(&volume.path)), ((0, 0), 0o700), "{}", volume.path);
+        assert_eq!(env.owner(&volume.file("disk.img")).0, 0);
+    }
+    assert_eq!(fs::read_dir(env.export.path("team")).unwrap().count(), 2);
+}
+
+#[test]
 fn a_move_keeps_every_owner_and_sets_aside_what_differs() {
     if !has_root() {
         return;
@@ -214,7 +261,9 @@ fn snapshots_that_we_may_not_read_stop_no_other_work_and_are_listed_before_their
     shell(&moving.former.path(theirs), "chown -R 999:998 .; chmod 700 .");
     moving.env.controller().serving(&moving.former).run(&["snapshots", "create", "data", "--yes"]).ok();
     moving.leave_with(|launch| launch.env("ACT_AS_OWNER", "false"));
-    moving.move_all(&["--archives"]).ok();
+    let moved = moving.move_all(&["--archives"]);
+    assert_says(&moved.stderr, &["left out", theirs]);
+    moved.ok();
     assert_eq!(moving.env.snapshots().len(), 1);
     assert_eq!(row(&moving.status()["left"], "kind", "snapshot")["path"], moving.former.on_server(theirs));
 }
