@@ -53,6 +53,9 @@ pub async fn snapshot_to_copy(
     if known.and_then(Record::snapshot) == Some(id) {
         return Ok(Some(id.clone()));
     }
+    if store.records.archive(&plan.claim.namespace, id).is_some() {
+        return Ok(None);
+    }
     let snapshot = store.snapshots.find(&plan.claim.namespace, id).await?;
     Ok(snapshot.map(|snapshot| check_usable(&snapshot, &view.identity).map(|()| id.clone())).transpose()?)
 }

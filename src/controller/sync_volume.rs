@@ -111,7 +111,7 @@ impl VolumeSyncer<'_> {
         let holders = view.holders(store, path, &volume.name).await?;
         let stranger = strangers(&claim.namespace, &holders).find(|holder| Some(&*holder.pv) != volume.earlier_name());
         let Some(stranger) = stranger else { return Ok(()) };
-        let note = shared_across_namespaces(&store.server_path(path), &volume.name, stranger);
+        let note = shared_across_namespaces(&store.server_path(path), &volume.name, stranger).to_string();
         let theirs = view.cache.volume(&stranger.pv).filter(|it| it.has_claim() && !it.has_passed_on());
         for claim in theirs.as_ref().and_then(|it| it.bound_claim()).into_iter().chain([claim]) {
             events.warn(claim, "VolumeShared", &note).await;
@@ -155,7 +155,9 @@ impl VolumeSyncer<'_> {
             _ => {
                 let names = [Some(&*claim.id.name), claim.restore_from.as_deref()].into_iter().flatten();
                 let named = names.flat_map(|name| store.records.named(&claim.id.namespace, name));
-                newest_archive(store, named).map(|archive| archive.directory())
+                let uid = self.api.namespace_uid(&claim.id).await?;
+                let own = named.filter(|it| !it.is_of_earlier_namespace(&self.view.identity.cluster, uid.as_ref()));
+                newest_archive(store, own).map(|archive| archive.directory())
             }
         };
         let missing = DirectoryMissing {
@@ -209,8 +211,15 @@ impl VolumeSyncer<'_> {
         if earlier.as_ref().is_some_and(|record| record.spec.on_delete != volume.spec.on_delete) {
             self.warn_if_overruled(volume).await;
         }
-        if let Some(archive) = earlier.as_deref().and_then(Record::restoring) {
-            pass_on(self.view, store, archive, volume).await?;
+        let renamed = volume.earlier_name().and_then(|name| store.records.of_volume(&name.into()));
+        let is_replaced = |old: &&Record| {
+            !old.is_moved()
+                && old.path == *path
+                && old.namespace() == volume.namespace()
+                && self.view.cache.volume(&old.pv).is_none()
+        };
+        if let Some(past) = earlier.as_deref().and_then(Record::restoring).or(renamed.as_deref().filter(is_replaced)) {
+            pass_on(self.view, store, past, volume).await?;
         }
         let live = live_record(volume, path, earlier.as_deref(), &self.view.identity);
         let claim = volume.bound_claim().and_then(|claim| self.view.cache.living_claim(claim));
@@ -222,7 +231,6 @@ impl VolumeSyncer<'_> {
         };
         store.records.save(guard, record).await?;
         store.records.of_former_clusters(&volume.name).for_each(|former| self.records.add(former.key()));
-        let renamed = volume.earlier_name().and_then(|name| store.records.of_volume(&name.into()));
         renamed.inspect(|record| self.records.add(record.key()));
         Ok(())
     }

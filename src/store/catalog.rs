@@ -160,6 +160,11 @@ impl Catalog {
         self.index.lock().unreadable.values().cloned().collect()
     }
 
+    /// For a command whose answer would otherwise seem complete.
+    pub fn omissions(&self) -> impl Iterator<Item = String> {
+        self.unreadable().into_iter().map(|error| format!("Warning: the snapshots of a claim are left out: {error}."))
+    }
+
     pub fn unreadable_folders(&self) -> Vec<ExportPath> {
         self.index.lock().unreadable.keys().cloned().collect()
     }

@@ -20,7 +20,7 @@ use crate::{
         error::{Explain, ReconcileError, Retry},
         kubernetes::identity::Identity,
         paths::{export_path::ExportPath, names::is_id},
-        records::record::{Record, RecordKey},
+        records::record::{Record, RecordKey, State},
     },
 };
 
@@ -150,6 +150,11 @@ impl Records {
         }
         named.retain(|record| self.identity.owns_record(record));
         named
+    }
+
+    /// Our archive of a namespace that has this ID. Ask this before the snapshots, some of which may be closed to us.
+    pub fn archive(&self, namespace: &str, id: &str) -> Option<Arc<Record>> {
+        self.named(namespace, id).into_iter().find(|record| record.state == State::Archived && record.id() == id)
     }
 
     /// Past the limit everything still works, for as long as memory lasts.

@@ -38,6 +38,7 @@ fn a_pv_that_is_made_again_is_served_and_at_most_archived() {
     // its new name, whether it keeps the annotations
     for (number, (is_renamed, is_annotated)) in [(true, false), (true, true), (false, false)].into_iter().enumerate() {
         let first = env.volume(&format!("data-{number}"));
+        let earlier = env.snapshot(&first);
         take_apart(&env, &first);
         let name = if is_renamed { format!("{}-again-{number}", env.id) } else { first.name.clone() };
         let metadata = json!({"annotations": is_annotated.then_some(&first.pv["metadata"]["annotations"])});
@@ -47,6 +48,7 @@ fn a_pv_that_is_made_again_is_served_and_at_most_archived() {
         until("the directory to have one record", || {
             !is_renamed || env.export.record(&env.cluster.id(), &first.name).is_none()
         });
+        assert_eq!(row(&env.snapshots().into(), "id", &earlier)["volume"], name, "case {number}");
         env.reclaim(&again);
         let places = env.export.find(&first.name);
         assert!(places.iter().any(|place| place.starts_with("archived-")), "case {number}: {places:?}");

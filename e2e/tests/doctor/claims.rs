@@ -188,3 +188,24 @@ fn a_claim_that_names_another_claims_pv_is_told_how_to_get_it() {
     fixture.apply_fix(examine().fault("volume-taken", &["/old"]));
     env.bound(&new);
 }
+
+#[test]
+fn a_directory_that_a_tool_has_left_to_two_namespaces_is_a_fault_until_the_class_allows_it() {
+    let (fixture, _controller) = DoctorFixture::running();
+    let env = &fixture.env;
+    let stays = env.bound(&env.claim("stays"));
+    let passed = "pvc-00000000-0000-4000-8000-0000000d0c70";
+    let spec = json!({"storageClassName": env.id, "mountOptions": stays.pv["spec"]["mountOptions"]});
+    env.pv_with(
+        passed,
+        &stays.path,
+        json!({"metadata": {"annotations": stays.pv["metadata"]["annotations"]}, "spec": spec}),
+    );
+    let other = env.namespace("other");
+    env.bound(&env.claim_with("data", json!({"metadata": {"namespace": other}, "spec": {"volumeName": passed}})));
+    let examine = || fixture.inside(&[&format!("{other}/data")]);
+    examine().fault("volume-shared", &[passed, &stays.name, "two namespaces"]);
+
+    fixture.annotate_class("allowSharing", "true");
+    examine().only(&[]);
+}

@@ -52,6 +52,9 @@ fn row(inventory: Inventory<'_>, snapshot: &Snapshot) -> SnapshotRow {
 /// The snapshots of every cluster, by namespace, claim and age.
 pub async fn list(inventory: Inventory<'_>, listing: &Listing, replies: &Replies) -> Result<()> {
     inventory.store.snapshots.reread_all().await?;
+    for omission in inventory.store.snapshots.omissions() {
+        replies.advise(omission).await;
+    }
     let mut all = inventory.store.snapshots.all(listing.namespace.as_deref());
     all.sort_by(|a, b| (a.namespace(), &a.claim, a.number).cmp(&(b.namespace(), &b.claim, b.number)));
     for snapshot in all.iter().take_while(|_| !replies.is_unheard()) {

@@ -31,7 +31,7 @@ use crate::{
         },
         quota::{amount::Amount, error::QuotaError},
         reclaim::step::replaced_data,
-        records::{holder::Hold, record::State},
+        records::holder::Hold,
         settings::permissions::Permissions,
         snapshots::{
             error::{check_owners, check_usable},
@@ -98,7 +98,10 @@ impl Restore<'_> {
     async fn find_source(&self) -> Result<Source, ReconcileError> {
         let Self { view, store, id, .. } = *self;
         let namespace = &*self.claim.namespace;
-        if let Some(snapshot) = store.snapshots.find(namespace, id).await? {
+        let has_former_export = view.identity.address.former.is_some();
+        let unknown = || RestoreRefusal::UnknownId { namespace: namespace.into(), id: id.into(), has_former_export };
+        let Some(archive) = store.records.archive(namespace, id) else {
+            let snapshot = store.snapshots.find(namespace, id).await?.ok_or_else(unknown)?;
             check_usable(&snapshot, &view.identity)?;
             let name = format!("the snapshot {id} of the claim {}", snapshot.claim);
             let date = Some(snapshot.taken_at);
@@ -110,12 +113,7 @@ impl Restore<'_> {
                 date,
                 snapshot: Some(snapshot),
             });
-        }
-        let has_former_export = view.identity.address.former.is_some();
-        let unknown = || RestoreRefusal::UnknownId { namespace: namespace.into(), id: id.into(), has_former_export };
-        let archives = store.records.named(namespace, id);
-        let archive =
-            archives.iter().find(|record| record.state == State::Archived && record.id() == id).ok_or_else(unknown)?;
+        };
         if !matches!(store.mount.find(&archive.directory()).await?, Found::Directory { .. }) {
             return Err(unknown().into());
         }

@@ -177,6 +177,9 @@ impl Mover<'_> {
         let mut groups: Vec<_> = wanted(self.former.unless_hung(existing(store, nearby)).await?).collect();
         groups.sort_by_key(|group| group.volumes().next().is_none());
 
+        for omission in store.snapshots.omissions().filter(|_| self.order.with_archives) {
+            self.replies.advise(omission).await;
+        }
         let mut folders = BTreeMap::<_, Vec<_>>::new();
         let mut snapshots = if self.order.with_archives { store.snapshots.all(None) } else { Vec::new() };
         snapshots.retain(|it| {

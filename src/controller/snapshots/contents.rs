@@ -5,6 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use nix::errno::Errno;
+
 use super::{
     following::needed_by,
     take::{Occasion, Snapshotter},
@@ -12,6 +14,7 @@ use super::{
 use crate::{
     cluster::writes::Writer,
     controller::queue::{ReconcileResult, Requeue},
+    export::FsError,
     model::{
         error::{Explain, ReconcileError},
         paths::names::is_id,
@@ -88,8 +91,8 @@ impl ContentReconciler<'_> {
     }
 
     /// The handle of a pre-provisioned content may be anything, and only an ID is worth a search.
-    async fn find(&self, id: &str) -> Result<Option<Arc<Snapshot>>, ReconcileError> {
-        Ok(if is_id(id) { self.snapshotter.store.snapshots.find_anywhere(id).await? } else { None })
+    async fn find(&self, id: &str) -> Result<Option<Arc<Snapshot>>, FsError> {
+        if is_id(id) { self.snapshotter.store.snapshots.find_anywhere(id).await } else { Ok(None) }
     }
 
     async fn look_up(&self, content: &Content) -> Result<Arc<Snapshot>, ReconcileError> {
@@ -102,7 +105,11 @@ impl ContentReconciler<'_> {
     async fn take(&self, content: &Content, handle: &str) -> Result<Arc<Snapshot>, ReconcileError> {
         let Snapshotter { view, store, .. } = *self.snapshotter;
         let id = content.snapshot_id();
-        if let Some(taken) = store.snapshots.find(&content.owner.namespace, &id).await? {
+        // The folder that is closed to us may be another claim's. If it is this one's, the copy fails.
+        let earlier = store.snapshots.find(&content.owner.namespace, &id).await;
+        if let Some(taken) =
+            earlier.or_else(|error| if error.errno == Errno::EACCES { Ok(None) } else { Err(error) })?
+        {
             check_usable(&taken, &view.identity)?;
             return Ok(taken);
         }
@@ -144,14 +151,23 @@ impl ContentReconciler<'_> {
     /// Returns whether the snapshot is gone. One that is not ours stays, and does not hold up its content.
     async fn erase(&self, content: &Content, id: &str) -> Result<bool, ReconcileError> {
         let Snapshotter { view, store, events, .. } = *self.snapshotter;
-        let Some(snapshot) = self.find(id).await? else { return Ok(true) };
+        let keep = async |cause: String| {
+            events
+                .warn(content, "SnapshotKept", &format!("the content goes and erases nothing, because {cause}"))
+                .await;
+            Ok(false)
+        };
+        let found = match self.find(id).await {
+            Err(error) if error.errno == Errno::EACCES => {
+                return keep(format!("its snapshot is in no folder that the provisioner may read: {error}")).await;
+            }
+            found => found?,
+        };
+        let Some(snapshot) = found else { return Ok(true) };
         store.records.load().await?;
         match check_erasable(&snapshot, &view.identity, needed_by(view, store, &snapshot)) {
             Err(cause @ (SnapshotError::Foreign { .. } | SnapshotError::Unknown(_))) => {
-                events
-                    .warn(content, "SnapshotKept", &format!("the content goes and erases nothing, because {cause}"))
-                    .await;
-                return Ok(false);
+                return keep(cause.to_string()).await;
             }
             checked => checked?,
         }

@@ -1,5 +1,5 @@
-//! A snapshot stays with its volume: it passes to the claim that restores the volume's archive, and goes when we erase
-//! the volume.
+//! A snapshot stays with its volume: it passes to the claim that restores the volume's archive, or to its PV under a
+//! new name, and goes when we erase the volume.
 
 use std::sync::Arc;
 
@@ -71,16 +71,11 @@ pub async fn remove_with(view: &ClusterView, store: &Store, erased: &Record) -> 
     Ok(())
 }
 
-/// Comes before `volume` gets its live record, which no longer says which archive it was.
-pub async fn pass_on(
-    view: &ClusterView,
-    store: &Store,
-    archive: &Record,
-    volume: &Volume,
-) -> Result<(), ReconcileError> {
-    let Some(claim) = volume.claim.as_ref().filter(|_| archive.pv != volume.name) else { return Ok(()) };
-    for old in store.snapshots.of_volume_afresh(&archive.pv).await? {
-        if old.is_of(archive, &view.identity) {
+/// Comes before `volume` gets its live record, after which nothing says what it was in the `past`.
+pub async fn pass_on(view: &ClusterView, store: &Store, past: &Record, volume: &Volume) -> Result<(), ReconcileError> {
+    let Some(claim) = volume.claim.as_ref().filter(|_| past.pv != volume.name) else { return Ok(()) };
+    for old in store.snapshots.of_volume_afresh(&past.pv).await? {
+        if old.is_of(past, &view.identity) {
             let new = Snapshot { pv: volume.name.clone(), claim: claim.name.as_str().into(), ..Snapshot::clone(&old) };
             snapshots::change(store, &old, new).await?;
         }

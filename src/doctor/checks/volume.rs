@@ -17,10 +17,16 @@ use crate::{
     },
     model::{
         error::Explain,
-        kubernetes::objects::{ClaimRef, Class, Phase, Volume},
+        kubernetes::{
+            identity::Identity,
+            objects::{ClaimRef, Class, Phase, Volume},
+        },
         paths::address::Unserved,
-        provision::plan::asked_permissions,
-        records::proof::Proof,
+        provision::{
+            plan::asked_permissions,
+            warnings::{shared_across_namespaces, strangers},
+        },
+        records::{holder::Holder, proof::Proof},
         settings::{parameters::Parameters, permissions::Permissions},
         text::shell_word,
     },
@@ -63,6 +69,7 @@ pub fn check(facts: &Facts, storage: &Storage, claim: &ClaimFacts, pods: &[&Pod]
         }
     };
     let class = storage.class(&volume.spec.class).filter(|class| examined.install.identity.owns_class(class));
+    report.findings.extend(shared_by_passing(&examined.install.identity, storage, class, volume, &path));
     report.findings.extend(server::conflict(examined, &object, &volume.spec.mount_options));
     report.findings.extend(class.and_then(|class| changed_mount_options(&object, volume, class)));
 
@@ -89,6 +96,25 @@ pub fn check(facts: &Facts, storage: &Storage, claim: &ClaimFacts, pods: &[&Pod]
     }
     let directory = permissions.map(|permissions| Directory { path, permissions, was_seen: seen.is_some() });
     check_writers(facts, examined, claim, volume, pods, directory.as_ref(), report);
+}
+
+/// Rule 8 is checked when a PV is made, and a tool can give the PV to another namespace afterwards.
+fn shared_by_passing(
+    identity: &Identity,
+    storage: &Storage,
+    class: Option<&Class>,
+    volume: &Volume,
+    path: &str,
+) -> Option<Finding> {
+    let may_share = || class.is_some_and(|class| Parameters::parse(class).is_ok_and(|it| it.may_share()));
+    let own = volume.holds.as_ref().filter(|_| volume.has_passed_on() && !may_share())?;
+    let overlaps =
+        |other: &&Volume| other.has_claim() && other.holds.as_ref().is_some_and(|it| own.relation(it).is_some());
+    let holders =
+        Vec::from_iter(storage.volumes.iter().filter(overlaps).filter_map(|it| Holder::of_volume(it, identity, true)));
+    let stranger = strangers(volume.namespace()?, &holders).next()?;
+    let object = format!("PersistentVolume {}", volume.name);
+    Some(explained("volume-shared", &object, shared_across_namespaces(path, &volume.name, stranger), ""))
 }
 
 /// What only the controller's events tell. They stay for an hour, so one is a fault only while the claim shows it too.

@@ -2,8 +2,8 @@
 
 use uuid::Uuid;
 
-/// Populators and CDI put one of these, and then the UID of the real claim, in a name.
-const STAND_IN_MARKS: [&str; 3] = ["prime-", "tmp-pvc-", "tmp-source-pvc-"];
+/// Populators and CDI put one of these, and then the UID of the real claim or of its DataVolume, in a name.
+const STAND_IN_MARKS: [&str; 4] = ["prime-", "cdi-tmp-", "tmp-pvc-", "tmp-source-pvc-"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Purpose {
@@ -59,7 +59,9 @@ mod tests {
 
     #[test]
     fn a_name_stands_in_only_with_a_whole_uid() {
-        for name in ["prime-UID", "vs-prime-UID", "prime-UID-scratch", "tmp-pvc-UID", "tmp-source-pvc-UID"] {
+        for name in
+            ["prime-UID", "vs-prime-UID", "prime-UID-scratch", "cdi-tmp-UID", "tmp-pvc-UID", "tmp-source-pvc-UID"]
+        {
             assert_eq!(stands_in_for(&name.replace("UID", UID)), Some(UID), "{name}");
         }
         for name in ["prime-video", &format!("prime-{}", &UID[1..]), &format!("data-{UID}")] {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{error::GRANT_NAMESPACES, step::Attempt};
 use crate::model::{
+    error::Explanation,
     kubernetes::{identity::Identity, objects::Class},
     records::{
         holder::{Hold, Holder},
@@ -65,11 +66,13 @@ pub fn strangers<'a>(namespace: &'a str, holders: &'a [Holder]) -> impl Iterator
     holders.iter().filter(has_data).filter(move |holder| holder.namespace.as_deref().is_some_and(|it| it != namespace))
 }
 
-pub fn shared_across_namespaces(path: &str, passed: &str, stranger: &Holder) -> String {
-    format!(
+pub fn shared_across_namespaces(path: &str, passed: &str, stranger: &Holder) -> Explanation {
+    let cause = format!(
         "PV {passed} has passed to another claim, and its directory {path} overlaps {}, so two namespaces have the same \
-         files. Copy each one's data to a new claim. If this is meant, set the class's annotation \
-         nfs-provisioner/allowSharing to true",
+         files",
         stranger.describe()
-    )
+    );
+    let fix = "Copy each one's data to a new claim. If this is meant, set the class's annotation \
+         nfs-provisioner/allowSharing to true";
+    Explanation { cause, fix: Some(fix.into()) }
 }

@@ -1,5 +1,7 @@
 //! No deletion waits for ever, and none erases what is not ours.
 
+use std::process::Command;
+
 use super::{from_snapshot, ids, retained, with_crds};
 use crate::steps::*;
 
@@ -88,4 +90,34 @@ fn a_retained_content_is_no_longer_ready_once_another_has_erased_their_snapshot(
     kept.failed("no snapshot with the ID");
     env.refused(&env.claim_with("copy", from_snapshot("kept")), &["is not ready", "no snapshot with the ID"]);
     assert_eq!(ids(&env), [""; 0]);
+}
+
+#[test]
+fn another_users_private_snapshots_hold_up_no_content_and_no_archive() {
+    if !has_root() {
+        return;
+    }
+    let env = with_crds(json!({}));
+    let theirs = format!(".nfs-provisioner-snapshots/{}/theirs", env.id);
+    let file = format!("{theirs}/0123456789ab/file");
+    env.export.write(&file, "theirs");
+    run(Command::new("sh").args(["-ec", "chown -R 999 .; chmod 700 ."]).current_dir(env.export.path(&theirs))).ok();
+    let _controller = env.start();
+
+    let volume = env.volume("data");
+    env.volume_snapshot("first", &volume, json!({})).ready();
+    let imported = env.imported_snapshot(&env.id, "imported", "0123456789ab", json!({}));
+    imported.failed("Permission denied");
+    imported.delete();
+    imported.gone();
+    assert!(env.export.has(&file));
+    assert_says(&env.controller().run(&["snapshots"]).stderr, &["left out", &theirs]);
+
+    let old = env.volume("old");
+    env.reclaim(&old);
+    let archives = env.controller().run(&["archives", "-o", "json"]).json();
+    let id = text(&archives[0]["id"]);
+    env.controller().run(&["restore", "data", "--from", id, "--yes"]).ok();
+    assert!(env.export.has(&volume.file(&old.name)));
+    assert!(env.export.has(&env.bound(&env.claim_with("back", restoring(id))).file(&old.name)));
 }
