@@ -8,7 +8,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::Path;
 
-use e2e::{Export, TestEnv, put_in_etcd, repository, until};
+use e2e::{Export, TestEnv, put_in_etcd, repository, text, until};
 use jiff::{SignedDuration, Timestamp};
 use ring::digest::{SHA256, digest};
 use serde_json::Value;
@@ -49,7 +49,17 @@ pub fn capture(env: &TestEnv, former: &Export) -> String {
     capture_directory(&env.export, "", &mut HashMap::new(), &mut entries);
     entries.push("former".into());
     capture_directory(former, "", &mut HashMap::new(), &mut entries);
-    entries.join(ENTRY).replace(&env.cluster.id(), "<cluster>").replace(&env.id, "<env>") + "\n"
+    names(env).iter().fold(entries.join(ENTRY), |text, (mark, name)| text.replace(name, mark)) + "\n"
+}
+
+/// What differs from one cluster to the next, each with the mark that a fixture has in its place.
+fn names(env: &TestEnv) -> [(&'static str, String); 3] {
+    let namespace = env.api.get(&format!("/api/v1/namespaces/{}", env.id)).unwrap();
+    [
+        ("<cluster>", env.cluster.id()),
+        ("<namespace>", text(&namespace["metadata"]["uid"]).into()),
+        ("<env>", env.id.clone()),
+    ]
 }
 
 /// `seen` has the first name of each file, by its inode.
@@ -97,7 +107,7 @@ pub fn keep_if_asked(name: &str, fixture: String) -> String {
 /// Loads it as if it had been captured here just now, and gives the former export. Names, dates, inode numbers and the
 /// digests of wishes, which have such a number in them, are adjusted, and nothing else.
 pub fn load(env: &TestEnv, fixture: &str) -> Export {
-    let fixture = fixture.replace("<cluster>", &env.cluster.id()).replace("<env>", &env.id);
+    let fixture = names(env).iter().fold(fixture.to_owned(), |text, (mark, name)| text.replace(mark, name));
     let former = env.former_export();
     let mut export = &env.export;
     let mut age = SignedDuration::ZERO;
