@@ -52,7 +52,8 @@ test-long-sweeps: build ## The other fault sweeps
 
 test-long-others: build ## Long histories, and every other slow test that needs no node
 	scripts/tools.sh kube helm3 prometheus
-	$(TEST) --tests --test resilience -- $(SLOW) --skip sweep::
+	$(TEST) -- $(SLOW)
+	$(TEST) --test resilience -- $(SLOW) --skip sweep::
 
 test-long-variants: build ## cargo install, and the black-box tests on the oldest Kubernetes and with csi PVs
 	scripts/tools.sh kube kube-oldest
@@ -72,10 +73,12 @@ test-long-node-others: ## The other slow node tests
 test-long-servers: ## The journey on every stand-in server
 	NODELAB_ZFS=1 $(NODE) --include-ignored journey::
 
+# Beside --tests, cargo ignores each --test, and so would leave out the suites that `cargo test` does not run by itself.
 lint: ## Formatting, clippy, the build for macOS, licences, shell, workflows, the chart, and drift of deploy/
 	scripts/tools.sh lint kube
 	cargo fmt --all --check
-	cargo clippy $(WORKSPACE) --lib --bins --tests --test resilience --test node -- -D warnings
+	cargo clippy $(WORKSPACE) --lib --bins --tests -- -D warnings
+	cargo clippy $(WORKSPACE) --test resilience --test node -- -D warnings
 	scripts/check-macos.sh
 	$(LINT)/cargo-deny --locked check --hide-inclusion-graph licenses bans sources
 	$(LINT)/shellcheck -x .ci/run scripts/*.sh e2e/nodelab/*.sh
