@@ -19,6 +19,7 @@ use super::{
     content_table::ContentTable,
     convert,
     error::ApiError,
+    events::Events,
     freshness::Freshness,
     table::{Table, Version},
     watch::{Change, Watch, list},
@@ -285,8 +286,13 @@ impl Cache {
         Ok(())
     }
 
-    /// Keeps the cache current for ever.
-    pub fn follow(self: Arc<Self>, client: &Client, health: &Health) -> impl Future<Output = ()> + use<> {
+    /// Keeps the cache current for ever. A new list may follow a restore of etcd, which has also lost events.
+    pub fn follow(
+        self: Arc<Self>,
+        client: &Client,
+        health: &Health,
+        events: Events,
+    ) -> impl Future<Output = ()> + use<> {
         let volumes = Watch::new(Api::all(client.clone()), None, health);
         let claims = Watch::new(Api::all(client.clone()), None, health);
         let classes = Watch::new(Api::all(client.clone()), None, health);
@@ -295,7 +301,12 @@ impl Cache {
             let class_watch = Freshness::default();
             tokio::join!(
                 volumes.follow(&self.volume_watch, |change| self.take_volume(change)),
-                claims.follow(&claim_watch, |change| self.take_claim(change)),
+                claims.follow(&claim_watch, |change| {
+                    if matches!(change, Change::Listing) {
+                        events.forget_told();
+                    }
+                    self.take_claim(change);
+                }),
                 classes.follow(&class_watch, |change| self.take_class(change)),
             );
         }

@@ -290,6 +290,11 @@ impl Events {
         }
     }
 
+    /// What still holds is then said once more.
+    pub fn forget_told(&self) {
+        self.sender.told.lock().clear();
+    }
+
     /// Notes that a burst is still under way, which includes the binding and releasing that Kubernetes does.
     pub fn hold_back_successes(&self) {
         *self.sender.last_activity.lock() = Some(Instant::now());

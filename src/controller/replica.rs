@@ -62,11 +62,11 @@ impl Replica {
         let cache = Arc::new(Cache::new(identity.clone()));
         health.begin(Area::Access);
         health.begin(Area::Export);
-        tokio::spawn(cache.clone().follow(client, &health));
+        let events = Events::start(client.clone(), &identity.provisioner, &settings.replica);
+        tokio::spawn(cache.clone().follow(client, &health, events.clone()));
         for lock in incumbent_locks(&identity.provisioner, &identity.aliases) {
             tokio::spawn(incumbent::watch_lock(Api::namespaced(client.clone(), namespace), lock, health.clone()));
         }
-        let events = Events::start(client.clone(), &identity.provisioner, &settings.replica);
         let metrics = Arc::new(Metrics::new()?);
         let replica = Arc::new(Self {
             commands: commands::listen(&settings.socket),

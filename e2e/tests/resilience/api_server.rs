@@ -206,6 +206,22 @@ fn a_restore_of_etcd_that_only_the_outage_reveals_is_noticed() {
 }
 
 #[test]
+fn a_claim_is_told_again_why_it_waits_after_a_restore_of_etcd_has_lost_the_event() {
+    let env = TestEnv::on(Cluster::start(), &[]);
+    env.class(json!({"onDelete": "shred"}));
+    let claim = env.claim("data");
+    let backup = env.cluster.backup();
+    let replica = Replica::new(&env, "only").with(|launch| launch.env("ENABLE_LEADER_ELECTION", "false"));
+    replica.start();
+    env.event(&claim.uid, "ProvisioningFailed", &["shred"]);
+    replica.proxy.go_away();
+    env.cluster.restore(&backup);
+    assert!(env.events(&claim.uid).iter().all(|event| event["reason"] != "ProvisioningFailed"));
+    replica.proxy.come_back();
+    env.event(&claim.uid, "ProvisioningFailed", &["shred"]);
+}
+
+#[test]
 fn a_silent_watch_does_not_let_an_archive_expire_under_a_new_pv() {
     let env = TestEnv::new();
     env.class(json!({"archiveRetention": "10s"}));
