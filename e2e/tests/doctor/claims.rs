@@ -71,7 +71,9 @@ fn a_healthy_install_gives_no_finding_until_claims_miss_its_class() {
 
 #[test]
 fn a_class_with_another_provisioner_name_is_found_from_both_ends() {
-    let (fixture, _controller) = DoctorFixture::running();
+    // In the shared cluster, another test's provisioner name may be as near.
+    let fixture = DoctorFixture::on(Cluster::start(), json!({}));
+    let _controller = fixture.start();
     let env = &fixture.env;
     let typo = format!("{}x", fixture.env.provisioner);
     env.api.delete(&env.class_path());

@@ -21,7 +21,6 @@ macro_rules! sweeps {
 }
 
 sweeps! {
-    provision_nested: |run| provisioning(run, json!({"pathPattern": NESTED})),
     archive: |run| reclaiming(run, json!({"pathPattern": NESTED}), is_archived),
     erase: |run| reclaiming(run, json!({"pathPattern": NESTED, "onDelete": "delete"}), is_erased),
     expire: |run| reclaiming(run, json!({"archiveRetention": "1s"}), is_erased),
@@ -31,6 +30,7 @@ sweeps! {
 
     // Variants of those above, and rarer work.
     #[ignore = "slow"] provision: |run| provisioning(run, json!({})),
+    #[ignore = "slow"] provision_nested: |run| provisioning(run, json!({"pathPattern": NESTED})),
     #[ignore = "slow"] retain: |run| reclaiming(run, json!({"onDelete": "retain"}), is_intact),
     #[ignore = "slow"] reuse_a_path: reusing_a_path,
     #[ignore = "slow"] archive_default_name: |run| reclaiming(run, json!({}), is_archived),
