@@ -16,6 +16,7 @@ make_pool() {
     appliance) mkfs.btrfs -q "$pool.img" >/dev/null && mount -o loop "$pool.img" "$pool" ;;
     mapped | ganesha) mkfs.xfs -q "$pool.img" && mount -o loop "$pool.img" "$pool" ;;
     zfs)
+      # ZFS's programs run `exportfs -ra`, which drops the node's own exports. So only other stand-ins may be tested beside it.
       modprobe zfs zfs_arc_max=$((256 << 20)) || { echo "the zfs stand-in needs NODELAB_ZFS=1" >&2 && exit 1; }
       zpool create -m "$pool" -O compression=lz4 -O acltype=posix -O xattr=sa tank "$pool.img"
       ;;

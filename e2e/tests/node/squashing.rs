@@ -105,7 +105,9 @@ fn without_acting_as_the_owner_what_the_server_refuses_is_explained_and_the_fix_
 #[ignore = "slow"]
 fn where_all_users_are_mapped_to_one_an_unchanged_file_of_another_is_not_copied_again() {
     let tenant = Tenant::new("mapped-reuse");
-    let install = tenant.install(StandIn::MAPPED.export(&tenant.name), json!({})).ready();
+    // Through 4.2 the server would clone the file.
+    let values = json!({"nfs": {"mountOptions": ["nfsvers=3"]}});
+    let install = tenant.install(StandIn::MAPPED.export(&tenant.name), values).ready();
     let volume = tenant.volume("data", &install.name);
     // A file that has only just changed is copied again anyway.
     volume.run("echo rows >file; chown 999:999 file; sleep 5");
