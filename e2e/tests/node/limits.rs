@@ -103,7 +103,7 @@ fn on_ext4_with_the_agent_on_the_server() {
     assert!(tenant.volume_of("waiting").is_none());
 
     // What the provisioner has made so far is root's.
-    export.run("chown -R 65534:65534 .nfs-provisioner .nfs-provisioner-quotas/wishes");
+    export.run(r"find . \( -name .nfs-provisioner -o -name wishes \) -exec chown -R 65534:65534 {} +");
     export.squash_root();
     tenant.bound("waiting");
     let root = tenant.pod("root", 0, &["waiting"]);
