@@ -21,7 +21,7 @@ use crate::{
         self,
         election::{Election, Ending, LeaseGuard},
     },
-    export::WriteGate,
+    export::Export,
     model::kubernetes::identity::{Identity, lock_name},
     store::handle::Store,
     telemetry::{health::Area, http},
@@ -39,8 +39,8 @@ struct Candidate {
 
 /// Releases the Lease once our work has stopped. A write that hangs may yet be carried out, so then the Lease is left
 /// to expire.
-async fn give_up(election: &mut Election) {
-    if timeout(PATIENCE, WriteGate::settled()).await.is_ok()
+async fn give_up(election: &mut Election, export: &Export) {
+    if timeout(PATIENCE, export.settled()).await.is_ok()
         && !matches!(timeout(PATIENCE * 4, election.release()).await, Ok(Ok(())))
     {
         tracing::warn!("cannot release the Lease");
@@ -115,7 +115,7 @@ impl Candidate {
             match (ending, &mut self.election) {
                 (Ending::HandOver, Some(election)) => {
                     tracing::warn!("stepping down for a replica whose export works");
-                    give_up(election).await;
+                    give_up(election, &replica.settings.export).await;
                 }
                 _ => tracing::warn!("lost the Lease"),
             }
@@ -126,7 +126,7 @@ impl Candidate {
         if let Some(lease_guard) = self.lease_guard {
             lease_guard.end();
             if let Some(mut election) = self.election {
-                give_up(&mut election).await;
+                give_up(&mut election, &self.replica.settings.export).await;
             }
         }
         drop(timeout(PATIENCE, self.replica.events.flush()).await);

@@ -151,6 +151,7 @@ impl Cloner<'_> {
             self.events.warn(&plan.claim, "ProvisioningWarning", caveat).await;
         }
         let request = CopyRequest {
+            from: None,
             source: source.directory,
             staging: copy_path(&plan.path, &draft.pv),
             permissions: asked.or(Permissions::private_to(gid)).to_apply(),

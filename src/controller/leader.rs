@@ -45,7 +45,7 @@ use crate::{
 /// Works until it is dropped. `standby` is the store that the replica has kept warm.
 pub async fn lead(replica: &Replica, view: &ClusterView, standby: &Store, lease_guard: &LeaseGuard) {
     // A write of an earlier leadership could change what this one reads.
-    WriteGate::settled().await;
+    replica.settings.export.settled().await;
     let Replica { settings, health, metrics, events, cut_overs, .. } = replica;
     let guarded = lease_guard.clone();
     let gate = WriteGate::new(move || guarded.holds());

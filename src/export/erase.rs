@@ -13,13 +13,11 @@ use super::{
     error::FsError,
     progress::Progress,
     root::Export,
-    walk_pool::WalkPool,
 };
 use crate::model::paths::export_path::{ExportPath, RESERVED};
 
 /// A deeper directory is moved to the top, for the next pass. This bounds descriptors and stack.
 const HOIST_DEPTH: usize = 6;
-static WALK_POOL: WalkPool = WalkPool::new(16);
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Erased {
@@ -51,7 +49,8 @@ fn with_unlock<T>(call: impl Fn() -> nix::Result<T>, unlock: impl Fn() -> nix::R
 
 impl Pass<'_> {
     fn empty(&self, dir: &Dir, depth: usize) -> nix::Result<Result<(), FsError>> {
-        with_unlock(|| WALK_POOL.visit(dir, |entry| self.remove(dir, entry, depth)), || dir.chmod(0o700))
+        let pool = &self.export.walkers().erasing;
+        with_unlock(|| pool.visit(dir, |entry| self.remove(dir, entry, depth)), || dir.chmod(0o700))
     }
 
     fn remove(&self, dir: &Dir, entry: &Entry, depth: usize) -> Result<(), FsError> {

@@ -2,14 +2,14 @@
 
 use std::io::{Read, Write};
 
-use nix::errno::Errno;
+use nix::{errno::Errno, sys::stat::SFlag};
 
 use super::{
     dir::{Dir, errno, if_present, is_obstructed},
     error::FsError,
     root::Export,
 };
-use crate::model::paths::export_path::ExportPath;
+use crate::model::paths::export_path::{ExportPath, is_reserved};
 
 /// A cut-over's file has each of its PVs twice.
 const MAX_BYTES: u64 = 8 << 20;
@@ -69,6 +69,26 @@ impl Export {
             return Err(cannot(Errno::EFBIG));
         }
         self.make_parent(path)?.replace_file(path.name(), bytes).map(drop).map_err(cannot)
+    }
+
+    /// Replaces any file at `to`, so both must be in folders of our own. A missing `from` counts as renamed.
+    pub fn rename_file(&self, from: &ExportPath, to: &ExportPath) -> Result<(), FsError> {
+        let cannot = self.cannot("rename", from);
+        let is_ours = |path: &ExportPath| path.parent().names().any(|name| is_reserved(name.as_bytes()));
+        if !is_ours(from) || !is_ours(to) {
+            return Err(cannot(Errno::EINVAL));
+        }
+        let name = from.name().as_ref();
+        let found = self.descend(&from.parent())?.and_then(|folder| Ok((folder.stat_afresh(name)?, folder)));
+        let Some((stat, folder)) = if_present(found).map_err(&cannot)? else { return Ok(()) };
+        if stat.kind != SFlag::S_IFREG {
+            return Err(cannot(Errno::EINVAL));
+        }
+        match folder.rename(name, &self.make_parent(to)?, to.name().as_ref()) {
+            // A request that was sent twice fails so, but also one whose target has lost its folder.
+            Err(Errno::ENOENT) if folder.stat_afresh(name) == Err(Errno::ENOENT) => Ok(()),
+            renamed => renamed.map_err(cannot),
+        }
     }
 
     /// Also removes what an interrupted `write_file` has left.

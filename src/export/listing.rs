@@ -4,10 +4,15 @@ use std::{collections::BTreeSet, os::unix::ffi::OsStrExt};
 
 use nix::errno::Errno;
 
-use super::{dir::is_obstructed, error::FsError, root::Export};
+use super::{
+    dir::is_obstructed,
+    error::FsError,
+    probe::is_probe,
+    root::{Export, OWN_FOLDERS},
+};
 use crate::model::paths::{
-    export_path::{ExportPath, RESERVED, SNAPSHOTS},
-    names::{CUT_OVER_FOLDER, QUOTA_FOLDER, SNAPSHOT_FOLDER},
+    export_path::{ExportPath, SNAPSHOTS},
+    names::SNAPSHOT_FOLDER,
 };
 
 impl Export {
@@ -55,8 +60,9 @@ impl Export {
                 let entry = entry.map_err(self.cannot("list", &parent))?;
                 let path = parent.listed_child(entry.name.as_bytes());
                 let is_known = explained.contains(&path)
-                    || [RESERVED, SNAPSHOT_FOLDER, CUT_OVER_FOLDER, QUOTA_FOLDER, SNAPSHOTS, "lost+found"]
-                        .contains(&path.name());
+                    || OWN_FOLDERS.contains(&path.name())
+                    || is_probe(path.name())
+                    || [SNAPSHOT_FOLDER, SNAPSHOTS, "lost+found"].contains(&path.name());
                 match is_known {
                     true => {}
                     false if !dir.is_directory(&entry) => files.push(path),

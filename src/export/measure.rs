@@ -14,7 +14,7 @@ use super::{
     error::FsError,
     progress::Progress,
     root::Export,
-    walk::{Folder, MAX_DEPTH, Walker},
+    walk::{Folder, MAX_DEPTH},
 };
 use crate::model::{
     paths::export_path::{ExportPath, is_reserved},
@@ -23,7 +23,6 @@ use crate::model::{
 
 /// Each link to a file counts for a share of its inode. This many shares make one, and any count up to 16 divides it.
 const SHARES: u64 = 720_720;
-const DESCRIPTOR_PERCENT: usize = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pace {
@@ -91,7 +90,7 @@ impl Scan<'_> {
 
 impl Export {
     pub fn measure(&self, path: &ExportPath, pace: Pace, progress: &Progress) -> Result<Usage, FsError> {
-        let walker = Walker::new(if pace == Pace::Gentle { 0 } else { 16 }, DESCRIPTOR_PERCENT);
+        let walker = self.walkers().for_scan(if pace == Pace::Gentle { 0 } else { 16 });
         let scan = Scan {
             pace,
             progress,

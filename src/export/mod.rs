@@ -32,6 +32,7 @@ mod tests;
 mod threads;
 mod walk;
 mod walk_pool;
+mod walkers;
 mod write_gate;
 
 pub use self::{

@@ -12,7 +12,6 @@ use super::{
     dir::{Dir, Entry, Stat, errno, is_obstructed},
     error::FsError,
     root::Export,
-    walk_pool::WalkPool,
 };
 use crate::model::{
     paths::export_path::{ExportPath, RESERVED},
@@ -21,8 +20,6 @@ use crate::model::{
         record::{MAX_RECORD_BYTES, Record, RecordKey},
     },
 };
-
-static WALK_POOL: WalkPool = WalkPool::new(8);
 
 /// Differs when a file or folder has changed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -129,7 +126,8 @@ impl RecordFolder<'_> {
             Ok(entry) => key_of(entry).is_some_and(|key| is_wanted(&key, entry.inode)),
             Err(_) => true,
         });
-        let visited = WALK_POOL.visit_these(wanted, |entry| key_of(entry).map_or(Ok(()), |key| visit(&key)));
+        let pool = &self.export.walkers().records;
+        let visited = pool.visit_these(wanted, |entry| key_of(entry).map_or(Ok(()), |key| visit(&key)));
         visited.map_err(self.export.cannot("list", &path))?
     }
 

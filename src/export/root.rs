@@ -17,7 +17,8 @@ use super::{
     dir::{Call, CallError, Dir, Stat, is_obstructed},
     entry_path::EntryPath,
     error::FsError,
-    write_gate::WriteGate,
+    walkers::Walkers,
+    write_gate::{WriteGate, WritesInFlight},
 };
 use crate::model::{
     acting::Acting,
@@ -25,16 +26,19 @@ use crate::model::{
         address::Address,
         export_path::{ExportPath, RESERVED, name_bytes},
         found::Found,
-        names::{CUT_OVER_FOLDER, QUOTA_FOLDER},
+        names::{ARRIVAL_FOLDER, CUT_OVER_FOLDER, PIN_FOLDER, QUOTA_FOLDER},
     },
     text::abridged,
 };
 
 const MAX_SHOWN_BYTES: usize = 400;
+/// The folders at the root that hold our own files, and no data of a volume.
+pub(super) const OWN_FOLDERS: [&str; 5] = [RESERVED, ARRIVAL_FOLDER, CUT_OVER_FOLDER, PIN_FOLDER, QUOTA_FOLDER];
 
 #[derive(Clone)]
 pub struct Export {
     mount: Arc<Mount>,
+    walkers: Arc<Walkers>,
     gate: WriteGate,
     acting: Acting,
 }
@@ -45,6 +49,7 @@ struct Mount {
     accept_local: bool,
     /// The device that was last seen to be NFS.
     nfs_device: AtomicU64,
+    in_flight: WritesInFlight,
 }
 
 pub(super) fn os_name(name: &str) -> OsString {
@@ -54,8 +59,24 @@ pub(super) fn os_name(name: &str) -> OsString {
 impl Export {
     /// The export is read-only until `behind` gives it a gate.
     pub fn new(path: PathBuf, address: Address, accept_local: bool) -> Self {
-        let mount = Mount { path, address, accept_local, nfs_device: AtomicU64::new(u64::MAX) };
-        Self { mount: Arc::new(mount), gate: WriteGate::new(|| false), acting: Acting::default() }
+        let mount = Mount {
+            path,
+            address,
+            accept_local,
+            nfs_device: AtomicU64::new(u64::MAX),
+            in_flight: WritesInFlight::default(),
+        };
+        Self {
+            mount: Arc::new(mount),
+            walkers: Walkers::for_one_of(1).into(),
+            gate: WriteGate::new(|| false),
+            acting: Acting::default(),
+        }
+    }
+
+    /// Leaves this export its part of the descriptors that `count` exports share. Earlier clones keep the whole.
+    pub fn one_of(self, count: usize) -> Self {
+        Self { walkers: Walkers::for_one_of(count).into(), ..self }
     }
 
     pub fn with_acting(self, acting: Acting) -> Self {
@@ -70,8 +91,18 @@ impl Export {
         self.acting == Acting::AsOwner
     }
 
+    /// A write counts on the export that it is made on, whichever export the gate came from.
     pub fn behind(&self, gate: WriteGate) -> Self {
-        Self { mount: self.mount.clone(), gate, acting: self.acting }
+        Self { gate: gate.counting_in(&self.mount.in_flight), ..self.clone() }
+    }
+
+    /// Waits until no write is in flight on this export. If every gate is closed by then, no write can follow.
+    pub async fn settled(&self) {
+        self.mount.in_flight.ended().await;
+    }
+
+    pub(super) fn walkers(&self) -> &Walkers {
+        &self.walkers
     }
 
     pub fn gate(&self) -> &WriteGate {
@@ -88,7 +119,7 @@ impl Export {
 
     /// The root, on the way to `path`. We act as owners for the sake of volumes, and never in our own folders.
     pub(super) fn root_for(&self, path: &ExportPath) -> Result<Dir, FsError> {
-        let is_own = path.names().next().is_some_and(|top| [RESERVED, CUT_OVER_FOLDER, QUOTA_FOLDER].contains(&top));
+        let is_own = path.names().next().is_some_and(|top| OWN_FOLDERS.contains(&top));
         let root = self.root()?;
         Ok(if self.acts_as_owners() && !is_own { root.acting_as_owners() } else { root })
     }

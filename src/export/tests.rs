@@ -1,6 +1,8 @@
 //! What black-box tests cannot reach: the last checks before a write, and the bounds of a walk.
 #![expect(clippy::disallowed_methods)]
 
+mod several;
+
 use std::{
     collections::BTreeMap,
     fs, io,
@@ -106,6 +108,7 @@ fn through(dir: &fs::File) -> PathBuf {
 
 fn failed_copy(export: &Export, source: &str) -> FsError {
     let request = CopyRequest {
+        from: None,
         source: path(source),
         staging: ExportPath::default().child(".nfs-provisioner-copy-x"),
         permissions: Permissions::default(),

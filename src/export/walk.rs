@@ -44,10 +44,11 @@ pub struct Walker {
 }
 
 impl Walker {
-    /// Folders stay open on at most `percent` of the descriptors that this process may have.
-    pub fn new(threads: usize, percent: usize) -> Self {
+    /// Folders stay open on at most `percent` of the descriptors that this process may have, of which this walker
+    /// gets one of so many `parts`.
+    pub fn new(threads: usize, percent: usize, parts: usize) -> Self {
         let limit = getrlimit(Resource::Nofile).current.and_then(|limit| usize::try_from(limit).ok());
-        Self::with_budgets(threads, limit.unwrap_or(usize::MAX) / 100 * percent, WIDE_FOLDERS)
+        Self::with_budgets(threads, limit.unwrap_or(usize::MAX) / 100 * percent / parts.max(1), WIDE_FOLDERS)
     }
 
     pub(super) fn with_budgets(threads: usize, descriptors: usize, wide_folders: usize) -> Self {

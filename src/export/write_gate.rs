@@ -10,28 +10,38 @@ use std::{
 
 use nix::errno::Errno;
 
-/// Process-wide, because a hung call outlives the leadership under which it began.
-static WRITES_IN_FLIGHT: AtomicUsize = AtomicUsize::new(0);
+/// An export keeps this count, not a gate, because a hung call outlives the leadership under which it began.
+#[derive(Clone, Default)]
+pub(super) struct WritesInFlight(Arc<AtomicUsize>);
+
+impl WritesInFlight {
+    pub async fn ended(&self) {
+        while self.0.load(SeqCst) > 0 {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+}
 
 /// Says whether we may still write.
 #[derive(Clone)]
 pub struct WriteGate {
     is_open: Arc<dyn Fn() -> bool + Send + Sync>,
-    /// Whether `settled` waits for its writes.
+    /// Whether `Export::settled` waits for its writes.
     is_awaited: bool,
+    in_flight: WritesInFlight,
 }
 
 impl WriteGate {
     pub fn new(is_open: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        Self { is_open: Arc::new(is_open), is_awaited: true }
+        Self { is_open: Arc::new(is_open), is_awaited: true, in_flight: WritesInFlight::default() }
     }
 
     pub fn and(&self, is_open: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         let outer = self.clone();
-        Self { is_awaited: self.is_awaited, ..Self::new(move || outer.is_open() && is_open()) }
+        Self { is_open: Arc::new(move || outer.is_open() && is_open()), ..self.clone() }
     }
 
-    /// For writes that may hang with a former export, which must not hold up a change of leader.
+    /// For writes that may hang with another export, which must not hold up a change of leader.
     pub fn unawaited(&self) -> Self {
         Self { is_awaited: false, ..self.clone() }
     }
@@ -40,11 +50,8 @@ impl WriteGate {
         (self.is_open)()
     }
 
-    /// Waits until no write is in flight. If every gate is closed by then, no write can follow.
-    pub async fn settled() {
-        while WRITES_IN_FLIGHT.load(SeqCst) > 0 {
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
+    pub(super) fn counting_in(self, in_flight: &WritesInFlight) -> Self {
+        Self { in_flight: in_flight.clone(), ..self }
     }
 
     pub(super) fn check(&self) -> nix::Result<()> {
@@ -59,11 +66,11 @@ impl WriteGate {
     ) -> nix::Result<T> {
         #[cfg(feature = "failpoints")]
         super::failpoints::ask("before", &describe)?;
-        WRITES_IN_FLIGHT.fetch_add(self.is_awaited.into(), SeqCst);
+        self.in_flight.0.fetch_add(self.is_awaited.into(), SeqCst);
         let result = self.check().and_then(|()| call());
         #[cfg(feature = "failpoints")]
         let result = result.and_then(|done| super::failpoints::ask("after", &describe).map(|()| done));
-        WRITES_IN_FLIGHT.fetch_sub(self.is_awaited.into(), SeqCst);
+        self.in_flight.0.fetch_sub(self.is_awaited.into(), SeqCst);
         result
     }
 }

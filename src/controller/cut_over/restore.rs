@@ -243,6 +243,7 @@ impl Restore<'_> {
         let gid = volume.spec.gid.filter(|_| volume.spec.disk.is_none());
         let staging = copy_path(&path, &archive.pv);
         let request = CopyRequest {
+            from: None,
             source: source.directory.clone(),
             staging: staging.clone(),
             permissions: Permissions::private_to(gid.filter(|gid| Some(*gid) != source.gid)),

@@ -1,7 +1,5 @@
 //! Makes a whole copy in a staging directory, or leaves none.
 
-use std::sync::LazyLock;
-
 use bytesize::ByteSize;
 use nix::errno::Errno;
 
@@ -23,7 +21,7 @@ use crate::{
         nursery::Nursery,
         progress::Progress,
         root::Export,
-        walk::{Folder, Walker},
+        walk::Folder,
     },
     model::{
         error::{Explain, Explanation},
@@ -36,12 +34,6 @@ use crate::{
         snapshots::snapshot::Snapshot,
     },
 };
-
-const THREADS: usize = 24;
-const DESCRIPTOR_PERCENT: usize = 25;
-static WALKER: LazyLock<Walker> = LazyLock::new(|| Walker::new(THREADS, DESCRIPTOR_PERCENT));
-/// A former export that hangs must not take the threads of the other copies with it.
-static WALKER_BETWEEN_EXPORTS: LazyLock<Walker> = LazyLock::new(|| Walker::new(THREADS, DESCRIPTOR_PERCENT));
 
 /// Where a pass reads and writes.
 pub(super) struct Route<'a> {
@@ -80,6 +72,8 @@ impl Owners {
 }
 
 pub struct CopyRequest {
+    /// The export of the source, if it is another.
+    pub from: Option<Export>,
     pub source: ExportPath,
     /// A reserved name. What an earlier try left there is erased.
     pub staging: ExportPath,
@@ -99,16 +93,18 @@ pub struct CopyRequest {
 impl Export {
     /// A failed copy is erased, to give its room back.
     pub fn copy(&self, request: &CopyRequest, progress: &Progress) -> Result<Copied, FsError> {
+        let other = request.from.as_ref().map(|from| from.behind(self.gate().clone()));
+        let from = other.as_ref().unwrap_or(self);
         self.clear(&request.staging)?;
         if request.check_room || request.limit.is_some() {
-            self.check_room(&request.source, request.limit)?;
+            self.check_room(from, &request.source, request.limit)?;
         }
         let CopyRequest { source, staging, permissions, regroup, .. } = request;
-        let mut pass = Pass::new(Purpose::Clone, self, progress);
+        let mut pass = Pass::new(Purpose::Clone, from, progress);
         pass.regroup = *regroup;
         let Owners { list, may_be_lost } = &request.owners;
         pass.may_lose_owners = *may_be_lost;
-        pass.stored_owners = match list.as_ref().map(|list| self.stored_owners(list)).transpose() {
+        pass.stored_owners = match list.as_ref().map(|list| from.stored_owners(list)).transpose() {
             Err(error)
                 if *may_be_lost
                     && matches!(error.errno, Errno::ENOENT | Errno::EINVAL | Errno::EFBIG | Errno::EACCES) =>
@@ -121,18 +117,19 @@ impl Export {
             source,
             staging,
             work: staging,
-            is_between_exports: false,
+            is_between_exports: other.is_some(),
             permissions: *permissions,
             previous: None,
             notes: None,
             aside: None,
         };
-        let lock = self.lock_for(&mut pass, source, request.needs_lock)?;
-        self.confirm_lock(source, lock, self.make_pass(&pass, route))
+        let lock = from.lock_for(&mut pass, source, request.needs_lock)?;
+        from.confirm_lock(source, lock, self.make_pass(&pass, route))
             .inspect_err(|_| drop(self.clear(&request.staging)))
     }
 
     /// Whether the entry that stopped a copy is still as it was. False if it cannot be reached, and for other errors.
+    /// It is asked of the source's export.
     pub fn is_unchanged(&self, error: &FsError) -> bool {
         let Some(blocker) = &error.blocker else { return false };
         let Ok(root) = self.root_for(&ExportPath::default()) else { return false };
@@ -152,16 +149,16 @@ impl Export {
         }
     }
 
-    fn check_room(&self, source: &ExportPath, limit: Option<Amount>) -> Result<(), FsError> {
-        let used = Amount::from(self.measure(source, Pace::Full, &Progress::default())?);
+    fn check_room(&self, from: &Self, source: &ExportPath, limit: Option<Amount>) -> Result<(), FsError> {
+        let used = Amount::from(from.measure(source, Pace::Full, &Progress::default())?);
         if let Some(limit) = limit.filter(|limit| !used.fits(*limit)) {
             let Explanation { cause, fix } = QuotaError::SourceTooLarge { used, limit }.explain();
-            let blocked = FsError::new(Errno::EFBIG, cause).blocked_by(source.names().collect(), &self.stat(source)?);
+            let blocked = FsError::new(Errno::EFBIG, cause).blocked_by(source.names().collect(), &from.stat(source)?);
             return Err(FsError { fix, ..blocked });
         }
         let needed = used.bytes;
         if needed > self.inspect()?.free {
-            return Err(self.cannot(&format!("find {} for a copy of", ByteSize(needed)), source)(Errno::ENOSPC));
+            return Err(from.cannot(&format!("find {} for a copy of", ByteSize(needed)), source)(Errno::ENOSPC));
         }
         Ok(())
     }
@@ -169,7 +166,7 @@ impl Export {
     pub(super) fn make_pass(&self, pass: &Pass, route: Route) -> Result<Copied, FsError> {
         let Route { source, staging, notes, .. } = route;
         let from = pass.from;
-        let walker = if route.is_between_exports { &*WALKER_BETWEEN_EXPORTS } else { &*WALKER };
+        let walker = self.walkers().for_copy(route.is_between_exports.then(|| from.mount_path()));
         let cannot_create = self.cannot("create", staging);
         let blocked = |error: FsError, stat: &Stat| error.blocked_by(source.names().collect(), stat);
         let dir = match from.open(source) {

@@ -151,7 +151,7 @@ impl ProjectDir {
         let walk = Walk { pass, id, hasher: RandomState::new(), tally: Mutex::default() };
         let mut top = self.dir.open_dir(".".as_ref()).map_err(failed)?;
         top.path = self.dir.path.clone();
-        walk.folder(&Walker::new(0, DESCRIPTOR_PERCENT).top(top))?;
+        walk.folder(&Walker::new(0, DESCRIPTOR_PERCENT, 1).top(top))?;
         Ok(walk.tally.into_inner())
     }
 

@@ -19,6 +19,8 @@ pub const PROVISIONER_LABEL: &str = "nfs-provisioner/provisioner";
 pub const SNAPSHOT_EVERY: &str = "nfs-provisioner/snapshotEvery";
 pub const SNAPSHOT_FOLDER: &str = ".nfs-provisioner-snapshots";
 pub const CUT_OVER_FOLDER: &str = ".nfs-provisioner-cut-overs";
+pub const ARRIVAL_FOLDER: &str = ".nfs-provisioner-arrivals";
+pub const PIN_FOLDER: &str = ".nfs-provisioner-pins";
 pub const QUOTA_FOLDER: &str = ".nfs-provisioner-quotas";
 pub const ARCHIVED: &str = "archived-";
 
