@@ -91,5 +91,8 @@ fn every_query_has_an_answer() {
     }
     let over_request = rules(&rendered).iter().find(|rule| rule["alert"] == "NfsProvisionerVolumeOverRequest").unwrap();
     let labels = &prometheus.answer(text(&over_request["expr"]))["metric"];
-    assert_eq!(labels, &json!({"job": "nfs", "namespace": env.id, "persistentvolumeclaim": "data"}));
+    assert_eq!(
+        labels,
+        &json!({"job": "nfs", "export": "default", "namespace": env.id, "persistentvolumeclaim": "data"})
+    );
 }
