@@ -62,9 +62,9 @@
   "ACT_AS_OWNER" (include "nfs-provisioner.boolean" (list "actAsOwner" .Values.actAsOwner))
   "ENABLE_LEADER_ELECTION" (include "nfs-provisioner.boolean" (list "leaderElection.enabled" (.Values.leaderElection).enabled))
   "LEASE_DURATION" (include "nfs-provisioner.duration" (list "leaderElection.leaseDuration" (.Values.leaderElection).leaseDuration
-    1 "a time from 1s to a year, with its unit, such as 15s"))
+    false "a time from 1s to 365d, with its unit, such as 15s"))
   "USAGE_INTERVAL" (include "nfs-provisioner.duration" (list "usageInterval" .Values.usageInterval
-    0 "a time of at most a year, with its unit, such as 6h, or 0 for no scans"))
+    true "a time of at most 365d, with its unit, such as 6h, or 0 for no scans"))
   "HTTP_ADDR" (include "nfs-provisioner.text" .Values.httpAddress)
   "LOG_FORMAT" (include "nfs-provisioner.choice" (list "log.format" (.Values.log).format "text" "json"))
   "LOG_LEVEL" (include "nfs-provisioner.choice" (list "log.level" (.Values.log).level "info" "error" "warn" "debug" "trace")) -}}

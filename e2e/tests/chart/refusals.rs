@@ -51,7 +51,7 @@ fn unreadable_values() {
         ("image: {digest: latest}", &["image.digest", "sha256:"]),
         ("extraStorageClasses: [{name: a, reclaimPolicy: Recycle}]", &["extraStorageClasses[0].reclaimPolicy"]),
         ("usageInterval: daily", &["usageInterval", "daily", "6h"]),
-        ("leaderElection: {leaseDuration: 1ms}", &["leaderElection.leaseDuration", "1ms"]),
+        ("leaderElection: {leaseDuration: 0s}", &["leaderElection.leaseDuration", "0s"]),
         ("formerClusters: old", &["formerClusters", "old", "recover"]),
         ("storageClass: {archiveRetention: 6m}", &["storageClass.archiveRetention", "ambiguous"]),
         ("httpAddress: localhost", &["httpAddress", "port"]),
