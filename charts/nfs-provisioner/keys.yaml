@@ -10,6 +10,7 @@
 #   maps     A list of such maps.
 #   secrets  A list of names, or of maps with a name.
 #   classes  A list of maps with the keys of storageClass, apart from create, provisionerName and accessModes.
+#   exports  A list of maps with the keys of nfs.former, and name and draining.
 image:
   repository: text
   tag: text
@@ -32,10 +33,13 @@ nfs:
     mountOptions: items
     serverAliases: items
     mounted: scalar
+    lost: scalar
+extraExports: exports
 storageClass:
   create: scalar
   name: text
   provisionerName: text
+  export: text
   defaultClass: scalar
   allowVolumeExpansion: scalar
   reclaimPolicy: text

@@ -15,7 +15,7 @@ nfs:
   # -- Required. Host name, IPv4 or IPv6 address, as the nodes reach it. server:/path works too.
   server: ""
   path: /nfs-storage
-  # -- For the provisioner's own mount, and for each class that has none of its own. Such as [nfsvers=4.1, hard].
+  # -- For the provisioner's own mount, and for each of its classes that has none. Such as [nfsvers=4.1, hard].
   # Options that prolong caching, such as nocto or actimeo=600, go only to the classes.
   mountOptions: []
   # -- Other names of the same server, as older PVs spell it.
@@ -40,6 +40,24 @@ nfs:
     serverAliases: []
     # -- Set this to false if the server is dead: kubelet starts no pod with a mount that does not answer.
     mounted: true
+    # -- It is gone for good. It is not mounted, and no claim waits for what was on it.
+    lost: false
+
+# -- Up to 14 more exports. A class chooses one with its value `export`.
+# Kubelet starts no pod with a mount that does not answer, so give a server that is often off a release of its own.
+extraExports: []
+#    # Required. At most 40 lower-case letters, digits and dashes. nfs.* is named default, and nfs.former is former.
+#  - name: fast
+#    # Required. These four are written as in nfs.*, and take nothing from there.
+#    server: ssd.example.com
+#    path: /srv/fast
+#    mountOptions: []
+#    serverAliases: []
+#    # As in nfs.former.
+#    mounted: true
+#    lost: false
+#    # You are leaving it: it gets no new volume, and nothing on it is erased.
+#    draining: false
 
 storageClass:
   create: true
@@ -60,7 +78,7 @@ storageClass:
   # -- archive, delete or retain. Overrides archiveOnDelete. true and false are ignored, with a warning.
   # The two become the class's annotation nfs-provisioner/onDelete, so an upgrade can change them.
   onDelete: ""
-  # -- Empty means nfs.mountOptions.
+  # -- Empty means those of its export, such as nfs.mountOptions.
   mountOptions: []
   allowedTopologies: []
   annotations: {}
@@ -72,6 +90,8 @@ storageClass:
   volumeType: ""
 
   # The rest become annotations of the class, so an upgrade can change them. Empty means the default shown.
+  # -- The name of the export that gets its new volumes (default, which is nfs.*). See extraExports.
+  export: ""
   # -- Let claims of different namespaces share a directory (false).
   allowSharing: ""
   # -- Mode (quoted text), owner and group of new directories (nfs.defaultMode, defaultUid and defaultGid).
@@ -100,7 +120,7 @@ storageClass:
   # -- Let a new disk take its space as it is written, and not reserve it all (false).
   thin: ""
 
-# -- More classes on the same export. Each takes the keys of storageClass, apart from create, provisionerName and
+# -- More classes. Each takes the keys of storageClass, apart from create, provisionerName and
 # accessModes. A key left out has the default above, whatever storageClass is set to.
 extraStorageClasses: []
 #  - name: nfs-scratch
@@ -251,7 +271,8 @@ metrics:
       grafana_dashboard: "1"
     annotations: {}
 
-# `helm test` runs this image, which needs sh, cat and sync. It mounts a volume as each class would.
+# `helm test` runs this image, which needs sh, cat and sync. It mounts a volume as each class would,
+# apart from those whose export is draining or not mounted.
 tests:
   image: docker.io/library/busybox:1.37
   pullPolicy: IfNotPresent

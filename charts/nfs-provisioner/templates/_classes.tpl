@@ -31,6 +31,14 @@
 {{- if eq (get (.metadata.annotations | default dict) "storageclass.kubernetes.io/is-default-class") "true" }}true{{ end -}}
 {{- end -}}
 
+{{/* (list ROOT CLASS): the export that a StorageClass names, as JSON. Empty if there is no such export. */}}
+{{- define "nfs-provisioner.exportOf" -}}
+{{- $name := (include "nfs-provisioner.annotatedSettings" (last .) | fromJson).export | default "default" -}}
+{{- $found := dict -}}
+{{- range include "nfs-provisioner.exports" (first .) | fromJsonArray }}{{ if eq .name $name }}{{ $found = . }}{{ end }}{{ end -}}
+{{- toJson $found -}}
+{{- end -}}
+
 {{/* (list ROOT KEY VALUES): one class. */}}
 {{- define "nfs-provisioner.class" -}}
 {{- $root := index . 0 -}}
@@ -58,6 +66,7 @@
     {{- $_ := set $annotations (printf "nfs-provisioner/%s" $parameter) . -}}
   {{- end -}}
 {{- end -}}
+{{- with include "nfs-provisioner.word" $values.export }}{{ $_ := set $annotations "nfs-provisioner/export" . }}{{ end -}}
 {{- with include "nfs-provisioner.interval" (list (printf "%s.snapshotEvery" $key) $values.snapshotEvery) -}}
   {{- $_ := set $annotations "nfs-provisioner/snapshotEvery" . -}}
 {{- end -}}
@@ -76,8 +85,15 @@
   "allowVolumeExpansion" (include "nfs-provisioner.on" (list (printf "%s.allowVolumeExpansion" $key) $values.allowVolumeExpansion) | eq "true")
   "reclaimPolicy" (include "nfs-provisioner.choice" (list (printf "%s.reclaimPolicy" $key) $values.reclaimPolicy "Delete" "Retain"))
   "volumeBindingMode" (include "nfs-provisioner.choice" (list (printf "%s.volumeBindingMode" $key) $values.volumeBindingMode "Immediate" "WaitForFirstConsumer")) -}}
+{{- $export := include "nfs-provisioner.exportOf" (list $root $class) | fromJson -}}
+{{- if not $export -}}
+  {{- $names := list -}}
+  {{- range include "nfs-provisioner.exports" $root | fromJsonArray }}{{ $names = append $names .name }}{{ end -}}
+  {{- fail (printf "%s.export is %q, and no export has that name: write one of %s, or add it to extraExports"
+    $key (include "nfs-provisioner.annotatedSettings" $class | fromJson).export (join ", " $names)) -}}
+{{- end -}}
 {{- with include "nfs-provisioner.mountOptions" (list (printf "%s.mountOptions" $key) $values.mountOptions) | fromJsonArray
-  | default (include "nfs-provisioner.export" $root | fromJson).mountOptions -}}
+  | default $export.mountOptions -}}
   {{- $_ := set $class "mountOptions" . -}}
 {{- end -}}
 {{- with $values.allowedTopologies }}{{ $_ := set $class "allowedTopologies" . }}{{ end -}}

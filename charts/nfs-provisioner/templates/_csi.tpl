@@ -45,44 +45,23 @@
 {{- end -}}
 {{- end -}}
 
-{{/* (list EXPORT ALIASES ATTRIBUTES): something if the plugin takes a PV with these attributes to be on that export. */}}
-{{- define "nfs-provisioner.isOnExport" -}}
-{{- $export := first . -}}
-{{- $attributes := last . -}}
-{{- $path := printf "%s/%s" (get $attributes "share") (get $attributes "subDir") | clean -}}
-{{- if and $export (hasPrefix (printf "%s/" (trimSuffix "/" $export.path)) (printf "%s/" $path)) -}}
-  {{- range append (index . 1) $export.server -}}
-    {{- if eq (include "nfs-provisioner.comparableServer" .) (include "nfs-provisioner.comparableServer" (get $attributes "server")) }}true{{ end -}}
-  {{- end -}}
-{{- end -}}
-{{- end -}}
-
 {{/* An upgrade after which no plugin would mount a PV that one mounts now. */}}
 {{- define "nfs-provisioner.refuseStrandingDriver" -}}
-{{- $deployment := lookup "apps/v1" "Deployment" .Release.Namespace (include "nfs-provisioner.fullname" .) -}}
-{{- $live := dict -}}
-{{- range dig "spec" "template" "spec" "containers" list $deployment -}}
-  {{- range .env }}{{ $_ := set $live .name (.value | default "") }}{{ end -}}
-{{- end -}}
+{{- $live := include "nfs-provisioner.liveVariables" . | fromJson -}}
 {{- with $driver := $live.CSI_DRIVER_NAME -}}
-  {{- $export := include "nfs-provisioner.export" $ | fromJson -}}
-  {{- $former := include "nfs-provisioner.formerExport" $ | fromJson -}}
-  {{- $aliases := include "nfs-provisioner.items" $.Values.nfs.serverAliases | fromJsonArray -}}
-  {{- $formerAliases := include "nfs-provisioner.items" $former.aliases | fromJsonArray -}}
-  {{- $liveExport := dict "server" (get $live "NFS_SERVER") "path" (get $live "NFS_PATH") -}}
-  {{- $liveFormer := empty $live.FORMER_NFS_PATH | ternary dict (dict "server" (get $live "FORMER_NFS_SERVER") "path" $live.FORMER_NFS_PATH) -}}
+  {{- $exports := include "nfs-provisioner.exports" $ | fromJsonArray -}}
+  {{- $liveExports := include "nfs-provisioner.exportsOfVariables" $live | fromJsonArray -}}
   {{- $reason := "" -}}
   {{- range (lookup "v1" "PersistentVolume" "" "").items -}}
     {{- if eq (dig "spec" "csi" "driver" "" .) $driver -}}
       {{- $at := .spec.csi.volumeAttributes | default dict -}}
-      {{- $isServed := or (include "nfs-provisioner.isOnExport" (list $liveExport (splitList "," (get $live "NFS_SERVER_ALIASES")) $at))
-        (include "nfs-provisioner.isOnExport" (list $liveFormer (splitList "," (get $live "FORMER_NFS_SERVER_ALIASES")) $at)) -}}
-      {{- $staysServed := or (include "nfs-provisioner.isOnExport" (list $export $aliases $at))
-        (include "nfs-provisioner.isOnExport" (list $former $formerAliases $at)) -}}
+      {{- $path := printf "%s/%s" (get $at "share") (get $at "subDir") -}}
+      {{- $isServed := include "nfs-provisioner.isOnExports" (list $liveExports (get $at "server") $path) -}}
+      {{- $staysServed := include "nfs-provisioner.isOnExports" (list $exports (get $at "server") $path) -}}
       {{- if ne $driver (include "nfs-provisioner.driverName" $) -}}
         {{- $reason = printf "PVs such as %s have the driver %s, and could no longer be mounted. Keep csi.enabled=true and csi.driverName=%s until they are gone." .metadata.name $driver $driver -}}
       {{- else if and $isServed (not $staysServed) -}}
-        {{- $reason = printf "PVs such as %s are on %s:%s, and could no longer be mounted: the node plugin mounts only its own export and the former one. Name that export in nfs.former until `nfs-provisioner move` has moved them, or put that server's name in nfs.serverAliases if it is the same." .metadata.name $at.server $at.share -}}
+        {{- $reason = printf "PVs such as %s are on %s:%s, and could no longer be mounted: the node plugin mounts only this release's exports. Name that export in nfs.former, or in extraExports with draining: true, until `nfs-provisioner move` has moved them. If only the server's name has changed, put the old one in that export's serverAliases." .metadata.name $at.server $at.share -}}
       {{- end -}}
     {{- end -}}
   {{- end -}}

@@ -8,7 +8,8 @@
 {{- $flags := list -}}
 {{- range $check.mistakes -}}
   {{- $flag := include "nfs-provisioner.unsetFlag" (.unset | default .path) -}}
-  {{- $caveat := and (rest .path) (eq $flag "--set extraStorageClasses=null") | empty | ternary "" " (The flag below drops every extra class.)" -}}
+  {{- $item := get (dict "--set extraStorageClasses=null" "class" "--set extraExports=null" "export") $flag -}}
+  {{- $caveat := and (rest .path) $item | empty | ternary "" (printf " (The flag below drops every extra %s.)" $item) -}}
   {{- $lines = append $lines (printf "%s %s%s" (join "." .path) .problem $caveat) -}}
   {{- $flags = append $flags $flag -}}
 {{- end -}}
@@ -22,7 +23,7 @@
 {{- define "nfs-provisioner.unsetFlag" -}}
 {{- $names := list -}}
 {{- range . }}{{ $names = append $names (regexReplaceAll `[.,=\[\\]` . `\${0}`) }}{{ end -}}
-{{- $key := regexReplaceAll `^(extraStorageClasses)\\\[.*` (join "." $names) "${1}" -}}
+{{- $key := regexReplaceAll `^(extraStorageClasses|extraExports)\\\[.*` (join "." $names) "${1}" -}}
 {{- if regexMatch `^[\w./-]+$` $key -}}
 --set {{ $key }}=null
 {{- else -}}
@@ -50,10 +51,11 @@
     {{- $problem = printf "is %s: write a map, whose keys can be %s." (toJson $value) (keys $kind | sortAlpha | join ", ") -}}
   {{- else if include "nfs-provisioner.expected" (list $kind $value) -}}
     {{- $problem = printf "is %s: write %s." (toJson $value) (include "nfs-provisioner.expected" (list $kind $value)) -}}
-  {{- else if and (eq $kind "classes") $value -}}
-    {{- $classKinds := omit $check.known.storageClass "create" "provisionerName" "accessModes" -}}
-    {{- range $index, $class := $value -}}
-      {{- include "nfs-provisioner.checkSection" (list $check (list (printf "%s[%d]" $key $index)) $class $classKinds) -}}
+  {{- else if and (has $kind (list "classes" "exports")) $value -}}
+    {{- $itemKinds := eq $kind "classes" | ternary (omit $check.known.storageClass "create" "provisionerName" "accessModes")
+      (merge (dict "name" "text" "draining" "scalar") $check.known.nfs.former) -}}
+    {{- range $index, $item := $value -}}
+      {{- include "nfs-provisioner.checkSection" (list $check (list (printf "%s[%d]" $key $index)) $item $itemKinds) -}}
     {{- end -}}
   {{- end -}}
   {{- with $problem }}{{ $_ := set $check "mistakes" (append $check.mistakes (dict "path" $path "problem" .)) }}{{ end -}}

@@ -41,22 +41,25 @@
 {{/* The controller's variables. They are literal, because `doctor` reads them from the Deployment. */}}
 {{- define "nfs-provisioner.env" -}}
 {{- $export := include "nfs-provisioner.export" . | fromJson -}}
-{{- $former := include "nfs-provisioner.formerExport" . | fromJson -}}
+{{- $former := dict -}}
+{{- range include "nfs-provisioner.exports" . | fromJsonArray }}{{ if eq .name "former" }}{{ $former = . }}{{ end }}{{ end -}}
 {{- range $name, $value := dict
   "PROVISIONER_NAME" (include "nfs-provisioner.provisioners" (list "storageClass.provisionerName" (include "nfs-provisioner.provisionerName" .)))
   "PROVISIONER_ALIASES" (include "nfs-provisioner.provisioners" (list "provisionerAliases" .Values.provisionerAliases))
   "CSI_DRIVER_NAME" (include "nfs-provisioner.driverName" .)
   "NFS_SERVER" $export.server
   "NFS_PATH" $export.path
-  "NFS_SERVER_ALIASES" (include "nfs-provisioner.servers" (list "nfs.serverAliases" .Values.nfs.serverAliases))
+  "NFS_SERVER_ALIASES" (join "," $export.serverAliases)
   "NFS_DEFAULT_MODE" (include "nfs-provisioner.mode" (list "nfs.defaultMode" .Values.nfs.defaultMode))
   "NFS_DEFAULT_UID" (include "nfs-provisioner.number" (list "nfs.defaultUid" .Values.nfs.defaultUid))
   "NFS_DEFAULT_GID" (include "nfs-provisioner.number" (list "nfs.defaultGid" .Values.nfs.defaultGid))
   "MOUNT_PATH" (include "nfs-provisioner.mountPath" .)
   "FORMER_NFS_SERVER" $former.server
   "FORMER_NFS_PATH" $former.path
-  "FORMER_NFS_SERVER_ALIASES" $former.aliases
+  "FORMER_NFS_SERVER_ALIASES" (join "," $former.serverAliases)
   "FORMER_MOUNT_PATH" $former.mountPath
+  "FORMER_LOST" (empty $former.lost | ternary "" "true")
+  "EXTRA_EXPORTS" (include "nfs-provisioner.extraExports" .)
   "FORMER_CLUSTERS" (include "nfs-provisioner.clusters" (list "formerClusters" .Values.formerClusters))
   "LOCAL_EXPORT" (include "nfs-provisioner.on" (list "localExport" .Values.localExport))
   "ACT_AS_OWNER" (include "nfs-provisioner.boolean" (list "actAsOwner" .Values.actAsOwner))

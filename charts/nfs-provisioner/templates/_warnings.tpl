@@ -1,7 +1,7 @@
 {{/* The warnings in the notes. Each is a paragraph, or nothing. `lookup` sees the cluster as it was before the upgrade. */}}
 
 {{- define "nfs-provisioner.warnings" -}}
-{{- range list "StrandedVolumes" "NewlyReadValues" "IgnoredSettings" "OtherDefault" "DroppedCapabilities" -}}
+{{- range list "DrainingExports" "ClosedClasses" "StrandedVolumes" "NewlyReadValues" "IgnoredSettings" "OtherDefault" "DroppedCapabilities" -}}
 {{- with include (printf "nfs-provisioner.warn%s" .) $ | trim }}
 
 {{ . }}
@@ -9,29 +9,62 @@
 {{- end -}}
 {{- end -}}
 
-{{/* A server's name in the form in which two spellings of it are equal. */}}
-{{- define "nfs-provisioner.comparableServer" -}}
-{{- trim . | lower | trimSuffix "/" | trimAll "[]" | trimSuffix "." -}}
+{{- define "nfs-provisioner.warnDrainingExports" -}}
+{{- $draining := list -}}
+{{- $flags := list -}}
+{{- range include "nfs-provisioner.exports" . | fromJsonArray -}}
+  {{- if .draining -}}
+    {{- $draining = append $draining (set . "flag" (empty .mountPath | ternary "--no-copy" "--archives")) -}}
+    {{- $flags = append $flags .flag -}}
+  {{- end -}}
+{{- end -}}
+{{- range $draining }}
+
+This provisioner is leaving {{ .server }}:{{ .path }}
+{{- if .lost -}}
+, the lost export {{ .name }}. Its claims have no data until you put a copy
+where they are going, and move them:
+{{- else if eq .name "former" -}}
+. New claims go to the new export, and the pods of the others go on
+writing to the former one until you move them:
+{{- else -}}
+, the export {{ .name }}. It gets no new volume, and the pods of its claims go on
+writing to it until you move them:
+{{- end }}
+{{- /* -A takes every draining export, and --no-copy must not reach one that can be copied. */}}
+
+  nfs-provisioner move {{ eq (len (uniq $flags)) 1 | ternary "-A" "NAMESPACE/CLAIM" }} {{ .flag }} --restart
+  nfs-provisioner move --status{{ if $.Values.extraExports }} --export {{ .name }}{{ end }}
+{{- end -}}
 {{- end -}}
 
-{{/* PVs of this provisioner that lie outside the export, as after a change of nfs.server or nfs.path. */}}
+{{- define "nfs-provisioner.warnClosedClasses" -}}
+{{- range $class := include "nfs-provisioner.classes" . | fromJsonArray -}}
+{{- $export := include "nfs-provisioner.exportOf" (list $ $class) | fromJson -}}
+{{- with include "nfs-provisioner.whyClosed" $export }}
+
+WARNING: the class {{ $class.metadata.name }} names the export {{ $export.name }}, which is {{ . }}, so its new claims stay Pending
+and `helm test` skips it. To serve them, give the class another export.
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* PVs of this provisioner that lie outside every export, as after a change of nfs.server or nfs.path. */}}
 {{- define "nfs-provisioner.warnStrandedVolumes" -}}
-{{- $export := include "nfs-provisioner.export" . | fromJson -}}
-{{- $aliases := include "nfs-provisioner.items" .Values.nfs.serverAliases | fromJsonArray -}}
-{{- $servers := list -}}
-{{- range append $aliases $export.server }}{{ $servers = append $servers (include "nfs-provisioner.comparableServer" .) }}{{ end -}}
+{{- $exports := include "nfs-provisioner.exports" . | fromJsonArray -}}
+{{- $export := first $exports -}}
 {{- $provisioners := append (include "nfs-provisioner.items" .Values.provisionerAliases | fromJsonArray) (include "nfs-provisioner.provisionerName" .) -}}
 {{- $inside := printf "%s/" (trimSuffix "/" $export.path) -}}
 
-{{- /* Whoever may make the ClusterRole may list PVs. For others, they are listed only when the export changes. */ -}}
-{{- $live := lookup "apps/v1" "Deployment" .Release.Namespace (include "nfs-provisioner.fullname" .) -}}
+{{- /* Whoever may make the ClusterRole may list PVs. For others, they are listed only when an export changes. */ -}}
 {{- $looks := include "nfs-provisioner.on" (list "rbac.create" (.Values.rbac).create) -}}
-{{- if $live -}}
-  {{- $variables := (first $live.spec.template.spec.containers).env | default list -}}
-  {{- range $name, $value := dict "NFS_SERVER" $export.server "NFS_PATH" $export.path -}}
-    {{- $looks = or $looks (not (has (dict "name" $name "value" $value) $variables)) -}}
+{{- with $live := include "nfs-provisioner.liveVariables" . | fromJson -}}
+  {{- range $name, $value := dict "NFS_SERVER" $export.server "NFS_PATH" $export.path "EXTRA_EXPORTS" (include "nfs-provisioner.extraExports" $) -}}
+    {{- $looks = or $looks (ne (get $live $name) $value) -}}
   {{- end -}}
 {{- end -}}
+{{- /* The advice below is to set nfs.former. */ -}}
+{{- range $exports }}{{ if eq .name "former" }}{{ $looks = false }}{{ end }}{{ end -}}
 
 {{- $counts := dict -}}
 {{- $otherNames := dict -}}
@@ -40,7 +73,7 @@
   {{- if and .spec.nfs (has (dig "metadata" "annotations" "pv.kubernetes.io/provisioned-by" "" .) $provisioners) -}}
     {{- $server := include "nfs-provisioner.comparableServer" .spec.nfs.server -}}
     {{- $isInside := hasPrefix $inside (printf "%s/" (clean .spec.nfs.path)) -}}
-    {{- if not (and $isInside (has $server $servers)) -}}
+    {{- if not (include "nfs-provisioner.isOnExports" (list $exports $server .spec.nfs.path)) -}}
       {{- $place := printf "on %s%s" .spec.nfs.server (ternary "" (printf ", outside %s" $export.path) $isInside) -}}
       {{- $_ := set $counts $place (add1 (get $counts $place | default 0)) -}}
       {{- if $isInside }}{{ $_ := set $otherNames $server true }}{{ end -}}
@@ -49,14 +82,7 @@
 {{- end -}}
 {{- end -}}
 
-{{- $former := include "nfs-provisioner.formerExport" . | fromJson -}}
-{{- if $former -}}
-This provisioner is leaving {{ $former.server }}:{{ $former.path }}. New claims go to the new export, and the pods of the others go on
-writing to the former one until you move them:
-
-  nfs-provisioner move -A {{ empty $former.mountPath | ternary "--no-copy" "--archives" }} --restart
-  nfs-provisioner move --status
-{{- else if $counts -}}
+{{- if $counts -}}
 WARNING: this provisioner now serves {{ $export.server }}:{{ $export.path }}, but some of its PVs name another place:
 {{ range $place, $count := $counts }}
   {{ $count }} {{ eq $count 1 | ternary "PV" "PVs" }} {{ $place }}
@@ -66,7 +92,7 @@ Their pods go on writing to the old server and path, and these volumes will not 
 To move them, name their export in nfs.former.server and nfs.former.path, and run `nfs-provisioner move -A` (docs/moving.md).
 {{- with keys $otherNames | sortAlpha }} If it is one server with two names, list the old name in nfs.serverAliases:
 
-  helm upgrade {{ $.Release.Name }} CHART --namespace {{ $.Release.Namespace }} --reset-then-reuse-values --set 'nfs.serverAliases={ {{- concat $aliases . | join "," }}}'
+  helm upgrade {{ $.Release.Name }} CHART --namespace {{ $.Release.Namespace }} --reset-then-reuse-values --set 'nfs.serverAliases={ {{- concat $export.serverAliases . | join "," }}}'
 {{- end -}}
 {{- end -}}
 {{- end -}}
@@ -77,10 +103,10 @@ To move them, name their export in nfs.former.server and nfs.former.path, and ru
 {{- if dig "metadata" "labels" "chart" "" $live | hasPrefix "nfs-subdir-external-provisioner-" -}}
 {{- $sections := dict "image." (list "digest") "nfs." (list "serverAliases" "defaultMode" "defaultUid" "defaultGid")
   "leaderElection." (list "leaseDuration")
-  "" (list "extraStorageClasses" "provisionerAliases" "formerClusters" "usageInterval" "httpAddress"
+  "" (list "extraExports" "extraStorageClasses" "provisionerAliases" "formerClusters" "usageInterval" "httpAddress"
     "topologySpreadConstraints" "podLabels" "extraEnv" "extraVolumes" "extraVolumeMounts") -}}
 {{- if include "nfs-provisioner.on" (list "storageClass.create" (.Values.storageClass).create) -}}
-  {{- $_ := set $sections "storageClass." (list "mountOptions" "allowedTopologies" "allowSharing" "mountPermissions" "uid"
+  {{- $_ := set $sections "storageClass." (list "export" "mountOptions" "allowedTopologies" "allowSharing" "mountPermissions" "uid"
     "gid" "allowClaimPermissions" "gidMin" "gidMax" "archiveRetention" "autoRestore" "measureUsage" "snapshotEvery" "snapshotsKept") -}}
 {{- end -}}
 {{- $found := dict -}}

@@ -1,6 +1,10 @@
 {{- $replicas := include "nfs-provisioner.replicas" . | atoi -}}
-{{- $volume := include "nfs-provisioner.text" (.Values.nfs).volumeName | default "export" -}}
-{{- $former := include "nfs-provisioner.formerExport" . | fromJson -}}
+{{- $mounted := list -}}
+{{- range include "nfs-provisioner.exports" . | fromJsonArray -}}
+  {{- /* nfs.volumeName can be a word that YAML reads as a number. */ -}}
+  {{- if eq .name "default" }}{{ $_ := set . "volume" (quote .volume) }}{{ end -}}
+  {{- if .mountPath }}{{ $mounted = append $mounted . }}{{ end -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -61,30 +65,21 @@ spec:
           {{- include "nfs-provisioner.containerSettings" (list . (include "nfs-provisioner.ownerCapabilities" . | fromJsonArray)) | nindent 10 }}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
-            - name: {{ quote $volume }}
-              mountPath: {{ include "nfs-provisioner.mountPath" . | quote }}
-            {{- with $former.mountPath }}
-            - name: former-export
-              mountPath: {{ quote . }}
+            {{- range $mounted }}
+            - name: {{ .volume }}
+              mountPath: {{ quote .mountPath }}
             {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
-        - name: {{ quote $volume }}
-          {{- if include "nfs-provisioner.on" (list "buildMode" .Values.buildMode) }}
+        {{- range $mounted }}
+        - name: {{ .volume }}
+          {{- if include "nfs-provisioner.on" (list "buildMode" $.Values.buildMode) }}
           emptyDir: {}
           {{- else }}
           persistentVolumeClaim:
-            claimName: {{ (include "nfs-provisioner.export" . | fromJson).rootName | quote }}
-          {{- end }}
-        {{- if $former.mountPath }}
-        - name: former-export
-          {{- if include "nfs-provisioner.on" (list "buildMode" .Values.buildMode) }}
-          emptyDir: {}
-          {{- else }}
-          persistentVolumeClaim:
-            claimName: {{ quote $former.rootName }}
+            claimName: {{ quote .rootName }}
           {{- end }}
         {{- end }}
         {{- with .Values.extraVolumes }}

@@ -1,8 +1,6 @@
 {{- if not (include "nfs-provisioner.on" (list "buildMode" .Values.buildMode)) }}
-{{- $exports := list (include "nfs-provisioner.export" . | fromJson) }}
-{{- $former := include "nfs-provisioner.formerExport" . | fromJson }}
-{{- if $former.mountPath }}{{ $exports = append $exports $former }}{{ end }}
-{{- range $export := $exports }}
+{{- range $export := include "nfs-provisioner.exports" . | fromJsonArray }}
+{{- if $export.mountPath }}
 {{- include "nfs-provisioner.refuseLeftoverRoot" $export.rootName }}
 ---
 # The export's root, for the provisioner's own pod. Unlike an inline volume, a PV takes mount options and passes
@@ -41,5 +39,6 @@ spec:
   resources:
     requests:
       storage: 1Mi
+{{- end }}
 {{- end }}
 {{- end }}

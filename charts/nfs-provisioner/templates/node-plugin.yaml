@@ -66,7 +66,7 @@ spec:
           args: [node]
           env:
             {{- range include "nfs-provisioner.env" $ | fromYamlArray }}
-            {{- if regexMatch "^((FORMER_)?NFS_(SERVER|PATH|SERVER_ALIASES)|ACT_AS_OWNER|CSI_DRIVER_NAME|LOG_.*)$" .name }}
+            {{- if regexMatch "^((FORMER_)?NFS_(SERVER|PATH|SERVER_ALIASES)|EXTRA_EXPORTS|ACT_AS_OWNER|CSI_DRIVER_NAME|LOG_.*)$" .name }}
             {{- list . | toYaml | nindent 12 }}
             {{- end }}
             {{- end }}

@@ -2,9 +2,13 @@
 {{- /* One volume for each way in which a class is mounted, so that whatever the node refuses fails the test. */ -}}
 {{- $ways := list -}}
 {{- range include "nfs-provisioner.classes" . | fromJsonArray -}}
-  {{- $ways = append $ways (dict "options" (.mountOptions | default list) "provisioner" .provisioner "type" (get .parameters "volumeType")) -}}
-{{- else -}}
-  {{- $ways = list (dict "options" (include "nfs-provisioner.export" . | fromJson).mountOptions "provisioner" (include "nfs-provisioner.provisionerName" .)) -}}
+  {{- $export := include "nfs-provisioner.exportOf" (list $ .) | fromJson -}}
+  {{- if not (include "nfs-provisioner.whyClosed" $export) -}}
+    {{- $ways = append $ways (dict "export" $export.name "options" (.mountOptions | default list) "provisioner" .provisioner "type" (get .parameters "volumeType")) -}}
+  {{- end -}}
+{{- end -}}
+{{- if not $ways -}}
+  {{- $ways = list (dict "export" "default" "options" (include "nfs-provisioner.export" . | fromJson).mountOptions "provisioner" (include "nfs-provisioner.provisionerName" .)) -}}
 {{- end -}}
 {{- $suffixes := list -}}
 {{- range $index, $way := uniq $ways -}}
@@ -23,6 +27,9 @@ provisioner: {{ quote $way.provisioner }}
 parameters:
   onDelete: delete
   mountPermissions: "0777"
+  {{- if ne $way.export "default" }}
+  export: {{ quote $way.export }}
+  {{- end }}
   {{- with $way.type }}
   volumeType: {{ . }}
   {{- end }}

@@ -37,6 +37,15 @@ fn a_dead_server_is_named_and_not_mounted() {
 }
 
 #[test]
+fn a_lost_one_is_not_mounted_and_may_lie_inside_the_new_one() {
+    let rendered = Rendered::with("nfs: {path: /srv, former: {path: /srv/old, lost: 'Yes'}}");
+    let variables = rendered.variables();
+    assert_eq!([variables["FORMER_LOST"], variables["FORMER_NFS_PATH"]], ["true", "/srv/old"]);
+    assert!(!variables.contains_key("FORMER_MOUNT_PATH"));
+    assert_eq!(rendered.all("PersistentVolume").len(), 1);
+}
+
+#[test]
 fn one_whose_volumes_would_look_moved_is_refused() {
     for values in ["nfs: {former: {server: NAS.test}}", "nfs: {serverAliases: [old.test], former: {server: old.test}}"]
     {

@@ -4,6 +4,7 @@ mod agreement;
 mod alerts;
 mod classes;
 mod dashboard;
+mod exports;
 mod former;
 mod gitops;
 mod install;
