@@ -26,6 +26,7 @@ mod projects;
 mod records;
 mod root;
 mod sample;
+mod scan;
 mod stat;
 #[cfg(test)]
 mod tests;
