@@ -1,19 +1,22 @@
 //! What black-box tests cannot reach: the last checks before a write, and the bounds of a walk.
 #![expect(clippy::disallowed_methods)]
 
+mod mirroring;
 mod several;
 
 use std::{
     collections::BTreeMap,
     fs, io,
     os::unix::fs::{PermissionsExt, symlink},
-    path::PathBuf,
+    path::{Path, PathBuf},
+    process::Command,
     thread,
     time::Duration,
 };
 
 use nix::errno::Errno;
 use parking_lot::Mutex;
+use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
 use tempfile::TempDir;
 
 use super::{
@@ -38,6 +41,16 @@ fn export() -> (TempDir, Export, u64) {
     let export = Export::new(root.path().into(), address(), true).behind(WriteGate::new(|| true));
     let inode = export.stat(&path("a")).unwrap().inode;
     (root, export, inode)
+}
+
+fn shell(dir: &Path, script: &str) {
+    assert!(Command::new("sh").args(["-ec", script]).current_dir(dir).status().unwrap().success(), "{script}");
+}
+
+/// Makes modes bind this thread, and those that it starts, even if it is root's.
+fn drop_capabilities() {
+    set_capabilities(None, CapabilitySets { effective: CapabilitySet::empty(), ..capabilities(None).unwrap() })
+        .unwrap();
 }
 
 #[test]

@@ -45,7 +45,7 @@ impl Walkers {
         self.arrivals.lock().entry(source.into()).or_insert_with(new).clone()
     }
 
-    /// For one walk that only reads.
+    /// For one job, which shares it with no other.
     pub fn for_scan(&self, threads: usize) -> Walker {
         Walker::new(threads, SCAN_PERCENT, self.exports)
     }

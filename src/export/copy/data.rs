@@ -27,10 +27,32 @@ fn seek(file: &Handle, from: u64, what: Whence) -> nix::Result<i64> {
     file.call(|| lseek(file.file(), from.cast_signed(), what))
 }
 
+/// A run of a file's bytes that is all data, or all one hole.
+#[derive(Clone, Copy, Default)]
+struct Extent {
+    is_data: bool,
+    end: u64,
+}
+
+impl Extent {
+    /// Where a server cannot tell, all is data.
+    fn at(file: &Handle, offset: u64, size: u64) -> Self {
+        let next = |what| seek(file, offset, what).map(i64::unsigned_abs);
+        match next(Whence::SeekData) {
+            Err(Errno::ENXIO) => Self { is_data: false, end: size },
+            Ok(data) if data > offset => Self { is_data: false, end: data.min(size) },
+            _ => Self {
+                is_data: true,
+                end: next(Whence::SeekHole).ok().filter(|end| *end > offset).map_or(size, |end| end.min(size)),
+            },
+        }
+    }
+}
+
 pub struct DataCopier<'a> {
     pass: &'a Pass<'a>,
     refuses_reflinks: AtomicBool,
-    /// Whether the filesystem says where holes are. NFS does not before version 4.2, nor does every server after it.
+    /// Whether the copy's filesystem says where holes are. NFS does not before version 4.2, nor does every server after it.
     reports_holes: OnceLock<bool>,
 }
 
@@ -50,26 +72,32 @@ impl<'a> DataCopier<'a> {
         }
         self.pass.take_room(stat.allocated, copy)?;
         match self.copy_on_server(source, stat, copy) {
+            Ok(false) => {}
             // The server wants one user who may use both files, and they may have been opened as two.
-            Ok(false) | Err(Errno::EACCES) => {}
+            Err(Errno::EACCES) => copy.write(|copy| copy.set_len(stat.size))?,
             copied => return copied.map(drop),
         }
-        copy.write(|copy| copy.set_len(stat.size))?;
         self.copy_all_but_zeros(source, copy, stat.size)
     }
 
-    /// Returns false if that would fill the file's holes.
+    fn may_have_holes(&self, stat: &Stat) -> bool {
+        stat.size.saturating_sub(stat.allocated) >= SMALLEST_HOLE || self.pass.has_disk
+    }
+
+    /// Returns false if that would fill the file's holes. The copy is then one hole of the right size.
     fn copy_on_server(&self, source: &Handle, stat: &Stat, copy: &Handle) -> nix::Result<bool> {
-        if stat.size.saturating_sub(stat.allocated) < SMALLEST_HOLE && !self.pass.has_disk {
+        if !self.may_have_holes(stat) {
             return self.copy_range(source, copy, stat.size).map(|()| true);
         }
-        if self.reports_holes.get() == Some(&false) {
-            return Ok(false);
-        }
-        // The source has holes, or the server compresses it. The copy starts as one hole, which tests the filesystem.
         copy.write(|copy| copy.set_len(stat.size))?;
-        let reports_holes = *self.reports_holes.get_or_init(|| seek(copy, 0, Whence::SeekHole) == Ok(0));
-        if reports_holes { self.copy_between_holes(source, copy, stat.size).map(|()| true) } else { Ok(false) }
+        // A source that shows no hole is compressed, or its server cannot tell. The copy starts as one hole, which tests
+        // its own filesystem, but says nothing of another.
+        let reports_holes = || *self.reports_holes.get_or_init(|| seek(copy, 0, Whence::SeekHole) == Ok(0));
+        let shows_holes = seek(source, 0, Whence::SeekHole).is_ok_and(|hole| hole.unsigned_abs() < stat.size);
+        if shows_holes || (copy.stat()?.device == stat.device && reports_holes()) {
+            return self.copy_between_holes(source, copy, stat.size).map(|()| true);
+        }
+        Ok(false)
     }
 
     /// Returns whether the server could do it.
@@ -95,22 +123,41 @@ impl<'a> DataCopier<'a> {
         Ok(true)
     }
 
-    /// For two files of one size.
-    pub fn are_equal(&self, source: &Handle, copy: &Handle, size: u64) -> nix::Result<bool> {
-        let mut buffers = [vec![0; BUFFER_BYTES], vec![0; BUFFER_BYTES]];
-        for offset in (0..size).step_by(BUFFER_BYTES) {
+    /// For two files of one size. It reads the holes of neither.
+    pub fn are_equal(&self, files: [(&Handle, &Stat); 2]) -> nix::Result<bool> {
+        let [(_, &Stat { size, .. }), (copy, _)] = files;
+        let mut sides = files.map(|(file, stat)| {
+            let extent =
+                if self.may_have_holes(stat) { Extent::default() } else { Extent { is_data: true, end: size } };
+            (file, extent, vec![0; BUFFER_BYTES])
+        });
+        let mut offset = 0;
+        while offset < size {
             copy.gate.check()?;
-            let length = usize::try_from(size - offset).map_or(BUFFER_BYTES, |left| left.min(BUFFER_BYTES));
-            for (file, buffer) in [source, copy].into_iter().zip(&mut buffers) {
+            for (file, extent, _) in sides.iter_mut().filter(|(_, extent, _)| extent.end <= offset) {
+                *extent = Extent::at(file, offset, size);
+            }
+            let end = sides[0].1.end.min(sides[1].1.end);
+            if !sides.iter().any(|(_, extent, _)| extent.is_data) {
+                offset = end;
+                continue;
+            }
+            let length = usize::try_from(end - offset).map_or(BUFFER_BYTES, |left| left.min(BUFFER_BYTES));
+            for (file, extent, buffer) in &mut sides {
+                if !extent.is_data {
+                    buffer[..length].fill(0);
+                    continue;
+                }
                 match file.file().read_exact_at(&mut buffer[..length], offset) {
                     Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(false),
                     read => read.map_err(errno)?,
                 }
             }
             self.pass.progress.bytes.fetch_add(length as u64, Relaxed);
-            if buffers[0][..length] != buffers[1][..length] {
+            if sides[0].2[..length] != sides[1].2[..length] {
                 return Ok(false);
             }
+            offset += length as u64;
         }
         Ok(true)
     }
@@ -150,12 +197,47 @@ impl<'a> DataCopier<'a> {
             source.gate.check()?;
             let wanted = usize::try_from(size - offset).map_or(BUFFER_BYTES, |left| left.min(BUFFER_BYTES));
             let read = source.file().read_at(&mut buffer[..wanted], offset).map_err(errno)?;
-            if buffer[..read].iter().any(|byte| *byte != 0) {
-                copy.write(|copy| copy.write_all_at(&buffer[..read], offset))?;
-                self.pass.progress.bytes.fetch_add(read as u64, Relaxed);
+            let has_data: Vec<_> = buffer[..read]
+                .chunks(SMALLEST_HOLE as usize)
+                .map(|block| block.iter().any(|byte| *byte != 0))
+                .collect();
+            let mut start = 0;
+            for run in has_data.chunk_by(bool::eq) {
+                let end = read.min(start + run.len() * SMALLEST_HOLE as usize);
+                if run.contains(&true) {
+                    copy.write(|copy| copy.write_all_at(&buffer[start..end], offset + start as u64))?;
+                    self.pass.progress.bytes.fetch_add((end - start) as u64, Relaxed);
+                }
+                start = end;
             }
             offset = if read == 0 { size } else { offset + read as u64 };
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        export::{Export, Progress, WriteGate, copy::pass::Purpose},
+        model::fixtures::address,
+    };
+
+    #[test]
+    fn a_file_stays_sparse_if_only_the_new_server_reports_holes() {
+        let folder = tempfile::tempdir().unwrap();
+        let export = Export::new(folder.path().into(), address(), true).behind(WriteGate::new(|| true));
+        let (root, progress) = (export.root().unwrap(), Progress::default());
+        let bytes: Vec<_> = (0..=1 << 20).map(|place| u8::from(place % BUFFER_BYTES == 0)).collect();
+        root.replace_file("source", &bytes).unwrap();
+        let (source, copy) = (root.open_file("source".as_ref()).unwrap(), root.create_anew("copy").unwrap());
+        // So a sparse file looks through NFS 3: it takes little, and all of it is data.
+        let stat = Stat { allocated: 0, device: u64::MAX, ..source.stat().unwrap() };
+        let pass = Pass::new(Purpose::Mirror, &export, &progress);
+        let copier = DataCopier { refuses_reflinks: true.into(), ..DataCopier::new(&pass) };
+        copier.copy(&source, &stat, &copy).unwrap();
+        assert!(std::fs::read(folder.path().join("copy")).unwrap() == bytes);
+        assert!(copy.stat().unwrap().allocated < stat.size / 4);
     }
 }

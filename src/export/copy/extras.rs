@@ -9,6 +9,7 @@ use std::{
 use nix::{errno::Errno, sys::stat::SFlag};
 use parking_lot::Mutex;
 
+use super::written::Written;
 use crate::{
     export::dir::{Dir, Stat, if_present},
     model::paths::export_path::{ExportPath, MAX_NAME_BYTES},
@@ -20,7 +21,7 @@ pub fn unlock(parent: &Dir, name: &OsStr, stat: &Stat) -> nix::Result<()> {
     if stat.mode & 0o1700 == 0o700 { Ok(()) } else { parent.chmod_entry(name, stat.mode & !0o1000 | 0o700) }
 }
 
-pub enum Extras {
+pub enum Extras<'a> {
     /// Directories are moved to this one, which is erased after the pass.
     Remove(Arc<Dir>),
     SetAside {
@@ -31,6 +32,8 @@ pub enum Extras {
         group_bits: u32,
         /// Two threads must not choose one free name.
         turn: Mutex<()>,
+        /// What we have written ourselves is removed all the same.
+        written: Written<'a>,
     },
 }
 
@@ -46,8 +49,22 @@ fn free_name(dir: &Dir, name: &OsStr, fits: impl Fn(&Stat) -> bool) -> nix::Resu
     Err(Errno::EEXIST)
 }
 
-impl Extras {
+impl Extras<'_> {
+    pub fn written(&self) -> Option<&Written<'_>> {
+        match self {
+            Self::Remove(_) => None,
+            Self::SetAside { written, .. } => Some(written),
+        }
+    }
+
+    pub fn is_ours(&self, entry: &Stat) -> nix::Result<bool> {
+        self.written().map_or(Ok(true), |written| written.has(entry))
+    }
+
     pub fn take_out(&self, dir: &Dir, name: &OsStr, stat: &Stat) -> nix::Result<()> {
+        if self.written().map_or(Ok(false), |written| written.remove(dir, name, stat))? {
+            return Ok(());
+        }
         let is_directory = stat.kind == SFlag::S_IFDIR;
         if is_directory {
             unlock(dir, name, stat)?;
@@ -55,13 +72,15 @@ impl Extras {
         match self {
             Self::Remove(trash) if is_directory => dir.rename(name, trash, stat.inode.to_string().as_ref()),
             Self::Remove(_) => dir.unlink(name),
-            Self::SetAside { parent, archive, group_bits, turn } => {
+            Self::SetAside { parent, archive, group_bits, turn, .. } => {
                 let _turn = turn.lock();
                 let mut aside = parent.open_or_make(archive.name(), 0o700)?;
                 let mut is_top = true;
                 // The mirror is as deep in the export as the archive is.
                 for below in dir.path.to_path_buf().iter().skip(archive.names().count()) {
-                    let below = free_name(&aside, below, |found| found.kind == SFlag::S_IFDIR)?;
+                    // An earlier pass may have set a read-only folder aside under this name.
+                    let is_open = |found: &Stat| found.kind == SFlag::S_IFDIR && found.mode & 0o700 == 0o700;
+                    let below = free_name(&aside, below, is_open)?;
                     aside = aside.open_or_make(&below, 0o755 | group_bits)?;
                     is_top = false;
                 }

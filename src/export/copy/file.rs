@@ -10,6 +10,7 @@ use super::{
     links::LinkPool,
     notes::{Note, Notes, note},
     pass::Pass,
+    written::Written,
 };
 use crate::export::{
     dir::{CallError, Dir, Handle, Stat},
@@ -35,10 +36,16 @@ pub struct FileCopier<'a> {
     pub links: LinkPool<'a>,
     pub notes: Option<&'a Notes>,
     /// Only a mirror has this.
-    pub extras: Option<Extras>,
+    pub extras: Option<Extras<'a>>,
 }
 
 impl FileCopier<'_> {
+    /// The notes that an entry of the mirror belongs in, if we have just made it or `existing` was ours.
+    pub fn written(&self, existing: Option<&Stat>) -> nix::Result<Option<&Written<'_>>> {
+        let Some(written) = self.extras.as_ref().and_then(Extras::written) else { return Ok(None) };
+        Ok(existing.map_or(Ok(true), |existing| written.has(existing))?.then_some(written))
+    }
+
     fn note(&self, source: &Stat, copy: &Stat) -> Note {
         note(source, copy, self.pass.is_mirror() && source.links == 1)
     }
@@ -49,6 +56,9 @@ impl FileCopier<'_> {
 
     fn reused(&self, source: &Stat, earlier: &Earlier) -> nix::Result<()> {
         self.pass.count_reused(source);
+        if let Some(written) = self.written(Some(&earlier.stat))? {
+            written.add(&earlier.stat, source.links > 1, 0)?;
+        }
         self.notes.map_or(Ok(()), |notes| notes.add(self.note(source, &earlier.stat), 0))
     }
 
@@ -133,8 +143,8 @@ impl FileCopier<'_> {
     /// Keeps a mirror's file of which no note tells, if it has the source's content. Returns whether it has.
     fn adopt(&self, source: &Handle, stat: &Stat, earlier: Earlier) -> Result<bool, CallError> {
         // A link too many would tie the file to another. Our own copy with another time is not worth reading.
-        let is_ours_and_old =
-            matches!(self.extras, Some(Extras::Remove(_))) && earlier.stat.modified.tv_sec() != stat.modified.tv_sec();
+        let is_ours = self.extras.as_ref().map_or(Ok(false), |extras| extras.is_ours(&earlier.stat))?;
+        let is_ours_and_old = is_ours && earlier.stat.modified.tv_sec() != stat.modified.tv_sec();
         if earlier.stat.size != stat.size || earlier.stat.links > stat.links || is_ours_and_old {
             return Ok(false);
         }
@@ -143,7 +153,7 @@ impl FileCopier<'_> {
             Err(Errno::EACCES) => return Ok(false),
             copy => copy?,
         };
-        if !self.data.are_equal(source, &copy, stat.size)? {
+        if !self.data.are_equal([(source, stat), (&copy, &earlier.stat)])? {
             return Ok(false);
         }
         match self.pass.finish(source, stat, &copy, Some(self.pass.access(&source.path, stat))) {
@@ -152,7 +162,7 @@ impl FileCopier<'_> {
             finished => finished?,
         }
         self.pass.count_reused(stat);
-        self.add_note(source, stat, is_settled, || copy.stat_afresh("".as_ref()))?;
+        self.add_notes(source, stat, is_settled, is_ours, || copy.stat_afresh("".as_ref()))?;
         Ok(true)
     }
 
@@ -161,15 +171,23 @@ impl FileCopier<'_> {
     }
 
     /// `was_settled` is as of before the source was read.
-    fn add_note(
+    fn add_notes(
         &self,
         source: &Handle,
         stat: &Stat,
         was_settled: bool,
+        is_ours: bool,
         copy: impl FnOnce() -> nix::Result<Stat>,
     ) -> nix::Result<()> {
         let is_true = self.pass.is_still(source, stat)? && was_settled;
-        self.notes.filter(|_| is_true).map_or(Ok(()), |notes| notes.add(self.note(stat, &copy()?), stat.size))
+        let (notes, written) = (self.notes.filter(|_| is_true), self.written(None)?.filter(|_| is_ours));
+        if notes.is_none() && written.is_none() {
+            return Ok(());
+        }
+        let copy = copy()?;
+        // A copy is ours even if its source changed meanwhile, as those of a busy volume do.
+        written.map_or(Ok(()), |written| written.add(&copy, stat.links > 1, stat.size))?;
+        notes.map_or(Ok(()), |notes| notes.add(self.note(stat, &copy), stat.size))
     }
 
     /// Leaves no part of a file behind, so that the entry can be tried again or left out.
@@ -182,7 +200,7 @@ impl FileCopier<'_> {
             self.pass.finish(source, stat, &copy, (stat.links <= 1).then_some(access))?;
             copy.close()?;
             self.pass.count_new(stat);
-            Ok(self.add_note(source, stat, is_settled, || dir.stat_afresh(name))?)
+            Ok(self.add_notes(source, stat, is_settled, true, || dir.stat_afresh(name))?)
         };
         match fill(self.links.make(access, dir, name, |dir, name| dir.create(name, access.first_mode()))?) {
             Ok(()) => Ok(()),

@@ -45,7 +45,7 @@ pub struct Mirroring {
     /// Both have reserved names.
     pub staging: ExportPath,
     pub work: ExportPath,
-    /// If set, nothing is removed or replaced, but moved to this directory beside `staging`.
+    /// If set, only what such a pass has written is removed or replaced. All else moves to this directory beside `staging`.
     pub aside: Option<ExportPath>,
     pub has_disk: bool,
     pub may_lose_owners: bool,
@@ -133,6 +133,7 @@ impl Export {
         });
         pass.clock = clock.ok();
 
+        self.make_parents_like(staging, from, source)?;
         let work = self.open_work(&request.work)?;
         // The pool of a pass that was cut short may have half a file.
         self.clear(&Route::pool_in(&request.work))?;
@@ -151,8 +152,11 @@ impl Export {
             notes: Some(&notes),
             aside: request.aside.as_ref(),
         };
-        let mut copied = self.make_pass(&pass, route)?;
-        notes.finish(&work).map_err(&cannot_note)?;
+        let copied = self.make_pass(&pass, route);
+        let is_whole = copied.as_ref().is_ok_and(|copied| !copied.summary.has_gaps);
+        let noted = if is_whole { notes.finish(&work) } else { notes.suspend() };
+        let mut copied = copied?;
+        noted.map_err(&cannot_note)?;
         copied.summary.warnings.extend(undated);
         Ok(copied)
     }

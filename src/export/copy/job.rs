@@ -11,13 +11,14 @@ use super::{
     notes::Notes,
     pass::{Copied, Pass, Purpose},
     tree::{Directory, TreeCopier, cannot_copy},
+    written::Written,
 };
 use crate::{
     export::{
         dir::{Call, Dir, Stat},
         erase::Erased,
         error::FsError,
-        measure::Pace,
+        measure::{Pace, SCAN_THREADS},
         nursery::Nursery,
         progress::Progress,
         root::Export,
@@ -47,7 +48,7 @@ pub(super) struct Route<'a> {
     /// The top of the previous snapshot.
     pub previous: Option<Dir>,
     pub notes: Option<&'a Notes>,
-    /// The archive for what a mirror would otherwise remove.
+    /// The archive for what a mirror would otherwise remove. It needs `notes`.
     pub aside: Option<&'a ExportPath>,
 }
 
@@ -196,10 +197,17 @@ impl Export {
         let pool = nursery.as_ref().map_or(Ok(pool), Nursery::reopen).map_err(&cannot_create)?;
         let links = LinkPool::new(walker.top(pool), nursery);
         let group_bits = if acts_as_owners { 0o030 } else { 0 };
-        let extras = match route.aside {
+        let extras = match route.aside.zip(notes) {
             _ if !pass.is_mirror() => None,
-            Some(archive) => {
-                Some(Extras::SetAside { parent, archive: archive.clone(), group_bits, turn: Default::default() })
+            Some((archive, notes)) => {
+                let written = Written { notes, walker: self.walkers().for_scan(SCAN_THREADS) };
+                Some(Extras::SetAside {
+                    parent,
+                    archive: archive.clone(),
+                    group_bits,
+                    turn: Default::default(),
+                    written,
+                })
             }
             None => Some(Extras::Remove(links.dir().map_err(&cannot_create)?)),
         };

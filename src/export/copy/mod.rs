@@ -15,11 +15,18 @@ mod links;
 mod metadata;
 mod notes;
 mod owners;
+mod parents;
 mod pass;
 mod room;
 mod skipped;
 mod tree;
+mod written;
 
+pub(super) use self::{
+    file::suggests_change,
+    skipped::mount_left_out,
+    tree::{is_deleted_but_open, too_deep},
+};
 pub use self::{
     incremental::{Increment, Mirroring},
     job::{CopyRequest, Owners},

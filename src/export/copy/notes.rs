@@ -3,9 +3,12 @@
 //! A note is a digest of eight bytes. A pass appends one for each file to a log on the export. The next pass sorts that
 //! log a part at a time, and then reads one page for each question. So memory does not grow with the tree.
 //! A note that is lost costs only a copy.
+//!
+//! A mirror that sets aside has notes of a second kind in the same log, which say that it wrote an entry itself.
 
 use std::{io::Write, os::unix::fs::FileExt};
 
+use nix::sys::stat::SFlag;
 use parking_lot::Mutex;
 use ring::digest::{Context, SHA256};
 
@@ -30,6 +33,23 @@ pub fn note(source: &Stat, copy: &Stat, counts_ctime: bool) -> Note {
         let numbers = [stat.inode, stat.size].into_iter();
         numbers.chain(times.map(i64::cast_unsigned)).for_each(|number| digest.update(&number.to_le_bytes()));
     }
+    shortened(digest)
+}
+
+/// Says that we wrote this entry. A directory is known by its inode alone, since its entries change all else.
+pub fn written_note(copy: &Stat, counts_ctime: bool) -> Note {
+    let mut digest = Context::new(&SHA256);
+    digest.update(b"written");
+    [copy.kind.bits().into(), copy.inode].iter().for_each(|number: &u64| digest.update(&number.to_le_bytes()));
+    if copy.kind != SFlag::S_IFDIR {
+        digest.update(&copy.size.to_le_bytes());
+        let times = [copy.modified].into_iter().chain(counts_ctime.then_some(copy.changed));
+        times.flat_map(|time| [time.tv_sec(), time.tv_nsec()]).for_each(|number| digest.update(&number.to_le_bytes()));
+    }
+    shortened(digest)
+}
+
+fn shortened(digest: Context) -> Note {
     digest.finish().as_ref().first_chunk().map_or(0, |bytes| Note::from_le_bytes(*bytes))
 }
 
@@ -121,6 +141,10 @@ impl Notes {
         self.earlier.as_ref().map_or(Ok(false), |earlier| earlier.has(note))
     }
 
+    pub fn is_first_pass(&self) -> bool {
+        self.earlier.is_none()
+    }
+
     /// `effort` is the bytes that were read to learn this.
     pub fn add(&self, note: Note, effort: u64) -> nix::Result<()> {
         let mut unwritten = self.unwritten.lock();
@@ -132,10 +156,15 @@ impl Notes {
         append(&self.log, &std::mem::take(&mut *unwritten).0)
     }
 
+    /// After a pass that has not seen all of its copy, the next one takes up both its notes and the earlier ones.
+    pub fn suspend(self) -> nix::Result<()> {
+        drop(self.earlier);
+        append(&self.log, &self.unwritten.into_inner().0).and(self.log.close())
+    }
+
     /// After a whole pass, its notes replace the earlier ones.
     pub fn finish(self, work: &Dir) -> nix::Result<()> {
-        drop(self.earlier);
-        append(&self.log, &self.unwritten.into_inner().0).and(self.log.close())?;
+        self.suspend()?;
         work.rename(LOG.as_ref(), work, NOTES.as_ref())
     }
 }
@@ -144,6 +173,16 @@ impl Notes {
 mod tests {
     use super::*;
     use crate::export::write_gate::WriteGate;
+
+    #[test]
+    fn a_stored_note_keeps_its_meaning() {
+        let folder = tempfile::tempdir().unwrap();
+        let work = Dir::root(folder.path(), WriteGate::new(|| true)).unwrap();
+        let time = nix::sys::time::TimeSpec::new;
+        let stat = Stat { inode: 1, size: 2, modified: time(3, 4), changed: time(5, 6), ..work.stat().unwrap() };
+        work.replace_file(NOTES, &[209, 230, 216, 235, 196, 22, 127, 188]).unwrap();
+        assert!(Notes::open(&work, None).unwrap().has(note(&stat, &stat, true)).unwrap());
+    }
 
     #[test]
     fn notes_outlast_a_pass_that_is_cut_short_and_not_one_that_drops_them() {

@@ -1,8 +1,9 @@
 //! Counts what a copy leaves out, for the claim's events.
 
+use nix::errno::Errno;
 use parking_lot::Mutex;
 
-use crate::export::{entry_path::EntryPath, root::Export};
+use crate::export::{entry_path::EntryPath, error::FsError, root::Export};
 
 /// The entries of one kind that were left out: how many, and the first.
 #[derive(Default)]
@@ -43,6 +44,14 @@ pub struct Skipped {
     pub owners: Tally,
     /// The directories whose copy lists other names than they do.
     pub names: Tally,
+}
+
+/// What a pass would say of the mount at `path`. It goes on, but no move accepts its copy.
+pub fn mount_left_out(export: &Export, path: &EntryPath) -> FsError {
+    let skipped = Skipped::default();
+    skipped.mounts.add(path.clone());
+    FsError::new(Errno::EXDEV, skipped.mounts(export).unwrap_or_default())
+        .with_fix("On the server, unmount it, or mount it outside the volume")
 }
 
 impl Skipped {

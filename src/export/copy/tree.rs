@@ -25,6 +25,7 @@ use crate::{
         dir::{Call, CallError, Dir, Entry, Stat, if_present, is_obstructed},
         entry_path::EntryPath,
         error::FsError,
+        root::Export,
         walk::{Folder, MAX_DEPTH},
     },
     model::{paths::export_path::is_reserved, snapshots::error::IGNORE_OWNERS},
@@ -57,7 +58,7 @@ enum Outcome<'a> {
 }
 
 /// The name under which an NFS client keeps a deleted file while it is open.
-fn is_deleted_but_open(name: &[u8]) -> bool {
+pub fn is_deleted_but_open(name: &[u8]) -> bool {
     name.strip_prefix(b".nfs").is_some_and(|rest| rest.len() >= 16 && rest.iter().all(u8::is_ascii_hexdigit))
 }
 
@@ -84,6 +85,13 @@ pub fn cannot_copy(pass: &Pass, path: &EntryPath, stat: &Stat, error: CallError)
         failure = failure.with_fix(advice::refused_chown(IGNORE_OWNERS, pass.from.acting()));
     }
     failure.blocked_by(path.to_path_buf(), stat)
+}
+
+pub fn too_deep(from: &Export, path: &EntryPath, stat: &Stat) -> FsError {
+    let shown = from.entry_on_server(path);
+    FsError::new(Errno::ENAMETOOLONG, format!("cannot copy {shown}: it is more than {MAX_DEPTH} directories deep"))
+        .with_fix("Move that directory higher, or remove it")
+        .blocked_by(path.to_path_buf(), stat)
 }
 
 /// The two exports of a move can have two addresses, and yet lie one in the other.
@@ -161,10 +169,18 @@ impl TreeCopier<'_> {
 
     fn take_out_if_extra(&self, extras: &Extras, dir: &Directory, entry: &Entry) -> nix::Result<()> {
         let copy = dir.copy.dir()?;
-        if self.is_part_of_volume(&copy, entry) && if_present(dir.source.dir()?.stat_entry(&entry.name))?.is_none() {
-            extras.take_out(&copy, &entry.name, &copy.stat_entry(&entry.name)?)?;
+        let source = dir.source.dir()?;
+        if !self.is_part_of_volume(&copy, entry) || if_present(source.stat_entry(&entry.name))?.is_some() {
+            return Ok(());
         }
-        Ok(())
+        let stat = copy.stat_afresh(&entry.name)?;
+        match extras.written() {
+            // This very pass may have written it, which only the notes of the next one can tell.
+            Some(written) if !self.pass.is_still(&source, &dir.stat)? => {
+                written.remove(&copy, &entry.name, &stat).map(drop)
+            }
+            _ => extras.take_out(&copy, &entry.name, &stat),
+        }
     }
 
     /// A directory that was removed meanwhile keeps what had been copied of it.
@@ -210,7 +226,7 @@ impl TreeCopier<'_> {
                 stat => stat.map_err(cannot_reach)?,
             };
             if stat.kind == SFlag::S_IFDIR && parent.source.depth >= MAX_DEPTH {
-                return Err(self.too_deep(&path(), &stat));
+                return Err(too_deep(export, &path(), &stat));
             }
             match self.try_entry(parent, &dir, &entry.name, &stat) {
                 Err(error) if suggests_change(error.errno) && tries_left > 0 => {}
@@ -219,26 +235,25 @@ impl TreeCopier<'_> {
         }
     }
 
-    fn too_deep(&self, path: &EntryPath, stat: &Stat) -> FsError {
-        let shown = self.pass.from.entry_on_server(path);
-        FsError::new(Errno::ENAMETOOLONG, format!("cannot copy {shown}: it is more than {MAX_DEPTH} directories deep"))
-            .with_fix("Move that directory higher, or remove it")
-            .blocked_by(path.to_path_buf(), stat)
-    }
-
     /// What a mirror has under this name, if it can become the copy. Anything else is taken out.
     fn existing(&self, to: &Dir, name: &OsStr, kind: SFlag, access: Access) -> nix::Result<Option<Stat>> {
         let Some(extras) = &self.files.extras else { return Ok(None) };
+        let Some(found) = if_present(to.stat_afresh(name))? else { return Ok(None) };
         // Without a chown only a new entry gets another owner. A file sees to that itself, and a directory that
         // somebody else has filled is not worth it.
-        let is_replaceable = kind != SFlag::S_IFREG && (kind != SFlag::S_IFDIR || matches!(extras, Extras::Remove(_)));
-        let needs_owner = is_replaceable && self.files.links.nursery.is_some() && !self.pass.may_lose_owners;
-        match if_present(to.stat_afresh(name))? {
-            Some(other) if other.kind != kind || (needs_owner && other.uid != access.uid) => {
-                extras.take_out(to, name, &other).map(|()| None)
-            }
-            existing => Ok(existing),
+        let needs_owner = found.uid != access.uid && self.files.links.nursery.is_some() && !self.pass.may_lose_owners;
+        let is_replaced =
+            needs_owner && kind != SFlag::S_IFREG && (kind != SFlag::S_IFDIR || extras.is_ours(&found)?);
+        if found.kind != kind || is_replaced {
+            extras.take_out(to, name, &found).map(|()| None)
+        } else {
+            Ok(Some(found))
         }
+    }
+
+    /// For an entry that is no regular file. `existing` is how it was before this pass, unless this pass has made it.
+    fn note_if_ours(&self, existing: Option<&Stat>, now: impl FnOnce() -> nix::Result<Stat>) -> nix::Result<()> {
+        self.files.written(existing)?.map_or(Ok(()), |written| written.add(&now()?, false, 0))
     }
 
     /// `from` is the open source of `parent`.
@@ -284,11 +299,13 @@ impl TreeCopier<'_> {
         self.pass.count_new(stat);
         let make = || self.files.links.make(access, &to, name, |dir, name| dir.mkdir(name, 0o700));
         existing.map_or_else(make, |existing| unlock(&to, name, &existing))?;
+        let copy = to.open_dir(name)?;
+        self.note_if_ours(existing.as_ref(), || copy.stat())?;
         let previous = parent.previous.as_ref().zip(previous);
         Ok(Outcome::Entered(Box::new(Directory {
             stat: *stat,
             source,
-            copy: parent.copy.enter(to.open_dir(name)?)?,
+            copy: parent.copy.enter(copy)?,
             previous: previous.and_then(|(folder, dir)| folder.enter(dir.open_dir(name).ok()?).ok()),
         })))
     }
@@ -305,13 +322,18 @@ impl TreeCopier<'_> {
             Err(Errno::ENOENT) => return Ok(Outcome::LeftOut),
             target => target?,
         };
+        let finish = |existing: Option<&Stat>| {
+            self.pass.finish_entry(from, name, stat, to)?;
+            self.note_if_ours(existing, || to.stat_afresh(name))?;
+            Ok(Outcome::Copied)
+        };
         if let Some((extras, existing)) = self.files.extras.as_ref().zip(existing) {
             let is_same = match &target {
                 Some(target) => to.read_link(name)? == *target,
                 None => (existing.mode, existing.special_device) == (stat.mode, stat.special_device),
             };
             if is_same {
-                return self.pass.finish_entry(from, name, stat, to).map(|()| Outcome::Copied);
+                return finish(Some(&existing));
             }
             extras.take_out(to, name, &existing)?;
         }
@@ -325,6 +347,6 @@ impl TreeCopier<'_> {
         }
         made?;
         self.pass.count_new(stat);
-        self.pass.finish_entry(from, name, stat, to).map(|()| Outcome::Copied)
+        finish(None)
     }
 }
