@@ -4,6 +4,7 @@ mod advice;
 mod budget;
 mod caller;
 pub mod calls;
+mod compare;
 mod copy;
 mod dir;
 mod directories;
@@ -38,6 +39,7 @@ mod write_gate;
 
 pub use self::{
     caller::{Caller, Owner},
+    compare::Comparison,
     copy::{Copied, CopyRequest, Increment, Mirroring, Owners, Summary},
     dir::Stat,
     disks::{DiskLock, Fitted, Fitting, disk_directory_mode},

@@ -1,6 +1,7 @@
 //! What black-box tests cannot reach: the last checks before a write, and the bounds of a walk.
 #![expect(clippy::disallowed_methods)]
 
+mod comparing;
 mod mirroring;
 mod several;
 
