@@ -7,8 +7,8 @@ use anyhow::Result;
 use super::{
     delete::{self, DeleteArgs, PruneArgs},
     output::{self, Array, Format},
-    settings::{Scope, Target},
-    source::Source,
+    responder::Responder,
+    settings::{OneExport, Scope, Target},
     table::{self, Table},
     totals::{Totals, print_space, say_none},
 };
@@ -17,9 +17,22 @@ use crate::model::commands::{
     rows::ArchiveRow,
 };
 
-const HEADERS: [&str; 11] =
-    ["ID", "NAMESPACE", "NAME", "CLASS", "USED", "AGE", "EXPIRES", "PROOF", "ARCHIVED", "VOLUME", "PATH"];
-const NARROW_COLUMNS: usize = 7;
+const HEADERS: [&str; 13] = [
+    "ID",
+    "NAMESPACE",
+    "NAME",
+    "CLASS",
+    "USED",
+    "AGE",
+    "EXPIRES",
+    "EXPORT",
+    "NOTE",
+    "PROOF",
+    "ARCHIVED",
+    "VOLUME",
+    "PATH",
+];
+const NARROW_COLUMNS: usize = 9;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Sort {
@@ -43,6 +56,8 @@ pub struct Args {
     change: Option<Change>,
     #[command(flatten)]
     scope: Scope,
+    #[command(flatten)]
+    export: OneExport,
     /// Sizes and ages sort from the largest
     #[arg(long, value_enum, default_value = "claim", ignore_case = true)]
     sort: Sort,
@@ -64,6 +79,8 @@ fn cells(row: ArchiveRow) -> [String; HEADERS.len()] {
         table::used(row.used),
         table::age(row.archived_at),
         row.expires_at.map_or("never".into(), table::time_until),
+        row.export.name,
+        if row.stale { "stale" } else { "" }.into(),
         if row.proof { "yes" } else { "no" }.into(),
         row.archived_at.map_or("unrecorded".into(), |time| format!("{time:.0}")),
         row.volume.unwrap_or_default(),
@@ -74,8 +91,10 @@ fn cells(row: ArchiveRow) -> [String; HEADERS.len()] {
 async fn list(args: Args) -> Result<ExitCode> {
     let format = args.output;
     let namespace = args.scope.namespace();
-    let request = Request::Archives(Listing { namespace: namespace.clone(), measure: args.measure });
-    let mut table = Table::new(format, if format == Format::Wide { &HEADERS } else { &HEADERS[..NARROW_COLUMNS] });
+    let request =
+        Request::Archives(Listing { namespace: namespace.clone(), measure: args.measure, export: args.export.name() });
+    let mut table = Table::new(format, if format == Format::Wide { &HEADERS } else { &HEADERS[..NARROW_COLUMNS] })
+        .sparing(&["EXPORT", "NOTE"]);
     let mut array = Array::new(format);
     let mut totals = Totals::default();
     let mut print = |row: ArchiveRow| {
@@ -91,7 +110,7 @@ async fn list(args: Args) -> Result<ExitCode> {
         Ok(())
     };
     let pick = |reply| if let Reply::Archive(row) = reply { Some(*row) } else { None };
-    let (exports, failures) = Source::list_each_export(&args.target, &request, pick, take).await?;
+    let (exports, failures) = Responder::list_each_export(&args.target, &request, pick, take).await?;
     match args.sort {
         Sort::Claim => {}
         Sort::Age => unsorted.sort_by_key(|row| row.archived_at),

@@ -1,7 +1,7 @@
-//! What `snapshots create`, `snapshots delete`, `restore` and `move` share: show each install's plan, ask, and have it
+//! What `snapshots create`, `snapshots delete`, `restore`, `move` and `adopt` share: show each install's plan, ask, and have it
 //! carried out. Pods are evicted from here, with the caller's own rights.
 
-use std::{collections::BTreeSet, process::ExitCode, time::Duration};
+use std::{collections::HashMap, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use kube::Client;
@@ -11,14 +11,16 @@ use tokio::task::JoinSet;
 use super::{
     output::{self, Array, Format},
     parser::defaulted,
+    plan::{self, Offer, Report},
+    responder::{Failures, Responder},
     settings::Target,
-    source::{Failures, Source},
+    transfers,
 };
 use crate::{
     cluster::pods::{evict, evict_persistently},
     model::{
         commands::{
-            protocol::{Change, Downtime, Reply, Request},
+            protocol::{Change, Downtime, Outcome, PlanRow, Reply, Selection},
             rows::Step,
         },
         settings::values::{self, Expected},
@@ -42,6 +44,30 @@ pub struct Common {
     pub output: Format,
     #[command(flatten)]
     pub target: Target,
+}
+
+#[derive(clap::Args)]
+pub struct Claims {
+    /// Without any, all claims of the namespace that -n names
+    #[arg(value_name = "[NAMESPACE/]CLAIM", value_parser = defaulted(values::claim))]
+    claims: Vec<String>,
+    /// All claims of all namespaces
+    #[arg(short = 'A', long, conflicts_with_all = ["namespace", "claims"])]
+    all_namespaces: bool,
+}
+
+impl Claims {
+    pub async fn select(&self, common: &Common, verb: &str) -> Result<Selection> {
+        ensure!(
+            self.all_namespaces || common.namespace.is_some() || !self.claims.is_empty(),
+            "name the claims to {verb}, a namespace with -n, or all with -A"
+        );
+        let mut claims = Vec::new();
+        for claim in &self.claims {
+            claims.push(common.claim_key(claim).await?);
+        }
+        Ok(Selection { claims, namespace: common.namespace.clone() })
+    }
 }
 
 #[derive(clap::Args)]
@@ -76,11 +102,11 @@ struct Planned {
     /// What has come of it.
     outcome: Option<String>,
     #[serde(skip)]
-    source: usize,
+    offer: Offer,
 }
 
 /// What a command asks for.
-pub struct Wish {
+pub struct ChangeRequest {
     pub change: Change,
     /// The claims or IDs that were named. If one of them is refused, nothing is done.
     pub named: Vec<String>,
@@ -112,42 +138,29 @@ fn subjects(step: &Step) -> String {
 
 fn show(step: &Step) -> String {
     let mut lines = vec![format!("{}: {}", subjects(step), step.action.as_deref().unwrap_or("nothing to do"))];
-    lines.extend(step.notes.iter().map(|note| format!("  {note}")));
-    lines.extend(
-        step.pods.iter().map(|pod| format!("  The pod {} is evicted, and starts again afterwards.", pod.key())),
-    );
+    lines.extend(transfers::remarks(step).map(|remark| format!("  {remark}")));
     lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
 }
 
-/// The steps of all installs, and why those that have none have none.
-async fn plan(sources: &[Source<'_>], change: &Change, failures: &mut Failures) -> (Vec<Planned>, Vec<String>) {
-    let mut plan = Vec::new();
-    let mut not_found = Vec::new();
-    for (source, asked) in sources.iter().enumerate() {
-        let take = |reply| {
-            match reply {
-                Reply::Step(step) => {
-                    let result = if step.refusal.is_some() {
-                        "refused"
-                    } else if step.action.is_some() {
-                        "planned"
-                    } else {
-                        "unneeded"
-                    };
-                    plan.push(Planned { step: *step, result, outcome: None, source });
-                }
-                Reply::NotFound(cause) if !not_found.contains(&cause) => not_found.push(cause),
-                _ => {}
-            }
-            Ok(())
+fn planned(rows: Vec<(Offer, PlanRow)>) -> Vec<Planned> {
+    let of_row = |(offer, row)| {
+        let PlanRow::Step(step) = row else { return None };
+        let result = match (&step.refusal, &step.action) {
+            (Some(_), _) => "refused",
+            (None, Some(_)) => "planned",
+            (None, None) => "unneeded",
         };
-        failures.note(asked.ask(&Request::PlanChange(change.clone()), take).await);
-    }
+        Some(Planned { step: *step, result, outcome: None, offer })
+    };
+    let mut plan: Vec<_> = rows.into_iter().filter_map(of_row).collect();
     // Two installs on one export both see a snapshot, and only its owner can erase it.
-    let possible: BTreeSet<_> =
-        plan.iter().filter(|it| it.result != "refused").map(|it| it.step.subjects.clone()).collect();
-    plan.retain(|planned| planned.result != "refused" || !possible.contains(&planned.step.subjects));
-    (plan, not_found)
+    let possible =
+        plan.iter().filter(|it| it.result != "refused").map(|it| (it.step.subjects.clone(), it.offer.responder));
+    let possible: HashMap<_, _> = possible.collect();
+    plan.retain(|it| {
+        it.result != "refused" || possible.get(&it.step.subjects).is_none_or(|other| *other == it.offer.responder)
+    });
+    plan
 }
 
 /// Refuses the steps whose pods the caller could not evict.
@@ -168,17 +181,18 @@ async fn try_evictions(client: &Client, plan: &mut [Planned]) {
 }
 
 async fn carry_out(
-    source: &Source<'_>,
+    responders: &[Responder<'_>],
     client: Option<&Client>,
     change: &Change,
-    mut steps: Vec<&mut Planned>,
+    plan: &mut [Planned],
     format: Format,
-) -> Result<()> {
-    let agreed = steps.iter().map(|planned| planned.step.key.clone()).collect();
+    failures: &mut Failures,
+) {
+    let agreed: Vec<_> = plan.iter().map(|it| (it.result == "planned").then(|| it.offer.clone())).collect();
     let mut evictions = JoinSet::new();
-    let take = |reply| {
-        match reply {
-            Reply::Evict(pods) => {
+    let take = |report| {
+        match report {
+            Report::Other(Reply::Evict(pods)) => {
                 let client = client.context("pods would have to be evicted, and --restart was not given")?;
                 for (pod, client) in pods.into_iter().map(|pod| (pod, client.clone())) {
                     output::advise(&format!("Evicting the pod {}.", pod.key()));
@@ -187,51 +201,50 @@ async fn carry_out(
                     evictions.spawn(async move { evict_persistently(&client, &pod, tell).await });
                 }
             }
-            Reply::Ended { key, outcome } => {
+            Report::Finished(step, outcome) => {
                 // A cut-over that was undone needs its pods no longer.
                 evictions.abort_all();
-                let Some(planned) = steps.iter_mut().find(|planned| planned.step.key == key) else { return Ok(()) };
-                match &outcome {
-                    Ok(done) if format.is_for_people() => {
-                        output::print(&printable(&format!("{}: {done}.", subjects(&planned.step))))?
-                    }
-                    _ => {}
+                let planned = &mut plan[step];
+                let (result, said) = match outcome {
+                    Outcome::Done(said) => ("done", said),
+                    Outcome::Failed(cause) | Outcome::PartlyDone(cause) => ("failed", cause),
+                    Outcome::Unfinished => ("failed", "it goes on without this command".into()),
+                };
+                if result == "done" && format.is_for_people() {
+                    output::print(&printable(&format!("{}: {said}.", subjects(&planned.step))))?;
                 }
-                planned.result = if outcome.is_ok() { "done" } else { "failed" };
-                planned.outcome = Some(outcome.unwrap_or_else(|cause| cause));
+                (planned.result, planned.outcome) = (result, Some(said));
             }
-            _ => {}
+            Report::Unanswered { step, is_cut_off } => {
+                let cause = if is_cut_off {
+                    "the command was cut off. The provisioner finishes or undoes what had begun, and the claim's events say which"
+                } else {
+                    "it has changed since the plan was made, so it was left alone. Run the command again"
+                };
+                (plan[step].result, plan[step].outcome) = ("failed", Some(cause.into()));
+            }
+            Report::Other(_) => {}
         }
         Ok(())
     };
-    let asked = source.ask(&Request::Change { change: change.clone(), agreed }, take).await;
-    let cause = match asked {
-        Ok(()) => "it has changed since the plan was made, so it was left alone. Run the command again",
-        Err(_) => {
-            "the command was cut off. The provisioner finishes or undoes what had begun, and the claim's events say which"
-        }
-    };
-    for planned in steps.into_iter().filter(|planned| planned.result == "planned") {
-        planned.result = "failed";
-        planned.outcome = Some(cause.into());
-    }
-    asked
+    plan::apply(responders, change, &agreed, failures, take).await;
 }
 
-pub async fn run(wish: Wish, common: &Common, evicts: bool) -> Result<ExitCode> {
-    let Wish { change, named, unknown } = wish;
+pub async fn run(request: ChangeRequest, common: &Common, evicts: bool) -> Result<ExitCode> {
+    let ChangeRequest { change, named, unknown } = request;
     let format = common.output;
     let is_asked = !common.yes && !common.dry_run;
     ensure!(
         format.is_for_people() || !is_asked,
         "-o json and -o yaml show no plan to agree to: add --dry-run or --yes"
     );
-    let sources = Source::all(&common.target).await?;
+    let responders = Responder::all(&common.target).await?;
     let mut failures = Failures::default();
-    let (mut plan, not_found) = plan(&sources, &change, &mut failures).await;
+    let (rows, not_found) = plan::ask(&responders, &change, &mut failures).await;
+    let mut plan = planned(rows);
 
     let missing: Vec<_> = named.iter().filter(|name| !plan.iter().any(|it| it.step.subjects.contains(name))).collect();
-    if !missing.is_empty() || (plan.is_empty() && not_found.len() == sources.len()) {
+    if !missing.is_empty() || (plan.is_empty() && not_found.len() == responders.len()) {
         let causes = if not_found.is_empty() && failures.is_empty() {
             missing.iter().map(|name| unknown(name)).collect()
         } else {
@@ -251,12 +264,16 @@ pub async fn run(wish: Wish, common: &Common, evicts: bool) -> Result<ExitCode> 
 
     let count = |plan: &[Planned], result: &str| plan.iter().filter(|planned| planned.result == result).count();
     let is_refused_whole = !named.is_empty() && count(&plan, "refused") > 0;
+    let is_shown = format.is_for_people() && !is_refused_whole;
     for Planned { step, .. } in &plan {
         match &step.refusal {
             Some(refusal) if named.is_empty() => output::advise(&format!("Skipping {}: {refusal}.", subjects(step))),
-            None if format.is_for_people() && !is_refused_whole => output::print(&show(step))?,
+            None if is_shown && step.copy.is_none() => output::print(&show(step))?,
             _ => {}
         }
+    }
+    if is_shown {
+        transfers::show(&Vec::from_iter(plan.iter().filter(|it| it.result == "planned").map(|it| &it.step)), format)?;
     }
     match count(&plan, "planned") {
         0 if plan.is_empty() && failures.is_empty() => output::advise("There is nothing to do."),
@@ -267,12 +284,7 @@ pub async fn run(wish: Wish, common: &Common, evicts: bool) -> Result<ExitCode> 
             if is_asked {
                 output::confirm("Go ahead?", "nothing was changed")?;
             }
-            for (index, source) in sources.iter().enumerate() {
-                let steps: Vec<_> = plan.iter_mut().filter(|it| it.source == index && it.result == "planned").collect();
-                if !steps.is_empty() {
-                    failures.note(carry_out(source, client.as_ref(), &change, steps, format).await);
-                }
-            }
+            carry_out(&responders, client.as_ref(), &change, &mut plan, format, &mut failures).await;
         }
     }
 

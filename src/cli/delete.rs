@@ -13,14 +13,15 @@ use serde::Serialize;
 use super::{
     output::{self, Array, Format},
     parser::defaulted,
-    settings::Target,
-    source::{Failures, Source},
+    plan::{self, Offer, Report},
+    responder::{Failures, Responder},
+    settings::{OneExport, Target},
     table::{self, Table},
     totals::{Totals, say_none},
 };
 use crate::model::{
     commands::{
-        protocol::{Deletion, Outcome, Reply, Request},
+        protocol::{Change, Outcome, PlanRow},
         rows::DeletionRow,
     },
     settings::values,
@@ -47,6 +48,8 @@ struct Common {
     yes: bool,
     #[arg(short, long, value_enum, default_value_t, ignore_case = true)]
     output: Format,
+    #[command(flatten)]
+    export: OneExport,
     #[command(flatten)]
     target: Target,
 }
@@ -78,29 +81,20 @@ struct Planned {
     row: DeletionRow,
     /// `planned`, `skipped`, `erased`, `erasing`, `partly-erased` or `failed`.
     result: &'static str,
-    /// Which source can erase it.
     #[serde(skip)]
-    source: usize,
-    #[serde(skip)]
-    fingerprint: String,
+    offer: Offer,
 }
 
 /// One row for each directory. Of two installs on one export, the one that can erase it counts.
-async fn plan(sources: &[Source<'_>], request: &Request, failures: &mut Failures) -> Vec<Planned> {
-    let mut plan = Vec::new();
-    for (index, source) in sources.iter().enumerate() {
-        let take = |reply| {
-            if let Reply::Planned { row, fingerprint } = reply {
-                let result = if row.refusal.is_some() { "skipped" } else { "planned" };
-                plan.push(Planned { row: *row, result, source: index, fingerprint });
-            }
-            Ok(())
-        };
-        failures.note(source.ask(request, take).await);
-    }
+async fn plan(responders: &[Responder<'_>], change: &Change, failures: &mut Failures) -> Vec<Planned> {
+    let of_row = |(offer, row)| {
+        let PlanRow::Deletion(row) = row else { return None };
+        Some(Planned { result: if row.refusal.is_some() { "skipped" } else { "planned" }, row: *row, offer })
+    };
+    let mut plan: Vec<_> = plan::ask(responders, change, failures).await.0.into_iter().filter_map(of_row).collect();
     plan.sort_by_key(|planned| planned.row.refusal.is_some());
     let mut seen = HashSet::new();
-    plan.retain(|Planned { row, .. }| seen.insert((row.id.clone(), row.export.clone(), row.path.clone())));
+    plan.retain(|Planned { row, .. }| seen.insert((row.id.clone(), row.export.address.clone(), row.path.clone())));
     plan
 }
 
@@ -118,13 +112,13 @@ fn show(plan: &[Planned], format: Format) -> Result<String> {
         let figures = [table::size(row.used_bytes), table::age(row.released_at)];
         if format.is_for_people() {
             let names = [row.id, row.kind, row.namespace.unwrap_or_default(), name];
-            table.push(names.into_iter().chain(figures).chain([row.export, row.path]))?;
+            table.push(names.into_iter().chain(figures).chain([row.export.address, row.path]))?;
         }
     }
     table.finish()?;
     let doubts = plan.iter().filter_map(|Planned { row, .. }| Some((row, row.forced.as_ref()?)));
     for (row, doubt) in doubts.take(REFUSALS_SHOWN) {
-        output::advise(&format!("Forcing {} on {}, although {doubt}.", describe(row), row.export));
+        output::advise(&format!("Forcing {} on {}, although {doubt}.", describe(row), row.export.address));
     }
     let going = plan.iter().filter(|planned| planned.row.refusal.is_none());
     let snapshots = match going.map(|planned| planned.row.snapshots).sum() {
@@ -134,51 +128,47 @@ fn show(plan: &[Planned], format: Format) -> Result<String> {
     Ok(totals.describe("directory", "directories") + &snapshots)
 }
 
-async fn erase(sources: &[Source<'_>], plan: &mut [Planned], force: bool, format: Format, failures: &mut Failures) {
-    let total = plan.iter().filter(|planned| planned.row.refusal.is_none()).count();
+async fn erase(
+    responders: &[Responder<'_>],
+    change: &Change,
+    plan: &mut [Planned],
+    format: Format,
+    failures: &mut Failures,
+) {
+    let agreed: Vec<_> = plan.iter().map(|it| it.row.refusal.is_none().then(|| it.offer.clone())).collect();
+    let total = agreed.iter().flatten().count();
     let mut done = 0;
-    for (index, source) in sources.iter().enumerate() {
-        let own = plan.iter_mut().filter(|planned| planned.source == index && planned.row.refusal.is_none());
-        let mut pending: BTreeMap<_, _> = own.map(|planned| (planned.row.id.clone(), planned)).collect();
-        if pending.is_empty() {
-            continue;
-        }
-        let shown = pending.iter().map(|(id, planned)| (id.clone(), planned.fingerprint.clone())).collect();
-        let request = Request::Delete { shown, force };
-        let take = |reply| {
-            let Reply::Deleted { id, outcome } = reply else { return Ok(()) };
-            let Some(planned) = pending.remove(&id) else { return Ok(()) };
-            done += 1;
-            let words;
-            (planned.result, words) = match outcome {
-                Outcome::Erased => ("erased", "erased"),
-                Outcome::Unfinished => {
-                    ("erasing", "is still being erased, and the provisioner's log says what that waits for")
-                }
-                Outcome::Kept(cause) => {
-                    planned.row.refusal = Some(cause);
-                    planned.result = "failed";
-                    return Ok(());
-                }
-                Outcome::PartlyKept(cause) => {
-                    planned.row.refusal = Some(cause);
-                    planned.result = "partly-erased";
-                    return Ok(());
-                }
-            };
-            let name = table::name(planned.row.claim.as_ref(), &planned.row.path);
-            let line = printable(&format!("[{done}/{total}] {id} {name} {words}"));
-            if format.is_for_people() { output::print(&line) } else { Ok(()) }
+    let take = |report| {
+        let (step, outcome) = match report {
+            Report::Finished(step, outcome) => (step, outcome),
+            Report::Unanswered { step, is_cut_off: false } => (step, Outcome::Failed("it is no longer there".into())),
+            Report::Unanswered { step, .. } => {
+                (step, Outcome::Failed("the command was cut off, and it may or may not go".into()))
+            }
+            Report::Other(_) => return Ok(()),
         };
-        let asked = source.ask(&request, take).await;
-        let cause =
-            if asked.is_ok() { "it is no longer there" } else { "the command was cut off, and it may or may not go" };
-        for planned in pending.into_values() {
-            planned.row.refusal = Some(cause.into());
-            planned.result = "failed";
+        let planned = &mut plan[step];
+        done += 1;
+        let words;
+        (planned.result, words) = match outcome {
+            Outcome::Done(_) => ("erased", Ok("erased")),
+            Outcome::Unfinished => {
+                ("erasing", Ok("is still being erased, and the provisioner's log says what that waits for"))
+            }
+            Outcome::Failed(cause) => ("failed", Err(cause)),
+            Outcome::PartlyDone(cause) => ("partly-erased", Err(cause)),
+        };
+        let Planned { row, .. } = planned;
+        row.refusal = words.clone().err();
+        let name = table::name(row.claim.as_ref(), &row.path);
+        match words {
+            Ok(words) if format.is_for_people() => {
+                output::print(&printable(&format!("[{done}/{total}] {} {name} {words}", row.id)))
+            }
+            _ => Ok(()),
         }
-        failures.note(asked);
-    }
+    };
+    plan::apply(responders, change, &agreed, failures, take).await;
     for (result, words) in [("partly-erased", "was only partly erased"), ("failed", "was not erased")] {
         for Planned { row, .. } in plan.iter().filter(|planned| planned.result == result).take(REFUSALS_SHOWN) {
             let cause = row.refusal.as_deref().unwrap_or_default();
@@ -188,9 +178,9 @@ async fn erase(sources: &[Source<'_>], plan: &mut [Planned], force: bool, format
 }
 
 async fn carry_out(
-    sources: &[Source<'_>],
+    responders: &[Responder<'_>],
     mut plan: Vec<Planned>,
-    force: bool,
+    change: &Change,
     common: &Common,
     mut failures: Failures,
 ) -> Result<ExitCode> {
@@ -208,7 +198,7 @@ async fn carry_out(
             if is_asked {
                 output::confirm(&format!("Erase {summary}? This cannot be undone."), "nothing was erased")?;
             }
-            erase(sources, &mut plan, force, format, &mut failures).await;
+            erase(responders, change, &mut plan, format, &mut failures).await;
         }
     }
     if !format.is_for_people() && (failures.is_empty() || !plan.is_empty()) {
@@ -228,17 +218,22 @@ fn objection(id: &str, plan: &[&DeletionRow], namespace: Option<&str>) -> Option
         }
         [row] => Some(format!("{} cannot be erased: {}", describe(row), row.refusal.as_ref()?)),
         [first, second, ..] => Some(format!(
-            "the ID {id} is on both {} and {}. Choose the install with --provisioner-name",
-            first.export, second.export
+            "the ID {id} is on both {} and {}. Choose the export with --export, or the install with --provisioner-name",
+            first.export.address, second.export.address
         )),
     }
 }
 
 pub async fn delete(args: DeleteArgs) -> Result<ExitCode> {
     let DeleteArgs { ids, force, common } = args;
-    let sources = Source::all(&common.target).await?;
+    let responders = Responder::all(&common.target).await?;
     let mut failures = Failures::default();
-    let plan = plan(&sources, &Request::PlanDelete(Deletion { ids: ids.clone(), force }), &mut failures).await;
+    let change = Change::DeleteArchives { ids: ids.clone(), force, export: common.export.name() };
+    let mut plan = plan(&responders, &change, &mut failures).await;
+    // A moved archive keeps its ID, and what the move has left behind is meant only if there is no other.
+    let current: HashSet<_> =
+        plan.iter().filter(|it| !it.row.stale).map(|it| (it.row.id.clone(), it.offer.responder)).collect();
+    plan.retain(|it| !it.row.stale || !current.contains(&(it.row.id.clone(), it.offer.responder)));
     if plan.is_empty() && !failures.is_empty() {
         return Ok(failures.report());
     }
@@ -261,16 +256,17 @@ pub async fn delete(args: DeleteArgs) -> Result<ExitCode> {
         return Ok(code);
     }
     // Every ID has been found, so an install that could not be asked does not matter.
-    carry_out(&sources, plan, force, &common, Failures::default()).await
+    carry_out(&responders, plan, &change, &common, Failures::default()).await
 }
 
 pub async fn prune(args: PruneArgs) -> Result<ExitCode> {
     let PruneArgs { older_than, common } = args;
     let namespace = common.namespace.clone();
-    let sources = Source::all(&common.target).await?;
+    let responders = Responder::all(&common.target).await?;
     let mut failures = Failures::default();
-    let request = Request::PlanPrune { namespace: namespace.clone(), older_than, now: Timestamp::now() };
-    let plan = plan(&sources, &request, &mut failures).await;
+    let change =
+        Change::Prune { namespace: namespace.clone(), older_than, now: Timestamp::now(), export: common.export.name() };
+    let plan = plan(&responders, &change, &mut failures).await;
     let skipped: Vec<_> = plan.iter().filter_map(|Planned { row, .. }| Some((row, row.refusal.as_ref()?))).collect();
     for (row, refusal) in skipped.iter().take(REFUSALS_SHOWN) {
         output::advise(&format!("Skipping {}: {refusal}.", describe(row)));
@@ -281,5 +277,5 @@ pub async fn prune(args: PruneArgs) -> Result<ExitCode> {
     if plan.is_empty() && failures.is_empty() {
         say_none("archives of that age", namespace.as_deref());
     }
-    carry_out(&sources, plan, false, &common, failures).await
+    carry_out(&responders, plan, &change, &common, failures).await
 }

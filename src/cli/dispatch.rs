@@ -5,7 +5,7 @@ use std::{path::Path, process::ExitCode};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, error::ErrorKind};
 
 use super::{
-    archives, doctor, move_volumes, output, parser::hide_unset, preflight, recover, restore, snapshots, version,
+    adopt, archives, doctor, move_volumes, output, parser::hide_unset, preflight, recover, restore, snapshots, version,
     volumes, words::command_first,
 };
 #[cfg(target_os = "linux")]
@@ -13,6 +13,9 @@ use super::{in_pod, node, quota_agent, run};
 
 /// Under this name kubectl finds the program, and runs it for `kubectl nfs`.
 const PLUGIN: &str = "kubectl-nfs";
+
+/// More than all exports may take, so that those which hang leave the others theirs.
+const BLOCKING_THREADS: usize = 1024;
 
 /// Gives each PersistentVolumeClaim a directory on an NFS export. Without a command, runs the controller.
 #[derive(Parser)]
@@ -39,8 +42,10 @@ enum Command {
     Snapshots(snapshots::Args),
     /// Give an existing claim a copy of a snapshot or an archive
     Restore(restore::Args),
-    /// Bring volumes from the former export to the new one
+    /// Bring volumes to another export, or make them as their class says now
     Move(move_volumes::Args),
+    /// Take over PVs that were made by hand or by another provisioner
+    Adopt(adopt::Args),
     /// Print PVs and claims for the volumes of a lost cluster, or for one archive
     Recover(recover::Args),
     /// Run on the NFS server, and make the size of each claim a real limit
@@ -85,6 +90,7 @@ async fn dispatch(matches: &ArgMatches) -> anyhow::Result<ExitCode> {
         Some(Command::Snapshots(args)) => snapshots::run(args).await,
         Some(Command::Restore(args)) => restore::run(args).await,
         Some(Command::Move(args)) => move_volumes::run(args).await,
+        Some(Command::Adopt(args)) => adopt::run(args).await,
         Some(Command::Recover(args)) => recover::run(args).await,
         #[cfg(target_os = "linux")]
         Some(Command::QuotaAgent(args)) => quota_agent::run(args).await,
@@ -100,7 +106,8 @@ async fn dispatch(matches: &ArgMatches) -> anyhow::Result<ExitCode> {
 }
 
 fn execute(matches: &ArgMatches) -> anyhow::Result<ExitCode> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().max_blocking_threads(BLOCKING_THREADS).enable_all().build()?;
     let outcome = runtime.block_on(dispatch(matches));
     // A thread may hang in NFS for ever.
     runtime.shutdown_background();

@@ -6,7 +6,10 @@ use anyhow::{Result, ensure};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, stdin};
 
-use super::{local, output, settings::Target};
+use super::{
+    local, output,
+    settings::{OtherExports, Target},
+};
 use crate::{
     doctor,
     model::commands::protocol::{MAX_REQUEST_BYTES, Reply},
@@ -16,6 +19,8 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     target: Target,
+    #[command(flatten)]
+    others: OtherExports,
 }
 
 async fn read<T: DeserializeOwned>() -> Result<T> {
@@ -49,6 +54,8 @@ pub async fn relay(args: Args) -> Result<ExitCode> {
 /// Looks at the export and the server for `doctor`. It needs no controller, which may be what is broken.
 pub async fn examine(args: Args) -> Result<ExitCode> {
     let settings = &args.target.export;
-    write(&doctor::examine_for(read().await?, settings.export()?, settings.address()?.host()).await)?;
+    let exports = args.others.beside(settings.address()?, settings.mount_path())?;
+    let (_, export) = settings.mounted(&exports).swap_remove(0);
+    write(&doctor::examine_for(read().await?, export, settings.address()?.host()).await)?;
     Ok(ExitCode::SUCCESS)
 }

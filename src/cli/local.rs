@@ -13,14 +13,13 @@ use super::settings::Target;
 use crate::{
     cluster::{self, cache::Cache},
     controller::{
-        ClusterView,
-        commands::{self, Answerer, Inventory, Replies, Role},
+        Mounts, Replies,
+        commands::{self, Answerer, Role},
     },
     model::{
         commands::protocol::{Reply, Request},
         kubernetes::identity::Identity,
     },
-    store::handle::Store,
     telemetry::health::Health,
 };
 
@@ -43,11 +42,11 @@ pub async fn ask_controller(mut stream: UnixStream, request: &Request, mut take:
     Ok(())
 }
 
-async fn read_cluster(target: &Target, request: &Request) -> Result<ClusterView> {
-    let address = target.export.address()?;
+async fn read_cluster(target: &Target, request: &Request) -> Result<(Identity, Cache)> {
+    let exports = target.export.alone()?;
     if !matches!(request, Request::Volumes(_)) {
         let id = async { cluster::cluster_id(&target.cluster.connect().await.ok()?).await.ok() };
-        let id = if matches!(request, Request::Recover(_)) {
+        let id = if matches!(request, Request::Recover { .. }) {
             timeout(CLUSTER_DEADLINE, id).await.ok().flatten()
         } else {
             None
@@ -57,27 +56,26 @@ async fn read_cluster(target: &Target, request: &Request) -> Result<ClusterView>
             aliases: Vec::new(),
             driver: None,
             cluster: id.unwrap_or_default(),
-            former_clusters: target.names.former_clusters.clone(),
-            address,
-            is_former: false,
+            adopted_clusters: target.names.former_clusters.clone(),
+            exports,
         };
-        return Ok(ClusterView { cache: Arc::new(Cache::new(identity.clone())), identity: Arc::new(identity) });
+        return Ok((identity.clone(), Cache::new(identity)));
     }
-    let identity = target.names.identity(address)?;
+    let identity = target.names.identity(exports)?;
     let client = target.cluster.connect().await?;
     let cluster = cluster::cluster_id(&client).await.context("cannot read the cluster's id")?;
     let identity = Identity { cluster, ..identity };
-    let cache = Arc::new(Cache::new(identity.clone()));
+    let cache = Cache::new(identity.clone());
     cache.load(&client).await.context("cannot list the cluster's volumes")?;
-    Ok(ClusterView { identity: Arc::new(identity), cache })
+    Ok((identity, cache))
 }
 
 /// Reads the export as a standby would, and answers from that.
 pub async fn ask_mount(target: &Target, request: &Request, mut take: impl FnMut(Reply)) -> Result<()> {
-    let view = read_cluster(target, request).await?;
-    let store = Store::read_only(view.identity.clone(), target.export.export()?);
-    let answerer =
-        Answerer { role: Role::Reader(Inventory { view: &view, store: &store }), health: &Health::default() };
+    let (identity, cache) = read_cluster(target, request).await?;
+    let (exports, health) = (target.export.mounted(&identity.exports), &Health::default());
+    let mounts = Mounts::read_only(Arc::new(identity), Arc::new(cache), &exports, health);
+    let answerer = Answerer { role: Role::Reader(&mounts), health };
     let (replies, mut receiver) = Replies::channel();
     let receive = async {
         while let Some(reply) = receiver.recv().await {

@@ -1,5 +1,6 @@
 //! Arguments and wiring.
 
+mod adopt;
 mod archives;
 mod change;
 mod delete;
@@ -15,18 +16,20 @@ mod move_volumes;
 mod node;
 mod output;
 mod parser;
+mod plan;
 mod preflight;
 #[cfg(target_os = "linux")]
 mod quota_agent;
 mod recover;
+mod responder;
 mod restore;
 #[cfg(target_os = "linux")]
 mod run;
 mod settings;
 mod snapshots;
-mod source;
 mod table;
 mod totals;
+mod transfers;
 mod version;
 mod volumes;
 mod words;

@@ -1,38 +1,42 @@
-//! `move`: brings volumes from the former export to the new one, or says what is still there.
+//! `move`: brings volumes to another export, or says what an export still has.
 
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 
 use super::{
-    change::{self, Common, DowntimeArgs, Wish, unknown_claim},
+    change::{self, ChangeRequest, Claims, Common, DowntimeArgs, unknown_claim},
     output::{self, Format},
     parser::defaulted,
-    source::{Failures, Source},
+    responder::{Failures, Responder},
+    settings::{OneExport, export_name},
     table::{self, Table},
 };
 use crate::model::{
     commands::{
-        protocol::{Change, MoveOrder, Reply, Request},
+        protocol::{Change, MoveOrder, MoveTarget, Reply, Request},
         rows::MoveStatus,
     },
-    settings::values,
     text::{counted, printable},
 };
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "The install must have the new export as nfs.server and nfs.path, and the old one as nfs.former. \
-                        Nothing on the former export is erased. A move that is stopped goes on where it was when it is run again."
+    after_help = "Without --to or --to-class, only what is on a draining export moves, such as nfs.former. A volume's snapshots \
+                  follow it, and its old data is never erased. A move that is stopped goes on where it was when it is run again."
 )]
 pub struct Args {
-    /// Without any, all claims of the namespace that -n names
-    #[arg(value_name = "[NAMESPACE/]CLAIM", value_parser = defaulted(values::claim))]
-    claims: Vec<String>,
-    /// All claims of all namespaces
-    #[arg(short = 'A', long, conflicts_with_all = ["namespace", "claims"])]
-    all_namespaces: bool,
-    /// Also bring archives, snapshots and retained data. With -A, also the directories that have no record
+    #[command(flatten)]
+    claims: Claims,
+    /// Move to this export
+    #[arg(long, value_name = "NAME", value_parser = defaulted(export_name), conflicts_with_all = ["to_class", "status"])]
+    to: Option<String>,
+    /// Give each volume the export, the kind of PV and the mount options that its class has now
+    #[arg(long, conflicts_with = "status")]
+    to_class: bool,
+    #[command(flatten)]
+    export: OneExport,
+    /// Also bring archives, retained data and their snapshots. With -A, also the directories that have no record
     #[arg(long)]
     archives: bool,
     /// Bind each claim to the directory that is on the new export already, as after restoring a dead server's backup
@@ -41,7 +45,7 @@ pub struct Args {
     /// Go on even if some files would get another owner than they have
     #[arg(long, conflicts_with_all = ["no_copy", "status"])]
     ignore_owners: bool,
-    /// List what is still on the former export, and say whether that can be turned off
+    /// List what a draining export, or that of --export, alone has, and say whether that can be turned off
     #[arg(long, conflicts_with_all = ["claims", "namespace", "archives", "no_copy", "restart", "dry_run"])]
     status: bool,
     #[command(flatten)]
@@ -66,15 +70,21 @@ fn print_status(status: &MoveStatus, format: Format) -> Result<()> {
         ])?;
     }
     table.finish()?;
-    let former = &status.former_export;
+    let MoveStatus { address, name, chart_key, .. } = status;
     let volumes = status.left.iter().filter(|row| row.kind == "volume").count();
     let others = status.left.len() - volumes;
-    let mut lines = vec![match (status.can_be_turned_off, volumes) {
-        (true, _) => {
-            format!("No PV names {former}, so it can be turned off. Remove nfs.former from the install first.")
+    let mut lines = vec![match (status.can_be_turned_off, volumes, &status.unseen) {
+        (true, ..) if name == "default" => {
+            format!("No PV names {address}. Give the install another export before you turn it off.")
         }
-        (false, 0) => format!("A cut-over is under way. Keep {former} running."),
-        (false, _) => format!("{} {former}. Keep it running.", counted(volumes, "PV still names", "PVs still name")),
+        (true, ..) => {
+            format!("No PV names {address}, so it can be turned off. Remove {chart_key} from the install first.")
+        }
+        (false, 0, Some(_)) => format!(
+            "No PV of this cluster names {address}. If it is gone for good, remove {chart_key} from the install."
+        ),
+        (false, 0, None) => format!("A cut-over is under way. Keep {address} running."),
+        (false, ..) => format!("{} {address}. Keep it running.", counted(volumes, "PV still names", "PVs still name")),
     }];
     lines.extend((others > 0).then(|| {
         format!(
@@ -86,11 +96,11 @@ fn print_status(status: &MoveStatus, format: Format) -> Result<()> {
     output::print(&lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n"))
 }
 
-async fn status(common: &Common) -> Result<ExitCode> {
+async fn status(common: &Common, export: Option<String>) -> Result<ExitCode> {
     let mut statuses = Vec::new();
     let mut not_found = Vec::new();
     let mut failures = Failures::default();
-    for source in Source::all(&common.target).await? {
+    for source in Responder::all(&common.target).await? {
         let take = |reply| {
             match reply {
                 Reply::MoveStatus(status) => statuses.push(*status),
@@ -99,7 +109,7 @@ async fn status(common: &Common) -> Result<ExitCode> {
             }
             Ok(())
         };
-        failures.note(source.ask(&Request::MoveStatus, take).await);
+        failures.note(source.ask(&Request::MoveStatus { export: export.clone() }, take).await);
     }
     match common.output {
         _ if statuses.is_empty() => not_found.into_iter().for_each(|cause| failures.note(Err(anyhow!(cause)))),
@@ -111,28 +121,22 @@ async fn status(common: &Common) -> Result<ExitCode> {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     if args.status {
-        return status(&args.common).await;
+        return status(&args.common, args.export.name()).await;
     }
-    let namespace = args.common.namespace.clone();
-    ensure!(
-        args.all_namespaces || namespace.is_some() || !args.claims.is_empty(),
-        "name the claims to move, a namespace with -n, or all with -A"
-    );
-    let mut claims = Vec::new();
-    for claim in &args.claims {
-        claims.push(args.common.claim_key(claim).await?);
-    }
+    let claims = args.claims.select(&args.common, "move").await?;
+    let named = claims.claims.clone();
     let downtime = args.downtime.downtime();
     let order = MoveOrder {
-        claims: claims.clone(),
-        namespace,
+        claims,
+        from: args.export.name(),
+        to: args.to.map_or(if args.to_class { MoveTarget::Class } else { MoveTarget::OffDraining }, MoveTarget::Export),
         with_archives: args.archives,
         copies: !args.no_copy,
         ignores_owners: args.ignore_owners,
         downtime,
     };
     change::run(
-        Wish { change: Change::Move(order), named: claims, unknown: unknown_claim },
+        ChangeRequest { change: Change::Move(order), named, unknown: unknown_claim },
         &args.common,
         downtime.may_restart,
     )

@@ -10,7 +10,7 @@ use tracing::Level;
 use super::{
     parser::{List, Optional, UNSET, defaulted, list, optional, required},
     run::{level, log_format},
-    settings::{FormerSettings, path},
+    settings::{OtherExports, path},
 };
 use crate::{
     model::{
@@ -33,7 +33,7 @@ pub struct Args {
     /// Kubelet's root directory. It must have the same path here as on the node
     #[arg(long, env, default_value = "/var/lib/kubelet", value_parser = defaulted(path))]
     kubelet_dir: PathBuf,
-    /// The NFS server. Nothing is mounted from any other, apart from the former one
+    /// The NFS server. Nothing is mounted that is not on one of the exports
     #[arg(long, env, default_value = UNSET, value_parser = optional(address::server))]
     nfs_server: Optional<String>,
     /// The export's path on that server
@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(long, env, default_value = UNSET, value_parser = list(address::server))]
     nfs_server_aliases: List<String>,
     #[command(flatten)]
-    former: FormerSettings,
+    others: OtherExports,
     /// Where the server refuses root, give a directory its pod's fsGroup as that directory's owner
     #[arg(long, env, num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
     #[arg(default_value = "true", value_parser = defaulted(values::boolean))]
@@ -67,7 +67,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         driver: required("CSI_DRIVER_NAME", &args.csi_driver_name)?,
         node: required("NODE_NAME", &args.node_name)?,
         kubelet_dir: args.kubelet_dir.components().collect(),
-        address: args.former.add_to(address)?,
+        exports: args.others.beside(address, PathBuf::new())?,
         act_as_owner: args.act_as_owner,
     };
     if args.check {

@@ -1,15 +1,15 @@
 //! `recover`: prints PVs and claims for what the records describe. It changes nothing.
 
-use std::process::ExitCode;
+use std::{collections::HashSet, process::ExitCode};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Value, json, to_value};
 
 use super::{
     output::{self, Format},
     parser::{Optional, UNSET, optional},
-    settings::{Scope, Target},
-    source::{Failures, Source},
+    responder::{Failures, Responder},
+    settings::{OneExport, Scope, Target},
 };
 use crate::{
     cluster::manifests,
@@ -26,6 +26,8 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     scope: Scope,
+    #[command(flatten)]
+    export: OneExport,
     /// Recover only the volumes of the cluster with this id
     #[arg(long, conflicts_with = "archive", default_value = UNSET, value_parser = optional(identity::cluster_id))]
     cluster: Optional<String>,
@@ -91,26 +93,26 @@ fn objects(args: &Args, exports: &[(Address, Vec<Record>)]) -> Result<Vec<Value>
 pub async fn run(args: Args) -> Result<ExitCode> {
     let recovery = args.recovery()?;
     let is_of_one_export = !matches!(recovery, Recovery::Cluster { .. }) || args.target.export.nfs_path.is_some();
-    let request = Request::Recover(recovery);
+    let request = Request::Recover { recovery, export: args.export.name() };
     let mut exports: Vec<(Address, Vec<Record>)> = Vec::new();
     let mut not_found = Vec::new();
     let mut failures = Failures::default();
-    for source in Source::all(&args.target).await? {
-        let mut address = None;
-        let mut records = Vec::new();
+    for source in Responder::all(&args.target).await? {
+        let mut own: Vec<(Address, Vec<Record>)> = Vec::new();
         let take = |reply| {
-            match reply {
-                Reply::Export(export) => address = Some(export.address),
-                Reply::Recovered(record) => records.push(*record),
-                Reply::NotFound(cause) => not_found.push(cause),
+            match (reply, own.last_mut()) {
+                (Reply::Export(export), _) => own.push((export.address, Vec::new())),
+                (Reply::Recovered(record), Some((_, records))) => records.push(*record),
+                (Reply::NotFound(cause), _) => not_found.push(cause),
                 _ => {}
             }
             Ok(())
         };
         let asked = source.ask(&request, take).await;
-        let is_new = |address: &Address| exports.iter().all(|(known, _)| known != address);
-        let address = address.filter(|address| asked.is_ok() && !records.is_empty() && is_new(address));
-        exports.extend(address.map(|address| (address, records)));
+        own.retain(|(address, records)| {
+            asked.is_ok() && !records.is_empty() && exports.iter().all(|(known, _)| known != address)
+        });
+        exports.extend(own);
         failures.note(asked);
     }
     if exports.is_empty() {
@@ -120,9 +122,18 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let names: Vec<_> = exports.iter().map(|(address, _)| address.to_string()).collect();
     ensure!(
         !is_of_one_export || names.len() == 1,
-        "each of {} has such data. Choose the install with --provisioner-name",
+        "each of {} has such data. Choose the export with --export, or the install with --provisioner-name",
         names.join(" and ")
     );
+    // A volume that was copied ahead of a move, or whose old export never learnt of its move, has a record on both.
+    let mut seen = HashSet::new();
+    if let Some(twice) = exports.iter().flat_map(|(_, records)| records).find(|record| !seen.insert(&record.pv)) {
+        bail!(
+            "the PV {} has data on more than one of {}. Recover one export at a time, with --export",
+            twice.pv,
+            names.join(" and ")
+        );
+    }
     let objects = objects(&args, &exports)?;
     if args.output == Format::Json {
         args.output.print(&json!({"apiVersion": "v1", "kind": "List", "items": objects}), String::new)?;

@@ -5,8 +5,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{
-    change::{self, Common, DowntimeArgs, Wish, unknown_claim},
+    change::{self, ChangeRequest, Common, DowntimeArgs, unknown_claim},
     parser::defaulted,
+    settings::OneExport,
 };
 use crate::model::{commands::protocol::Change, settings::values};
 
@@ -20,6 +21,8 @@ pub struct Args {
     /// A snapshot or an archive of the same namespace, as `snapshots` and `archives` show them
     #[arg(long, value_name = "ID", value_parser = defaulted(values::archive_id))]
     from: String,
+    #[command(flatten)]
+    export: OneExport,
     /// Go on even if some files would get another owner than they had
     #[arg(long)]
     ignore_owners: bool,
@@ -32,10 +35,16 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let claim = args.common.claim_key(&args.claim).await?;
     let downtime = args.downtime.downtime();
-    let wish = Wish {
+    let request = ChangeRequest {
         named: vec![claim.clone()],
-        change: Change::Restore { claim, from: args.from, downtime, ignores_owners: args.ignore_owners },
+        change: Change::Restore {
+            claim,
+            from: args.from,
+            downtime,
+            export: args.export.name(),
+            ignores_owners: args.ignore_owners,
+        },
         unknown: unknown_claim,
     };
-    change::run(wish, &args.common, downtime.may_restart).await
+    change::run(request, &args.common, downtime.may_restart).await
 }

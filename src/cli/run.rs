@@ -2,23 +2,21 @@
 
 use std::{
     net::{Ipv6Addr, SocketAddr, ToSocketAddrs},
-    path::PathBuf,
     process::ExitCode,
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::ArgAction;
 use nix::sys::stat::{Mode, umask};
 use tracing::Level;
 
 use super::{
     parser::{Optional, UNSET, defaulted, optional},
-    settings::{ClusterSettings, ExportSettings, FormerSettings, NameSettings, path},
+    settings::{ClusterSettings, ExportSettings, NameSettings, OtherExports},
 };
 use crate::{
     controller::{self, Settings},
-    model::paths::address::Address,
     model::settings::{
         permissions::Permissions,
         values::{self, Expected, clean},
@@ -33,10 +31,7 @@ pub struct Args {
     #[command(flatten)]
     export: ExportSettings,
     #[command(flatten)]
-    former: FormerSettings,
-    /// Where the former export is mounted here. Leave it unset if its server is dead
-    #[arg(long, env, default_value = UNSET, value_parser = optional(path))]
-    former_mount_path: Optional<PathBuf>,
+    others: OtherExports,
     /// Let one of several replicas work at a time
     #[arg(long, env, num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
     #[arg(default_value = "true", value_parser = defaulted(values::boolean))]
@@ -101,18 +96,9 @@ pub fn level(text: &str) -> Result<Level, Expected> {
 
 impl Args {
     async fn settings(&self) -> Result<Settings> {
-        let address = self.former.add_to(self.export.address()?)?;
-        let former_export = match (&self.former_mount_path, &address.former) {
-            (Some(mount_path), Some(former)) => Some(self.export.export_at(mount_path.clone(), Address::clone(former))),
-            (Some(_), None) => {
-                bail!("FORMER_MOUNT_PATH is set, but neither FORMER_NFS_SERVER nor FORMER_NFS_PATH is. Set one of them")
-            }
-            (None, _) => None,
-        };
-        let identity = self.names.identity(address)?;
+        let identity = self.names.identity(self.others.beside(self.export.address()?, self.export.mount_path())?)?;
         let defaults =
             Permissions { mode: self.nfs_default_mode, uid: self.nfs_default_uid, gid: self.nfs_default_gid };
-        let export = self.export.export()?;
         let client = self.cluster.connect().await?;
         Ok(Settings {
             namespace: self.pod_namespace.clone().unwrap_or_else(|| client.default_namespace().to_owned()),
@@ -120,10 +106,9 @@ impl Args {
             socket: self.export.socket(&self.names, self.pod_name.as_deref())?,
             lease_duration: self.enable_leader_election.then_some(self.lease_duration),
             usage_interval: (!self.usage_interval.is_zero()).then_some(self.usage_interval),
+            exports: self.export.mounted(&identity.exports),
             identity,
             defaults,
-            export,
-            former_export,
             client,
         })
     }

@@ -11,8 +11,14 @@ use crate::{
     cluster,
     model::{
         kubernetes::identity::{self, Identity},
-        paths::address::{self, Address},
-        settings::values::{self, DEFAULT_MOUNT_PATH, Expected, clean},
+        paths::{
+            address::{self, Address},
+            exports::Exports,
+        },
+        settings::{
+            exports::{self, Former},
+            values::{self, DEFAULT_MOUNT_PATH, Expected, clean},
+        },
     },
 };
 
@@ -38,7 +44,7 @@ pub struct NameSettings {
 
 impl NameSettings {
     /// Without the cluster's id, which only the cluster can tell.
-    pub fn identity(&self, address: Address) -> Result<Identity> {
+    pub fn identity(&self, exports: Exports) -> Result<Identity> {
         let provisioner = required("PROVISIONER_NAME", &self.provisioner_name)?;
         // A class's provisioner says which kind of PV it gets.
         let is_taken = |name: &String| *name == provisioner || self.provisioner_aliases.contains(name);
@@ -51,9 +57,8 @@ impl NameSettings {
             driver: self.csi_driver_name.clone(),
             aliases: self.provisioner_aliases.clone(),
             cluster: "".into(),
-            former_clusters: self.former_clusters.clone(),
-            address,
-            is_former: false,
+            adopted_clusters: self.former_clusters.clone(),
+            exports,
         })
     }
 }
@@ -88,26 +93,32 @@ impl ExportSettings {
         Ok(Address::new(server, required("NFS_PATH", &self.nfs_path)?, self.nfs_server_aliases.clone()))
     }
 
+    /// For a command that reads only the export which is mounted here.
+    pub fn alone(&self) -> Result<Exports> {
+        Ok(Exports::new(self.address()?, self.mount_path(), []))
+    }
+
     pub fn mount_path(&self) -> PathBuf {
         self.mount_path.clone().unwrap_or_else(|| DEFAULT_MOUNT_PATH.into())
     }
 
+    /// Those of the exports that are mounted.
     #[cfg(target_os = "linux")]
-    pub fn export(&self) -> Result<crate::export::Export> {
-        Ok(self.export_at(self.mount_path(), self.address()?))
-    }
-
-    #[cfg(target_os = "linux")]
-    pub fn export_at(&self, mount_path: PathBuf, address: Address) -> crate::export::Export {
+    pub fn mounted(&self, exports: &Exports) -> Vec<(crate::model::paths::exports::ExportId, crate::export::Export)> {
         let acting = crate::model::acting::Acting::of_this_process(self.act_as_owner);
-        crate::export::Export::new(mount_path, address, self.local_export).with_acting(acting)
+        let mounted = || exports.iter().filter_map(|named| Some((named, named.mount_path.clone()?)));
+        let open = |(named, path): (&std::sync::Arc<crate::model::paths::exports::NamedExport>, _)| {
+            let export = crate::export::Export::new(path, named.address.clone(), self.local_export);
+            (named.id, export.one_of(mounted().count()).with_acting(acting))
+        };
+        mounted().map(open).collect()
     }
 
     /// The socket of the controller that has these very settings, in the pod of this name.
     #[cfg(target_os = "linux")]
     pub fn socket(&self, names: &NameSettings, pod: Option<&str>) -> Result<String> {
-        let identity = names.identity(self.address()?)?;
-        let Identity { provisioner, address, .. } = &identity;
+        let identity = names.identity(self.alone()?)?;
+        let (provisioner, address) = (&identity.provisioner, &identity.exports.default().address);
         let mount_path = self.mount_path();
         let settings =
             [pod.unwrap_or_default(), provisioner, &address.server, &address.path, &mount_path.to_string_lossy()];
@@ -116,7 +127,10 @@ impl ExportSettings {
 }
 
 #[derive(clap::Args)]
-pub struct FormerSettings {
+pub struct OtherExports {
+    /// Further exports, as a JSON list of objects with name, server, path, and perhaps serverAliases, mountPath, draining and lost
+    #[arg(long, env, default_value = UNSET, value_parser = optional(values::text))]
+    extra_exports: Optional<String>,
     /// The server of the export that is being left, for `move` [default: NFS_SERVER]
     #[arg(long, env, default_value = UNSET, value_parser = optional(address::server))]
     former_nfs_server: Optional<String>,
@@ -126,16 +140,43 @@ pub struct FormerSettings {
     /// Other names of the former server, separated by commas
     #[arg(long, env, default_value = UNSET, value_parser = list(address::server))]
     former_nfs_server_aliases: List<String>,
+    /// Where the former export is mounted here. Leave it unset if its server is dead
+    #[arg(long, env, default_value = UNSET, value_parser = optional(values::text))]
+    former_mount_path: Optional<String>,
+    /// The former export is gone for good, so no claim waits for what was on it
+    #[arg(long, env, num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
+    #[arg(default_value = "false", value_parser = defaulted(values::boolean))]
+    former_lost: bool,
 }
 
-impl FormerSettings {
-    pub fn add_to(&self, address: Address) -> Result<Address> {
-        let Self { former_nfs_server, former_nfs_path, former_nfs_server_aliases } = self;
-        Ok(address.with_former(
-            former_nfs_server.clone(),
-            former_nfs_path.clone(),
-            former_nfs_server_aliases.clone(),
-        )?)
+impl OtherExports {
+    pub fn beside(&self, default: Address, mount_path: PathBuf) -> Result<Exports> {
+        let former = Former {
+            server: self.former_nfs_server.clone(),
+            path: self.former_nfs_path.clone(),
+            aliases: self.former_nfs_server_aliases.clone(),
+            mount_path: self.former_mount_path.clone(),
+            is_lost: self.former_lost,
+        };
+        Ok(exports::read(default, mount_path, former, self.extra_exports.as_deref().unwrap_or_default())?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct OneExport {
+    // A blank one is refused: an unset variable in a script must not widen an erase.
+    /// Only this export, by its name or its address
+    #[arg(long = "export", id = "export", value_name = "NAME", value_parser = defaulted(export_name))]
+    name: Option<String>,
+}
+
+pub fn export_name(text: &str) -> Result<String, Expected> {
+    Some(clean(text).to_owned()).filter(|name| !name.is_empty()).ok_or("an export's name, such as default")
+}
+
+impl OneExport {
+    pub fn name(&self) -> Option<String> {
+        self.name.clone()
     }
 }
 

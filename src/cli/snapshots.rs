@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{
-    change::{self, Common, Wish, unknown_claim},
+    change::{self, ChangeRequest, Common, unknown_claim},
     output::{self, Array, Format},
     parser::defaulted,
-    settings::{Scope, Target},
-    source::Source,
+    responder::Responder,
+    settings::{OneExport, Scope, Target},
     table::{self, Table},
     totals::{print_space, say_none},
 };
@@ -22,9 +22,9 @@ use crate::model::{
     text::counted,
 };
 
-const HEADERS: [&str; 12] =
-    ["ID", "NAMESPACE", "CLAIM", "KIND", "AGE", "SIZE", "OWN", "NOTE", "TAKEN", "FILES", "VOLUME", "PATH"];
-const NARROW_COLUMNS: usize = 8;
+const HEADERS: [&str; 13] =
+    ["ID", "NAMESPACE", "CLAIM", "KIND", "AGE", "SIZE", "OWN", "EXPORT", "NOTE", "TAKEN", "FILES", "VOLUME", "PATH"];
+const NARROW_COLUMNS: usize = 9;
 
 #[derive(clap::Subcommand)]
 enum Action {
@@ -44,6 +44,8 @@ enum Action {
         #[arg(short = 'A', long, conflicts_with = "namespace")]
         all_namespaces: bool,
         #[command(flatten)]
+        export: OneExport,
+        #[command(flatten)]
         common: Common,
     },
 }
@@ -56,6 +58,8 @@ pub struct Args {
     action: Option<Action>,
     #[command(flatten)]
     scope: Scope,
+    #[command(flatten)]
+    export: OneExport,
     #[arg(short, long, value_enum, default_value_t, ignore_case = true)]
     output: Format,
     #[command(flatten)]
@@ -63,7 +67,7 @@ pub struct Args {
 }
 
 fn cells(row: SnapshotRow) -> [String; HEADERS.len()] {
-    let notes = [(row.source_changed, "changing"), (!row.warnings.is_empty(), "warnings")];
+    let notes = [(row.source_changed, "changing"), (!row.warnings.is_empty(), "warnings"), (row.stale, "stale")];
     [
         row.id,
         row.namespace,
@@ -72,6 +76,7 @@ fn cells(row: SnapshotRow) -> [String; HEADERS.len()] {
         table::age(row.taken_at),
         table::size(row.size_bytes),
         table::size(row.own_bytes),
+        row.export.name,
         Vec::from_iter(notes.into_iter().filter_map(|(applies, word)| applies.then_some(word))).join(","),
         row.taken_at.map(|time| format!("{time:.0}")).unwrap_or_default(),
         row.files.map(|files| files.to_string()).unwrap_or_default(),
@@ -83,8 +88,10 @@ fn cells(row: SnapshotRow) -> [String; HEADERS.len()] {
 async fn list(args: Args) -> Result<ExitCode> {
     let format = args.output;
     let namespace = args.scope.namespace();
-    let request = Request::Snapshots(Listing { namespace: namespace.clone(), measure: false });
-    let mut table = Table::new(format, if format == Format::Wide { &HEADERS } else { &HEADERS[..NARROW_COLUMNS] });
+    let request =
+        Request::Snapshots(Listing { namespace: namespace.clone(), measure: false, export: args.export.name() });
+    let mut table = Table::new(format, if format == Format::Wide { &HEADERS } else { &HEADERS[..NARROW_COLUMNS] })
+        .sparing(&["EXPORT"]);
     let mut array = Array::new(format);
     let mut count = 0;
     let take = |row: SnapshotRow| {
@@ -92,7 +99,7 @@ async fn list(args: Args) -> Result<ExitCode> {
         if format.is_for_people() { table.push(cells(row)) } else { array.push(&row) }
     };
     let pick = |reply| if let Reply::Snapshot(row) = reply { Some(*row) } else { None };
-    let (exports, failures) = Source::list_each_export(&args.target, &request, pick, take).await?;
+    let (exports, failures) = Responder::list_each_export(&args.target, &request, pick, take).await?;
     match count {
         0 if !failures.is_empty() => {}
         _ if !format.is_for_people() => array.finish()?,
@@ -111,16 +118,23 @@ pub async fn run(mut args: Args) -> Result<ExitCode> {
         None => list(args).await,
         Some(Action::Create { claim, common }) => {
             let claim = common.claim_key(&claim).await?;
-            let wish =
-                Wish { named: vec![claim.clone()], change: Change::CreateSnapshot { claim }, unknown: unknown_claim };
-            change::run(wish, &common, false).await
+            let request = ChangeRequest {
+                named: vec![claim.clone()],
+                change: Change::CreateSnapshot { claim },
+                unknown: unknown_claim,
+            };
+            change::run(request, &common, false).await
         }
-        Some(Action::Delete { ids, common, .. }) => {
-            let change = Change::DeleteSnapshots { ids: ids.clone(), namespace: common.namespace.clone() };
+        Some(Action::Delete { ids, export, common, .. }) => {
+            let change = Change::DeleteSnapshots {
+                ids: ids.clone(),
+                namespace: common.namespace.clone(),
+                export: export.name(),
+            };
             let unknown = |id: &str| {
                 format!("no snapshot has the ID {id}, in the namespace if one was given. `snapshots` lists the IDs")
             };
-            change::run(Wish { change, named: ids, unknown }, &common, false).await
+            change::run(ChangeRequest { change, named: ids, unknown }, &common, false).await
         }
     }
 }

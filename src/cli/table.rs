@@ -20,6 +20,8 @@ pub struct Table {
     headers: Vec<&'static str>,
     widths: Vec<usize>,
     rows: Vec<Vec<String>>,
+    /// The columns that are left out for as long as they say nothing.
+    spared: Vec<&'static str>,
     must_fit: bool,
     has_begun: bool,
     has_shortened: bool,
@@ -41,10 +43,16 @@ impl Table {
             headers: headers.into(),
             widths: headers.iter().map(|header| header.len()).collect(),
             rows: Vec::new(),
+            spared: Vec::new(),
             must_fit: format != Format::Wide,
             has_begun: false,
             has_shortened: false,
         }
+    }
+
+    /// Somebody who has one export is not shown its name.
+    pub fn sparing(self, headers: &[&'static str]) -> Self {
+        Self { spared: headers.into(), ..self }
     }
 
     /// An empty cell is shown as a dash. Cells past the last header are left out.
@@ -52,15 +60,29 @@ impl Table {
         let cell = |text: String| if text.is_empty() { "-".to_owned() } else { printable(&text) };
         let row: Vec<_> = row.into_iter().take(self.headers.len()).map(cell).collect();
         self.widths.iter_mut().zip(&row).for_each(|(width, cell)| *width = cell.width().max(*width));
+        let says_something = |header: &str| {
+            self.headers.iter().zip(&row).any(|(it, cell)| *it == header && !["-", "default"].contains(&&**cell))
+        };
+        // A column that comes late gets the headers printed again.
+        self.has_begun &= self.spared.extract_if(.., |header| says_something(header)).count() == 0;
         self.rows.push(row);
     }
 
+    fn shown<T>(&self, cells: impl IntoIterator<Item = T>) -> Vec<T> {
+        cells
+            .into_iter()
+            .zip(&self.headers)
+            .filter(|(_, header)| !self.spared.contains(header))
+            .map(|(cell, _)| cell)
+            .collect()
+    }
+
     fn fitted_widths(&self) -> Vec<usize> {
-        let mut widths = self.widths.clone();
+        let mut widths = self.shown(self.widths.iter().copied());
+        let headers = self.shown(self.headers.iter().copied());
         let room = TERMINAL_COLUMNS - usize::from(GAP) * (widths.len() - 1);
         while self.must_fit && widths.iter().sum::<usize>() > room {
-            let names =
-                widths.iter_mut().zip(&self.headers).filter(|(width, it)| NAMES.contains(it) && **width > it.len());
+            let names = widths.iter_mut().zip(&headers).filter(|(width, it)| NAMES.contains(it) && **width > it.len());
             let Some(widest) = names.map(|(width, _)| width).max() else { break };
             *widest -= 1;
         }
@@ -70,14 +92,17 @@ impl Table {
     /// The rows that have been added since the last call.
     pub fn render(&mut self) -> String {
         let widths = self.fitted_widths();
-        self.has_shortened |= widths != self.widths;
+        self.has_shortened |= widths != self.shown(self.widths.iter().copied());
         let mut table = comfy_table::Table::new();
         table.load_style(presets::NOTHING);
         if !std::mem::replace(&mut self.has_begun, true) {
-            table.add_row(&self.headers);
+            table.add_row(self.shown(&self.headers));
         }
         let fit = |(cell, width): (String, &usize)| if cell.width() > *width { shortened(&cell, *width) } else { cell };
-        table.add_rows(self.rows.drain(..).map(|row| row.into_iter().zip(&widths).map(fit).collect::<Vec<_>>()));
+        let rows = std::mem::take(&mut self.rows);
+        table.add_rows(
+            rows.into_iter().map(|row| self.shown(row).into_iter().zip(&widths).map(fit).collect::<Vec<_>>()),
+        );
         for (column, width) in table.column_iter_mut().zip(&widths) {
             let width = Width::Fixed(u16::try_from(*width).unwrap_or(u16::MAX).saturating_add(GAP));
             column.set_padding((0, GAP)).set_constraint(ColumnConstraint::LowerBoundary(width));

@@ -44,7 +44,7 @@ impl Totals {
 }
 
 pub fn print_space(exports: &[ExportSummary]) -> Result<()> {
-    for ExportSummary { address, space } in exports {
+    for ExportSummary { address, space, .. } in exports {
         if let Some(space) = space {
             let state = if space.is_full() { "is full:" } else { "has" };
             output::print(&printable(&format!(

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::{
     output::Format,
+    responder::{Failures, Responder},
     settings::Target,
-    source::{Failures, Source},
 };
 use crate::model::{
     commands::protocol::{Reply, Request},
@@ -40,8 +40,8 @@ struct Versions {
 }
 
 async fn ask(target: &Target, installs: &mut Vec<Install>, failures: &mut Failures) -> Result<()> {
-    for source in Source::all(target).await? {
-        let install = if let Source::Install(_, workload) = &source { workload.object() } else { "This pod".into() };
+    for source in Responder::all(target).await? {
+        let install = if let Responder::Install(_, workload) = &source { workload.object() } else { "This pod".into() };
         let take = |reply| {
             if let Reply::Status(status) = reply {
                 installs.push(Install { install: install.clone(), version: status.version });

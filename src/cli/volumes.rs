@@ -2,12 +2,12 @@
 
 use std::{cmp::Reverse, collections::HashSet, process::ExitCode};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::{
     output::{self, Array, Format},
-    settings::{Scope, Target},
-    source::{Failures, Source},
+    responder::{Failures, Responder},
+    settings::{OneExport, Scope, Target},
     table::{self, Table},
     totals::{Totals, print_space, say_none},
 };
@@ -31,6 +31,8 @@ enum Sort {
 pub struct Args {
     #[command(flatten)]
     scope: Scope,
+    #[command(flatten)]
+    export: OneExport,
     /// Sizes sort from the largest
     #[arg(long, value_enum, default_value = "claim", ignore_case = true)]
     sort: Sort,
@@ -45,8 +47,8 @@ pub struct Args {
 
 /// Two installs on one export each list the other's directories as not their own.
 fn drop_repeats(rows: &mut Vec<VolumeRow>) {
-    let is_own = |row: &VolumeRow| row.volume.is_some() && row.state != "foreign";
-    let key = |row: &VolumeRow| (row.export.clone(), row.path.clone(), row.volume.clone(), row.cluster.clone());
+    let is_own = |row: &VolumeRow| row.volume.is_some() && !["foreign", "unadopted"].contains(&&*row.state);
+    let key = |row: &VolumeRow| (row.export.address.clone(), row.path.clone(), row.volume.clone(), row.cluster.clone());
     let mut listed: HashSet<_> = rows.iter().filter(|row| is_own(row)).map(key).collect();
     rows.retain(|row| is_own(row) || listed.insert(key(row)));
 }
@@ -74,11 +76,12 @@ type Column = (&'static str, bool, fn(&VolumeRow) -> String);
 fn print_volumes(rows: &[VolumeRow], format: Format) -> Result<Totals> {
     let volumes = || rows.iter().filter(|row| row.fate.is_some());
     let is_wide = format == Format::Wide;
-    let columns: [Column; 15] = [
+    let columns: [Column; 16] = [
         ("NAMESPACE", true, |row| row.namespace.clone().unwrap_or_default()),
         ("CLAIM", true, |row| row.claim.clone().unwrap_or_default()),
         ("CLASS", true, |row| row.class.clone().unwrap_or_default()),
         ("KIND", volumes().any(|row| row.driver.is_some()), |row| kind_word(row).into()),
+        ("EXPORT", volumes().any(|row| row.export.name != "default"), |row| row.export.name.clone()),
         ("STATE", true, |row| row.state.clone()),
         ("REQUEST", true, |row| table::size(row.requested_bytes)),
         ("LIMIT", volumes().any(|row| row.limit.is_some()), |row| row.limit.as_ref().map_or("", limit_word).into()),
@@ -106,8 +109,9 @@ fn print_volumes(rows: &[VolumeRow], format: Format) -> Result<Totals> {
 }
 
 fn print_others(rows: &[VolumeRow], format: Format) -> Result<Totals> {
-    let headers = ["ID", "NAMESPACE", "NAME", "CLASS", "STATE", "USED", "MEASURED", "AGE", "PATH"];
-    let mut table = Table::new(format, if format == Format::Wide { &headers } else { &headers[..8] });
+    let headers = ["ID", "NAMESPACE", "NAME", "CLASS", "EXPORT", "STATE", "USED", "MEASURED", "AGE", "PATH"];
+    let mut table =
+        Table::new(format, if format == Format::Wide { &headers } else { &headers[..9] }).sparing(&["EXPORT"]);
     let mut totals = Totals::default();
     for row in rows.iter().filter(|row| row.fate.is_none()).cloned() {
         totals.add_used(row.used);
@@ -116,6 +120,7 @@ fn print_others(rows: &[VolumeRow], format: Format) -> Result<Totals> {
             row.namespace.unwrap_or_default(),
             table::name(row.claim.as_ref(), &row.path),
             row.class.unwrap_or_default(),
+            row.export.name,
             row.state,
             table::used(row.used),
             table::age(row.used.measured_at),
@@ -133,6 +138,9 @@ fn print_tables(rows: &[VolumeRow], exports: &[ExportSummary], format: Format) -
         output::print(&format!("{gap}Other directories. `archives delete ID` erases one that has an ID."))?;
     }
     let others = print_others(rows, format)?;
+    if rows.iter().any(|row| row.state == "unadopted") {
+        output::advise("Somebody else has made the PVs that are unadopted. `nfs-provisioner adopt` takes them over.");
+    }
     let requested = rows.iter().filter(|row| row.fate.is_some()).filter_map(|row| row.requested_bytes);
     let requested = table::size(requested.fold(0, u64::saturating_add));
     output::print("")?;
@@ -147,23 +155,27 @@ fn print_tables(rows: &[VolumeRow], exports: &[ExportSummary], format: Format) -
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let namespace = args.scope.namespace();
-    let request = Request::Volumes(Listing { namespace: namespace.clone(), measure: args.measure });
+    let request =
+        Request::Volumes(Listing { namespace: namespace.clone(), measure: args.measure, export: args.export.name() });
     let mut rows = Vec::new();
     let mut exports: Vec<ExportSummary> = Vec::new();
     let mut failures = Failures::default();
-    for source in Source::all(&args.target).await? {
+    let mut not_found = Vec::new();
+    for source in Responder::all(&args.target).await? {
         let take = |reply| {
             match reply {
                 Reply::Volume(row) => rows.push(*row),
                 Reply::Export(export) if exports.iter().all(|known| known.address != export.address) => {
                     exports.push(export)
                 }
+                Reply::NotFound(cause) => not_found.push(cause),
                 _ => {}
             }
             Ok(())
         };
         failures.note(source.ask(&request, take).await);
     }
+    not_found.into_iter().filter(|_| exports.is_empty()).for_each(|cause| failures.note(Err(anyhow!(cause))));
     drop_repeats(&mut rows);
     rows.sort_by_cached_key(|row| (row.claim.is_none(), row.namespace.clone(), row.claim.clone(), row.path.clone()));
     match args.sort {

@@ -32,7 +32,11 @@ use crate::{
             identity::Identity,
             objects::{Claim, ClaimRef, Class, Volume, VolumeSpec},
         },
-        paths::{export_path::ExportPath, index::PathIndex},
+        paths::{
+            export_path::ExportPath,
+            exports::{ExportId, Location},
+            index::PathIndex,
+        },
     },
     telemetry::health::Health,
 };
@@ -41,6 +45,7 @@ use crate::{
 const REPLACING: Duration = Duration::from_secs(30);
 
 /// An object that has come, changed or gone.
+#[derive(Clone)]
 pub enum Changed {
     Claim(Arc<Claim>),
     Volume(Arc<Volume>),
@@ -51,14 +56,15 @@ pub struct Cache {
     identity: Identity,
     claims: Mutex<Table<Claim>>,
     volumes: Mutex<Table<Volume>>,
-    paths: Mutex<PathIndex<Arc<str>>>,
+    /// For each export.
+    paths: Mutex<Vec<PathIndex<Arc<str>>>>,
     names: Mutex<Interner<str>>,
     specs: Mutex<Interner<VolumeSpec>>,
     claim_metadata: Mutex<Interner<ClaimMetadata>>,
     classes: Mutex<Table<Class>>,
     deleted_classes: Mutex<Vec<(Instant, Arc<Class>)>>,
     classes_first_listed: OnceLock<Instant>,
-    listener: Mutex<Option<mpsc::UnboundedSender<Changed>>>,
+    listeners: Mutex<Vec<mpsc::UnboundedSender<Changed>>>,
     volume_watch: Freshness,
     pub contents: ContentTable,
 }
@@ -77,17 +83,17 @@ impl Cache {
     pub fn new(identity: Identity) -> Self {
         Self {
             contents: ContentTable::default(),
+            paths: Mutex::new(identity.exports.iter().map(|_| PathIndex::default()).collect()),
             identity,
             claims: Mutex::default(),
             volumes: Mutex::default(),
-            paths: Mutex::default(),
             names: Mutex::default(),
             specs: Mutex::default(),
             claim_metadata: Mutex::default(),
             classes: Mutex::default(),
             deleted_classes: Mutex::default(),
             classes_first_listed: OnceLock::new(),
-            listener: Mutex::default(),
+            listeners: Mutex::default(),
             volume_watch: Freshness::default(),
         }
     }
@@ -129,7 +135,7 @@ impl Cache {
         self.claims.lock().select(wanted)
     }
 
-    /// Only PVs that are ours, or on our export, are kept.
+    /// Only PVs that are ours, or on one of our exports, are kept.
     pub fn volumes(&self, wanted: impl Fn(&Volume) -> bool) -> Vec<Arc<Volume>> {
         self.volumes.lock().select(wanted)
     }
@@ -139,22 +145,27 @@ impl Cache {
     }
 
     /// The PVs at, above and inside a path.
-    pub fn volumes_near(&self, path: &ExportPath) -> Vec<Arc<Volume>> {
-        let names = self.paths.lock().related(path);
+    pub fn volumes_near(&self, export: ExportId, path: &ExportPath) -> Vec<Arc<Volume>> {
+        let names = self.paths.lock()[export.0].related(path);
         names.iter().filter_map(|name| self.volume(name)).collect()
     }
 
-    /// Replaces the one listener.
     pub fn listen(&self) -> mpsc::UnboundedReceiver<Changed> {
         let (sender, receiver) = mpsc::unbounded_channel();
-        *self.listener.lock() = Some(sender);
+        self.listeners.lock().push(sender);
         receiver
     }
 
     fn announce(&self, changed: impl IntoIterator<Item = Changed>) {
-        if let Some(listener) = &*self.listener.lock() {
-            changed.into_iter().for_each(|changed| drop(listener.send(changed)));
+        for changed in changed {
+            self.listeners.lock().retain(|listener| listener.send(changed.clone()).is_ok());
         }
+    }
+
+    fn reindex(&self, name: &Arc<str>, from: &[Location], to: &[Location]) {
+        let mut paths = self.paths.lock();
+        from.iter().for_each(|held| paths[held.export.0].relocate(name, Some(held.path.clone()), None));
+        to.iter().for_each(|held| paths[held.export.0].relocate(name, None, Some(held.path.clone())));
     }
 
     /// Ends once a PV that was made before now must be in the cache, give or take the lag of a working watch.
@@ -187,12 +198,12 @@ impl Cache {
         }
         let volume = Arc::new(volume);
         let name = &volume.name;
-        let matters = old.is_some() || volume.holds.is_some() || self.identity.owns_volume(&volume);
+        let matters = old.is_some() || !volume.holds.is_empty() || self.identity.owns_volume(&volume);
         if matters
             && self.volumes.lock().put(name.clone(), version(pv), volume.clone())
             && old.as_ref() != Some(&volume)
         {
-            self.paths.lock().relocate(name, old.and_then(|old| old.holds.clone()), volume.holds.clone());
+            self.reindex(name, old.as_ref().map_or(&[], |old| &old.holds), &volume.holds);
             self.announce([Changed::Volume(volume.clone())]);
         }
         volume
@@ -205,7 +216,7 @@ impl Cache {
 
     fn unindex(&self, gone: impl IntoIterator<Item = Arc<Volume>>) {
         for volume in gone {
-            self.paths.lock().relocate(&volume.name, volume.holds.clone(), None);
+            self.reindex(&volume.name, &volume.holds, &[]);
             self.announce([Changed::Volume(volume)]);
         }
     }

@@ -26,7 +26,7 @@ use crate::model::{
     kubernetes::objects::ClaimRef,
     settings::values::{boolean, bytes, clean, object_name},
     snapshots::{
-        content::{Content, FINALIZER, VolumeSnapshot},
+        content::{FINALIZER, VolumeSnapshot, VolumeSnapshotContent},
         snapshot::Snapshot,
     },
 };
@@ -49,10 +49,10 @@ fn field(object: &DynamicObject, pointer: &str) -> Option<String> {
     Some(clean(text(&object.data, pointer)).to_owned()).filter(|text| !text.is_empty())
 }
 
-fn content(object: &DynamicObject) -> Content {
+fn content(object: &DynamicObject) -> VolumeSnapshotContent {
     let owner = |name: &str| text(&object.data, &format!("/spec/volumeSnapshotRef/{name}"));
     let handle = field(object, "/status/snapshotHandle").or_else(|| field(object, "/spec/source/snapshotHandle"));
-    Content {
+    VolumeSnapshotContent {
         name: object.name_any().into(),
         uid: object.uid().unwrap_or_default(),
         version: object.resource_version().unwrap_or_default(),
@@ -133,7 +133,7 @@ async fn read(api: Api<DynamicObject>, name: &str) -> Result<Option<DynamicObjec
 }
 
 impl Writer {
-    pub async fn read_content(&self, name: &str) -> Result<Option<Content>, ReconcileError> {
+    pub async fn read_content(&self, name: &str) -> Result<Option<VolumeSnapshotContent>, ReconcileError> {
         let found = read(contents(&self.client), name).await.map_err(cannot("read the VolumeSnapshotContent"))?;
         Ok(found.as_ref().map(content))
     }
@@ -146,7 +146,7 @@ impl Writer {
     }
 
     /// The VolumeSnapshot that a content is bound to.
-    pub async fn read_owner(&self, content: &Content) -> Result<Option<VolumeSnapshot>, ReconcileError> {
+    pub async fn read_owner(&self, content: &VolumeSnapshotContent) -> Result<Option<VolumeSnapshot>, ReconcileError> {
         let Ok(namespace) = object_name(&content.owner.namespace) else { return Ok(None) };
         let found = self.read_volume_snapshot(&namespace, &content.owner.name).await?;
         Ok(found.filter(|snapshot| snapshot.id == content.owner))
@@ -171,7 +171,7 @@ impl Writer {
         }))
     }
 
-    async fn patch_content(&self, content: &Content, mut metadata: Value) -> Result<(), ReconcileError> {
+    async fn patch_content(&self, content: &VolumeSnapshotContent, mut metadata: Value) -> Result<(), ReconcileError> {
         self.leading()?;
         metadata["uid"] = json!(content.uid);
         let patch = Patch::Merge(json!({"metadata": metadata}));
@@ -179,7 +179,7 @@ impl Writer {
         patched.map(drop).map_err(cannot("update the VolumeSnapshotContent"))
     }
 
-    async fn patch_content_status(&self, content: &Content, status: Value) -> Result<(), ReconcileError> {
+    async fn patch_content_status(&self, content: &VolumeSnapshotContent, status: Value) -> Result<(), ReconcileError> {
         self.leading()?;
         // A copy takes long, and another content may have taken the name meanwhile.
         let now = self.read_content(&content.name).await?.filter(|now| now.uid == content.uid);
@@ -191,11 +191,19 @@ impl Writer {
     }
 
     /// While a content has this mark, the snapshot-controller waits for us before it lets the content go.
-    pub async fn mark_being_created(&self, content: &Content, is_marked: bool) -> Result<(), ReconcileError> {
+    pub async fn mark_being_created(
+        &self,
+        content: &VolumeSnapshotContent,
+        is_marked: bool,
+    ) -> Result<(), ReconcileError> {
         self.patch_content(content, json!({"annotations": {BEING_CREATED: is_marked.then_some("yes")}})).await
     }
 
-    pub async fn publish_snapshot(&self, content: &Content, snapshot: &Snapshot) -> Result<(), ReconcileError> {
+    pub async fn publish_snapshot(
+        &self,
+        content: &VolumeSnapshotContent,
+        snapshot: &Snapshot,
+    ) -> Result<(), ReconcileError> {
         let status = json!({
             "snapshotHandle": snapshot.id,
             "creationTime": i64::try_from(snapshot.taken_at.as_nanosecond()).unwrap_or(0),
@@ -206,11 +214,15 @@ impl Writer {
         self.patch_content_status(content, status).await
     }
 
-    pub async fn publish_snapshot_error(&self, content: &Content, message: &str) -> Result<(), ReconcileError> {
+    pub async fn publish_snapshot_error(
+        &self,
+        content: &VolumeSnapshotContent,
+        message: &str,
+    ) -> Result<(), ReconcileError> {
         self.patch_content_status(content, failure(message)).await
     }
 
-    pub async fn delete_content(&self, content: &Content) -> Result<(), ReconcileError> {
+    pub async fn delete_content(&self, content: &VolumeSnapshotContent) -> Result<(), ReconcileError> {
         self.leading()?;
         let unchanged =
             Preconditions { uid: Some(content.uid.clone()), resource_version: Some(content.version.clone()) };
@@ -219,7 +231,7 @@ impl Writer {
         deleted.map(drop).map_err(cannot("delete the VolumeSnapshotContent"))
     }
 
-    pub async fn release_content(&self, content: &Content) -> Result<(), ReconcileError> {
+    pub async fn release_content(&self, content: &VolumeSnapshotContent) -> Result<(), ReconcileError> {
         let others: Vec<_> = content.finalizers.iter().filter(|name| *name != FINALIZER).collect();
         self.patch_content(content, json!({"resourceVersion": content.version, "finalizers": others})).await
     }

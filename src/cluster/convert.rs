@@ -19,7 +19,7 @@ use crate::model::{
         disk::VolumeMode,
     },
     kubernetes::objects::{
-        Claim, ClaimRef, Class, DataSourceRef, Phase, ReclaimPolicy, Request, SnapshotWish, Volume, VolumeSpec,
+        Claim, ClaimRef, Class, DataSourceRef, Phase, ReclaimPolicy, Request, ScheduleOverride, Volume, VolumeSpec,
     },
     kubernetes::{
         identity::Identity,
@@ -140,9 +140,9 @@ pub fn claim(claim: &PersistentVolumeClaim) -> Claim {
             .any(|key| key.contains("nfs") && names::resembles(key, names::ON_DELETE)),
         restores_too_late: false,
         snapshots: match look_up(claim.annotations(), names::SNAPSHOT_EVERY).map(interval) {
-            None => SnapshotWish::AsItsClass,
-            Some(Ok(None)) => SnapshotWish::Never,
-            Some(_) => SnapshotWish::Ignored,
+            None => ScheduleOverride::AsItsClass,
+            Some(Ok(None)) => ScheduleOverride::Never,
+            Some(_) => ScheduleOverride::Ignored,
         },
         ignores_owners: switch(claim.annotations(), names::IGNORE_OWNERS) == Ok(true),
     }
@@ -164,9 +164,16 @@ fn is_scratch(pv: &PersistentVolume, spec: &PersistentVolumeSpec) -> bool {
 
 fn volume_spec(pv: &PersistentVolume, spec: &PersistentVolumeSpec, own: Option<&Attributes>) -> VolumeSpec {
     let annotations = pv.annotations();
+    let is_adopted = annotations.contains_key(names::ADOPTED);
     let beta_options = annotations.get(BETA_MOUNT_OPTIONS).map(|list| list.split(',').map(str::to_owned).collect());
     VolumeSpec {
-        class: or_empty(annotations.get(BETA_CLASS).or(spec.storage_class_name.as_ref())),
+        class: or_empty(
+            annotations
+                .get(names::CLASS)
+                .filter(|_| is_adopted)
+                .or(annotations.get(BETA_CLASS))
+                .or(spec.storage_class_name.as_ref()),
+        ),
         size: or_empty(storage(spec.capacity.as_ref())),
         access_modes: spec.access_modes.clone().unwrap_or_default().into(),
         mount_options: beta_options.or_else(|| spec.mount_options.clone()).unwrap_or_default().into(),
@@ -176,6 +183,7 @@ fn volume_spec(pv: &PersistentVolume, spec: &PersistentVolumeSpec, own: Option<&
         driver: own.and(spec.csi.as_ref()).map(|csi| csi.driver.as_str().into()),
         disk: own.and_then(|own| own.disk),
         is_scratch: is_scratch(pv, spec),
+        is_adopted,
     }
 }
 
@@ -220,7 +228,11 @@ pub fn volume(pv: &PersistentVolume, identity: &Identity) -> Volume {
         label: pv.labels().get(names::PROVISIONER_LABEL).map(|label| label.as_str().into()),
         claim: claim.map(Arc::new),
         spec: Arc::new(volume_spec(pv, spec, own.as_ref())),
-        holds: nfs.as_ref().or(csi.as_ref()).and_then(|(server, path)| identity.address.held_on_either(server, path)),
+        holds: nfs
+            .as_ref()
+            .or(csi.as_ref())
+            .map(|(server, path)| identity.exports.held_by(server, path))
+            .unwrap_or_default(),
         nfs,
         csi: csi.map(Box::new),
         handle: own.and(spec.csi.as_ref()).map(|csi| csi.volume_handle.as_str().into()),

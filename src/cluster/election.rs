@@ -22,7 +22,10 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, sleep_until, timeout_at};
 
 use super::{error::ApiError, handover, request::timely, watch::name_selector};
-use crate::telemetry::health::{Area, Health};
+use crate::{
+    model::paths::exports::ExportId,
+    telemetry::health::{Area, Health},
+};
 
 const PAUSE: Duration = Duration::from_millis(500);
 
@@ -150,8 +153,9 @@ impl Election {
         self.spec.holder_identity.as_deref().filter(|holder| !holder.is_empty() && !self.is_ours())
     }
 
+    /// Rule 18 looks only at the export `default`, so that a server which is dead for all ends no handover.
     fn is_export_well(&self) -> bool {
-        self.health.is_well(&Area::Export)
+        self.health.is_well(&Area::Export(ExportId::DEFAULT))
     }
 
     /// When we may take the Lease. A replica whose export fails gives the others time to take it first.
@@ -164,6 +168,7 @@ impl Election {
     fn should_offer(&self) -> bool {
         let held = self.lease.as_ref().zip(self.other_holder());
         held.is_some_and(|(lease, leader)| handover::awaits_offer(lease.annotations(), leader))
+            && self.is_export_well()
             && self.health.unreadiness().is_empty()
     }
 

@@ -24,7 +24,7 @@ use crate::model::{
     error::Explanation,
     kubernetes::objects::{ClaimRef, Class, Volume},
     records::record::Record,
-    snapshots::content::Content,
+    snapshots::content::VolumeSnapshotContent,
     text::{abridged, cut, printable},
 };
 
@@ -39,42 +39,42 @@ const LONGEST_HOLD: SignedDuration = SignedDuration::from_mins(5);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
-pub struct Subject {
+pub struct EventObject {
     kind: &'static str,
     namespace: Option<Box<str>>,
     name: Box<str>,
     uid: Box<str>,
 }
 
-impl From<&ClaimRef> for Subject {
+impl From<&ClaimRef> for EventObject {
     fn from(claim: &ClaimRef) -> Self {
         let ClaimRef { namespace, name, uid } = claim.clone();
         Self { kind: "PersistentVolumeClaim", namespace: Some(namespace.into()), name: name.into(), uid: (*uid).into() }
     }
 }
 
-impl From<&Volume> for Subject {
+impl From<&Volume> for EventObject {
     fn from(volume: &Volume) -> Self {
         Self { kind: "PersistentVolume", namespace: None, name: (*volume.name).into(), uid: (*volume.uid).into() }
     }
 }
 
 /// The PV that the record is of, although it is gone.
-impl From<&Record> for Subject {
+impl From<&Record> for EventObject {
     fn from(record: &Record) -> Self {
         let uid = String::from(record.pv_uid.clone()).into();
         Self { kind: "PersistentVolume", namespace: None, name: (*record.pv).into(), uid }
     }
 }
 
-impl From<&Class> for Subject {
+impl From<&Class> for EventObject {
     fn from(class: &Class) -> Self {
         Self { kind: "StorageClass", namespace: None, name: (*class.name).into(), uid: (*class.uid).into() }
     }
 }
 
-impl From<&Content> for Subject {
-    fn from(content: &Content) -> Self {
+impl From<&VolumeSnapshotContent> for EventObject {
+    fn from(content: &VolumeSnapshotContent) -> Self {
         Self {
             kind: "VolumeSnapshotContent",
             namespace: None,
@@ -85,7 +85,7 @@ impl From<&Content> for Subject {
 }
 
 struct Message {
-    subject: Subject,
+    subject: EventObject,
     is_warning: bool,
     reason: &'static str,
     note: String,
@@ -125,7 +125,7 @@ impl Sender {
     /// Logs and returns the message, unless one with this subject, reason and `gist` has been told.
     fn news(
         &self,
-        subject: Subject,
+        subject: EventObject,
         is_warning: bool,
         reason: &'static str,
         gist: &str,
@@ -142,7 +142,7 @@ impl Sender {
         told.insert(fingerprint, Instant::now());
         let note = abridged(&printable(note), MAX_NOTE_BYTES);
         let message = Message { subject, is_warning, reason, note, time: Timestamp::now(), fingerprint };
-        let Message { subject: Subject { kind, namespace, name, .. }, note, .. } = &message;
+        let Message { subject: EventObject { kind, namespace, name, .. }, note, .. } = &message;
         let namespace = namespace.as_deref();
         let name = &**name;
         if is_warning {
@@ -262,28 +262,28 @@ impl Events {
         events
     }
 
-    pub async fn warn(&self, subject: impl Into<Subject>, reason: &'static str, note: &str) {
+    pub async fn warn(&self, subject: impl Into<EventObject>, reason: &'static str, note: &str) {
         if let Some(message) = self.sender.news(subject.into(), true, reason, note, note) {
             self.sender.send(message).await;
         }
     }
 
     /// A warning that counts as a repeat if its cause is the same, since a fix may list things that change.
-    pub async fn report(&self, subject: impl Into<Subject>, reason: &'static str, explanation: &Explanation) {
+    pub async fn report(&self, subject: impl Into<EventObject>, reason: &'static str, explanation: &Explanation) {
         let note = explanation.to_string();
         if let Some(message) = self.sender.news(subject.into(), true, reason, &explanation.cause, &note) {
             self.sender.send(message).await;
         }
     }
 
-    pub async fn note(&self, subject: impl Into<Subject>, reason: &'static str, note: &str) {
+    pub async fn note(&self, subject: impl Into<EventObject>, reason: &'static str, note: &str) {
         if let Some(message) = self.sender.news(subject.into(), false, reason, note, note) {
             self.sender.send(message).await;
         }
     }
 
     /// Sent in the background, one at a time and after a burst, so that good news never holds up work.
-    pub async fn succeeded(&self, subject: impl Into<Subject>, reason: &'static str, note: &str) {
+    pub async fn succeeded(&self, subject: impl Into<EventObject>, reason: &'static str, note: &str) {
         if let Some(message) = self.sender.news(subject.into(), false, reason, note, note) {
             self.hold_back_successes();
             drop(self.backlog.send(Queued::Message(message)).await);

@@ -63,8 +63,14 @@ fn metadata(record: &Record) -> ObjectMeta {
     ];
     let policy = spec.on_delete.as_deref().map(|policy| (names::ON_DELETE, policy));
     let scratch = spec.is_scratch.then_some((names::SCRATCH, "true"));
-    annotations
-        .extend(ours.into_iter().chain(policy).chain(scratch).map(|(key, value)| (key.to_owned(), value.to_owned())));
+    let adopted = spec.is_adopted.then_some((names::ADOPTED, "true"));
+    annotations.extend(
+        ours.into_iter()
+            .chain(policy)
+            .chain(scratch)
+            .chain(adopted)
+            .map(|(key, value)| (key.to_owned(), value.to_owned())),
+    );
     let is_bound = record.claim.as_ref().is_some_and(|claim| !claim.uid.is_empty());
     ObjectMeta {
         name,

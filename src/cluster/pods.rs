@@ -25,7 +25,7 @@ struct ListError(&'static str, ApiError);
 
 impl Explain for ListError {
     fn fix(&self) -> Option<String> {
-        let fix = "Only `restore` and `move` need that right. Give the provisioner's ClusterRole the verb list on pods and on \
+        let fix = "Only `restore`, `move` and `adopt` need that right. Give the provisioner's ClusterRole the verb list on pods and on \
                    poddisruptionbudgets, as the chart does";
         self.1.lacks_access().then(|| fix.into())
     }
@@ -33,6 +33,11 @@ impl Explain for ListError {
     fn retry(&self) -> Retry {
         if self.1.lacks_access() { Retry::AfterChange } else { Retry::Backoff }
     }
+}
+
+fn claim_names(pod: &Pod) -> impl Iterator<Item = &str> {
+    let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+    volumes.filter_map(|volume| Some(&*volume.persistent_volume_claim.as_ref()?.claim_name))
 }
 
 /// `budgets` are those of the pod's namespace, each with its selector.
@@ -49,6 +54,7 @@ fn user(pod: &Pod, budgets: &[(Budget, Selector)]) -> Option<User> {
     let budgets = budgets.iter().filter(|(_, selector)| is_ready && selector.matches(pod.labels()));
     Some(User {
         pod: PodRef { namespace: pod.namespace()?, name: pod.name_any(), uid: pod.uid()? },
+        claims: claim_names(pod).map(String::from).collect(),
         controller: pod
             .owner_references()
             .iter()
@@ -86,11 +92,7 @@ impl Writer {
                 budgets = listed.map_err(|error| ListError("PodDisruptionBudgets", error))?;
             }
             let is_wanted = |name: &str| claims.iter().any(|claim| claim.namespace == namespace && claim.name == name);
-            let convert = |pod: &Pod| {
-                let volumes = pod.spec.as_ref()?.volumes.iter().flatten();
-                let mut used = volumes.filter_map(|volume| volume.persistent_volume_claim.as_ref());
-                used.any(|used| is_wanted(&used.claim_name)).then(|| user(pod, &budgets))?
-            };
+            let convert = |pod: &Pod| claim_names(pod).any(is_wanted).then(|| user(pod, &budgets))?;
             let listed =
                 list_converted(&Api::namespaced(self.client.clone(), namespace), ListParams::default(), convert).await;
             users.extend(listed.map_err(|error| ListError("pods", error))?);

@@ -13,7 +13,7 @@ use super::{
     request::{admitted, timely},
     writes::{Writer, cannot},
 };
-use crate::model::{error::ReconcileError, kubernetes::objects::ClaimRef};
+use crate::model::{cut_over::manifest, error::ReconcileError, kubernetes::objects::ClaimRef};
 
 /// What has come of creating a PV.
 #[derive(PartialEq)]
@@ -78,6 +78,32 @@ impl Writer {
         }
         self.cache.forget_volume(name, uid);
         Ok(())
+    }
+
+    /// Fails unless the PV is still the very `pv`, so that what was seen of it holds when the patch does.
+    pub async fn patch_pv(&self, pv: &Value, mut patch: Value) -> Result<(), ReconcileError> {
+        self.leading()?;
+        patch["metadata"]["resourceVersion"] = pv["metadata"]["resourceVersion"].clone();
+        let patched =
+            admitted(self.volumes().patch(manifest::name(pv), &PatchParams::default(), &Patch::Strategic(patch))).await;
+        self.cache.put_volume(&patched.map_err(cannot("update the PV"))?);
+        Ok(())
+    }
+
+    /// Returns whether the claim is Bound, or gone. Kubernetes would look at a Lost claim only within 15 seconds, but it
+    /// does so at once when the claim's status changes.
+    pub async fn wake_if_lost(&self, id: &ClaimRef) -> Result<bool, ReconcileError> {
+        let Some(claim) = self.read_whole_claim(id).await? else { return Ok(true) };
+        let phase = claim.status.as_ref().and_then(|status| status.phase.as_deref());
+        if phase == Some("Lost") {
+            self.leading()?;
+            let patch =
+                json!({"metadata": {"resourceVersion": claim.resource_version()}, "status": {"phase": "Pending"}});
+            let patched =
+                admitted(self.claims(id).patch_status(&id.name, &PatchParams::default(), &Patch::Merge(patch))).await;
+            patched.map_err(cannot("update the claim's status"))?;
+        }
+        Ok(phase == Some("Bound"))
     }
 
     /// Whether a claim that is alive belongs to a pod. `None` if it is gone or going.

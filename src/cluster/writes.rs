@@ -128,6 +128,14 @@ impl Writer {
         self.namespaces.uid(claim, &self.cache, read).await
     }
 
+    /// True also if we may not read namespaces.
+    pub async fn may_have_namespace(&self, name: &str) -> Result<bool, ReconcileError> {
+        match timely(Api::<Namespace>::all(self.client.clone()).get_metadata_opt(name)).await {
+            Err(error) if error.is_forbidden() => Ok(true),
+            found => Ok(found.map_err(cannot("read the namespace"))?.is_some()),
+        }
+    }
+
     pub(super) async fn read_whole_claim(
         &self,
         id: &ClaimRef,

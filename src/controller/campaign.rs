@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::{join_all, select_all};
 use kube::Api;
 use tokio::{
     net::TcpListener,
@@ -10,20 +11,18 @@ use tokio::{
 };
 
 use super::{
-    commands::{Inventory, Role},
+    commands::Role,
     leader::lead,
+    mounts::{MountedExport, Mounts},
     replica::Replica,
     settings::Settings,
-    view::ClusterView,
 };
 use crate::{
     cluster::{
         self,
         election::{Election, Ending, LeaseGuard},
     },
-    export::Export,
     model::kubernetes::identity::{Identity, lock_name},
-    store::handle::Store,
     telemetry::{health::Area, http},
 };
 
@@ -39,8 +38,10 @@ struct Candidate {
 
 /// Releases the Lease once our work has stopped. A write that hangs may yet be carried out, so then the Lease is left
 /// to expire.
-async fn give_up(election: &mut Election, export: &Export) {
-    if timeout(PATIENCE, export.settled()).await.is_ok()
+async fn give_up(election: &mut Election, settings: &Settings) {
+    // Nothing is erased on a draining export, whose server may well be dying.
+    let serving = settings.exports.iter().filter(|(id, _)| !settings.identity.exports.get(*id).is_draining());
+    if timeout(PATIENCE, join_all(serving.map(|(_, export)| export.settled()))).await.is_ok()
         && !matches!(timeout(PATIENCE * 4, election.release()).await, Ok(Ok(())))
     {
         tracing::warn!("cannot release the Lease");
@@ -77,26 +78,26 @@ impl Candidate {
             never = self.replica.answer_commands(Role::Starting) => match never {},
         };
         let replica = &self.replica;
-        tracing::info!(cluster = &*identity.cluster, export = %identity.address, "started");
-        let store = Arc::new(Store::read_only(identity.clone(), replica.settings.export.clone()));
-        let view = ClusterView { identity, cache: replica.cache.clone() };
-        let keep_warm = async || loop {
-            replica.health.well_in(&Area::Export).await;
+        tracing::info!(cluster = &*identity.cluster, export = %identity.exports.default().address, "started");
+        let mounts =
+            Arc::new(Mounts::read_only(identity, replica.cache.clone(), &replica.settings.exports, &replica.health));
+        let keep_warm = async |export: &MountedExport| loop {
+            replica.health.well_in(&Area::Export(export.id())).await;
             // The leader reports what cannot be read.
-            drop(store.records.refresh().await);
+            drop(export.store().records.refresh().await);
             sleep(STANDBY_REFRESH).await;
         };
         loop {
             let lease_guard = match &mut self.election {
                 Some(election) => tokio::select! {
                     lease_guard = election.campaign() => lease_guard,
-                    never = keep_warm() => never,
-                    never = replica.answer_commands(Role::Reader(Inventory { view: &view, store: &store })) => match never {},
+                    (never, ..) = select_all(mounts.iter().map(|export| Box::pin(keep_warm(export)))) => never,
+                    never = replica.answer_commands(Role::Reader(&mounts)) => match never {},
                 },
                 None => LeaseGuard::unlimited(),
             };
             self.lease_guard = Some(lease_guard.clone());
-            replica.set_leading(Some((view.clone(), store.clone())));
+            replica.set_leading(Some(mounts.clone()));
             tracing::info!("leading");
             let keep = async {
                 match &mut self.election {
@@ -107,15 +108,15 @@ impl Candidate {
             let ending = tokio::select! {
                 biased;
                 ending = keep => ending,
-                () = lead(replica, &view, &store, &lease_guard) => Ending::Lost,
+                () = lead(replica, &mounts, &lease_guard) => Ending::Lost,
             };
             lease_guard.end();
-            store.records.distrust();
+            mounts.iter().for_each(|export| export.store().records.distrust());
             replica.set_leading(None);
             match (ending, &mut self.election) {
                 (Ending::HandOver, Some(election)) => {
                     tracing::warn!("stepping down for a replica whose export works");
-                    give_up(election, &replica.settings.export).await;
+                    give_up(election, &replica.settings).await;
                 }
                 _ => tracing::warn!("lost the Lease"),
             }
@@ -126,7 +127,7 @@ impl Candidate {
         if let Some(lease_guard) = self.lease_guard {
             lease_guard.end();
             if let Some(mut election) = self.election {
-                give_up(&mut election, &self.replica.settings.export).await;
+                give_up(&mut election, &self.replica.settings).await;
             }
         }
         drop(timeout(PATIENCE, self.replica.events.flush()).await);

@@ -9,6 +9,8 @@ use std::{
 use tokio::sync::Mutex;
 
 use super::{
+    leadership::Leadership,
+    mounts::MountedExport,
     queue::{ReconcileResult, Requeue},
     view::ClusterView,
 };
@@ -52,7 +54,7 @@ impl MountChecks {
     }
 }
 
-pub struct ClassReconciler<'a> {
+struct ClassReconciler<'a> {
     pub view: &'a ClusterView,
     pub records: &'a Records,
     pub events: &'a Events,
@@ -64,11 +66,13 @@ impl ClassReconciler<'_> {
     fn volumes_elsewhere(&self, class: &str) -> Option<String> {
         let identity = &self.view.identity;
         let volumes = self.view.cache.volumes(|it| *it.spec.class == *class && identity.owns_volume(it));
-        volumes_elsewhere(volumes.iter().map(|volume| &**volume), &identity.address).map(|it| it.to_string())
+        volumes_elsewhere(volumes.iter().map(|volume| &**volume), &identity.exports).map(|it| it.to_string())
     }
 
     pub async fn reconcile(&self, name: &str) -> ReconcileResult {
-        let Some(class) = self.view.own_class(name) else { return Ok(Requeue::Never) };
+        let Some(class) = self.view.cache.class(name).filter(|class| self.view.serves_class(class)) else {
+            return Ok(Requeue::Never);
+        };
         let mut warnings = class_warnings(&class);
         warnings.extend(
             Parameters::served(&class, &self.view.identity)
@@ -83,4 +87,14 @@ impl ClassReconciler<'_> {
         }
         Ok(Requeue::After(LOOK_AGAIN))
     }
+}
+
+pub async fn serve(leadership: Leadership<'_>, export: &MountedExport, mount_checks: &MountChecks) {
+    let classes = ClassReconciler {
+        view: &export.view,
+        records: &export.store().records,
+        events: leadership.events,
+        mount_checks,
+    };
+    export.queues.classes.work("class", 2, async |name| classes.reconcile(name).await).await;
 }

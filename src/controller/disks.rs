@@ -32,7 +32,7 @@ pub async fn prepare(
 pub async fn maintain(store: &Store, events: &Events, guard: &PathGuard<'_>, volume: &Volume, path: &ExportPath) {
     let Some((disk, claim)) = volume.spec.disk.zip(volume.bound_claim()).filter(|_| volume.has_claim()) else { return };
     // A reservation changes the image's time, which would spoil the copy.
-    if store.spare_sources(path).is_err() {
+    if store.check_not_being_copied(path).is_err() {
         return;
     }
     match disks::fit(store, guard, path, disk, &volume.spec.size, Fitting::Maintain).await {

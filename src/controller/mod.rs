@@ -1,35 +1,35 @@
-//! The controller: a reconciler for each kind of object, and the campaign for the right to run them.
+//! The controller: a folder of reconcilers for each subject, and the campaign for the right to run them.
 
 mod campaign;
 mod claims;
 mod classes;
-mod clone;
 pub mod commands;
+mod copy_source;
 mod cut_over;
-mod data_source;
+mod departure;
 mod disks;
-mod erase_volume;
-mod expand;
 mod leader;
+mod leadership;
 mod limits;
+mod mounts;
+mod moved;
 mod moving;
+mod open_cut_overs;
 mod operations;
-mod own_data;
-mod provision;
+mod overlap;
 mod queue;
 mod queues;
-mod reclaim;
-mod record_gc;
-mod record_sweep;
+mod records;
 mod replica;
+mod replies;
 mod restarts;
 mod settings;
 mod snapshots;
-mod sync_volume;
+mod task;
 mod triggers;
-mod undelete;
+mod unrecorded;
 mod usage;
 mod view;
 mod volumes;
 
-pub use self::{campaign::run, settings::Settings, view::ClusterView};
+pub use self::{campaign::run, mounts::Mounts, replies::Replies, settings::Settings};

@@ -5,6 +5,7 @@ use std::{
     fmt,
     hash::Hash,
     pin::pin,
+    sync::Arc,
     time::Duration,
 };
 
@@ -15,6 +16,7 @@ use futures::{
     stream::FuturesUnordered,
 };
 use kube::runtime::scheduler::{ScheduleRequest, scheduler};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -37,17 +39,23 @@ pub enum Requeue {
 
 pub type ReconcileResult = Result<Requeue, ReconcileError>;
 
-#[derive(Clone)]
-pub struct Queue<K>(UnboundedSender<ScheduleRequest<K>>);
-
-pub struct Worker<K> {
-    queue: Queue<K>,
-    requests: UnboundedReceiver<ScheduleRequest<K>>,
+pub struct Queue<K> {
+    sender: UnboundedSender<ScheduleRequest<K>>,
+    /// Until `work` takes them.
+    requests: Arc<Mutex<Option<UnboundedReceiver<ScheduleRequest<K>>>>>,
 }
 
-pub fn queue<K: Clone>() -> (Queue<K>, Worker<K>) {
-    let (sender, requests) = unbounded();
-    (Queue(sender.clone()), Worker { queue: Queue(sender), requests })
+impl<K> Clone for Queue<K> {
+    fn clone(&self) -> Self {
+        Self { sender: self.sender.clone(), requests: self.requests.clone() }
+    }
+}
+
+impl<K> Default for Queue<K> {
+    fn default() -> Self {
+        let (sender, requests) = unbounded();
+        Self { sender, requests: Arc::new(Some(requests).into()) }
+    }
 }
 
 impl<K> Queue<K> {
@@ -56,14 +64,15 @@ impl<K> Queue<K> {
     }
 
     pub fn add_after(&self, key: K, delay: Duration) {
-        drop(self.0.unbounded_send(ScheduleRequest { message: key, run_at: Instant::now() + delay }));
+        drop(self.sender.unbounded_send(ScheduleRequest { message: key, run_at: Instant::now() + delay }));
     }
 }
 
-impl<K: Clone + Eq + Hash + Unpin + fmt::Display> Worker<K> {
+impl<K: Clone + Eq + Hash + Unpin + fmt::Display> Queue<K> {
     /// `kind` names the span in which each reconcile is logged.
-    pub async fn work(self, kind: &'static str, limit: usize, reconcile: impl AsyncFn(&K) -> ReconcileResult) {
-        let mut due = pin!(scheduler(self.requests));
+    pub async fn work(&self, kind: &'static str, limit: usize, reconcile: impl AsyncFn(&K) -> ReconcileResult) {
+        let Some(requests) = self.requests.lock().take() else { return };
+        let mut due = pin!(scheduler(requests));
         let mut running = FuturesUnordered::new();
         let mut busy = HashSet::new();
         let mut backoffs = HashMap::<K, ExponentialBackoff>::new();
@@ -98,7 +107,7 @@ impl<K: Clone + Eq + Hash + Unpin + fmt::Display> Worker<K> {
                         Err(ReconcileError::Refused(_)) => Some(REFUSED_PAUSE),
                         Err(_) => backoffs.entry(key.clone()).or_insert_with(|| BACKOFF.build()).next(),
                     };
-                    delay.inspect(|delay| self.queue.add_after(key, *delay));
+                    delay.inspect(|delay| self.add_after(key, *delay));
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! The work queue of each reconciler.
+//! The work queue of each reconciler of one export.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -15,12 +15,13 @@ use crate::model::{
     records::record::RecordKey,
 };
 
+#[derive(Default)]
 pub struct Queues {
     /// By `namespace/name`.
     pub claims: Queue<Arc<str>>,
     pub volumes: Queue<Arc<str>>,
-    /// The PVs that still name the former export.
-    pub former_volumes: Queue<Arc<str>>,
+    /// The claims, by `namespace/name`, that may no longer need their pin.
+    pub pins: Queue<Arc<str>>,
     /// The PVs whose class has a schedule.
     pub schedules: Queue<Arc<str>>,
     pub snapshot_folders: Queue<ExportPath>,
@@ -30,33 +31,24 @@ pub struct Queues {
     pub volume_gone: Notify,
     pub records: Queue<RecordKey>,
     pub classes: Queue<String>,
-    pub blocked: BlockedClaims,
+    /// The Pending claims that a change to another volume may let through.
+    blocked: Mutex<HashMap<Arc<str>, Dependencies>>,
 }
 
-/// The Pending claims that a change to another volume may let through.
-pub struct BlockedClaims {
-    queue: Queue<Arc<str>>,
-    claims: Mutex<HashMap<Arc<str>, Dependencies>>,
-}
-
-impl BlockedClaims {
-    pub fn new(queue: Queue<Arc<str>>) -> Self {
-        Self { queue, claims: Mutex::default() }
-    }
-
-    pub fn insert(&self, plan: &ProvisionPlan) {
+impl Queues {
+    pub fn note_blocked(&self, plan: &ProvisionPlan) {
         if !plan.is_plain() {
-            self.claims.lock().insert(plan.claim.key(), Dependencies::of(plan));
+            self.blocked.lock().insert(plan.claim.key(), Dependencies::of(plan));
         }
     }
 
-    pub fn remove(&self, key: &str) {
-        self.claims.lock().remove(key);
+    pub fn forget_blocked(&self, key: &str) {
+        self.blocked.lock().remove(key);
     }
 
     /// Queues the claims that may depend on this volume. The others are spared, since there may be hundreds.
-    pub fn wake(&self, volume: &ChangedVolume) {
-        let mut claims = self.claims.lock();
-        claims.extract_if(|_, dependencies| dependencies.include(volume)).for_each(|(key, _)| self.queue.add(key));
+    pub fn wake_blocked(&self, volume: &ChangedVolume) {
+        let mut claims = self.blocked.lock();
+        claims.extract_if(|_, dependencies| dependencies.include(volume)).for_each(|(key, _)| self.claims.add(key));
     }
 }

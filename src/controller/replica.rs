@@ -2,17 +2,19 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use futures::future::join_all;
 use kube::Api;
 use parking_lot::Mutex;
 use tokio::{net::UnixListener, sync::watch, time::sleep};
 
 use super::{
     commands::{self, Answerer, Role},
-    cut_over::open::OpenCutOvers,
     limits::census::limit_census,
+    mounts::{MountedExport, Mounts},
+    open_cut_overs::OpenCutOvers,
     settings::Settings,
     snapshots::schedule::ages,
-    view::ClusterView,
+    view::export_of_claim,
 };
 use crate::{
     cluster::{
@@ -27,11 +29,14 @@ use crate::{
             identity::{incumbent_locks, lock_name},
             objects::{Claim, Volume},
         },
-        paths::names::volume_name,
+        paths::{
+            exports::{ExportId, NamedExport},
+            names::volume_name,
+        },
         records::record::State,
         space::Space,
     },
-    store::{handle::Store, health::probe},
+    store::health::probe,
     telemetry::{
         health::{Area, Health},
         metrics::{Census, Metrics},
@@ -49,19 +54,19 @@ pub struct Replica {
     pub cache: Arc<Cache>,
     pub cut_overs: OpenCutOvers,
     /// Present while this replica leads.
-    leading: Mutex<Option<(ClusterView, Arc<Store>)>>,
-    /// Absent while the export does not answer.
-    pub space: watch::Sender<Option<Space>>,
+    leading: Mutex<Option<Arc<Mounts>>>,
+    /// Of each export. It is absent while that does not answer.
+    spaces: Vec<watch::Sender<Option<Space>>>,
     pub commands: Option<UnixListener>,
 }
 
 impl Replica {
     pub fn start(settings: Settings) -> anyhow::Result<Arc<Self>> {
         let Settings { identity, client, namespace, .. } = &settings;
-        let health = Health::default();
+        let health = Health::new(&identity.exports);
         let cache = Arc::new(Cache::new(identity.clone()));
         health.begin(Area::Access);
-        health.begin(Area::Export);
+        settings.exports.iter().for_each(|(id, _)| health.begin(Area::Export(*id)));
         let events = Events::start(client.clone(), &identity.provisioner, &settings.replica);
         tokio::spawn(cache.clone().follow(client, &health, events.clone()));
         for lock in incumbent_locks(&identity.provisioner, &identity.aliases) {
@@ -70,6 +75,7 @@ impl Replica {
         let metrics = Arc::new(Metrics::new()?);
         let replica = Arc::new(Self {
             commands: commands::listen(&settings.socket),
+            spaces: identity.exports.iter().map(|_| watch::Sender::default()).collect(),
             settings,
             health,
             metrics,
@@ -77,18 +83,17 @@ impl Replica {
             cache,
             cut_overs: OpenCutOvers::default(),
             leading: Mutex::default(),
-            space: watch::Sender::default(),
         });
         let counted = replica.clone();
         replica.metrics.census.get_or_init(|| Box::new(move || counted.census()));
         let checked = replica.clone();
-        tokio::spawn(
-            async move { tokio::join!(checked.review_access(), checked.probe_export(), checked.report_blocked()) },
-        );
+        tokio::spawn(async move {
+            tokio::join!(checked.review_access(), checked.probe_exports(), checked.report_blocked())
+        });
         Ok(replica)
     }
 
-    pub fn set_leading(&self, leading: Option<(ClusterView, Arc<Store>)>) {
+    pub fn set_leading(&self, leading: Option<Arc<Mounts>>) {
         self.metrics.leader.set(leading.is_some().into());
         *self.leading.lock() = leading;
     }
@@ -130,22 +135,33 @@ impl Replica {
         }
     }
 
-    async fn probe_export(&self) {
-        let Settings { export, identity, .. } = &self.settings;
-        probe(export, &identity.address, &self.health, |space| _ = self.space.send_replace(space)).await;
+    pub fn space_of(&self, export: ExportId) -> watch::Receiver<Option<Space>> {
+        self.spaces[export.0].subscribe()
     }
 
-    fn waiting_claims(&self) -> Vec<Arc<Claim>> {
-        self.cache.claims(|claim| {
+    async fn probe_exports(&self) {
+        let Settings { exports, identity, .. } = &self.settings;
+        let probes = exports.iter().map(|(id, export)| {
+            probe(export, identity.exports.get(*id), &self.health, |space| _ = self.spaces[id.0].send_replace(space))
+        });
+        join_all(probes).await;
+    }
+
+    /// Each with the export that it waits for.
+    fn waiting_claims(&self) -> Vec<(ExportId, Arc<Claim>)> {
+        let claims = self.cache.claims(|claim| {
             let Some(request) = claim.request.as_ref().filter(|_| !claim.terminating) else { return false };
             self.settings.identity.answers_to(&request.provisioner)
                 && self.cache.volume(&volume_name(&claim.id.uid)).is_none()
                 && (request.node_selected || !self.cache.class(&request.class).is_some_and(|it| it.waits_for_consumer))
-        })
+        });
+        claims.into_iter().map(|claim| (export_of_claim(&self.settings.identity, &self.cache, &claim), claim)).collect()
     }
 
-    fn waiting_volumes(&self) -> Vec<Arc<Volume>> {
-        self.cache.volumes(|volume| volume.is_due() && self.settings.identity.owns_volume(volume))
+    fn waiting_volumes(&self) -> Vec<(ExportId, Arc<Volume>)> {
+        let identity = &self.settings.identity;
+        let volumes = self.cache.volumes(|volume| volume.is_due() && identity.owns_volume(volume));
+        volumes.into_iter().map(|volume| (volume.attended_by(&identity.exports), volume)).collect()
     }
 
     /// Tells the waiting claims and volumes why no work is done. The leader does that, unless access is missing:
@@ -156,49 +172,61 @@ impl Replica {
             let leads = self.leading.lock().is_some();
             let worth_telling = |(area, _): &(Area, String)| match area {
                 Area::Access => true,
-                Area::Export | Area::Incumbent(_) => leads,
+                Area::Export(_) | Area::Overlap(_) | Area::Incumbent(_) => leads,
                 Area::Lease | Area::Watch(_) => false,
             };
-            let Some((area, cause)) = self.health.troubles().into_iter().find(worth_telling) else { continue };
-            for claim in self.waiting_claims() {
-                if !self.health.is_well(&area) {
-                    self.events.warn(&claim.id, "ProvisioningFailed", &cause).await;
+            let troubles: Vec<_> = self.health.troubles().into_iter().filter(worth_telling).collect();
+            if troubles.is_empty() {
+                continue;
+            }
+            let cause_for =
+                |export| troubles.iter().find(|(area, _)| area.affects(export) && !self.health.is_well(area));
+            for (export, claim) in self.waiting_claims() {
+                if let Some((_, cause)) = cause_for(export) {
+                    self.events.warn(&claim.id, "ProvisioningFailed", cause).await;
                 }
             }
-            for volume in self.waiting_volumes() {
-                if !self.health.is_well(&area) {
-                    self.events.warn(&*volume, "VolumeFailedDelete", &cause).await;
+            for (export, volume) in self.waiting_volumes() {
+                if let Some((_, cause)) = cause_for(export) {
+                    self.events.warn(&*volume, "VolumeFailedDelete", cause).await;
                 }
             }
         }
     }
 
-    fn census(&self) -> Census {
-        let records = self.leading.lock().as_ref().map(|(_, store)| {
-            let in_state =
-                |state| store.records.select(|it| it.state == state && store.records.identity().owns_record(it));
-            let mut live = in_state(State::Live);
-            // A released volume's claim name may be another's by now.
-            live.retain(|record| record.released_at.is_none() && self.cache.volume(&record.pv).is_some());
-            (live, in_state(State::Archived))
-        });
-        let (quota_agent_ready, limited) =
-            self.leading.lock().as_ref().map(|(view, store)| limit_census(view, store)).unwrap_or_default();
-        Census {
-            quota_agent_ready,
-            limited,
-            claims_waiting: self.waiting_claims().len(),
-            reclaims_waiting: self.waiting_volumes().len(),
-            space: *self.space.borrow(),
-            export_healthy: self.health.is_well(&Area::Export),
-            records,
-            snapshots: self.leading.lock().as_ref().filter(|(_, store)| store.snapshots.is_loaded()).map(
-                |(view, store)| {
-                    let count =
-                        store.snapshots.all(None).iter().filter(|snapshot| snapshot.is_ours(&view.identity)).count();
-                    (count, ages(view, store))
-                },
-            ),
-        }
+    fn census(&self) -> Vec<Census> {
+        let leading = self.leading.lock().clone();
+        let (claims, volumes) = (self.waiting_claims(), self.waiting_volumes());
+        let count = |export: &Arc<NamedExport>| {
+            let id = export.id;
+            let led = leading.as_ref().and_then(|mounts| mounts.distinct().find(|mounted| mounted.id() == id));
+            Census {
+                export: export.name.clone(),
+                claims_waiting: claims.iter().filter(|(of, _)| *of == id).count(),
+                reclaims_waiting: volumes.iter().filter(|(of, _)| *of == id).count(),
+                space: *self.spaces[id.0].borrow(),
+                export_healthy: export.mount_path.is_some()
+                    && self.health.is_well_in_all(|area| area.export() == Some(id)),
+                ..led.map(leaders_census).unwrap_or_default()
+            }
+        };
+        self.settings.identity.exports.iter().filter(|export| !export.is_lost).map(count).collect()
+    }
+}
+
+fn leaders_census(export: &MountedExport) -> Census {
+    let (view, store) = (&export.view, export.store());
+    let in_state = |state| store.records.select(|it| it.state == state && view.identity.owns_record(it));
+    let mut live = in_state(State::Live);
+    // A released volume's claim name may be another's by now.
+    live.retain(|record| record.released_at.is_none() && view.has_volume_of(record));
+    let (quota_agent_ready, limited) = limit_census(view, store);
+    let snapshots = || store.snapshots.all(None).iter().filter(|snapshot| snapshot.is_ours(&view.identity)).count();
+    Census {
+        quota_agent_ready,
+        limited,
+        records: Some((live, in_state(State::Archived))),
+        snapshots: store.snapshots.is_loaded().then(|| (snapshots(), ages(view, store))),
+        ..Census::default()
     }
 }

@@ -6,15 +6,14 @@ use kube::Client;
 
 use crate::{
     export::Export,
-    model::{kubernetes::identity::Identity, settings::permissions::Permissions},
+    model::{kubernetes::identity::Identity, paths::exports::ExportId, settings::permissions::Permissions},
 };
 
 pub struct Settings {
     /// Without the cluster's id.
     pub identity: Identity,
-    pub export: Export,
-    /// Absent unless a former export is mounted.
-    pub former_export: Option<Export>,
+    /// Those that are mounted.
+    pub exports: Vec<(ExportId, Export)>,
     pub client: Client,
     pub namespace: String,
     pub replica: String,

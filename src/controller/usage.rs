@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use jiff::Timestamp;
 use tokio::{sync::watch, time::sleep};
 
-use super::view::ClusterView;
+use super::{leadership::Leadership, mounts::MountedExport, view::ClusterView};
 use crate::{
     cluster::events::Events,
     export::{Pace, Progress, Threads},
@@ -17,10 +17,7 @@ use crate::{
         space::{FillingWatch, Growth, Space, culprits},
     },
     store::handle::Store,
-    telemetry::{
-        health::Health,
-        metrics::{Metrics, Operation},
-    },
+    telemetry::metrics::{Metrics, Operation},
 };
 
 /// A new volume gets its first figure within about this time.
@@ -37,22 +34,24 @@ fn is_due(record: &Record, interval: Duration) -> bool {
     }
 }
 
-pub struct UsageScanner<'a> {
+struct UsageScanner<'a> {
     pub view: &'a ClusterView,
     pub store: &'a Store,
     pub events: &'a Events,
     pub metrics: &'a Metrics,
-    pub health: &'a Health,
+    pub export: &'a MountedExport,
+}
+
+/// Nothing is measured without an interval, nor on a draining export.
+pub async fn serve(leadership: Leadership<'_>, export: &MountedExport, space: watch::Receiver<Option<Space>>) {
+    let Leadership { settings, events, metrics, .. } = leadership;
+    let scanner = UsageScanner { view: &export.view, store: export.store(), events, metrics, export };
+    if let Some(interval) = settings.usage_interval.filter(|_| !export.named().is_draining()) {
+        tokio::join!(scanner.scan_regularly(interval), scanner.scan_when_filling(space));
+    }
 }
 
 impl UsageScanner<'_> {
-    /// Without an interval it measures nothing.
-    pub async fn run(&self, interval: Option<Duration>, space: watch::Receiver<Option<Space>>) {
-        if let Some(interval) = interval {
-            tokio::join!(self.scan_regularly(interval), self.scan_when_filling(space));
-        }
-    }
-
     async fn scan_regularly(&self, interval: Duration) {
         let threads = Threads::background(1);
         loop {
@@ -66,7 +65,7 @@ impl UsageScanner<'_> {
         let threads = Threads::background(1);
         let mut filling = FillingWatch::default();
         while space.changed().await.is_ok() {
-            self.health.well().await;
+            self.export.well().await;
             let seen = *space.borrow_and_update();
             let is_loaded = self.store.records.cache().is_trusted();
             if let Some(seen) = seen.filter(|seen| is_loaded && filling.calls_for_scan(*seen)) {
@@ -80,14 +79,14 @@ impl UsageScanner<'_> {
         let Self { view, events, .. } = *self;
         let state = format!(
             "the export {} has {} free of {}, and all its volumes share that space",
-            view.identity.address,
+            view.address(),
             ByteSize(space.free),
             ByteSize(space.size)
         );
         let named: String = culprits.iter().map(|growth| format!(" The claim {}.", growth.describe())).collect();
         let fix = "To see what takes the space, run `nfs-provisioner volumes --sort used` and `nfs-provisioner \
              archives --sort used` on your workstation";
-        for class in view.cache.classes().iter().filter(|class| view.identity.owns_class(class)) {
+        for class in view.cache.classes().iter().filter(|class| view.serves_class(class)) {
             events.warn(&**class, FILLING, &format!("{state}.{named} {fix}")).await;
         }
         // A tenant is told of its own claim only.
@@ -105,12 +104,11 @@ impl UsageScanner<'_> {
         let is_wanted =
             |record: &Record| view.own_class(&record.spec.class).is_none_or(|it| measures_usage(&it) == Ok(true));
         let is_served = |record: &Record| {
-            record.is_moved()
-                || view.cache.volume(&record.pv).is_some_and(|it| !it.is_on_former_export(&view.identity.address))
+            record.has_left_its_path() || view.cache.volume(&record.pv).is_some_and(|it| view.locate(&it).is_ok())
         };
         let mut scanned = Vec::new();
         for record in store.records.select(|it| is_due(it) && view.identity.owns_record(it) && !it.path.is_root()) {
-            self.health.well().await;
+            self.export.well().await;
             if !(store.records.cache().is_trusted() && is_wanted(&record) && is_served(&record)) {
                 continue;
             }

@@ -1,4 +1,4 @@
-//! Questions about the cluster that the cache can answer. It only reads, so commands use it too.
+//! Questions about the cluster that the cache can answer, as seen from one export. It only reads, so commands use it too.
 
 use std::{sync::Arc, time::Duration};
 
@@ -12,14 +12,18 @@ use crate::{
             identity::Identity,
             objects::{Claim, Class, Volume},
         },
-        paths::{export_path::ExportPath, found::Found},
+        moving::departure::Whereabouts,
+        paths::{
+            address::{Address, Unserved},
+            export_path::ExportPath,
+            exports::{ExportId, NamedExport},
+        },
         reclaim::error::ReclaimError,
         records::{
-            archive::{is_wanted_by, may_belong_to},
             holder::{self, Holder},
             record::Record,
         },
-        settings::parameters::enforces_size,
+        settings::{location, parameters::enforces_size},
     },
     store::{handle::Store, holders::with_recorded},
 };
@@ -30,9 +34,81 @@ const LIST_DEADLINE: Duration = Duration::from_secs(30);
 pub struct ClusterView {
     pub identity: Arc<Identity>,
     pub cache: Arc<Cache>,
+    pub export: Arc<NamedExport>,
+}
+
+/// The export whose workers look after a class and its new claims. Those of `default` say why none can.
+pub fn export_of_class(identity: &Identity, class: &Class) -> ExportId {
+    location::of_class(class, &identity.exports).map_or(ExportId::DEFAULT, |location| location.export)
+}
+
+pub fn export_of_claim(identity: &Identity, cache: &Cache, claim: &Claim) -> ExportId {
+    let export = match (&claim.volume, &claim.request) {
+        (Some(volume), _) => cache.volume(volume).map(|volume| volume.attended_by(&identity.exports)),
+        (None, Some(request)) => cache.class(&request.class).map(|class| export_of_class(identity, &class)),
+        (None, None) => None,
+    };
+    export.unwrap_or(ExportId::DEFAULT)
 }
 
 impl ClusterView {
+    pub fn address(&self) -> &Address {
+        &self.export.address
+    }
+
+    /// A PV's directory, if that is on this export.
+    pub fn locate(&self, volume: &Volume) -> Result<ExportPath, Unserved> {
+        volume.locate_on(&self.identity.exports, self.export.id)
+    }
+
+    /// As `locate`, for what a draining export does not do.
+    pub fn locate_serving(&self, volume: &Volume) -> Result<ExportPath, Unserved> {
+        volume.locate_serving(&self.identity.exports).and_then(|_| self.locate(volume))
+    }
+
+    /// Whether it is a PV of ours that this export's workers look after.
+    pub fn attends(&self, volume: &Volume) -> bool {
+        self.identity.owns_volume(volume) && volume.attended_by(&self.identity.exports) == self.export.id
+    }
+
+    pub fn serves_class(&self, class: &Class) -> bool {
+        self.identity.owns_class(class) && export_of_class(&self.identity, class) == self.export.id
+    }
+
+    pub fn attends_claim(&self, claim: &Claim) -> bool {
+        export_of_claim(&self.identity, &self.cache, claim) == self.export.id
+    }
+
+    pub fn held_by<'a>(&self, volume: &'a Volume) -> Option<&'a ExportPath> {
+        volume.held_on(self.export.id)
+    }
+
+    /// Whether a PV of any origin names this export, or a path in it on a server whose name we do not know.
+    pub fn may_have(&self, volume: &Volume) -> bool {
+        let has_path = |(_, path): &(Arc<str>, Box<str>)| self.address().held_by(path).is_some();
+        match volume.locate_of_any_driver(&self.identity.exports) {
+            Ok(location) => location.export == self.export.id,
+            Err(_) => volume.nfs.as_ref().or(volume.csi.as_deref()).is_some_and(has_path),
+        }
+    }
+
+    /// The PVs that hold a directory at, above or inside a path.
+    pub fn volumes_near(&self, path: &ExportPath) -> Vec<Arc<Volume>> {
+        self.cache.volumes_near(self.export.id, path)
+    }
+
+    pub fn whereabouts(&self, record: &Record) -> Whereabouts {
+        let Some(volume) = self.cache.volume(&record.pv) else { return Whereabouts::Gone };
+        match volume.locate(&self.identity.exports).map(|location| self.identity.exports.get(location.export)) {
+            Ok(export) if export.id != self.export.id && !export.is_draining() => Whereabouts::Elsewhere,
+            _ => Whereabouts::Here,
+        }
+    }
+
+    pub fn has_volume_of(&self, record: &Record) -> bool {
+        self.whereabouts(record) == Whereabouts::Here
+    }
+
     /// The live class of that name, if it is ours.
     pub fn own_class(&self, name: &str) -> Option<Arc<Class>> {
         self.cache.class(name).filter(|class| self.identity.owns_class(class))
@@ -63,23 +139,18 @@ impl ClusterView {
         volume.bound_claim().is_some_and(|claim| self.cache.living_claim(claim).is_some())
     }
 
-    /// Whether the claim of a `creating` record still waits for its volume.
+    /// Whether the claim of a `creating` record still waits for a volume on this export. An undelete stays with its
+    /// archive, and any other volume goes where its class says now.
     pub fn is_awaited(&self, record: &Record) -> bool {
-        record.claim.as_ref().and_then(|claim| self.cache.living_claim(claim)).is_some_and(|claim| claim.is_waiting())
+        let claim = record.claim.as_ref().and_then(|claim| self.cache.living_claim(claim));
+        claim.is_some_and(|claim| claim.is_waiting()) && self.is_place_for(record)
     }
 
-    /// Rule 17: a claim that waits for this archive, or that lacks its own directory and may have no other data.
-    pub async fn claim_in_need_of(&self, store: &Store, archive: &Record) -> Result<Option<Arc<str>>, FsError> {
-        for claim in self.cache.claims(|claim| is_wanted_by(archive, claim) || may_belong_to(archive, claim)) {
-            let is_in_need = match self.volume_bound_to(&claim).and_then(|volume| volume.holds.clone()) {
-                Some(path) => !matches!(store.mount.find(&path).await?, Found::Directory { .. }),
-                None => claim.is_waiting() || claim.lost || claim.volume.as_deref() == Some(&archive.pv),
-            };
-            if is_in_need {
-                return Ok(Some(claim.id.key()));
-            }
-        }
-        Ok(None)
+    pub fn is_place_for(&self, creating: &Record) -> bool {
+        let named =
+            self.own_class(&creating.spec.class).and_then(|it| location::of_class(&it, &self.identity.exports).ok());
+        !self.export.is_draining()
+            && (creating.undeleting().is_some() || named.is_none_or(|named| named.export == self.export.id))
     }
 
     /// Comes before a step that rests on the absence of other PVs.
@@ -96,10 +167,11 @@ impl ClusterView {
 
     /// Who is at, above or inside a path, apart from the volume named `except`.
     pub async fn holders(&self, store: &Store, path: &ExportPath, except: &str) -> Result<Vec<Holder>, FsError> {
-        let near = self.cache.volumes_near(path);
+        let near = self.volumes_near(path);
         let holding = near.iter().filter(|volume| *volume.name != *except && !self.has_reclaimed(store, volume));
-        let volumes =
-            holding.filter_map(|volume| Holder::of_volume(volume, &self.identity, self.has_living_claim(volume)));
+        let volumes = holding.filter_map(|volume| {
+            Holder::of_volume(volume, &self.identity, self.export.id, self.has_living_claim(volume))
+        });
         with_recorded(store, path, volumes.collect(), except).await
     }
 

@@ -18,7 +18,7 @@ use crate::{
     model::{
         acting::Acting,
         error::Explanation,
-        kubernetes::objects::{ClaimRef, Class, Phase, Request, SnapshotWish, Volume},
+        kubernetes::objects::{ClaimRef, Class, Phase, Request, ScheduleOverride, Volume},
         paths::export_path::ExportPath,
         quota::root::RootWrites,
         records::record::Usage,
@@ -67,7 +67,7 @@ pub struct ClaimFacts {
     pub is_lost: bool,
     /// It asks for more than it has.
     pub is_growing: bool,
-    pub snapshots: SnapshotWish,
+    pub snapshots: ScheduleOverride,
 }
 
 pub struct InstallFacts {
@@ -219,7 +219,7 @@ impl Facts {
         let Some(label) = volume.label.as_deref().or(volume.spec.driver.as_deref()) else { return false };
         // Without the Deployments, a PV with another label may well be another install's.
         let was_ours =
-            label == install.identity.label() || !self.workloads.is_empty() && volume.locate(install.address()).is_ok();
+            label == install.identity.label() || !self.workloads.is_empty() && install.locate(volume).is_ok();
         was_ours && !install.identity.answers_to(name) && !self.workloads.iter().any(|other| other.may_answer_to(name))
     }
 
@@ -254,7 +254,7 @@ impl Facts {
         let followed =
             |storage: &'a Storage| storage.followed(self.focus.as_deref()).filter_map(|claim| storage.volume_of(claim));
         let ours = self.storage.iter().flat_map(followed).filter(|volume| install.identity.owns_volume(volume));
-        ours.filter_map(|volume| Some((volume, volume.locate(install.address()).ok()?)))
+        ours.filter_map(|volume| Some((volume, install.locate(volume).ok()?)))
     }
 
     pub fn directories(&self, install: &Install) -> Vec<(Arc<str>, ExportPath)> {

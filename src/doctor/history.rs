@@ -9,7 +9,7 @@ use super::{
     facts::History,
     finding::Report,
     patience::{Budget, CALLS_AT_ONCE, Mount},
-    sight::Question,
+    sight::ExamineRequest,
 };
 use crate::{
     export::{Export, FsError},
@@ -30,7 +30,7 @@ fn read_folder(export: &Export, folder: &ExportPath, budget: Budget) -> Result<V
 /// By PV. A snapshot stays in the folder of the claim for which it was taken, so all of a namespace are read.
 pub async fn histories(
     mount: &Mount,
-    question: &Question,
+    question: &ExamineRequest,
     report: &mut Report,
 ) -> Result<BTreeMap<Arc<str>, History>, FsError> {
     let budget = Budget::start();

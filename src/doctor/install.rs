@@ -18,10 +18,12 @@ use crate::{
             objects::{Phase, Volume},
         },
         paths::{
-            address::{self, Address},
-            export_path::components,
+            address::{self, Address, Unserved},
+            export_path::{ExportPath, components},
+            exports::ExportId,
         },
         settings::{
+            exports::{self, ExportsError, Former},
             permissions::Permissions,
             values::{self, DEFAULT_MOUNT_PATH, Parse},
         },
@@ -104,14 +106,14 @@ pub enum SettingError {
     #[error(transparent)]
     InvalidSetting(#[from] InvalidSetting),
     #[error(transparent)]
-    Former(#[from] address::AmbiguousFormer),
+    Exports(#[from] ExportsError),
 }
 
 impl SettingError {
     pub fn fix(&self) -> &'static str {
         match self {
             Self::Indirect(_) => "Set that variable in your shell too, and run this command again",
-            Self::Unset(_) | Self::InvalidSetting(_) | Self::Former(_) => {
+            Self::Unset(_) | Self::InvalidSetting(_) | Self::Exports(_) => {
                 "Correct that variable in the Deployment, or the chart's value that sets it (docs/settings.md)"
             }
         }
@@ -141,30 +143,32 @@ impl Reader<'_> {
 impl Install {
     pub fn read(variables: &Variables, namespace: &str, cluster: &Arc<str>) -> Result<Self, SettingError> {
         let read = Reader(variables);
-        let mount_path = read.optional("MOUNT_PATH", values::text)?;
+        let mount_path = read.optional("MOUNT_PATH", values::text)?.unwrap_or_else(|| DEFAULT_MOUNT_PATH.into());
         let provisioner = read.required(NAME, identity::provisioner_name)?;
         let address = Address::new(
             read.required("NFS_SERVER", address::server)?,
             read.required("NFS_PATH", address::export_path)?,
             read.list("NFS_SERVER_ALIASES", address::server)?,
         );
-        let address = address.with_former(
-            read.optional("FORMER_NFS_SERVER", address::server)?,
-            read.optional("FORMER_NFS_PATH", address::export_path)?,
-            read.list("FORMER_NFS_SERVER_ALIASES", address::server)?,
-        )?;
+        let former = Former {
+            server: read.optional("FORMER_NFS_SERVER", address::server)?,
+            path: read.optional("FORMER_NFS_PATH", address::export_path)?,
+            aliases: read.list("FORMER_NFS_SERVER_ALIASES", address::server)?,
+            mount_path: read.optional("FORMER_MOUNT_PATH", values::text)?,
+            is_lost: read.optional("FORMER_LOST", values::boolean)?.unwrap_or(false),
+        };
+        let exports = exports::read(address, mount_path.as_str().into(), former, read.text("EXTRA_EXPORTS")?)?;
         Ok(Self {
             identity: Identity {
                 provisioner,
                 aliases: read.list("PROVISIONER_ALIASES", identity::provisioner_name)?,
                 driver: read.optional(DRIVER, identity::driver_name)?,
                 cluster: cluster.clone(),
-                former_clusters: read.list("FORMER_CLUSTERS", identity::cluster_id)?,
-                address,
-                is_former: false,
+                adopted_clusters: read.list("FORMER_CLUSTERS", identity::cluster_id)?,
+                exports,
             },
             namespace: namespace.to_owned(),
-            mount_path: mount_path.unwrap_or_else(|| DEFAULT_MOUNT_PATH.into()),
+            mount_path,
             local_export: read.optional("LOCAL_EXPORT", values::boolean)?.unwrap_or(false),
             elects: read.optional("ENABLE_LEADER_ELECTION", values::boolean)?.unwrap_or(true),
             acts_as_owner: read.optional("ACT_AS_OWNER", values::boolean)?.unwrap_or(true),
@@ -179,7 +183,11 @@ impl Install {
     }
 
     pub fn address(&self) -> &Address {
-        &self.identity.address
+        &self.identity.exports.default().address
+    }
+
+    pub fn locate(&self, volume: &Volume) -> Result<ExportPath, Unserved> {
+        volume.locate_on(&self.identity.exports, ExportId::DEFAULT)
     }
 
     pub fn object(&self) -> String {

@@ -11,7 +11,7 @@ use super::{
     install::{Install, Mounted},
     mount_options::MountOptions,
     replicas::leading_container,
-    sight::{Question, Sight, ask_server},
+    sight::{ExamineReply, ExamineRequest, ask_server},
 };
 use crate::model::settings::parameters::retention;
 
@@ -51,7 +51,7 @@ pub async fn look(
     }
 }
 
-fn question(examined: &InstallFacts, facts: &Facts) -> Question {
+fn question(examined: &InstallFacts, facts: &Facts) -> ExamineRequest {
     let root = if let Some(Mounted::Nfs { options, .. }) = &examined.mounted { Some(&options[..]) } else { None };
     let mut mount_options = Vec::new();
     for options in root.into_iter().chain(facts.mount_options(&examined.install)).map(MountOptions::new) {
@@ -63,8 +63,8 @@ fn question(examined: &InstallFacts, facts: &Facts) -> Question {
     let identity = &install.identity;
     let volumes = || facts.served(install).map(|(volume, _)| volume);
     let classes = facts.storage.iter().flat_map(|storage| &storage.classes).filter(|class| identity.owns_class(class));
-    let clusters = identity.former_clusters.iter().cloned().chain([identity.cluster.to_string()]);
-    Question {
+    let clusters = identity.adopted_clusters.iter().cloned().chain([identity.cluster.to_string()]);
+    ExamineRequest {
         directories: facts.directories(install),
         mount_options,
         to_be_limited: facts.to_be_limited(install),
@@ -81,7 +81,7 @@ fn question(examined: &InstallFacts, facts: &Facts) -> Question {
 async fn look_here(
     install: &Install,
     MountedHere { path, local_export }: MountedHere,
-    question: &Question,
+    question: &ExamineRequest,
     report: &mut Report,
 ) -> Option<ExportFacts> {
     let path = path.unwrap_or_else(|| install.mount_path.clone());
@@ -93,12 +93,17 @@ async fn look_here(
 }
 
 #[cfg(not(target_os = "linux"))]
-async fn look_here(_: &Install, _: MountedHere, _: &Question, report: &mut Report) -> Option<ExportFacts> {
+async fn look_here(_: &Install, _: MountedHere, _: &ExamineRequest, report: &mut Report) -> Option<ExportFacts> {
     report.skip(THE_EXPORT, "only Linux can read a mounted export. Leave out --mount-path, and the pod is asked");
     None
 }
 
-async fn look_from_pod(client: &Client, install: &Install, question: &Question, report: &mut Report) -> Option<Sight> {
+async fn look_from_pod(
+    client: &Client,
+    install: &Install,
+    question: &ExamineRequest,
+    report: &mut Report,
+) -> Option<ExamineReply> {
     let container = report.seen(THE_EXPORT, leading_container(client, install.workload.as_ref()?).await)?;
     let Some(container) = container else {
         report.skip(

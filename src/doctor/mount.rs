@@ -14,7 +14,7 @@ use super::{
     finding::Report,
     history::histories,
     patience::{Budget, Mount},
-    sight::{Question, Sight, ask_server},
+    sight::{ExamineReply, ExamineRequest, ask_server},
     upkeep::upkeep,
     user::{Squash, User},
 };
@@ -41,7 +41,7 @@ const OWNERS: &str = "the owners of the volumes' files";
 pub async fn examine_export(
     pod: Option<(i64, Acting)>,
     export: Export,
-    question: &Question,
+    question: &ExamineRequest,
     report: &mut Report,
 ) -> ExportFacts {
     let (pods_uid, acting) = pod.map_or((None, export.acting()), |(uid, acting)| (Some(uid), acting));
@@ -61,7 +61,7 @@ async fn look(
     mount: &Mount,
     pods_uid: Option<i64>,
     acting: Acting,
-    question: &Question,
+    question: &ExamineRequest,
     found: &mut ExportFacts,
     report: &mut Report,
 ) -> Result<(), FsError> {
@@ -147,7 +147,7 @@ async fn squash(mount: &Mount, us: u32, own: &User) -> Result<Squash, FsError> {
 }
 
 /// What root owns is left out: no setting of ours reaches it, and it is usually a top directory that is open to all.
-async fn find_strangers(mount: &Mount, question: &Question, found: &mut ExportFacts) -> Result<(), FsError> {
+async fn find_strangers(mount: &Mount, question: &ExamineRequest, found: &mut ExportFacts) -> Result<(), FsError> {
     let is_needed = found.owners.as_ref().is_some_and(|owners| !found.reaches_all(owners));
     let Some(owners) = found.owners.as_mut().filter(|_| is_needed) else { return Ok(()) };
     let (own, budget) = (owners.own.uid, Budget::start());
@@ -179,7 +179,7 @@ fn unless_skipped<T>(
 
 async fn look_at_limits(
     mount: &Mount,
-    question: &Question,
+    question: &ExamineRequest,
     root_on_ext4: RootWrites,
     now: Timestamp,
 ) -> Result<LimitFacts, FsError> {
@@ -230,9 +230,9 @@ fn trouble(error: FsError) -> (ExportTrouble, Explanation) {
 }
 
 /// Answers a `doctor` that runs elsewhere. This runs in the provisioner's pod.
-pub async fn examine_for(question: Question, export: Export, host: &str) -> Sight {
+pub async fn examine_for(question: ExamineRequest, export: Export, host: &str) -> ExamineReply {
     let mut report = Report::default();
     let export = examine_export(None, export, &question, &mut report);
     let (export, server) = futures::join!(export, ask_server(host, &question.mount_options));
-    Sight { export, server, skipped: report.skipped }
+    ExamineReply { export, server, skipped: report.skipped }
 }

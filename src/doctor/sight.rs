@@ -20,7 +20,7 @@ use crate::model::paths::export_path::ExportPath;
 const LOOKUP_DEADLINE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Question {
+pub struct ExamineRequest {
     /// Those of bound PVs, by the PV's name.
     pub directories: Vec<(Arc<str>, ExportPath)>,
     pub mount_options: Vec<MountOptions>,
@@ -37,14 +37,14 @@ pub struct Question {
     pub is_of_all: bool,
 }
 
-impl Question {
+impl ExamineRequest {
     pub fn is_ours(&self, cluster: &str, provisioner: &str) -> bool {
         self.clusters.iter().any(|id| id == cluster) && self.provisioners.iter().any(|name| name == provisioner)
     }
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Sight {
+pub struct ExamineReply {
     pub export: ExportFacts,
     pub server: ServerFacts,
     pub skipped: Vec<Skipped>,

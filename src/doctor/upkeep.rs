@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::{
     facts::{Tally, Upkeep},
     patience::Budget,
-    sight::Question,
+    sight::ExamineRequest,
 };
 use crate::{
     export::{Export, FsError},
@@ -30,7 +30,7 @@ fn is_overdue(record: &Record, retentions: &BTreeMap<String, Duration>, now: Tim
 }
 
 /// It keeps no record, since it shares the pod's memory with the controller.
-pub fn upkeep(export: &Export, question: &Question, budget: Budget) -> Result<Upkeep, FsError> {
+pub fn upkeep(export: &Export, question: &ExamineRequest, budget: Budget) -> Result<Upkeep, FsError> {
     let now = Timestamp::now();
     let upkeep = Mutex::new(Upkeep::default());
     let count = |tally: &mut Tally, record: &Record| {

@@ -17,7 +17,7 @@ use crate::model::{
         error::QuotaError,
         root::RootWrites,
         status::status_file,
-        wish::{Wish, file_name, wish_folder},
+        wish::{LimitRequest, file_name, wish_folder},
     },
 };
 
@@ -66,8 +66,8 @@ impl Export {
     }
 
     /// The wish in the file of this name. A damaged one counts as absent.
-    pub fn wish(&self, name: &str) -> Result<Option<Wish>, FsError> {
-        Ok(self.read_file(&wish_folder().child(name))?.and_then(|bytes| Wish::decode(name, &bytes)))
+    pub fn wish(&self, name: &str) -> Result<Option<LimitRequest>, FsError> {
+        Ok(self.read_file(&wish_folder().child(name))?.and_then(|bytes| LimitRequest::decode(name, &bytes)))
     }
 
     /// How the last wish for a volume stands, for those who only look. `enforces` is its class's `enforceSize`.

@@ -10,7 +10,12 @@ use super::{
         identity::Identity,
         objects::{ClaimRef, Class, Phase, ReclaimPolicy, Request, Volume, VolumeSpec},
     },
-    paths::{address::Address, export_path::ExportPath, names},
+    paths::{
+        address::Address,
+        export_path::ExportPath,
+        exports::{ExportId, Exports, Mode, NamedExport},
+        names,
+    },
     provision::{error::PlanError, plan::ProvisionPlan},
     records::{
         holder::{Hold, Holder},
@@ -42,15 +47,29 @@ pub fn address() -> Address {
     Address::new("nas".into(), "/srv/nfs".into(), vec![])
 }
 
+/// With a further export named `second`, at this `server:/path`.
+pub fn exports_with(second: &str, mode: Mode) -> Exports {
+    let (server, path) = second.split_once(':').unwrap();
+    let second = NamedExport {
+        id: ExportId(1),
+        name: "second".into(),
+        address: Address::new(server.into(), path.into(), vec![]),
+        mode,
+        mount_path: Some("/second".into()),
+        is_lost: false,
+        chart_key: "extraExports[0]".into(),
+    };
+    Exports::new(address(), "/mnt".into(), [second])
+}
+
 pub fn identity() -> Identity {
     Identity {
         provisioner: PROVISIONER.into(),
         aliases: vec![],
         driver: Some("nfs.example.com".into()),
         cluster: CLUSTER.into(),
-        former_clusters: vec![],
-        address: address(),
-        is_former: false,
+        adopted_clusters: vec![],
+        exports: Exports::new(address(), "/mnt".into(), []),
     }
 }
 
@@ -91,7 +110,7 @@ pub fn volume(at: &str, on_delete: Option<&str>) -> Volume {
         claim: Some(Arc::new(claim_ref())),
         spec: Arc::new(spec),
         nfs: Some(("nas".into(), format!("/srv/nfs/{at}").into())),
-        holds: Some(path(at)),
+        holds: identity().exports.held_by("nas", &format!("/srv/nfs/{at}")),
         ..Volume::default()
     }
 }
@@ -140,5 +159,6 @@ pub fn holder(hold: Hold, at: &str) -> Holder {
         gid: None,
         is_disk: false,
         is_doomed: false,
+        is_moved_away: false,
     }
 }

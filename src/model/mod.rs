@@ -1,6 +1,7 @@
 //! Types and pure decisions. Nothing here does I/O.
 
 pub mod acting;
+pub mod adoption;
 pub mod commands;
 pub mod csi;
 pub mod cut_over;

@@ -31,7 +31,7 @@ pub enum NodeError {
     OutsideKubelet(String, PathBuf),
     #[error(transparent)]
     Attribute(#[from] InvalidSetting),
-    #[error("the PV is not mounted, because {0}. This plugin mounts only its own export and the former one")]
+    #[error("the PV is not mounted, because {0}. This plugin mounts only its own exports")]
     Unserved(#[from] Unserved),
     #[error("{0}")]
     Unsupported(&'static str),

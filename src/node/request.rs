@@ -12,7 +12,10 @@ use crate::model::{
         attributes::{AttributeMap, Attributes},
         disk::{Disk, VolumeMode},
     },
-    paths::address::{self, Address},
+    paths::{
+        address,
+        exports::{Exports, Location},
+    },
     settings::values,
 };
 
@@ -57,7 +60,7 @@ pub fn kubelet_path(settings: &Settings, text: &str) -> Result<PathBuf> {
 }
 
 impl Wanted {
-    pub fn new(address: &Address, context: &AttributeMap, capability: &VolumeCapability) -> Result<Self> {
+    pub fn new(exports: &Exports, context: &AttributeMap, capability: &VolumeCapability) -> Result<Self> {
         let mode = if capability.block.is_some() { VolumeMode::Block } else { VolumeMode::Filesystem };
         let mount = capability.mount.clone().unwrap_or_default();
         let Attributes { server, path, disk, private_group } = Attributes::read(context, mode)?;
@@ -67,11 +70,8 @@ impl Wanted {
         if disk.is_some() && !["", "ext4"].contains(&&*mount.fs_type) {
             return Err(NodeError::Unsupported("a disk's filesystem is always ext4: remove the PV's fsType"));
         }
-        let on_former = |cause| {
-            let former = address.former.as_deref();
-            former.and_then(|former| Some((former, former.locate(&server, &path).ok()?))).ok_or(cause)
-        };
-        let (export, directory) = address.locate(&server, &path).map(|found| (address, found)).or_else(on_former)?;
+        let Location { export, path: directory } = exports.locate(&server, &path)?;
+        let export = &exports.get(export).address;
         let group = values::optional("the pod's fsGroup", &mount.volume_mount_group, values::id)?;
         let server = address::server(&server).unwrap_or_else(|_| export.server.clone());
         let options = mount.mount_flags.iter().map(|option| option.trim());
@@ -90,12 +90,12 @@ impl Wanted {
 mod tests {
     use super::*;
     use crate::{
-        model::fixtures::{address, map},
+        model::fixtures::{exports_with, map},
         node::messages::MountVolume,
     };
 
     fn wanted(server: &str, share: &str, sub_dir: &str) -> Result<Wanted> {
-        let address = address().with_former(Some("old".into()), Some("/data".into()), Vec::new()).unwrap();
+        let address = exports_with("old:/data", crate::model::paths::exports::Mode::Draining);
         let context = map(&[("server", server), ("share", share), ("subDir", sub_dir), ("volumeType", "directory")]);
         let mount = Some(MountVolume { volume_mount_group: "5".into(), ..MountVolume::default() });
         Wanted::new(&address, &context, &VolumeCapability { mount, ..VolumeCapability::default() })

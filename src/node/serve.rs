@@ -129,7 +129,7 @@ pub async fn serve(settings: Settings) -> Result<()> {
     let (registered, readiness) = watch::channel(false);
     let csi = axum::serve(listen(&settings.csi_socket())?, csi_routes(&settings));
     let registration = axum::serve(listen(&registration_socket)?, registration_routes(&settings, registered));
-    tracing::info!(driver = settings.driver, export = %settings.address, "started");
+    tracing::info!(driver = settings.driver, export = %settings.exports.default().address, "started");
     let outcome = tokio::select! {
         ended = csi => ended.map_err(Into::into),
         ended = registration => ended.map_err(Into::into),

@@ -29,7 +29,7 @@ pub fn stage(settings: &Settings, request: StageRequest) -> Result<()> {
     if attachment.device()?.is_some() {
         return Ok(());
     }
-    let wanted = Wanted::new(&settings.address, &request.volume_context, &capability)?;
+    let wanted = Wanted::new(&settings.exports, &request.volume_context, &capability)?;
     let Some(disk) = wanted.disk else { return Ok(()) };
     turns::run(Work::Attach, &attachment.place(), ATTACH_DEADLINE, move || attachment.stage(&wanted, disk, &staging))
 }
@@ -45,7 +45,7 @@ pub fn publish(settings: &Settings, request: PublishRequest) -> Result<()> {
     let target = kubelet_path(settings, &request.target_path)?;
     let capability = capability(request.volume_capability)?;
     let is_mounted = mounts::at(&target)?.is_some();
-    let wanted = match Wanted::new(&settings.address, &request.volume_context, &capability) {
+    let wanted = match Wanted::new(&settings.exports, &request.volume_context, &capability) {
         // The settings have changed under a running pod, whose mount kubelet must still take away.
         Err(_) if is_mounted => return Ok(()),
         wanted => wanted?,

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use crate::model::paths::{address::Address, names::digest};
+use crate::model::paths::{exports::Exports, names::digest};
 
 pub struct Settings {
     pub driver: String,
     pub node: String,
     pub kubelet_dir: PathBuf,
-    pub address: Address,
+    pub exports: Exports,
     pub act_as_owner: bool,
 }
 

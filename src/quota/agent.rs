@@ -22,7 +22,7 @@ use crate::{
         quota::{
             status::{Answer, HEARTBEAT, Refusal, Status, status_file},
             unfit::{Filesystem, Unfit},
-            wish::{Digest, Wish, WishKey, key_of},
+            wish::{Digest, LimitRequest, WishKey, key_of},
         },
     },
 };
@@ -39,7 +39,7 @@ const STATUS_PAUSE: Duration = Duration::from_micros(20);
 struct Count {
     name: Digest,
     key: WishKey,
-    wish: Wish,
+    wish: LimitRequest,
     answer: Pin<Box<dyn Future<Output = Answer>>>,
 }
 
@@ -83,7 +83,7 @@ impl Agent {
             return;
         }
         let is_queued = known == Some(&Answer::Counting);
-        let answer = match Wish::decode(&name.file_name(), &bytes) {
+        let answer = match LimitRequest::decode(&name.file_name(), &bytes) {
             None => Answer::Refused(Refusal::Unreadable.into()),
             Some(wish) if self.count.as_ref().is_some_and(|it| it.wish.directory().may_overlap(&wish.directory())) => {
                 Answer::Counting
@@ -100,7 +100,7 @@ impl Agent {
         while self.count.is_none() {
             let Some(name) = self.to_count.pop() else { break };
             let bytes = self.read_wish(name).unwrap_or_default();
-            let Some(wish) = Wish::decode(&name.file_name(), &bytes) else {
+            let Some(wish) = LimitRequest::decode(&name.file_name(), &bytes) else {
                 self.answers.remove(&name);
                 continue;
             };
@@ -187,7 +187,7 @@ impl Agent {
     fn take_in(&mut self, changes: &[Change]) -> Result<(), FsError> {
         self.must_read_all |= changes.iter().any(|change| matches!(change, Change::Unknown));
         for change in changes {
-            if let Change::Wish(name) = change
+            if let Change::LimitRequest(name) = change
                 && self.fitness.is_ok()
                 && !self.must_read_all
             {

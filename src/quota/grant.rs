@@ -9,7 +9,7 @@ use crate::{
         action::{Action, Project, check_fit, next_action},
         amount::Amount,
         status::{Answer, Refusal},
-        wish::Wish,
+        wish::LimitRequest,
     },
 };
 
@@ -19,7 +19,7 @@ fn adopt(
     quotas: &Quotas,
     ids: &Mutex<Ids>,
     known: Option<u32>,
-    wish: &Wish,
+    wish: &LimitRequest,
     limit: Amount,
 ) -> Result<u64, Refusal> {
     check_fit(dir.survey()?, limit)?;
@@ -48,7 +48,7 @@ pub enum Effort {
     Walk,
 }
 
-pub fn grant(export: &Export, ids: &Mutex<Ids>, wish: &Wish, effort: Effort) -> Answer {
+pub fn grant(export: &Export, ids: &Mutex<Ids>, wish: &LimitRequest, effort: Effort) -> Answer {
     let path = wish.directory();
     let attempt = || {
         let quotas = export.quotas()?;

@@ -2,7 +2,10 @@
 //!
 //! Rule 13: a snapshot's folder is read again before anything is decided that cannot be undone.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use nix::errno::Errno;
@@ -36,10 +39,10 @@ struct Index {
 
 impl Index {
     fn replace(&mut self, folder: &ExportPath, snapshots: Vec<Arc<Snapshot>>) {
-        for old in self.by_folder.remove(folder).into_iter().flatten() {
+        for pv in BTreeSet::from_iter(self.by_folder.remove(folder).into_iter().flatten().map(|old| old.pv.clone())) {
             let rest: Vec<_> =
-                self.by_volume.remove(&old.pv).into_iter().flatten().filter(|other| other != folder).collect();
-            self.by_volume.extend((!rest.is_empty()).then(|| (old.pv.clone(), rest)));
+                self.by_volume.remove(&pv).into_iter().flatten().filter(|other| other != folder).collect();
+            self.by_volume.extend((!rest.is_empty()).then_some((pv, rest)));
         }
         for snapshot in &snapshots {
             let folders = self.by_volume.entry(snapshot.pv.clone()).or_default();
@@ -61,6 +64,12 @@ pub struct Catalog {
     pub(super) folder_locks: PathLocks,
 }
 
+fn read_one(export: &Export, folder: &ExportPath, id: &str) -> Result<Option<Arc<Snapshot>>, FsError> {
+    let Found::Directory { .. } = export.find(&folder.child(id))? else { return Ok(None) };
+    let file = export.read_file(&folder.child(&format!("{id}.json")))?;
+    Ok(Some(Arc::new(Snapshot::decode(folder, id, file.as_deref()))))
+}
+
 /// The snapshots in a claim's folder, and whether it needs tidying.
 fn read_folder(
     export: &Export,
@@ -68,13 +77,8 @@ fn read_folder(
     identity: &Identity,
 ) -> Result<(Vec<Arc<Snapshot>>, bool), FsError> {
     let names = export.names_in(folder)?;
-    let mut snapshots = Vec::new();
-    for id in names.iter().filter(|name| is_id(name)) {
-        if matches!(export.find(&folder.child(id))?, Found::Directory { .. }) {
-            let file = export.read_file(&folder.child(&format!("{id}.json")))?;
-            snapshots.push(Arc::new(Snapshot::decode(folder, id, file.as_deref())));
-        }
-    }
+    let read = names.iter().filter(|name| is_id(name)).filter_map(|id| read_one(export, folder, id).transpose());
+    let snapshots = read.collect::<Result<Vec<_>, _>>()?;
     // Earlier releases left the folder open to all.
     let is_exposed = snapshots.iter().any(|it| it.is_ours(identity)) && export.stat(folder)?.mode & 0o077 != 0;
     Ok((snapshots, is_exposed || names.is_empty() || names.iter().any(|name| remainder_of(name, identity).is_some())))
@@ -133,8 +137,26 @@ impl Catalog {
         stream::iter(folders).map(reread).buffer_unordered(FOLDERS_AT_ONCE).try_collect().await
     }
 
+    /// The snapshot that has this one's place now. It reads no other, so that work on many stays linear.
+    pub async fn afresh(&self, snapshot: &Snapshot) -> Result<Option<Arc<Snapshot>>, FsError> {
+        let _shared = self.changes.read().await;
+        self.reread_one(snapshot).await
+    }
+
     /// The caller holds `changes`.
-    pub(super) async fn reread_folder(&self, folder: &ExportPath) -> Result<(), FsError> {
+    pub(super) async fn reread_one(&self, snapshot: &Snapshot) -> Result<Option<Arc<Snapshot>>, FsError> {
+        let (folder, id) = (snapshot.folder.clone(), snapshot.id.clone());
+        let now = self.mount.run(move |export| read_one(export, &folder, &id)).await?;
+        let mut index = self.index.lock();
+        let others =
+            index.by_folder.get(&snapshot.folder).into_iter().flatten().filter(|other| other.id != snapshot.id);
+        let all = others.cloned().chain(now.clone()).collect();
+        index.replace(&snapshot.folder, all);
+        Ok(now)
+    }
+
+    /// The caller holds `changes`.
+    async fn reread_folder(&self, folder: &ExportPath) -> Result<(), FsError> {
         let listed = folder.clone();
         let identity = self.identity.clone();
         let (snapshots, has_remainders) =
@@ -155,18 +177,14 @@ impl Catalog {
         Ok(())
     }
 
-    /// Why each folder that we may not read is closed to us.
-    pub fn unreadable(&self) -> Vec<FsError> {
-        self.index.lock().unreadable.values().cloned().collect()
+    /// Each folder that we may not read, and why it is closed to us.
+    pub fn unreadable(&self) -> BTreeMap<ExportPath, FsError> {
+        self.index.lock().unreadable.clone()
     }
 
     /// For a command whose answer would otherwise seem complete.
     pub fn omissions(&self) -> impl Iterator<Item = String> {
-        self.unreadable().into_iter().map(|error| format!("Warning: the snapshots of a claim are left out: {error}."))
-    }
-
-    pub fn unreadable_folders(&self) -> Vec<ExportPath> {
-        self.index.lock().unreadable.keys().cloned().collect()
+        self.unreadable().into_values().map(|error| format!("Warning: the snapshots of a claim are left out: {error}."))
     }
 
     /// Those of every namespace, or of one.
@@ -203,16 +221,21 @@ impl Catalog {
         Ok(self.of_volume(pv))
     }
 
+    /// From memory.
+    pub fn with_id(&self, id: &str) -> Option<Arc<Snapshot>> {
+        self.index.lock().by_folder.values().flatten().find(|snapshot| *snapshot.id == *id).cloned()
+    }
+
     /// As `find`, in whichever namespace has it.
     pub async fn find_anywhere(&self, id: &str) -> Result<Option<Arc<Snapshot>>, FsError> {
-        let known = || self.index.lock().by_folder.values().flatten().find(|snapshot| *snapshot.id == *id).cloned();
+        let known = || self.with_id(id);
         self.load().await?;
         match known() {
             Some(snapshot) => self.reread(&snapshot.folder).await?,
             None => self.reread_all().await?,
         }
         // What cannot be read may have it.
-        match (known(), self.unreadable().into_iter().next()) {
+        match (known(), self.unreadable().into_values().next()) {
             (None, Some(error)) => Err(error),
             (known, _) => Ok(known),
         }

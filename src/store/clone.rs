@@ -1,10 +1,10 @@
-//! Copies a volume under a reserved name. `create::move_in` gives the copy its path once it is whole.
+//! Copies a volume under a reserved name. `create::rename_into_place` gives the copy its path once it is whole.
 
 use std::sync::Arc;
 
-use super::{erase::erase, handle::Store, locks::PathGuard, notice::Notice};
+use super::{erase::empty, handle::Store, locks::PathGuard, notice::Notice};
 use crate::{
-    export::{Copied, CopyRequest, Erased},
+    export::{Copied, CopyRequest, Erased, Export, Progress},
     model::{
         error::ReconcileError,
         paths::names::copy_path,
@@ -24,7 +24,11 @@ pub async fn start(
     let pv = record.pv.clone();
     let notifier = store.notifier.clone();
     let when_ended = move || notifier.send(Notice::CopyEnded(Arc::new(record)));
-    store.copies.start(&pv, move |export, progress| export.copy(&request, progress), when_ended);
+    let copy = move |export: &Export, progress: &Progress| match request.from {
+        Some(_) => export.behind(export.gate().unawaited()).copy(&request, progress),
+        None => export.copy(&request, progress),
+    };
+    store.copies.start(&pv, copy, when_ended);
     Ok(())
 }
 
@@ -47,7 +51,7 @@ pub async fn remove(store: &Store, guard: &PathGuard<'_>, record: &Record) -> Re
     if !store.copies.cancel(&record.pv) {
         return Err(CloneError::EarlierCopy.into());
     }
-    match erase(store, guard, record, &copy_path(&record.path, &record.pv)).await? {
+    match empty(store, guard, record, &copy_path(&record.path, &record.pv)).await? {
         Some(Erased::Wholly) => {}
         Some(Erased::Partly(what)) => tracing::warn!(what, "cannot remove all of an unfinished copy"),
         Some(Erased::Busy(_)) | None => return Err(CloneError::EarlierCopy.into()),

@@ -61,7 +61,7 @@ pub async fn make_directory(
 }
 
 /// Writes the record, and then renames a finished copy or an archive to the record's path.
-pub async fn move_in(
+pub async fn rename_into_place(
     store: &Store,
     guard: &PathGuard<'_>,
     record: &Record,

@@ -5,11 +5,24 @@ use std::sync::Arc;
 use super::{handle::Store, locks::PathGuard, notice::Notice};
 use crate::{
     export::Erased,
-    model::{error::ReconcileError, paths::export_path::ExportPath, records::record::Record, text::shell_word},
+    model::{
+        error::ReconcileError, moving::receipt::Receipt, paths::export_path::ExportPath, records::record::Record,
+        text::shell_word,
+    },
 };
 
-/// Starts the job, or collects its result. Returns nothing while it runs.
-pub async fn erase(
+/// Erases a record's data. It starts the job, or collects its result, and returns nothing while the job runs.
+pub async fn erase(store: &Store, guard: &PathGuard<'_>, record: &Record) -> Result<Option<Erased>, ReconcileError> {
+    store.check_may_erase()?;
+    let erased = empty(store, guard, record, &record.directory()).await?;
+    if erased == Some(Erased::Wholly) {
+        store.arrivals.bury(Receipt::ending_with(record)).await?;
+    }
+    Ok(erased)
+}
+
+/// As `erase`, for any directory that has a reserved name.
+pub(super) async fn empty(
     store: &Store,
     guard: &PathGuard<'_>,
     record: &Record,

@@ -6,7 +6,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     export::{Export, Threads},
-    model::{paths::address::Address, space::Space},
+    model::{paths::exports::NamedExport, space::Space},
     telemetry::health::{Area, Health},
 };
 
@@ -14,7 +14,8 @@ const PAUSE: Duration = Duration::from_secs(5);
 const DEADLINE: Duration = Duration::from_secs(10);
 
 /// Reports in `health` for ever. `on_space` gets the export's size and free space after each probe.
-pub async fn probe(export: &Export, address: &Address, health: &Health, on_space: impl Fn(Option<Space>)) {
+pub async fn probe(export: &Export, named: &NamedExport, health: &Health, on_space: impl Fn(Option<Space>)) {
+    let address = &named.address;
     let threads = Threads::new(1);
     let mut known_source = None;
     let mut has_warned_of_caching = false;
@@ -25,11 +26,11 @@ pub async fn probe(export: &Export, address: &Address, health: &Health, on_space
             Ok(status) => status,
             Err(_) => {
                 let cause = format!("the export {address} does not answer. Work resumes when the server is back");
-                health.report(Area::Export, Some(cause));
+                health.report(Area::Export(named.id), Some(cause));
                 probe.await
             }
         };
-        health.report(Area::Export, status.as_ref().err().map(ToString::to_string));
+        health.report(Area::Export(named.id), status.as_ref().err().map(ToString::to_string));
         on_space(status.as_ref().ok().map(|status| Space { size: status.size, free: status.free }));
         if let Some(status) =
             status.as_ref().ok().filter(|status| !status.caching_options.is_empty() && !has_warned_of_caching)

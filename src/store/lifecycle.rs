@@ -9,7 +9,7 @@ use super::{
     erase::{erase, how_to_remove},
     handle::Store,
     locks::PathGuard,
-    reclaim::{self, find_moved},
+    reclaim::{self, find_renamed},
 };
 use crate::{
     export::{Erased, Export, FsError},
@@ -17,11 +17,12 @@ use crate::{
         csi::disk::UNFORMATTED,
         error::ReconcileError,
         paths::{
+            export_path::ExportPath,
             found::Found,
             names::{erase_path, fresh_volume_name},
         },
         provision::error::PlacementError,
-        reclaim::error::ReclaimError,
+        reclaim::{error::ReclaimError, step::under_another_name},
         records::{
             lifecycle::{RecordAction, Survey, after_vanishing, erasing},
             record::{Record, State},
@@ -47,11 +48,12 @@ pub async fn survey(store: &Store, record: &Arc<Record>) -> Result<Survey, FsErr
     let record = record.clone();
     let survey = move |export: &Export| {
         let found = export.find(&record.directory())?;
-        let moved = if found == Found::Nothing { find_moved(export, &record.path, &record.pv, found)? } else { None };
-        Ok(Survey { found, moved, awaits_data })
+        let renamed =
+            if found == Found::Nothing { find_renamed(export, &record.path, &record.pv, found)? } else { None };
+        Ok(Survey { found, renamed, awaits_data })
     };
     let survey = store.mount.run(survey).await?;
-    if survey.found != Found::Nothing || survey.moved.is_some() {
+    if survey.found != Found::Nothing || survey.renamed.is_some() {
         store.records.cache().data_seen(&key);
     }
     Ok(survey)
@@ -100,8 +102,8 @@ pub async fn drop_if_vanished(
     guard: &PathGuard<'_>,
     record: &Arc<Record>,
 ) -> Result<(), ReconcileError> {
-    let Survey { found: Found::Nothing, moved, awaits_data } = survey(store, record).await? else { return Ok(()) };
-    match after_vanishing(record, moved.as_ref(), Timestamp::now()) {
+    let Survey { found: Found::Nothing, renamed, awaits_data } = survey(store, record).await? else { return Ok(()) };
+    match after_vanishing(record, renamed.as_ref(), Timestamp::now()) {
         Some(found) => store.records.save(guard, found).await,
         None if awaits_data => Err(data_missing(store, record).into()),
         None => store.records.delete(guard, &record.key()).await,
@@ -129,9 +131,32 @@ pub async fn set_leftover_aside(store: &Store, record: &Arc<Record>) -> Result<(
     store.records.delete(&guard, &record.key()).await
 }
 
+/// Makes a directory the archive that this record describes. A record whose rename has not followed is simply dropped.
+pub async fn set_aside(
+    store: &Store,
+    guard: &PathGuard<'_>,
+    directory: &ExportPath,
+    inode: u64,
+    archive: &Record,
+) -> Result<(), ReconcileError> {
+    store.records.save_eventually(guard, archive.clone()).await?;
+    store.records.ask_for_a_look(archive.key());
+    store.rename(guard, directory, inode, &archive.directory()).await
+}
+
+/// Gives an archive a PV name of its own, since its PV lives again and needs the record.
+pub async fn give_way(store: &Store, archive: &Record) -> Result<(), ReconcileError> {
+    let renamed = under_another_name(archive);
+    let guard = store.lock([archive.directory(), renamed.directory()]).await;
+    match store.mount.find(&archive.directory()).await? {
+        Found::Directory { inode } => set_aside(store, &guard, &archive.directory(), inode, &renamed).await,
+        Found::Nothing | Found::Other => Ok(()),
+    }
+}
+
 async fn erase_expired(store: &Store, guard: &PathGuard<'_>, record: &Record) -> Result<Advanced, ReconcileError> {
     let archive = record.location.as_ref().map(|location| store.server_path(location));
-    match erase(store, guard, record, &record.directory()).await? {
+    match erase(store, guard, record).await? {
         Some(Erased::Wholly) => {
             store.records.delete(guard, &record.key()).await?;
             tracing::info!(archive, "erased an archive");
@@ -193,8 +218,8 @@ pub async fn undo(
         }
     };
     // A PV may have come and gone, and been archived, while no record could be written.
-    let (_, moved) = reclaim::survey(store, path, &record.pv).await?;
-    match outcome.or_else(|| after_vanishing(record, moved.as_ref(), Timestamp::now())) {
+    let (_, renamed) = reclaim::survey(store, path, &record.pv).await?;
+    match outcome.or_else(|| after_vanishing(record, renamed.as_ref(), Timestamp::now())) {
         Some(ended) => store.records.save(guard, ended).await,
         None => store.records.delete(guard, &record.key()).await,
     }

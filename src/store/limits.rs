@@ -19,7 +19,7 @@ use crate::{
             root::RootWrites,
             status::{SILENCE, Status, status_file},
             unfit::Filesystem,
-            wish::{Wish, file_name, wish_folder},
+            wish::{LimitRequest, file_name, wish_folder},
         },
         records::record::Usage,
     },
@@ -47,6 +47,8 @@ pub struct Limits {
     root: Mutex<Option<(RootWrites, Instant)>>,
     /// How each PV stands that has a limit or should have one, as the leader has last seen it.
     pub volumes: Mutex<HashMap<Arc<str>, (Enforcement, Timestamp)>>,
+    /// For each directory that was refused: when to ask again, and the pause before that.
+    pub retries: Mutex<HashMap<ExportPath, (Instant, Duration)>>,
 }
 
 impl Limits {
@@ -57,6 +59,7 @@ impl Limits {
             seen: Mutex::default(),
             root: Mutex::default(),
             volumes: Mutex::default(),
+            retries: Mutex::default(),
         }
     }
 
@@ -137,7 +140,7 @@ impl Limits {
     }
 
     /// Writing a wish again makes the agent look at it again.
-    pub async fn ask(&self, _guard: &PathGuard<'_>, wish: &Wish) -> Result<(), FsError> {
+    pub async fn ask(&self, _guard: &PathGuard<'_>, wish: &LimitRequest) -> Result<(), FsError> {
         let file = wish_folder().child(&file_name(&wish.directory()));
         let bytes = wish.encode();
         let write = move |export: &Export| {

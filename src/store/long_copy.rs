@@ -10,7 +10,7 @@ use std::{
 
 use super::handle::Store;
 use crate::{
-    export::{Copied, CopyRequest, Export, FsError, Pace, Progress, Threads, WriteGate},
+    export::{Comparison, Copied, CopyRequest, Export, FsError, Pace, Progress, Threads, WriteGate},
     model::{
         paths::{export_path::ExportPath, found::Found},
         quota::amount::Amount,
@@ -42,7 +42,7 @@ async fn run<T: Send + 'static>(
 }
 
 impl Store {
-    /// Starts once no earlier job can still write in `staging`. `reads_another`: the job may hang with a former export.
+    /// Starts once no earlier job can still write in `staging`. `reads_another`: the job may hang with another export.
     pub(super) async fn run_in<T: Send + 'static>(
         &self,
         staging: &ExportPath,
@@ -67,13 +67,29 @@ impl Store {
 
     pub async fn copy(&self, request: CopyRequest, progress: &Arc<Progress>) -> Result<Copied, FsError> {
         let staging = request.staging.clone();
-        self.run_in(&staging, false, progress, move |export, progress| export.copy(&request, progress)).await
+        self.run_in(&staging, request.from.is_some(), progress, move |export, progress| export.copy(&request, progress))
+            .await
     }
 
     /// Erases a directory that we filled ourselves.
     pub async fn clear(&self, staging: &ExportPath) -> Result<(), FsError> {
         let path = staging.clone();
         self.run_in(staging, false, &Arc::default(), move |export, _| export.clear(&path)).await
+    }
+
+    /// How `copy` differs from the directory `source` of the export `from`.
+    pub async fn compare(
+        &self,
+        copy: &ExportPath,
+        from: &Export,
+        source: &ExportPath,
+        progress: &Arc<Progress>,
+    ) -> Result<Comparison, FsError> {
+        let (copy, from, source) = (copy.clone(), from.clone(), source.clone());
+        let compare = move |export: &Export, progress: &Progress| {
+            export.compare(&copy, &from.behind(export.gate().clone()), &source, progress)
+        };
+        run(&self.mount.export, &self.mount.export.gate().unawaited(), progress, compare).await
     }
 
     /// What a directory takes now, which is nothing if there is none.

@@ -1,11 +1,11 @@
 //! The copy that a move keeps on the new export, under a reserved name, until the cut-over.
 //!
-//! A file beside its notes says that all in it is our own copy. Without that file nothing in it is removed or replaced,
-//! but set aside.
+//! A file beside its notes says that all in it is our own copy. Without that file nothing that somebody else has
+//! put in it is removed or replaced, but set aside.
 
 use std::sync::Arc;
 
-use super::{handle::Store, locks::PathGuard};
+use super::{handle::Store, lifecycle::set_aside, locks::PathGuard};
 use crate::{
     export::{Copied, Export, FsError, Mirroring, Progress},
     model::{
@@ -30,24 +30,27 @@ async fn mark_as_own(store: &Store, path: &ExportPath) -> Result<(), FsError> {
 pub async fn begin(
     store: &Store,
     guard: &PathGuard<'_>,
+    from: &Export,
     path: &ExportPath,
     destination: Destination,
     archive: &Record,
 ) -> Result<(), ReconcileError> {
     let [staging, work] = move_paths(path);
     if let Destination::Archive { inode } = destination {
-        store.records.save(guard, archive.clone()).await?;
-        store.records.ask_for_a_look(archive.key());
-        store.rename(guard, path, inode, &archive.directory()).await?;
+        set_aside(store, guard, path, inode, archive).await?;
     }
     if store.mount.find(&staging).await? != Found::Nothing {
         return Ok(());
     }
+    let (from, top) = (from.clone(), path.clone());
+    let make_parents =
+        move |export: &Export, _: &Progress| export.make_parents_like(&top, &from.behind(export.gate().clone()), &top);
+    store.run_in(&staging, true, &Arc::default(), make_parents).await?;
     store.clear(&work).await?;
-    if !matches!(destination, Destination::Adopt { is_proven: false, .. }) {
+    if destination.starts_own_copy() {
         mark_as_own(store, path).await?;
     }
-    if let Destination::Adopt { inode, .. } = destination {
+    if let Destination::Adopt { inode } = destination {
         store.rename(guard, path, inode, &staging).await?;
     }
     Ok(())
@@ -88,26 +91,18 @@ pub async fn pass(
     if !is_own && store.mount.find(&aside.directory()).await? != Found::Nothing {
         store.records.save(&store.lock([aside.directory()]).await, aside.clone()).await?;
     }
-    if !is_own && !copied.summary.has_gaps && copied.summary.omission.is_none() {
-        mark_as_own(store, path).await?;
-    }
     Ok(copied)
 }
 
 /// Gives a finished copy its path, where no PV is waiting for it.
-pub async fn move_in(store: &Store, path: &ExportPath, inode: u64, records: &[Record]) -> Result<(), ReconcileError> {
+pub async fn rename_into_place(
+    store: &Store,
+    path: &ExportPath,
+    inode: u64,
+    records: &[Record],
+) -> Result<(), ReconcileError> {
     let [staging, _] = move_paths(path);
     let guard = store.lock([path.clone()]).await;
-    // An archive on this export must not lose its record to older data of the same volume.
-    let replaces_an_archive = |record: &Record| {
-        store
-            .records
-            .get(&record.key())
-            .is_some_and(|known| known.is_moved() && known.directory() != record.directory())
-    };
-    if records.iter().any(replaces_an_archive) {
-        return Err(ReconcileError::Outdated);
-    }
     for record in records {
         store.records.save(&guard, record.clone()).await?;
     }

@@ -2,6 +2,7 @@
 //!
 //! An operation looks at the export, or carries out a step that `model` has chosen. It decides nothing itself.
 
+pub mod arrivals;
 pub mod catalog;
 pub mod clone;
 pub mod create;
@@ -21,6 +22,7 @@ pub mod long_copy;
 pub mod mirror;
 pub mod mount;
 pub mod notice;
+pub mod pins;
 pub mod reclaim;
 mod record_cache;
 mod record_files;

@@ -9,7 +9,7 @@ use crate::{
         error::ReconcileError,
         paths::{
             export_path::ExportPath,
-            found::{Found, Moved},
+            found::{Found, RenamedTo},
             names::{self, archive_paths, erase_path},
         },
         reclaim::{error::ReclaimError, step::ReclaimAction},
@@ -17,18 +17,23 @@ use crate::{
 };
 
 /// Looks for the names that an earlier attempt may have given the volume's directory.
-pub fn find_moved(export: &Export, path: &ExportPath, pv: &str, at_path: Found) -> Result<Option<Moved>, FsError> {
+pub fn find_renamed(
+    export: &Export,
+    path: &ExportPath,
+    pv: &str,
+    at_path: Found,
+) -> Result<Option<RenamedTo>, FsError> {
     if path.is_root() {
         return Ok(None);
     }
     if matches!(export.find(&erase_path(path, pv))?, Found::Directory { .. }) {
-        return Ok(Some(Moved::ForErasing));
+        return Ok(Some(RenamedTo::ForErasing));
     }
     let mut newest = None;
     if at_path == Found::Nothing && names::is_unique(pv) {
         for name in archive_paths(path, pv) {
             match export.find(&name)? {
-                Found::Directory { .. } => newest = Some(Moved::Archived(name)),
+                Found::Directory { .. } => newest = Some(RenamedTo::Archived(name)),
                 Found::Other => {}
                 Found::Nothing => break,
             }
@@ -38,12 +43,12 @@ pub fn find_moved(export: &Export, path: &ExportPath, pv: &str, at_path: Found) 
 }
 
 /// What is at a released volume's path, and where its directory is if it has been renamed already.
-pub async fn survey(store: &Store, path: &ExportPath, pv: &Arc<str>) -> Result<(Found, Option<Moved>), FsError> {
+pub async fn survey(store: &Store, path: &ExportPath, pv: &Arc<str>) -> Result<(Found, Option<RenamedTo>), FsError> {
     let path = path.clone();
     let pv = pv.clone();
     let survey = move |export: &Export| {
         let found = export.find(&path)?;
-        Ok((found, find_moved(export, &path, &pv, found)?))
+        Ok((found, find_renamed(export, &path, &pv, found)?))
     };
     store.mount.run(survey).await
 }

@@ -55,7 +55,7 @@ pub struct RecordIndex {
 
 /// A name that ends in its PV's is not given out again.
 fn reusable_path(record: &Record) -> Option<ExportPath> {
-    (record.is_moved() && !record.path.name().ends_with(&*record.pv)).then(|| record.path.clone())
+    (record.has_left_its_path() && !record.path.name().ends_with(&*record.pv)).then(|| record.path.clone())
 }
 
 impl RecordIndex {

@@ -1,10 +1,14 @@
 //! The records as reconcilers use them: questions are answered from the cache, and changes go to the export.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    },
+    time::Instant,
 };
 
+use jiff::Timestamp;
 use parking_lot::MutexGuard;
 
 use super::{
@@ -20,7 +24,10 @@ use crate::{
         error::{Explain, ReconcileError, Retry},
         kubernetes::identity::Identity,
         paths::{export_path::ExportPath, names::is_id},
-        records::record::{Record, RecordKey, State},
+        records::{
+            age,
+            record::{Record, RecordKey, State},
+        },
     },
 };
 
@@ -129,7 +136,7 @@ impl Records {
 
     /// The records that former clusters of ours have of a PV.
     pub fn of_former_clusters(&self, pv: &Arc<str>) -> impl Iterator<Item = Arc<Record>> {
-        let keys = self.identity.former_clusters.iter().map(|former| RecordKey::new(&former.as_str().into(), pv));
+        let keys = self.identity.adopted_clusters.iter().map(|former| RecordKey::new(&former.as_str().into(), pv));
         keys.filter_map(|key| self.get(&key)).filter(|record| self.identity.owns_record(record))
     }
 
@@ -155,6 +162,15 @@ impl Records {
     /// Our archive of a namespace that has this ID. Ask this before the snapshots, some of which may be closed to us.
     pub fn archive(&self, namespace: &str, id: &str) -> Option<Arc<Record>> {
         self.named(namespace, id).into_iter().find(|record| record.state == State::Archived && record.id() == id)
+    }
+
+    /// Sorts the archives of one claim name from the oldest.
+    pub fn recency(&self, archive: &Record) -> (Timestamp, Timestamp) {
+        age::recency(archive, Timestamp::now(), self.cache().seen(&archive.key(), Instant::now()))
+    }
+
+    pub fn newest_archive(&self, records: impl IntoIterator<Item = Arc<Record>>) -> Option<Arc<Record>> {
+        records.into_iter().filter(|record| record.state == State::Archived).max_by_key(|archive| self.recency(archive))
     }
 
     /// Past the limit everything still works, for as long as memory lasts.
@@ -276,7 +292,7 @@ impl Records {
 
     /// Comes before a path is given out again. Otherwise a crash could leave a record that claims the new directory.
     pub async fn flush_earlier_volumes(&self, path: &ExportPath) -> Result<(), ReconcileError> {
-        let is_earlier = |record: &&Arc<Record>| record.is_moved() && record.path.may_overlap(path);
+        let is_earlier = |record: &&Arc<Record>| record.has_left_its_path() && record.path.may_overlap(path);
         let keys: Vec<_> = self.cache().unsaved().values().filter(is_earlier).map(|record| record.key()).collect();
         for key in keys {
             self.flush(&key).await?;

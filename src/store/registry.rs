@@ -36,6 +36,12 @@ impl<T> Registry<T> {
     }
 }
 
+impl<T: Clone> Registry<T> {
+    pub fn all(&self) -> Vec<T> {
+        self.0.lock().iter().map(|entry| T::clone(entry)).collect()
+    }
+}
+
 impl<T: PartialEq> Registry<T> {
     pub fn has(&self, entry: &T) -> bool {
         self.find(|other| other == entry).is_some()

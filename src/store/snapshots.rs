@@ -12,12 +12,13 @@ use crate::{
     export::{Export, FsError, Increment, Progress, Summary},
     model::{
         error::ReconcileError,
+        moving::receipt::Receipt,
         paths::{export_path::ExportPath, found::Found, names::SNAPSHOT_FOLDER},
         snapshots::snapshot::{Snapshot, remainder_of},
     },
 };
 
-pub struct Source {
+pub struct SnapshotCopyOptions {
     /// The export that it is on, if that is another.
     pub export: Option<Export>,
     pub directory: ExportPath,
@@ -35,20 +36,26 @@ fn remove_files(export: &Export, snapshot: &Snapshot) -> Result<(), FsError> {
     [snapshot.file(), snapshot.notes(), snapshot.owner_list()].iter().try_for_each(|file| export.remove_file(file))
 }
 
-/// Makes a change in a claim's folder, and brings the catalog up to date whatever comes of it.
+/// Makes a change to one snapshot, and brings the catalog up to date whatever comes of it.
 async fn changing(
     store: &Store,
-    folder: &ExportPath,
+    snapshot: &Snapshot,
     change: impl Future<Output = Result<(), ReconcileError>>,
 ) -> Result<(), ReconcileError> {
     let _alone = store.snapshots.changes.write().await;
     let changed = change.await;
-    let reread = store.snapshots.reread_folder(folder).await;
-    changed.and(reread.map_err(Into::into))
+    let reread = store.snapshots.reread_one(snapshot).await;
+    changed.and(reread.map(drop).map_err(Into::into))
 }
 
-/// However the work in a folder ends, the controller then erases what it has left.
+/// Has the controller erase what the work in a folder has left, however that ends, unless it is `done`.
 struct TidyAfterwards<'a>(&'a Store, &'a ExportPath);
+
+impl TidyAfterwards<'_> {
+    fn done(self) {
+        std::mem::forget(self);
+    }
+}
 
 impl Drop for TidyAfterwards<'_> {
     fn drop(&mut self) {
@@ -60,14 +67,17 @@ impl Drop for TidyAfterwards<'_> {
 pub async fn take(
     store: &Store,
     draft: &Snapshot,
-    source: Source,
+    source: SnapshotCopyOptions,
     progress: &Arc<Progress>,
     complete: impl FnOnce(Summary, Option<&Snapshot>) -> Snapshot,
 ) -> Result<Arc<Snapshot>, ReconcileError> {
     let folder = &draft.folder;
     let _turn = store.snapshots.folder_locks.lock([folder.clone()]).await;
-    let _tidy = TidyAfterwards(store, folder);
-    let mut earlier = store.snapshots.of_volume_afresh(&draft.pv).await?;
+    let tidy = TidyAfterwards(store, folder);
+    let mut earlier = match source.export {
+        Some(_) => store.snapshots.of_volume(&draft.pv),
+        None => store.snapshots.of_volume_afresh(&draft.pv).await?,
+    };
     // A snapshot that a move brings shares its files with the one before it, and not with those taken since.
     earlier.retain(|other| source.export.is_none() || other.taken_at < draft.taken_at);
     let previous = earlier.pop();
@@ -99,23 +109,27 @@ pub async fn take(
     let finished = snapshot.clone();
     let tree = staging.clone();
     let finish = move |export: &Export, _: &Progress| {
-        // A move replaces somebody else's copy of the snapshot, which may lack files, but only once it has its own.
-        if reads_another && let Found::Directory { inode } = export.find(&finished.tree())? {
-            export.rename(&finished.tree(), inode, &finished.erase_path())?;
-        }
         write(export, &finished).and_then(|()| export.rename(&tree, copied.inode, &finished.tree()))
     };
-    let rename = async {
-        store.spare_sources(&snapshot.tree())?;
-        Ok(store.run_in(&staging, false, progress, finish).await?)
+    changing(store, &snapshot, async { Ok(store.run_in(&staging, false, progress, finish).await?) }).await?;
+    tidy.done();
+    Ok(snapshot)
+}
+
+/// Describes a tree that somebody else has copied, and that has been found equal to this snapshot's.
+pub async fn accept(store: &Store, snapshot: Snapshot) -> Result<(), ReconcileError> {
+    let described = snapshot.clone();
+    let describe = move |export: &Export| {
+        export.make_private_folder(&described.folder)?;
+        // Notes that were copied with it are of the files of another export.
+        export.remove_file(&described.notes()).and_then(|()| write(export, &described))
     };
-    changing(store, folder, rename).await.map(|()| snapshot)
+    changing(store, &snapshot, async { Ok(store.mount.run(describe).await?) }).await
 }
 
 /// Fails with `Outdated` unless the export has the snapshot as it was judged. The caller holds `changes`.
 async fn confirm(store: &Store, snapshot: &Snapshot) -> Result<(), ReconcileError> {
-    store.snapshots.reread_folder(&snapshot.folder).await?;
-    let is_same = store.snapshots.get(&snapshot.folder, &snapshot.id).as_deref() == Some(snapshot);
+    let is_same = store.snapshots.reread_one(snapshot).await?.as_deref() == Some(snapshot);
     if is_same { Ok(()) } else { Err(ReconcileError::Outdated) }
 }
 
@@ -125,7 +139,7 @@ pub async fn change(store: &Store, old: &Snapshot, new: Snapshot) -> Result<(), 
         confirm(store, old).await?;
         Ok(store.mount.run(move |export| write(export, &new)).await?)
     };
-    changing(store, &old.folder, rewrite).await
+    changing(store, old, rewrite).await
 }
 
 /// Starts the removal. The controller then erases the remainder.
@@ -142,10 +156,16 @@ pub async fn remove(store: &Store, snapshot: &Arc<Snapshot>) -> Result<(), Recon
     };
     let start = async {
         confirm(store, snapshot).await?;
-        store.spare_sources(&snapshot.tree())?;
+        store.check_not_being_copied(&snapshot.tree())?;
         Ok(store.mount.run(rename).await?)
     };
-    changing(store, &snapshot.folder, start).await
+    store.check_may_erase()?;
+    let _pinning = store.lock([snapshot.tree()]).await;
+    store.pins.refresh().await?;
+    let _tidy = TidyAfterwards(store, &snapshot.folder);
+    changing(store, snapshot, start).await?;
+    let receipt = (!snapshot.is_moved_away).then(|| Receipt::of_snapshot(snapshot));
+    Ok(store.arrivals.bury(Vec::from_iter(receipt)).await?)
 }
 
 /// Erases one remainder. The files of its snapshot go first, since only the remainder shows that they are ours to remove.

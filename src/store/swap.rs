@@ -12,9 +12,10 @@ use crate::model::{
     records::record::Record,
 };
 
-pub async fn lock<'a>(store: &'a Store, swap: &Swap) -> Result<PathGuard<'a>, ReconcileError> {
+pub async fn lock<'a>(store: &'a Store, swaps: &[Swap]) -> Result<PathGuard<'a>, ReconcileError> {
     store.records.refresh().await?;
-    Ok(store.lock([swap.path.clone()].into_iter().chain(swap.archive.as_ref().map(Record::directory))).await)
+    let paths = |swap: &Swap| [swap.path.clone()].into_iter().chain(swap.archive.as_ref().map(Record::directory));
+    Ok(store.lock(swaps.iter().flat_map(paths)).await)
 }
 
 pub async fn make(store: &Store, guard: &PathGuard<'_>, swap: &Swap) -> Result<(), ReconcileError> {
@@ -36,7 +37,7 @@ pub async fn reverse<'a>(
     swap: &'a Swap,
     is_exposed: bool,
 ) -> Result<Option<&'a Record>, ReconcileError> {
-    let guard = lock(store, swap).await?;
+    let guard = lock(store, std::slice::from_ref(swap)).await?;
     let archive = swap.archive.as_ref().map(Record::directory);
     loop {
         let at_archive = match &archive {

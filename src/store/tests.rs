@@ -24,7 +24,11 @@ use crate::{
 async fn leading() -> (TempDir, Store) {
     let root = TempDir::new().unwrap();
     fs::create_dir(root.path().join("a")).unwrap();
-    let standby = Store::read_only(Arc::new(identity()), Export::new(root.path().into(), address(), true));
+    let standby = Store::read_only(
+        Arc::new(identity()),
+        identity().exports.default().clone(),
+        Export::new(root.path().into(), address(), true),
+    );
     let store = standby.for_leader(WriteGate::new(|| true), Notifier::default());
     store.records.load().await.unwrap();
     store.records.save(&store.lock([path("a")]).await, record("a")).await.unwrap();

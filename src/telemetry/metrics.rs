@@ -9,9 +9,7 @@ use std::{
 
 use jiff::Timestamp;
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Registry, Result, TextEncoder,
-    core::{Collector, Desc},
-    exponential_buckets,
+    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Registry, Result, TextEncoder, exponential_buckets,
     proto::{Gauge, LabelPair, Metric, MetricFamily, MetricType},
 };
 
@@ -33,10 +31,12 @@ pub enum Operation {
     Snapshot,
     Restore,
     Move,
+    Adopt,
 }
 
 const PREFIX: &str = "nfs_provisioner";
-const OPERATIONS: [&str; 8] = ["provision", "reclaim", "expand", "expire", "measure", "snapshot", "restore", "move"];
+const OPERATIONS: [&str; 9] =
+    ["provision", "reclaim", "expand", "expire", "measure", "snapshot", "restore", "move", "adopt"];
 const RESULTS: [&str; 2] = ["success", "failure"];
 
 type Records = Vec<Arc<Record>>;
@@ -128,9 +128,10 @@ pub struct Limited {
     pub seen_at: Timestamp,
 }
 
-/// What is counted anew for each scrape, so that no series outlives its volume.
+/// What is counted anew on each export for each scrape, so that no series outlives its volume.
 #[derive(Default)]
 pub struct Census {
+    pub export: Arc<str>,
     pub claims_waiting: usize,
     pub reclaims_waiting: usize,
     /// The size and free space of the export, once it has answered.
@@ -150,7 +151,7 @@ pub struct Metrics {
     operations: IntCounterVec,
     durations: HistogramVec,
     pub leader: IntGauge,
-    pub census: OnceLock<Box<dyn Fn() -> Census + Send + Sync>>,
+    pub census: OnceLock<Box<dyn Fn() -> Vec<Census> + Send + Sync>>,
 }
 
 fn opts(name: &str, help: &str) -> Opts {
@@ -180,42 +181,41 @@ fn gauge_family(name: &str, help: &str, samples: Vec<Metric>) -> MetricFamily {
     family
 }
 
-impl Collector for Census {
-    /// None is declared, since which series exist differs from one scrape to the next.
-    fn desc(&self) -> Vec<&Desc> {
-        Vec::new()
-    }
+/// A metric's name, its help, and its value for an export that has one.
+type Total = (&'static str, &'static str, fn(&Census) -> Option<f64>);
 
-    /// The totals. The series of each volume are too many to collect at once.
-    fn collect(&self) -> Vec<MetricFamily> {
-        let archives = self.records.as_ref().map(|(_, archives)| archives);
-        let used = |records: &Records| records.iter().filter_map(|it| it.usage).map(|it| it.bytes as f64).sum();
-        let totals = [
-            ("claims_waiting", "Claims without their volume", Some(self.claims_waiting as f64)),
-            ("reclaims_waiting", "Released volumes not yet reclaimed", Some(self.reclaims_waiting as f64)),
-            ("export_healthy", "1 while the export answers", Some(self.export_healthy.into())),
-            ("export_size_bytes", "Size of the export", self.space.map(|space| space.size as f64)),
-            ("export_free_bytes", "Free space on the export", self.space.map(|space| space.free as f64)),
-            ("archives", "Recorded archives", archives.map(|archives| archives.len() as f64)),
-            ("archives_used_bytes", "Bytes that recorded archives take", archives.map(used)),
-            ("snapshots", "Snapshots of this install", self.snapshots.as_ref().map(|(count, _)| *count as f64)),
-            (
-                "quota_agent_ready",
-                "1 while the quota agent runs and can set limits",
-                self.quota_agent_ready.map(f64::from),
-            ),
-        ];
-        let family =
-            |(name, help, value): (_, _, Option<f64>)| Some(gauge_family(name, help, vec![sample(&[], value?)]));
-        totals.into_iter().filter_map(family).collect()
-    }
+const TOTALS: [Total; 9] = [
+    ("claims_waiting", "Claims without their volume", |it| Some(it.claims_waiting as f64)),
+    ("reclaims_waiting", "Released volumes not yet reclaimed", |it| Some(it.reclaims_waiting as f64)),
+    ("export_healthy", "1 while the export answers", |it| Some(it.export_healthy.into())),
+    ("export_size_bytes", "Size of the export", |it| Some(it.space?.size as f64)),
+    ("export_free_bytes", "Free space on the export", |it| Some(it.space?.free as f64)),
+    ("archives", "Recorded archives", |it| Some(it.records.as_ref()?.1.len() as f64)),
+    ("archives_used_bytes", "Bytes that recorded archives take", |it| {
+        Some(it.records.as_ref()?.1.iter().filter_map(|it| it.usage).map(|it| it.bytes as f64).sum())
+    }),
+    ("snapshots", "Snapshots of this install", |it| Some(it.snapshots.as_ref()?.0 as f64)),
+    ("quota_agent_ready", "1 while the quota agent runs and can set limits", |it| it.quota_agent_ready.map(f64::from)),
+];
+
+fn totals(exports: &[Census]) -> Vec<MetricFamily> {
+    let family = |(name, help, value): Total| {
+        let samples: Vec<_> =
+            exports.iter().filter_map(|it| Some(sample(&[("export", &it.export)], value(it)?))).collect();
+        (!samples.is_empty()).then(|| gauge_family(name, help, samples))
+    };
+    TOTALS.into_iter().filter_map(family).collect()
 }
 
+/// Each volume with the name of its export.
+type Placed<T> = Vec<(Arc<str>, T)>;
+
 /// One piece of a family. Only its first piece has the lines that describe it.
-fn volume_series<T: OfVolume>((name, help, value): Family<T>, volumes: &[T], start: usize) -> Result<String> {
-    let samples = volumes.iter().skip(start).take(VOLUMES_PER_PIECE).map(|volume| {
+fn volume_series<T: OfVolume>((name, help, value): Family<T>, volumes: &Placed<T>, start: usize) -> Result<String> {
+    let samples = volumes.iter().skip(start).take(VOLUMES_PER_PIECE).map(|(export, volume)| {
         let claim = volume.claim();
         let labels = [
+            ("export", &**export),
             ("namespace", &*claim.namespace),
             ("persistentvolume", volume.pv()),
             ("persistentvolumeclaim", &claim.name),
@@ -228,7 +228,7 @@ fn volume_series<T: OfVolume>((name, help, value): Family<T>, volumes: &[T], sta
 
 fn pieces<T: OfVolume, const N: usize>(
     families: [Family<T>; N],
-    volumes: Vec<T>,
+    volumes: Placed<T>,
 ) -> impl Iterator<Item = Result<String>> {
     let starts = (0..volumes.len()).step_by(VOLUMES_PER_PIECE);
     let pieces = families.into_iter().flat_map(move |family| starts.clone().map(move |start| (family, start)));
@@ -262,21 +262,26 @@ impl Metrics {
 
     /// The text in pieces, each made when it is asked for, so that a scrape of many volumes takes little memory.
     pub fn render(&self) -> impl Iterator<Item = Result<String>> + use<> {
-        let census = self.census.get().map(|take| take()).unwrap_or_default();
-        let totals = TextEncoder.encode_to_string(&[self.registry.gather(), census.collect()].concat());
-        let counted = |it: &Limited| Some((it.pv.clone(), Usage::counted(it.in_force?.used?, it.seen_at)));
-        let counted: HashMap<_, _> = census.limited.iter().filter_map(counted).collect();
-        let measured = |record: Arc<Record>| {
-            let usage = counted.get(&record.pv).copied().or(record.usage)?;
-            Some(Measured { claim: record.claim.clone()?, usage, record })
-        };
-        let mut volumes: Vec<_> = census.records.into_iter().flat_map(|(live, _)| live).filter_map(measured).collect();
+        let exports = self.census.get().map(|take| take()).unwrap_or_default();
+        let totals = TextEncoder.encode_to_string(&[self.registry.gather(), totals(&exports)].concat());
+        let (mut volumes, mut ages, mut limited) = (Vec::new(), Vec::new(), Vec::new());
+        for census in exports {
+            let export = || iter::repeat(census.export.clone());
+            let counted = |it: &Limited| Some((it.pv.clone(), Usage::counted(it.in_force?.used?, it.seen_at)));
+            let counted: HashMap<_, _> = census.limited.iter().filter_map(counted).collect();
+            let measured = |record: Arc<Record>| {
+                let usage = counted.get(&record.pv).copied().or(record.usage)?;
+                Some(Measured { claim: record.claim.clone()?, usage, record })
+            };
+            volumes.extend(export().zip(census.records.into_iter().flat_map(|(live, _)| live).filter_map(measured)));
+            ages.extend(export().zip(census.snapshots.into_iter().flat_map(|(_, ages)| ages)));
+            limited.extend(export().zip(census.limited));
+        }
         // A former cluster's record of the same PV would repeat a series.
-        volumes.sort_unstable_by(|one, other| one.pv().cmp(other.pv()));
-        volumes.dedup_by(|one, other| one.pv() == other.pv());
-        let ages = census.snapshots.map(|(_, ages)| ages).unwrap_or_default();
-        let in_force = census.limited.iter().filter(|volume| volume.in_force.is_some()).cloned().collect();
-        let limits = pieces(ENFORCEMENT_FAMILIES, census.limited).chain(pieces(LIMIT_FAMILIES, in_force));
+        volumes.sort_unstable_by(|(_, one), (_, other)| one.pv().cmp(other.pv()));
+        volumes.dedup_by(|(_, one), (_, other)| one.pv() == other.pv());
+        let in_force = limited.iter().filter(|(_, volume)| volume.in_force.is_some()).cloned().collect();
+        let limits = pieces(ENFORCEMENT_FAMILIES, limited).chain(pieces(LIMIT_FAMILIES, in_force));
         iter::once(totals).chain(pieces(USAGE_FAMILIES, volumes)).chain(pieces(SNAPSHOT_FAMILIES, ages)).chain(limits)
     }
 }
@@ -296,7 +301,7 @@ mod tests {
         };
         let metrics = Metrics::new().unwrap();
         let volumes = (0..count).chain(0..count).map(volume).collect::<Records>();
-        let census = move || Census { records: Some((volumes.clone(), Vec::new())), ..Census::default() };
+        let census = move || vec![Census { records: Some((volumes.clone(), Vec::new())), ..Census::default() }];
         assert!(metrics.census.set(Box::new(census)).is_ok());
 
         let text = metrics.render().collect::<Result<String>>().unwrap();

@@ -1,16 +1,19 @@
-//! Decides whether a replica can answer a request, and sends it to the code that does.
+//! Decides whether a replica can answer a request, and sends it to the code that does, for each export in turn.
 
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use tokio::time::{Instant, sleep};
 
-use super::{
-    archives, change::Changer, delete::Deleter, inventory::Inventory, recover, replies::Replies, snapshots, volumes,
-};
+use super::{archives, change, inventory::Inventory, recover, snapshots, volumes};
 use crate::{
     cluster::events::Events,
-    model::commands::protocol::{Reply, Request, Status},
+    controller::{leadership::Leadership, mounts::Mounts, replies::Replies, task::Conversation},
+    model::{
+        commands::protocol::{Reply, Request, Status},
+        error::ReconcileError,
+        paths::exports::NamedExport,
+    },
     telemetry::health::{Area, Health},
 };
 
@@ -22,23 +25,13 @@ pub enum Role<'a> {
     /// It does not know the cluster's id yet.
     Starting,
     /// A standby, or a command that reads a mounted export.
-    Reader(Inventory<'a>),
-    Leader(&'a Deleter<'a>, &'a Changer<'a>),
+    Reader(&'a Mounts),
+    Leader(Leadership<'a>),
 }
 
 pub struct Answerer<'a> {
     pub role: Role<'a>,
     pub health: &'a Health,
-}
-
-fn depends_on(request: &Request, area: &Area) -> bool {
-    match request {
-        Request::Status => false,
-        Request::Archives(_) | Request::Snapshots(_) | Request::Recover(_) => *area == Area::Export,
-        Request::Volumes(_) => matches!(area, Area::Export | Area::Watch(_)),
-        Request::PlanDelete(_) | Request::PlanPrune { .. } | Request::Delete { .. } => true,
-        Request::PlanChange(_) | Request::Change { .. } | Request::MoveStatus => true,
-    }
 }
 
 impl Answerer<'_> {
@@ -53,12 +46,25 @@ impl Answerer<'_> {
         replies.send(last).await;
     }
 
+    /// One export's trouble is its own, unless no other could answer.
+    fn depends_on(&self, request: &Request, area: &Area) -> bool {
+        let is_troubled = |export| !self.health.is_well_in_all(|area| area.export() == Some(export));
+        let have_all_failed = || self.mounts().is_ok_and(|mounts| mounts.iter().all(|export| is_troubled(export.id())));
+        match request {
+            Request::Status => false,
+            _ if area.export().is_some() => have_all_failed(),
+            Request::Archives(_) | Request::Snapshots(_) | Request::Recover { .. } => false,
+            Request::Volumes(_) => matches!(area, Area::Watch(_)),
+            Request::Plan(_) | Request::Apply { .. } | Request::MoveStatus { .. } => true,
+        }
+    }
+
     /// What keeps this replica from answering.
     async fn obstacle(&self, request: &Request) -> Option<String> {
         let is_starting = matches!(self.role, Role::Starting) && !matches!(request, Request::Status);
         let give_up_at = Instant::now() + PATIENCE;
         loop {
-            let matters = |area: &Area| is_starting || depends_on(request, area);
+            let matters = |area: &Area| is_starting || self.depends_on(request, area);
             if let Some((_, cause)) = self.health.troubles().into_iter().find(|(area, _)| matters(area)) {
                 return Some(cause);
             }
@@ -72,78 +78,114 @@ impl Answerer<'_> {
         }
     }
 
-    async fn inventory(&self, replies: &Replies) -> Result<Inventory<'_>> {
-        let inventory = match self.role {
+    fn mounts(&self) -> Result<&Mounts> {
+        match self.role {
             Role::Starting => bail!("the provisioner is still starting"),
-            Role::Reader(inventory) => inventory,
-            Role::Leader(deleter, _) => deleter.inventory,
-        };
-        replies.send(Reply::Export(inventory.refresh().await?)).await;
-        Ok(inventory)
-    }
-
-    /// For a list that leaves out what is on the former export, which must not seem lost.
-    async fn partial_inventory(&self, replies: &Replies) -> Result<Inventory<'_>> {
-        let inventory = self.inventory(replies).await?;
-        if let Some(former) = &inventory.view.identity.address.former {
-            replies
-                .advise(format!(
-                    "What is only on the former export {former} is listed by `move --status`, and not here."
-                ))
-                .await;
+            Role::Reader(mounts) | Role::Leader(Leadership { mounts, .. }) => Ok(mounts),
         }
-        Ok(inventory)
     }
 
     fn events(&self) -> Option<&Events> {
-        if let Role::Leader(deleter, _) = self.role { Some(deleter.events) } else { None }
+        if let Role::Leader(leadership) = self.role { Some(leadership.events) } else { None }
     }
 
-    async fn leader(&self, replies: &Replies) -> Result<(&Deleter<'_>, &Changer<'_>)> {
-        let Role::Leader(deleter, changer) = self.role else {
+    fn leadership(&self) -> Result<Leadership<'_>> {
+        let Role::Leader(leadership) = self.role else {
             bail!(
                 "only the leading replica deletes or changes anything, and this one does not lead. From outside the pod, this \
                  command finds the leader by itself. If there is none, `nfs-provisioner doctor` says why"
             )
         };
-        self.inventory(replies).await.map(|_| (deleter, changer))
+        Ok(leadership)
     }
 
-    async fn deleter(&self, replies: &Replies) -> Result<&Deleter<'_>> {
-        self.leader(replies).await.map(|(deleter, _)| deleter)
-    }
-
-    async fn changer(&self, replies: &Replies) -> Result<&Changer<'_>> {
-        self.leader(replies).await.map(|(_, changer)| changer)
+    /// Answers from each export, or from the one that is `named`, and says what it could not read.
+    async fn for_each_export(
+        &self,
+        named: Option<&str>,
+        replies: &Replies,
+        answer: impl AsyncFn(Inventory<'_>) -> Result<(), ReconcileError>,
+        without_it: impl AsyncFn(&NamedExport),
+    ) -> Result<()> {
+        let mounts = self.mounts()?;
+        let exports = &mounts.identity.exports;
+        let only = match named.map(|name| exports.named(name)).transpose() {
+            Ok(only) => only,
+            Err(unknown) => return Ok(replies.send(Reply::NotFound(unknown.to_string())).await),
+        };
+        for named in exports.iter().filter(|export| only.is_none_or(|only| only.id == export.id)) {
+            let read = async {
+                let export = mounts.usable(named.id).await?;
+                if export.is_old_address() {
+                    without_it(named).await;
+                    return Ok(());
+                }
+                let inventory = Inventory::of(export);
+                replies.send(Reply::Export(export.unless_hung(inventory.refresh()).await?)).await;
+                export.unless_hung(answer(inventory)).await
+            };
+            match read.await {
+                Ok(()) => {}
+                // An export that answers has found fault with the request.
+                Err(error @ ReconcileError::Refused(_))
+                    if mounts.get(named.id).is_ok_and(|export| export.check().is_ok()) =>
+                {
+                    return Err(error.into());
+                }
+                Err(error) if exports.iter().len() == 1 => return Err(error.into()),
+                Err(error) => {
+                    without_it(named).await;
+                    let cause = error.explanation().map_or_else(|| error.to_string(), |it| it.cause.clone());
+                    if !named.is_lost {
+                        replies
+                            .advise(format!("Warning: what is on the {} export is left out: {cause}.", named.name))
+                            .await;
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     async fn reply(&self, request: Request, replies: &Replies) -> Result<()> {
-        match request {
+        let nothing = async |_: &NamedExport| {};
+        match &request {
             Request::Status => {
                 let troubles = self.health.troubles().into_iter().map(|(_, cause)| cause).collect();
                 replies.send(Reply::Status(Status { version: env!("CARGO_PKG_VERSION").into(), troubles })).await;
                 Ok(())
             }
             Request::Volumes(listing) => {
-                volumes::list(self.inventory(replies).await?, self.events(), &listing, replies).await
+                let mounts = self.mounts()?;
+                let list = async |it: Inventory<'_>| volumes::list(it, self.events(), listing, replies).await;
+                let unread =
+                    async |it: &NamedExport| volumes::list_unread(&mounts.view_from(it.id), listing, replies).await;
+                self.for_each_export(listing.export.as_deref(), replies, list, unread).await
             }
             Request::Archives(listing) => {
-                archives::list(self.partial_inventory(replies).await?, self.events(), &listing, replies).await
+                let list = async |it: Inventory<'_>| archives::list(it, self.events(), listing, replies).await;
+                self.for_each_export(listing.export.as_deref(), replies, list, nothing).await
             }
-            Request::Recover(recovery) => recover::answer(self.inventory(replies).await?, recovery, replies).await,
-            Request::PlanDelete(deletion) => self.deleter(replies).await?.plan(&deletion, replies).await,
-            Request::PlanPrune { namespace, older_than, now } => {
-                self.deleter(replies).await?.plan_prune(namespace.as_deref(), older_than, now, replies).await
-            }
-            Request::Delete { shown, force } => self.deleter(replies).await?.delete(&shown, force, replies).await,
             Request::Snapshots(listing) => {
-                snapshots::list(self.partial_inventory(replies).await?, &listing, replies).await
+                let list = async |it: Inventory<'_>| snapshots::list(it, listing, replies).await;
+                self.for_each_export(listing.export.as_deref(), replies, list, nothing).await
             }
-            Request::PlanChange(change) => self.changer(replies).await?.change(&change, None, replies).await,
-            Request::Change { change, agreed } => {
-                self.changer(replies).await?.change(&change, Some(&agreed), replies).await
+            Request::Recover { recovery, export } => {
+                let recover = async |it: Inventory<'_>| recover::answer(it, recovery.clone(), replies).await;
+                self.for_each_export(export.as_deref(), replies, recover, nothing).await
             }
-            Request::MoveStatus => self.changer(replies).await?.move_status(replies).await,
+            Request::Plan(change) => {
+                Ok(change::offer(Conversation { leadership: self.leadership()?, replies, agreed: None }, change)
+                    .await?)
+            }
+            Request::Apply { change, agreed } => Ok(change::offer(
+                Conversation { leadership: self.leadership()?, replies, agreed: Some(agreed) },
+                change,
+            )
+            .await?),
+            Request::MoveStatus { export } => {
+                Ok(change::move_status(self.leadership()?, export.as_deref(), replies).await?)
+            }
         }
     }
 }

@@ -2,21 +2,19 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
 use super::{
     inventory::{CALLS_AT_ONCE, Inventory},
     measure::measure,
-    replies::Replies,
 };
-use crate::cluster::events::Events;
 use crate::model::{
     commands::{
         protocol::{Listing, Reply},
         rows::ArchiveRow,
     },
+    error::ReconcileError,
     paths::{
         export_path::ExportPath,
         names::{self, ARCHIVED, archived_volume},
@@ -26,6 +24,7 @@ use crate::model::{
         record::{Record, State},
     },
 };
+use crate::{cluster::events::Events, controller::replies::Replies};
 
 fn of_record(record: &Record) -> ArchiveRow {
     ArchiveRow {
@@ -37,6 +36,7 @@ fn of_record(record: &Record) -> ArchiveRow {
         cluster: Some(record.cluster.clone()),
         recorded: true,
         proof: record.has_proof(),
+        stale: record.is_stale_copy(),
         used: record.usage.into(),
         archived_at: record.released_at,
         expires_at: earliest_expiry(record, Timestamp::now()),
@@ -65,7 +65,7 @@ pub async fn list(
     events: Option<&Events>,
     listing: &Listing,
     replies: &Replies,
-) -> Result<()> {
+) -> Result<(), ReconcileError> {
     let store = inventory.store;
     let send = async |row: ArchiveRow, directory: &ExportPath, record: Option<&Record>| {
         let used = if listing.measure {
@@ -73,7 +73,7 @@ pub async fn list(
         } else {
             row.used
         };
-        let row = ArchiveRow { export: inventory.export_name(), path: store.server_path(directory), used, ..row };
+        let row = ArchiveRow { export: inventory.export(), path: store.server_path(directory), used, ..row };
         replies.send(Reply::Archive(Box::new(row))).await;
     };
     let records = recorded(inventory, listing.namespace.as_deref());

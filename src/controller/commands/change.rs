@@ -1,223 +1,233 @@
-//! `snapshots create`, `snapshots delete`, `restore` and `move`. Each is planned in steps, and then the steps that the
-//! administrator has agreed to are carried out.
+//! Turns the request of each command that changes something into its tasks.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
-use anyhow::Result;
-use jiff::Timestamp;
-
-use super::{inventory::Inventory, replies::Replies, snapshots};
+use super::{delete, inventory::Inventory};
 use crate::{
-    controller::snapshots::take::Occasion,
     controller::{
-        cut_over::{restore::Restore, switch::CutOver},
-        moving::{
-            former::Former,
-            plan::{Method, Mover},
-            status::status,
+        cut_over::{
+            adopt::{Adopt, opened_archive},
+            restore::RestoreInPlace,
         },
-        operations::{count_success, counting_failure},
-        snapshots::take::Snapshotter,
+        leadership::Leadership,
+        mounts::{MountedExport, Mounts},
+        moving,
+        replies::Replies,
+        snapshots::tasks::{CreateSnapshot, DeleteSnapshot},
+        task::{Conversation, describe},
     },
-    export::Export,
     model::{
-        commands::{
-            protocol::{Change, MoveOrder, Reply},
-            rows::Step,
-        },
-        error::{Explain, ReconcileError},
+        adoption::{self, AdoptionError},
+        commands::protocol::{Change, Downtime, MoveOrder, MoveTarget, Reply, Selection},
+        error::ReconcileError,
         kubernetes::objects::{ClaimRef, Volume},
-        paths::names::{digest, fresh_id, is_id},
-        space::Space,
+        paths::exports::ExportId,
     },
-    telemetry::metrics::Operation,
 };
 
-const NO_FORMER: &str = "has no former export. Name the export that you are leaving in the chart's value nfs.former \
-                         (FORMER_NFS_SERVER, FORMER_NFS_PATH), and the new one in nfs.server and nfs.path";
+const NOT_DRAINING: &str = "has no former export, and none that is draining. To send volumes to another of its exports, add \
+     --to or --to-class. To leave one, name it in the chart's value nfs.former (FORMER_NFS_SERVER, FORMER_NFS_PATH), and \
+     the new one in nfs.server and nfs.path";
 
-pub struct Changer<'a> {
-    pub inventory: Inventory<'a>,
-    pub snapshotter: &'a Snapshotter<'a>,
-    pub cut_over: &'a CutOver<'a>,
-    pub former: Option<&'a Former<'a>>,
-    /// That of the provisioner's pod.
-    pub namespace: &'a str,
-}
-
-/// One request: for a plan, or else for the steps with the `agreed` keys.
-struct Conversation<'a> {
-    agreed: Option<&'a BTreeSet<String>>,
-    replies: &'a Replies,
-}
-
-fn describe(error: &ReconcileError) -> String {
-    error.explanation().map_or("something has changed meanwhile. Run the command again".into(), ToString::to_string)
-}
-
-impl Conversation<'_> {
-    async fn step(
-        &self,
-        key: String,
-        subjects: Vec<String>,
-        plan: impl Future<Output = Result<Step, ReconcileError>>,
-        run: impl Future<Output = Result<String, ReconcileError>>,
-    ) {
-        match self.agreed {
-            _ if self.replies.is_unheard() => {}
-            None => {
-                let step = Box::pin(plan)
-                    .await
-                    .unwrap_or_else(|error| Step { refusal: Some(describe(&error)), ..Step::default() });
-                self.replies.send(Reply::Step(Box::new(Step { key, subjects, ..step }))).await;
-            }
-            Some(agreed) if agreed.contains(&key) => {
-                let outcome = Box::pin(run).await.map_err(|error| describe(&error));
-                self.replies.send(Reply::Ended { key, outcome }).await;
-            }
-            Some(_) => {}
+/// The claim and its PV, whoever has made that, or why this install knows none of that name.
+fn bound(mounts: &Mounts, key: &str) -> Result<(ClaimRef, Option<Arc<Volume>>), String> {
+    let claim =
+        mounts.cache.claim(key).ok_or_else(|| format!("there is no claim {key}. Give its namespace with -n"))?;
+    match mounts.view_from(ExportId::DEFAULT).volume_bound_to(&claim) {
+        _ if claim.terminating => Err(format!("the claim {key} is being deleted")),
+        None if claim.volume.is_none() || claim.lost => {
+            Err(format!("the claim {key} is not Bound. `nfs-provisioner doctor {key}` says why"))
         }
-    }
-
-    async fn not_found(&self, cause: String) {
-        self.replies.send(Reply::NotFound(cause)).await;
+        volume => Ok((claim.id.clone(), volume)),
     }
 }
 
-impl Changer<'_> {
-    /// The claim and its volume, or why this install has none of that name.
-    fn bound(&self, key: &str) -> Result<(ClaimRef, Arc<Volume>), String> {
-        let view = self.inventory.view;
-        let claim =
-            view.cache.claim(key).ok_or_else(|| format!("there is no claim {key}. Give its namespace with -n"))?;
-        match view.volume_bound_to(&claim).filter(|volume| view.identity.owns_volume(volume)) {
-            _ if claim.terminating => Err(format!("the claim {key} is being deleted")),
-            Some(volume) => Ok((claim.id.clone(), volume)),
-            None if claim.volume.is_none() || claim.lost => {
-                Err(format!("the claim {key} is not Bound. `nfs-provisioner doctor {key}` says why"))
-            }
-            None => Err(format!("the claim {key} has no volume of the provisioner {}", view.identity.provisioner)),
+/// As `bound`, for a volume of ours.
+fn own(mounts: &Mounts, key: &str) -> Result<(ClaimRef, Arc<Volume>), String> {
+    let identity = &mounts.identity;
+    match bound(mounts, key)? {
+        (claim, Some(volume)) if identity.owns_volume(&volume) => Ok((claim, volume)),
+        (_, volume) => {
+            let can_be_adopted = volume.is_some_and(|volume| adoption::locate(&volume, identity).is_ok());
+            let hint = if can_be_adopted { ". `nfs-provisioner adopt` takes it over" } else { "" };
+            Err(format!("the claim {key} has no volume of the provisioner {}{hint}", identity.provisioner))
         }
     }
+}
 
-    async fn counted(
-        &self,
-        operation: Operation,
-        run: impl Future<Output = Result<String, ReconcileError>>,
-    ) -> Result<String, ReconcileError> {
-        let started = Timestamp::now();
-        let metrics = self.snapshotter.metrics;
-        counting_failure(metrics, operation, run).await.inspect(|_| count_success(metrics, operation, started))
-    }
-
-    pub(super) async fn change(
-        &self,
-        change: &Change,
-        agreed: Option<&BTreeSet<String>>,
-        replies: &Replies,
-    ) -> Result<()> {
-        let Inventory { view, store } = self.inventory;
-        let talk = Conversation { agreed, replies };
-        match change {
-            Change::CreateSnapshot { claim: key } => match self.bound(key) {
-                Ok((claim, volume)) => self.create_snapshot(&talk, &claim, &volume).await,
-                Err(cause) => talk.not_found(cause).await,
-            },
-            Change::DeleteSnapshots { ids, namespace } => {
-                store.snapshots.reread_all().await?;
-                let mut named = store.snapshots.all(namespace.as_deref());
-                named.retain(|snapshot| ids.iter().any(|id| **id == *snapshot.id));
-                for snapshot in named {
-                    let plan = async { snapshots::plan_delete(self.inventory, &snapshot) };
-                    let run = snapshots::delete(self.inventory, &snapshot);
-                    talk.step(digest(&snapshot.tree().to_string()), vec![snapshot.id.to_string()], plan, run).await;
-                }
-            }
-            Change::Restore { claim: key, from, downtime, ignores_owners } => match self.bound(key) {
-                Ok((claim, volume)) => {
-                    let restore = Restore {
-                        view,
-                        store,
-                        cut_over: self.cut_over,
-                        replies,
-                        claim,
-                        volume,
-                        id: from,
-                        downtime: *downtime,
-                        ignores_owners: *ignores_owners,
-                    };
-                    talk.step(
-                        restore.key(),
-                        vec![key.clone()],
-                        restore.plan(),
-                        self.counted(Operation::Restore, restore.run()),
-                    )
-                    .await;
-                }
-                Err(cause) => talk.not_found(cause).await,
-            },
-            Change::Move(order) => self.move_volumes(&talk, order).await?,
+/// The exports that can be asked, with their records as they are now. The command hears of the others.
+async fn readable<'a>(talk: Conversation<'a>, named: Option<&str>) -> Result<Vec<&'a MountedExport>, ReconcileError> {
+    let mounts = talk.leadership.mounts;
+    let only = named.map(|name| mounts.identity.exports.named(name)).transpose()?;
+    let mut exports = Vec::new();
+    for export in mounts.searchable().filter(|export| only.is_none_or(|only| only.id == export.id)) {
+        let read = async {
+            let export = mounts.usable(export.id).await?;
+            export.unless_hung(export.store().records.refresh()).await.map(|()| export)
+        };
+        match read.await {
+            Ok(export) => exports.extend((!export.is_old_address()).then_some(export)),
+            Err(error) if only.is_some() || mounts.searchable().count() == 1 => return Err(error),
+            Err(_) if talk.agreed.is_some() => {}
+            Err(error) => talk.replies.advise(format!("Warning: {}.", describe(&error))).await,
         }
-        Ok(())
     }
+    Ok(exports)
+}
 
-    /// The step's key is the snapshot's ID, so that the plan can give it.
-    async fn create_snapshot(&self, talk: &Conversation<'_>, claim: &ClaimRef, volume: &Volume) {
-        let id = talk.agreed.and_then(|agreed| agreed.first().filter(|id| is_id(id)).cloned()).unwrap_or_else(fresh_id);
-        let plan = async {
-            let source = self.inventory.store.server_path(&self.snapshotter.source(volume)?);
-            Ok(Step { id: Some(id.clone()), action: Some(format!("take a snapshot of {source}")), ..Step::default() })
-        };
-        let run = async {
-            let take =
-                async |progress: &_| self.snapshotter.take(claim, volume, &id, Occasion::Command, progress).await;
-            let snapshot = self.cut_over.attend(talk.replies, "Copying", take).await?;
-            for caveat in snapshot.caveats() {
-                talk.replies.advise(format!("Warning: {caveat}.")).await;
+async fn move_volumes(talk: Conversation<'_>, order: &MoveOrder) -> Result<(), ReconcileError> {
+    let mounts = talk.leadership.mounts;
+    let exports = &mounts.identity.exports;
+    let obstacle = match &order.to {
+        MoveTarget::OffDraining if !exports.iter().any(|export| export.is_draining()) => {
+            Some(format!("{} {NOT_DRAINING}", mounts.identity.provisioner))
+        }
+        MoveTarget::Export(name) => exports.named(name).err().map(|unknown| unknown.to_string()),
+        _ => None,
+    };
+    if let Some(cause) = obstacle.or(lacking_namespace(talk, &order.claims).await?) {
+        return Ok(talk.not_found(cause).await);
+    }
+    let offered = moving::offer(talk, order).await?;
+    for key in order.claims.claims.iter().filter(|key| !offered.contains(*key) && talk.agreed.is_none()) {
+        match own(mounts, key) {
+            Ok((_, volume)) => talk.pass_over(vec![key.clone()], volume.locate(exports).err().map(Into::into)).await,
+            Err(cause) => talk.not_found(cause).await,
+        }
+    }
+    Ok(())
+}
+
+/// A namespace that has been deleted may still have data, so only one that nothing knows is taken for a slip.
+async fn lacking_namespace(talk: Conversation<'_>, selection: &Selection) -> Result<Option<String>, ReconcileError> {
+    let Leadership { mounts, api, .. } = talk.leadership;
+    let Some(namespace) = selection.namespace.as_deref().filter(|_| selection.claims.is_empty()) else {
+        return Ok(None);
+    };
+    let has_data = |export: &MountedExport| {
+        export.store().records.cache().index().starting_at_claim(namespace, "").next().is_some()
+            || !export.store().snapshots.all(Some(namespace)).is_empty()
+    };
+    mounts.await_start().await;
+    let is_known = mounts.iter().any(has_data)
+        || !mounts.cache.volumes(|volume| volume.namespace() == Some(namespace)).is_empty()
+        || api.may_have_namespace(namespace).await?;
+    Ok((!is_known).then(|| format!("there is no namespace {namespace}, and no export has data of one")))
+}
+
+async fn adopt(
+    talk: Conversation<'_>,
+    selection: &Selection,
+    class: Option<&str>,
+    downtime: Downtime,
+) -> Result<(), ReconcileError> {
+    let mounts = talk.leadership.mounts;
+    let identity = &mounts.identity;
+    if let Some(cause) = lacking_namespace(talk, selection).await? {
+        return Ok(talk.not_found(cause).await);
+    }
+    readable(talk, None).await?;
+    // A crash may have come between the PV's patch and the record's removal. And --class can be given again.
+    let is_to_do = |volume: &Volume| {
+        let has_archive = || mounts.iter().any(|export| opened_archive(export, volume).is_some());
+        !identity.owns_volume(volume)
+            || has_archive()
+            || (volume.spec.is_adopted && class.is_some_and(|it| *volume.spec.class != *it))
+    };
+    let mut volumes = Vec::new();
+    for key in &selection.claims {
+        match bound(mounts, key) {
+            Ok((_, Some(volume))) if is_to_do(&volume) => volumes.push(volume),
+            Ok((_, Some(_))) => talk.pass_over(vec![key.clone()], None).await,
+            Ok((_, None)) => {
+                talk.not_found(format!("the claim {key} has no PV on an export of {}", identity.provisioner)).await
             }
-            Ok(format!("took the snapshot {id}"))
-        };
-        talk.step(id.clone(), vec![claim.key().to_string()], plan, run).await;
+            Err(cause) => talk.not_found(cause).await,
+        }
     }
-
-    async fn move_volumes(&self, talk: &Conversation<'_>, order: &MoveOrder) -> Result<()> {
-        let Inventory { view, store } = self.inventory;
-        let Some(former) = self.former else {
-            talk.not_found(format!("{} {NO_FORMER}", view.identity.provisioner)).await;
-            return Ok(());
+    if selection.claims.is_empty() {
+        // Nobody means these by "all": another server's or another install's PVs, and those that provisioners mount.
+        let is_meant = |volume: &Volume| {
+            use AdoptionError::{OtherInstall, Root, Unserved};
+            !matches!(adoption::locate(volume, identity), Err(Unserved(_) | OtherInstall(_) | Root))
         };
-        for key in order.claims.iter().filter(|_| talk.agreed.is_none()) {
-            match self.bound(key).map(|(_, volume)| (former.has(&volume), volume.locate(&view.identity.address))) {
-                Ok((true, _)) => {}
-                Ok((_, located)) => {
-                    let plan = async { Ok(located.map(|_| Step::default())?) };
-                    talk.step(String::new(), vec![key.clone()], plan, std::future::pending()).await;
-                }
-                Err(cause) => talk.not_found(cause).await,
+        volumes = mounts.cache.volumes(|it| it.has_claim() && selection.includes_volume(it) && is_meant(it));
+        volumes.retain(|volume| is_to_do(volume));
+        volumes.sort_by_key(|volume| volume.subject());
+    }
+    talk.offer(volumes.into_iter().map(|volume| Adopt { talk, volume, class, downtime })).await
+}
+
+pub async fn offer(talk: Conversation<'_>, change: &Change) -> Result<(), ReconcileError> {
+    let mounts = talk.leadership.mounts;
+    match change {
+        Change::DeleteArchives { ids, force, export } => {
+            for export in readable(talk, export.as_deref()).await? {
+                delete::offer(talk, export, Inventory::of(export).with_ids(ids).await?, *force).await?;
             }
         }
-        let method = Method::choose(former, order).await.map_err(|error| anyhow::anyhow!("{}", error.explain()))?;
-        let mover = Mover { former, cut_over: self.cut_over, order, method, replies: talk.replies };
-        let status = store.mount.run(Export::inspect).await?;
-        let mut space = Space::reported(status.size, status.free);
-        for task in mover.tasks().await? {
-            talk.step(
-                task.key(),
-                task.subjects(),
-                mover.plan(&task, &mut space),
-                self.counted(Operation::Move, mover.run(&task)),
-            )
-            .await;
+        Change::Prune { namespace, older_than, now, export } => {
+            for export in readable(talk, export.as_deref()).await? {
+                delete::offer(talk, export, delete::prunable(export, namespace.as_deref(), *older_than, *now), false)
+                    .await?;
+            }
         }
-        Ok(())
+        Change::CreateSnapshot { claim } => match own(mounts, claim) {
+            Ok((claim, volume)) => talk.offer([CreateSnapshot { talk, claim, volume }]).await?,
+            Err(cause) => talk.not_found(cause).await,
+        },
+        Change::DeleteSnapshots { ids, namespace, export } => {
+            let mut tasks = Vec::new();
+            for export in readable(talk, export.as_deref()).await? {
+                export.unless_hung(export.store().snapshots.reread_all()).await?;
+                let named = export.store().snapshots.all(namespace.as_deref()).into_iter();
+                let named = named.filter(|snapshot| ids.iter().any(|id| **id == *snapshot.id));
+                tasks.extend(named.map(|snapshot| DeleteSnapshot { talk, export, snapshot }));
+            }
+            // What a move has left behind is meant only if there is no other, or --export names its place.
+            let rank = |task: &DeleteSnapshot| (task.snapshot.is_moved_away, task.export.named().is_draining());
+            tasks.sort_by_key(|task| (task.snapshot.tree(), rank(task)));
+            tasks.dedup_by_key(|task| task.snapshot.tree());
+            talk.offer(tasks).await?;
+        }
+        Change::Restore { claim: key, from: id, downtime, export, ignores_owners } => match own(mounts, key) {
+            Ok((claim, volume)) => {
+                let from =
+                    export.as_deref().map(|name| mounts.identity.exports.named(name)).transpose()?.map(|it| it.id);
+                let (downtime, ignores_owners) = (*downtime, *ignores_owners);
+                let export = mounts.attending(&volume).await?;
+                mounts.await_start().await;
+                export.unless_hung(export.store().records.refresh()).await?;
+                talk.offer([RestoreInPlace { talk, export, claim, volume, id, from, downtime, ignores_owners }])
+                    .await?;
+            }
+            Err(cause) => talk.not_found(cause).await,
+        },
+        Change::Move(order) => move_volumes(talk, order).await?,
+        Change::Adopt { claims, class, downtime } => adopt(talk, claims, class.as_deref(), *downtime).await?,
     }
+    Ok(())
+}
 
-    pub(super) async fn move_status(&self, replies: &Replies) -> Result<()> {
-        let reply = match self.former {
-            Some(former) => Reply::MoveStatus(Box::new(status(former, self.cut_over.open, self.namespace).await?)),
-            None => Reply::NotFound(format!("{} {NO_FORMER}", self.inventory.view.identity.provisioner)),
-        };
-        replies.send(reply).await;
-        Ok(())
+pub async fn move_status(
+    leadership: Leadership<'_>,
+    named: Option<&str>,
+    replies: &Replies,
+) -> Result<(), ReconcileError> {
+    let identity = &leadership.mounts.identity;
+    let exports = match named {
+        Some(name) => identity.exports.named(name).map(|export| vec![export]).map_err(|unknown| unknown.to_string()),
+        None => Some(Vec::from_iter(identity.exports.iter().filter(|export| export.is_draining())))
+            .filter(|draining| !draining.is_empty())
+            .ok_or_else(|| format!("{} {NOT_DRAINING}", identity.provisioner)),
+    };
+    match exports {
+        Ok(exports) => {
+            for export in exports {
+                replies.send(Reply::MoveStatus(Box::new(moving::status(leadership, export.id).await?))).await;
+            }
+        }
+        Err(cause) => replies.send(Reply::NotFound(cause)).await,
     }
+    Ok(())
 }

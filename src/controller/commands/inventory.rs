@@ -6,10 +6,10 @@ use std::{
 };
 
 use crate::{
-    controller::view::ClusterView,
+    controller::{mounts::MountedExport, view::ClusterView},
     export::{Export, FsError},
     model::{
-        commands::protocol::ExportSummary,
+        commands::{protocol::ExportSummary, rows::OnExport},
         paths::{export_path::ExportPath, found::Found},
         reclaim::deletion::Deletable,
         records::record::Record,
@@ -29,18 +29,23 @@ pub struct Inventory<'a> {
     pub store: &'a Store,
 }
 
-impl Inventory<'_> {
+impl<'a> Inventory<'a> {
+    pub fn of(export: &'a MountedExport) -> Self {
+        Self { view: &export.view, store: export.store() }
+    }
+
     pub(super) async fn refresh(&self) -> Result<ExportSummary, FsError> {
         let status = self.store.mount.run(Export::inspect).await?;
         self.store.records.refresh().await?;
         Ok(ExportSummary {
-            address: self.view.identity.address.clone(),
+            name: self.view.export.name.clone(),
+            address: self.view.address().clone(),
             space: Space::reported(status.size, status.free),
         })
     }
 
-    pub(super) fn export_name(&self) -> String {
-        self.view.identity.address.to_string()
+    pub(super) fn export(&self) -> OnExport {
+        (&*self.view.export).into()
     }
 
     pub(super) async fn exists(&self, record: &Record) -> Result<bool, FsError> {
@@ -49,14 +54,15 @@ impl Inventory<'_> {
 
     /// The directories of all PVs.
     pub(super) fn held_by_volumes(&self) -> Vec<ExportPath> {
-        self.view.cache.volumes(|_| true).iter().filter_map(|volume| volume.holds.clone()).collect()
+        self.view.cache.volumes(|_| true).iter().filter_map(|volume| self.view.held_by(volume).cloned()).collect()
     }
 
     /// The directories that neither a record nor one of `explained` accounts for.
     pub(super) async fn strays(&self, explained: Vec<ExportPath>) -> Result<Vec<ExportPath>, FsError> {
         let records = self.store.records.select(|_| true);
+        let mut known = BTreeSet::from_iter(explained);
+        known.extend(self.view.identity.exports.inside(self.view.export.id).map(|(_, folder)| folder));
         let list = move |export: &Export| {
-            let mut known = BTreeSet::from_iter(explained);
             known.extend(records.into_iter().map(|record| record.directory()));
             export.strays(&known)
         };

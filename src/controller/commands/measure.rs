@@ -9,10 +9,10 @@ use std::{
 use jiff::Timestamp;
 use tokio::time::timeout;
 
-use super::{inventory::Inventory, replies::Replies};
+use super::inventory::Inventory;
 use crate::{
     cluster::events::Events,
-    controller::usage::keep,
+    controller::{replies::Replies, usage::keep},
     export::{Pace, Progress},
     model::{
         commands::protocol::Reply,

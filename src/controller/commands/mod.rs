@@ -7,16 +7,11 @@ mod delete;
 mod inventory;
 mod measure;
 mod recover;
-pub(super) mod replies;
 mod snapshots;
 mod socket;
 mod volumes;
 
 pub use self::{
     answer::{Answerer, Role},
-    change::Changer,
-    delete::Deleter,
-    inventory::Inventory,
-    replies::Replies,
     socket::{connect, listen, serve, socket_name},
 };

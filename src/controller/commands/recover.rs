@@ -2,20 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
-
-use super::{inventory::Inventory, replies::Replies};
+use super::inventory::Inventory;
+use crate::controller::replies::Replies;
 use crate::model::{
     commands::{
         needs::needs,
         protocol::{Recovery, Reply},
     },
+    error::{Explanation, ReconcileError},
     kubernetes::objects::ClaimRef,
     paths::{export_path::ExportPath, found::Found, names::is_id},
     records::{record::Record, recovery},
     settings::values::clean,
     text::quoted,
 };
+
+type Result<T, E = ReconcileError> = std::result::Result<T, E>;
 
 /// The records, or why this export has none.
 type Recovered = Result<Vec<Record>, String>;
@@ -40,7 +42,7 @@ pub async fn answer(inventory: Inventory<'_>, recovery: Recovery, replies: &Repl
 }
 
 async fn locate(inventory: Inventory<'_>, typed: &str) -> Result<Option<ExportPath>> {
-    let address = &inventory.view.identity.address;
+    let address = inventory.view.address();
     if is_id(typed)
         && let [target] = &inventory.with_ids(&[typed.to_owned()]).await?[..]
     {
@@ -51,7 +53,7 @@ async fn locate(inventory: Inventory<'_>, typed: &str) -> Result<Option<ExportPa
 
 async fn of_archive(inventory: Inventory<'_>, typed: &str, into: &str, name: Option<String>) -> Result<Recovered> {
     let Inventory { view, store } = inventory;
-    let address = &view.identity.address;
+    let address = view.address();
     let Some(path) = locate(inventory, clean(typed)).await?.filter(|path| !path.is_root()) else {
         return Ok(Err(format!(
             "{} is not a path that a PV can have inside the export {}",
@@ -82,7 +84,7 @@ fn of_lost_claim(inventory: Inventory<'_>, key: &str, cluster: Option<&str>) -> 
     });
     the_one_cluster(inventory, &records)?;
     let newest = records.into_iter().max_by_key(|record| record.created_at);
-    let none = || format!("{} has no record of a volume of {key}. Try `archives`", inventory.export_name());
+    let none = || format!("{} has no record of a volume of {key}. Try `archives`", inventory.view.address());
     Ok(newest.map(|record| vec![record]).ok_or_else(none))
 }
 
@@ -92,11 +94,16 @@ fn the_one_cluster<'a>(inventory: Inventory<'_>, records: &'a [Record]) -> Resul
         true => format!("{id} (the one that runs here)"),
         false => (*id).to_owned(),
     };
-    ensure!(
-        clusters.len() < 2,
-        "the export has volumes of the clusters {}. Name the one to recover with --cluster",
-        Vec::from_iter(clusters.iter().map(describe)).join(", ")
-    );
+    if clusters.len() > 1 {
+        let cause = format!(
+            "the export has volumes of the clusters {}",
+            Vec::from_iter(clusters.iter().map(describe)).join(", ")
+        );
+        return Err(ReconcileError::Refused(Explanation {
+            cause,
+            fix: Some("Name the one to recover with --cluster".into()),
+        }));
+    }
     Ok(clusters.first().copied())
 }
 
@@ -123,7 +130,7 @@ async fn of_cluster(
     let Some(cluster) = the_one_cluster(inventory, &found)?.map(str::to_owned) else {
         let narrowed = [("namespace", namespace), ("cluster", cluster)];
         let narrowed = narrowed.map(|(kind, name)| name.map(|name| format!(" of {kind} {name}")).unwrap_or_default());
-        let cause = format!("{} has no record of a live volume{}", inventory.export_name(), narrowed.concat());
+        let cause = format!("{} has no record of a live volume{}", inventory.view.address(), narrowed.concat());
         return Ok(Err(format!("{cause}. Try --include-retained, or `archives`")));
     };
     let (chosen, passed_over) = recovery::choose(found);

@@ -11,10 +11,12 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::replies::Replies;
-use crate::model::{
-    commands::protocol::{MAX_REQUEST_BYTES, Reply, Request},
-    paths::names::digest,
+use crate::{
+    controller::replies::Replies,
+    model::{
+        commands::protocol::{MAX_REQUEST_BYTES, Reply, Request},
+        paths::names::digest,
+    },
 };
 
 const COMMANDS_AT_ONCE: usize = 8;

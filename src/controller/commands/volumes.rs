@@ -1,28 +1,28 @@
-//! The rows of `volumes`: the PVs of this provisioner, and all else on the export that is not an archive.
+//! The rows of `volumes`: the PVs on an export, and all else there that is not an archive.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
 use super::{
     inventory::{CALLS_AT_ONCE, Inventory},
     measure::measure,
-    replies::Replies,
 };
 use crate::{
     cluster::events::Events,
+    controller::{replies::Replies, view::ClusterView},
     export::FsError,
     model::{
         commands::{
             protocol::{Listing, Reply},
             rows::{Limit, VolumeRow},
         },
-        error::Explain,
+        error::{Explain, ReconcileError},
         kubernetes::objects::{ClaimRef, Phase, Volume, VolumeSpec},
         paths::{
             export_path::ExportPath,
+            exports::ExportId,
             found::Found,
             names::{self, ARCHIVED},
         },
@@ -54,20 +54,56 @@ fn row(state: &str, pv: &Arc<str>, claim: Option<&ClaimRef>, spec: &VolumeSpec) 
     }
 }
 
+fn as_the_cluster_has_it(view: &ClusterView, volume: &Volume) -> VolumeRow {
+    let state = match volume.phase {
+        _ if !view.identity.owns_volume(volume) => "unadopted",
+        Phase::Released => "released",
+        _ => "live",
+    };
+    let place = volume.nfs.as_ref().or(volume.csi.as_deref());
+    VolumeRow {
+        export: (&*view.export).into(),
+        path: place.map(|(server, path)| format!("{server}:{path}")).unwrap_or_default(),
+        created_at: Some(volume.created_at),
+        ..row(state, &volume.name, volume.claim.as_deref(), &volume.spec)
+    }
+}
+
+fn is_wanted(listing: &Listing, namespace: Option<&str>) -> bool {
+    listing.namespace.is_none() || listing.namespace.as_deref() == namespace
+}
+
+/// Our PVs on an export that cannot be read.
+pub async fn list_unread(view: &ClusterView, listing: &Listing, replies: &Replies) {
+    let is_listed =
+        |it: &Volume| view.identity.owns_volume(it) && view.locate(it).is_ok() && is_wanted(listing, it.namespace());
+    for volume in view.cache.volumes(is_listed) {
+        let on_delete =
+            Some(format!("never erased while it is on {}", view.export)).filter(|_| view.export.is_draining());
+        let row = VolumeRow { fate: Some("unknown".into()), on_delete, ..as_the_cluster_has_it(view, &volume) };
+        replies.send(Reply::Volume(Box::new(row))).await;
+    }
+}
+
 async fn of_volume(Inventory { view, store }: Inventory<'_>, volume: &Volume) -> Result<Placed, FsError> {
     let identity = &*view.identity;
-    let directory = volume.locate(&identity.address).ok();
+    let directory = view.locate(volume).ok();
     let (holders, found) = match &directory {
         Some(path) => (view.holders(store, path, &volume.name).await?, store.mount.find(path).await?),
         None => (Vec::new(), Found::Nothing),
     };
     let class = view.cache.class(&volume.spec.class);
-    let recorded = store.records.of_volume(&volume.name).filter(|record| !record.is_moved());
+    let recorded = store.records.of_volume(&volume.name).filter(|record| !record.has_left_its_path());
     let record = recorded.as_deref();
-    let fate =
-        fate::fate(&ReclaimFacts { identity, volume, class: class.as_deref(), record, holders: &holders, found });
-    let is_unmoved = volume.is_on_former_export(&identity.address);
-    let state = if volume.phase == Phase::Released { "released" } else { "live" };
+    let fate = fate::fate(&ReclaimFacts {
+        identity,
+        export: view.export.id,
+        volume,
+        class: class.as_deref(),
+        record,
+        holders: &holders,
+        found,
+    });
     let enforcement = match &directory {
         Some(path) => store.limits.look(&volume.name, path, view.enforces_size(&volume.spec.class)).await?,
         None => Enforcement::Off,
@@ -75,16 +111,10 @@ async fn of_volume(Inventory { view, store }: Inventory<'_>, volume: &Volume) ->
     let counted = enforcement.in_force().and_then(|it| it.used).map(|used| Usage::counted(used, Timestamp::now()));
     let row = VolumeRow {
         limit: Limit::of(&enforcement),
-        path: volume.nfs.as_ref().map(|(server, path)| format!("{server}:{path}")).unwrap_or_default(),
         used: counted.or(record.and_then(|record| record.usage)).into(),
-        created_at: Some(volume.created_at),
-        on_delete: Some(if is_unmoved {
-            "kept on the former export, on which nothing is erased".into()
-        } else {
-            fate.to_string()
-        }),
+        on_delete: Some(fate.to_string()),
         fate: Some(fate.word().into()),
-        ..row(state, &volume.name, volume.claim.as_deref(), &volume.spec)
+        ..as_the_cluster_has_it(view, volume)
     };
     Ok((row, directory, recorded))
 }
@@ -105,7 +135,7 @@ fn of_record(inventory: Inventory<'_>, record: &Arc<Record>) -> Placed {
     let row = VolumeRow {
         id: Deletable::recorded(record).filter(|_| is_ours).map(|target| target.id()),
         cluster: Some(record.cluster.clone()).filter(|cluster| *cluster != identity.cluster),
-        used: record.usage.filter(|_| !record.is_moved()).into(),
+        used: record.usage.filter(|_| !record.has_left_its_path()).into(),
         created_at: Some(record.created_at).filter(|date| *date != Default::default()),
         ..row(state, &record.pv, record.claim.as_deref(), &record.spec)
     };
@@ -128,13 +158,13 @@ pub async fn list(
     events: Option<&Events>,
     listing: &Listing,
     replies: &Replies,
-) -> Result<()> {
+) -> Result<(), ReconcileError> {
     let Inventory { view, store } = inventory;
     let send = async |(mut row, directory, record): Placed| {
         let snapshots =
             row.volume.iter().filter(|_| row.state != "foreign").flat_map(|pv| store.snapshots.of_volume(pv));
         row.last_snapshot_at = snapshots.last().map(|newest| newest.taken_at);
-        row.export = inventory.export_name();
+        row.export = inventory.export();
         if let Some(directory) = directory {
             row.path = store.server_path(&directory);
             if listing.measure && !row.limit.as_ref().is_some_and(|limit| limit.counts_usage) {
@@ -143,7 +173,7 @@ pub async fn list(
         }
         replies.send(Reply::Volume(Box::new(row))).await;
     };
-    let is_wanted = |namespace: Option<&str>| listing.namespace.is_none() || listing.namespace.as_deref() == namespace;
+    let is_wanted = |namespace: Option<&str>| is_wanted(listing, namespace);
 
     // The leader's catalog has every snapshot of ours, since the leader takes them.
     let read = if events.is_some() { store.snapshots.load().await } else { store.snapshots.reread_all().await };
@@ -152,18 +182,34 @@ pub async fn list(
     }
     let agent = store.limits.agent(Duration::ZERO).await?;
     if let Err(stopped @ QuotaError::Stopped(_)) = agent.check_ready() {
-        replies.advise(format!("Warning: on {}, {}.", inventory.export_name(), stopped.explain())).await;
+        replies.advise(format!("Warning: on {}, {}.", view.address(), stopped.explain())).await;
     }
-    let mut volumes = view.cache.volumes(|volume| view.identity.owns_volume(volume) && is_wanted(volume.namespace()));
+    let lies_on = |volume: &Volume| volume.locate(&view.identity.exports).map_or(ExportId::DEFAULT, |at| at.export);
+    let is_here = |volume: &Volume| view.identity.owns_volume(volume) && lies_on(volume) == view.export.id;
+    let mut volumes = view.cache.volumes(|volume| is_here(volume) && is_wanted(volume.namespace()));
     volumes.retain(|volume| !store.records.of_volume(&volume.name).is_some_and(|record| record.has_reclaimed(volume)));
     let mut rows = stream::iter(&volumes).map(|volume| of_volume(inventory, volume)).buffered(CALLS_AT_ONCE);
     while let Some(placed) = rows.try_next().await?.filter(|_| !replies.is_unheard()) {
         send(placed).await;
     }
 
+    // Another install's have their records, and the root is how a provisioner mounts the export.
+    for volume in
+        view.cache.volumes(|it| !view.identity.owns_volume(it) && it.label.is_none() && is_wanted(it.namespace()))
+    {
+        let location = volume.locate_of_any_driver(&view.identity.exports).ok();
+        if let Some(location) = location.filter(|at| at.export == view.export.id && !at.path.is_root()) {
+            send((as_the_cluster_has_it(view, &volume), Some(location.path), None)).await;
+        }
+    }
+
     let listed: HashSet<_> = volumes.iter().map(|volume| &volume.name).collect();
     let is_listed = |record: &Record| {
-        listed.contains(&record.pv) && view.identity.is_cluster(&record.cluster) && !record.is_moved()
+        // Its PV may be listed under an old address of this export.
+        let is_on_draining = || record.state == State::Live && view.has_volume_of(record);
+        (listed.contains(&record.pv) || (view.identity.owns_record(record) && is_on_draining()))
+            && view.identity.is_cluster(&record.cluster)
+            && !record.has_left_its_path()
     };
     for record in store.records.select(|it| it.state != State::Archived && is_wanted(it.namespace()) && !is_listed(it))
     {

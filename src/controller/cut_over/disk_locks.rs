@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use crate::{
-    controller::commands::replies::Replies,
+    controller::replies::Replies,
     export::DiskLock,
     model::{error::ReconcileError, kubernetes::objects::Volume, paths::export_path::ExportPath},
     store::{disks, handle::Store},

@@ -1,7 +1,14 @@
 //! Replaces the PVs of bound claims: check, close, drain, switch. `docs/architecture.md` has the steps.
 
-pub mod conclude;
+pub mod adopt;
+mod closing;
 pub mod disk_locks;
-pub mod open;
+mod drive;
+mod ending;
+mod request;
 pub mod restore;
-pub mod switch;
+
+pub use self::{
+    drive::{LastChanges, recover_and_open},
+    request::{CutOver, CutOverRequest},
+};

@@ -6,178 +6,199 @@ use bytesize::ByteSize;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::disk_locks::DiskLocks;
-use super::switch::{CutOver, Order};
+use super::{
+    disk_locks::DiskLocks,
+    drive::LastChanges,
+    request::{CutOver, CutOverRequest},
+};
 use crate::{
-    controller::disks::UNRESERVED,
-    controller::{commands::replies::Replies, limits::limiter::Subject, view::ClusterView},
-    export::Fitting,
-    export::{CopyRequest, Export, Owners},
-    model::csi::disk::Shape,
-    model::csi::{disk::VolumeMode, error::DiskError},
+    controller::{
+        copy_source::{CopySource, find_snapshot},
+        disks::UNRESERVED,
+        limits::limiter::{LimitedDirectory, Limiter},
+        mounts::MountedExport,
+        task::{Conversation, Task, check_agreed, step_row},
+    },
+    export::{CopyRequest, Export, Fitting, Owners},
     model::{
-        commands::{protocol::Downtime, rows::Step},
+        commands::{
+            protocol::{Downtime, Outcome, PlanRow},
+            rows::Step,
+        },
+        csi::{disk::VolumeMode, error::DiskError},
         cut_over::{
             check::to_evict,
-            error::{CutOverError, RestoreRefusal},
-            intent::{Intent, Swap},
+            error::{CutOverError, RestoreInPlaceError},
+            intent::{Intent, Kind, Swap},
         },
         error::ReconcileError,
         kubernetes::objects::{ClaimRef, Volume},
+        moving::records::of_volume,
         paths::{
             export_path::ExportPath,
+            exports::ExportId,
             found::Found,
             names::{copy_path, digest, fresh_volume_name},
         },
         quota::{amount::Amount, error::QuotaError},
         reclaim::step::replaced_data,
-        records::holder::Hold,
+        records::blocking::{Purpose, blocker},
         settings::permissions::Permissions,
-        snapshots::{
-            error::{check_owners, check_usable},
-            snapshot::Snapshot,
-        },
+        snapshots::error::check_owners,
         space::Space,
     },
-    store::disks,
-    store::{handle::Store, intents},
+    store::{disks, intents},
+    telemetry::metrics::Operation,
 };
 
-pub struct Restore<'a> {
-    pub view: &'a ClusterView,
-    pub store: &'a Store,
-    pub cut_over: &'a CutOver<'a>,
-    pub replies: &'a Replies,
+pub struct RestoreInPlace<'a> {
+    pub talk: Conversation<'a>,
+    /// The one that has the claim's volume.
+    pub export: &'a MountedExport,
     pub claim: ClaimRef,
     pub volume: Arc<Volume>,
     pub id: &'a str,
+    /// The export to take the ID from, if the command names one.
+    pub from: Option<ExportId>,
     pub downtime: Downtime,
     pub ignores_owners: bool,
 }
 
-struct Source {
-    directory: ExportPath,
-    gid: Option<u32>,
-    shape: Shape,
+struct Source<'a> {
+    data: CopySource<'a>,
     /// Such as "the snapshot ID of the claim NAME".
     name: String,
     date: Option<Timestamp>,
-    snapshot: Option<Arc<Snapshot>>,
 }
 
 fn unchanged(_: &Volume, old: &Value) -> Value {
     old.clone()
 }
 
-impl Restore<'_> {
-    fn order(&self) -> Order<'_> {
-        let Self { downtime, replies, .. } = *self;
-        Order { volumes: vec![self.volume.clone()], remake: &unchanged, downtime, is_server_dead: false, replies }
+impl Task for RestoreInPlace<'_> {
+    fn subject(&self) -> String {
+        self.claim.key().to_string()
     }
 
-    pub fn key(&self) -> String {
+    async fn plan(&self) -> Result<Option<(String, PlanRow)>, ReconcileError> {
+        Ok(step_row(self.facts(), vec![self.subject()], self.step().await))
+    }
+
+    async fn run(&self, agreed: &str) -> Result<Outcome, ReconcileError> {
+        check_agreed(&self.facts(), agreed)?;
+        self.talk.counted(Operation::Restore, self.restore()).await
+    }
+}
+
+impl RestoreInPlace<'_> {
+    fn request(&self) -> CutOverRequest<'_> {
+        let volumes = vec![self.volume.clone()];
+        CutOverRequest {
+            volumes,
+            remake: &unchanged,
+            downtime: self.downtime,
+            is_server_dead: false,
+            replies: self.talk.replies,
+        }
+    }
+
+    fn facts(&self) -> String {
         digest(&format!("restore {} {}", self.volume.uid, self.id))
     }
 
-    async fn source(&self) -> Result<Source, ReconcileError> {
+    fn limiter(&self) -> Limiter<'_> {
+        Limiter { view: &self.export.view, store: self.export.store(), events: self.talk.leadership.events }
+    }
+
+    async fn source(&self) -> Result<Source<'_>, ReconcileError> {
         let source = self.find_source().await?;
-        let spec = &self.volume.spec;
-        spec.shape().check_source(source.shape, false)?;
-        if source.shape.disk == Some(VolumeMode::Filesystem) && spec.gid.is_some_and(|gid| Some(gid) != source.gid) {
+        let (spec, data) = (&self.volume.spec, &source.data);
+        spec.shape().check_source(data.shape, false)?;
+        if data.shape.disk == Some(VolumeMode::Filesystem) && spec.gid.is_some_and(|gid| Some(gid) != data.gid) {
             return Err(DiskError::OtherGroup.into());
         }
-        source.snapshot.iter().try_for_each(|snapshot| check_owners(snapshot, self.may_lose_owners()))?;
+        data.snapshot.iter().try_for_each(|snapshot| check_owners(snapshot, self.may_lose_owners()))?;
         Ok(source)
     }
 
     fn may_lose_owners(&self) -> bool {
-        let is_annotated = self.view.cache.claim(&self.claim.key()).is_some_and(|claim| claim.ignores_owners);
+        let is_annotated = self.export.view.cache.claim(&self.claim.key()).is_some_and(|claim| claim.ignores_owners);
         self.ignores_owners || is_annotated || self.volume.spec.disk.is_some()
     }
 
-    async fn find_source(&self) -> Result<Source, ReconcileError> {
-        let Self { view, store, id, .. } = *self;
+    async fn find_source(&self) -> Result<Source<'_>, ReconcileError> {
+        let (mounts, id) = (self.talk.leadership.mounts, self.id);
         let namespace = &*self.claim.namespace;
-        let has_former_export = view.identity.address.former.is_some();
-        let unknown = || RestoreRefusal::UnknownId { namespace: namespace.into(), id: id.into(), has_former_export };
-        let Some(archive) = store.records.archive(namespace, id) else {
-            let snapshot = store.snapshots.find(namespace, id).await?.ok_or_else(unknown)?;
-            check_usable(&snapshot, &view.identity)?;
+        let unknown = || RestoreInPlaceError::UnknownId { namespace: namespace.into(), id: id.into() };
+        let exports = mounts.distinct().filter(|export| self.from.is_none_or(|from| from == export.id()));
+        let archives = exports.filter_map(|export| Some((export, export.store().records.archive(namespace, id)?)));
+        let nearest = archives.min_by_key(|(export, archive)| (archive.is_moved_away, export.id() != self.export.id()));
+        let Some((export, archive)) = nearest else {
+            let (export, snapshot) =
+                find_snapshot(mounts, self.from, Some(namespace), id).await?.ok_or_else(unknown)?;
             let name = format!("the snapshot {id} of the claim {}", snapshot.claim);
-            let date = Some(snapshot.taken_at);
             return Ok(Source {
-                directory: snapshot.tree(),
-                gid: snapshot.gid,
-                shape: snapshot.shape(),
                 name,
-                date,
-                snapshot: Some(snapshot),
+                date: Some(snapshot.taken_at),
+                data: CopySource::of_snapshot((export, snapshot))?,
             });
         };
-        if !matches!(store.mount.find(&archive.directory()).await?, Found::Directory { .. }) {
+        if !matches!(
+            export.unless_hung(export.store().mount.find(&archive.directory())).await?,
+            Found::Directory { .. }
+        ) {
             return Err(unknown().into());
         }
         let name = format!("the archive {id} of the claim {}", archive.claim_name().unwrap_or_default());
-        Ok(Source {
-            directory: archive.directory(),
-            gid: archive.spec.gid,
-            shape: archive.spec.shape(),
-            name,
-            date: archive.released_at,
-            snapshot: None,
-        })
+        let data = CopySource::of_directory(export, &archive.pv, archive.directory(), &archive.spec);
+        Ok(Source { data, name, date: archive.released_at })
     }
 
-    fn path(&self) -> Result<ExportPath, RestoreRefusal> {
-        let path = self.volume.locate(&self.view.identity.address).map_err(RestoreRefusal::Unserved)?;
-        if path.is_root() { Err(RestoreRefusal::Root) } else { Ok(path) }
+    fn path(&self) -> Result<ExportPath, RestoreInPlaceError> {
+        let path = self.export.view.locate_serving(&self.volume).map_err(RestoreInPlaceError::Unserved)?;
+        if path.is_root() { Err(RestoreInPlaceError::Root) } else { Ok(path) }
     }
 
     /// Rule 4. Returns the inode of the volume's directory, unless that is missing.
     async fn check_alone(&self, path: &ExportPath) -> Result<Option<u64>, ReconcileError> {
-        let Self { view, store, .. } = *self;
+        let (view, store) = (&self.export.view, self.export.store());
         view.await_all_volumes().await?;
         let holders = view.holders(store, path, &self.volume.name).await?;
-        // Retained data at the same path is what this claim was given, and stays whole in the archive.
-        let is_past = |hold, at: &ExportPath| matches!(hold, Hold::Left | Hold::Retained) && at.contains(path);
-        if let Some(holder) =
-            holders.iter().find(|holder| holder.cluster.is_some() || !is_past(holder.hold, &holder.path))
-        {
-            return Err(RestoreRefusal::Shared { path: store.server_path(path), holder: holder.describe() }.into());
+        if let Some(holder) = blocker(Purpose::Replace, path, &holders) {
+            return Err(RestoreInPlaceError::Shared { path: store.server_path(path), holder: holder.describe() }.into());
         }
         match store.mount.find(path).await? {
             Found::Directory { inode } => Ok(Some(inode)),
             Found::Nothing => Ok(None),
-            Found::Other => Err(RestoreRefusal::Obstructed(store.server_path(path)).into()),
+            Found::Other => Err(RestoreInPlaceError::Obstructed(store.server_path(path)).into()),
         }
     }
 
     /// The limit that the restored data must have. A volume that is left unlimited stays so until it fits.
     async fn limit(&self, path: &ExportPath) -> Result<Option<Amount>, ReconcileError> {
-        let subject = Subject::of_volume(self.view, &self.volume, path.clone());
-        let standing = self.store.limits.look(&subject.pv, path, subject.enforces).await?;
+        let subject = LimitedDirectory::of_volume(&self.export.view, &self.volume, path.clone());
+        let standing = self.export.store().limits.look(&subject.pv, path, subject.enforces).await?;
         match standing.check() {
             _ if subject.enforces == Some(false) => Ok(None),
             Ok(None) => Ok(None),
             Err(error) if error.is_of_directory() => Ok(None),
-            _ => self.cut_over.limiter.check_agent().await.map(|()| Some(Amount::limit_for(subject.size))),
+            _ => self.limiter().check_agent().await.map(|()| Some(Amount::limit_for(subject.size))),
         }
     }
 
-    pub async fn plan(&self) -> Result<Step, ReconcileError> {
-        let store = self.store;
+    async fn step(&self) -> Result<Step, ReconcileError> {
+        let store = self.export.store();
         let path = self.path()?;
-        let source = self.source().await?;
+        let Source { data: source, name, date } = self.source().await?;
         let has_data = self.check_alone(&path).await?.is_some();
-        let (_, users) = self.cut_over.check(&self.order()).await?;
+        let (_, users) = CutOver::on(self.talk.leadership, self.export).check(&self.request()).await?;
         let used = match &source.snapshot {
             Some(snapshot) => Amount { bytes: snapshot.bytes, inodes: snapshot.files },
             None => {
-                self.cut_over
-                    .attend(self.replies, "Measuring", async |progress| {
-                        store.size_of(&source.directory, progress).await
-                    })
-                    .await?
+                let from = source.export;
+                let measure =
+                    async |progress: &_| from.unless_hung(from.store().size_of(&source.directory, progress)).await;
+                self.talk.run_with_progress("Measuring", measure).await?
             }
         };
         if let Some(limit) = self.limit(&path).await?.filter(|limit| !used.fits(*limit)) {
@@ -185,13 +206,14 @@ impl Restore<'_> {
         }
         let bytes = used.bytes;
         let status = store.mount.run(Export::inspect).await?;
-        let takes_space = !source.snapshot.as_ref().is_some_and(|snapshot| snapshot.has_reflinks);
+        let takes_space = source.other_than(self.export).is_some()
+            || !source.snapshot.as_ref().is_some_and(|snapshot| snapshot.has_reflinks);
         Space::reported(status.size, status.free)
             .filter(|_| takes_space)
             .map(|space| space.after(bytes))
             .transpose()?;
 
-        let date = source.date.map(|date| format!(", from {date:.0}")).unwrap_or_default();
+        let date = date.map(|date| format!(", from {date:.0}")).unwrap_or_default();
         let mut notes = Vec::from_iter(has_data.then(|| "What it holds now becomes an archive.".to_owned()));
         notes.extend(DiskLocks::of(store, [(&*self.volume, &path)]).warning().await?);
         if let Some(snapshot) = &source.snapshot {
@@ -202,7 +224,7 @@ impl Restore<'_> {
             }
         }
         Ok(Step {
-            action: Some(format!("give it a copy of {}{date} ({})", source.name, ByteSize(bytes))),
+            action: Some(format!("give it a copy of {name}{date} ({})", ByteSize(bytes))),
             notes,
             pods: to_evict(&users).map(|user| user.pod.clone()).collect(),
             ..Step::default()
@@ -210,16 +232,17 @@ impl Restore<'_> {
     }
 
     /// Returns what to tell the administrator.
-    pub async fn run(&self) -> Result<String, ReconcileError> {
-        let Self { view, store, cut_over, volume, .. } = self;
-        let _reserved = cut_over.open.reserve([volume.name.clone()])?;
+    async fn restore(&self) -> Result<String, ReconcileError> {
+        let Self { talk, export, volume, .. } = self;
+        let (view, store, cut_over) = (&export.view, export.store(), CutOver::on(talk.leadership, export));
+        let _reserved = talk.leadership.cut_overs.reserve([volume.name.clone()])?;
         let path = self.path()?;
-        let source = self.source().await?;
-        let guard = store.lock([source.directory.clone()]).await;
-        let _source = store.sources.add((source.directory.clone(), self.claim.key()));
+        let Source { data: source, name, .. } = self.source().await?;
+        let guard = source.export.store().lock([source.directory.clone()]).await;
+        let reading = source.export.store().sources.add((source.directory.clone(), self.claim.key()));
         drop(guard);
-        let order = self.order();
-        let volumes = cut_over.await_check(&order, || Ok(())).await?;
+        let request = self.request();
+        let volumes = cut_over.await_check(&request, || Ok(())).await?;
 
         let known = store.records.of_volume(&volume.name);
         let class = view.own_class(&volume.spec.class);
@@ -232,7 +255,7 @@ impl Restore<'_> {
             &view.identity,
             Timestamp::now(),
         );
-        let limited = self.limit(&path).await?.map(|limit| Subject {
+        let limited = self.limit(&path).await?.map(|limit| LimitedDirectory {
             pv: archive.pv.clone(),
             path: path.clone(),
             is_copy: true,
@@ -242,8 +265,8 @@ impl Restore<'_> {
         // The owners inside a disk stay as they are.
         let gid = volume.spec.gid.filter(|_| volume.spec.disk.is_none());
         let staging = copy_path(&path, &archive.pv);
-        let request = CopyRequest {
-            from: None,
+        let copy = CopyRequest {
+            from: source.other_than(export),
             source: source.directory.clone(),
             staging: staging.clone(),
             permissions: Permissions::private_to(gid.filter(|gid| Some(*gid) != source.gid)),
@@ -254,50 +277,47 @@ impl Restore<'_> {
             needs_lock: volume.spec.disk.is_some() && source.snapshot.is_none(),
         };
         let mut swap = Swap { path: path.clone(), incoming: 0, outgoing: None, archive: Some(archive.clone()) };
-        let mut intent =
-            Intent::new(&view.identity, format!("the restore from {}", source.name), volumes, Some(swap.clone()));
+        let mut intent = Intent::new(&view.identity, Kind::Restore, format!("the restore from {name}"), volumes);
+        intent.swaps = vec![swap.clone()];
+        // A backup has brought the PV back, and its record is still that of its archive.
+        let is_unrecorded = known.is_some_and(|known| known.has_left_its_path());
+        intent.records.extend(is_unrecorded.then(|| of_volume(volume, &path, None, false, &view.identity)));
         let prepared = async {
             // The next leader erases a copy that this one leaves unfinished.
             intents::save(store, &intent).await?;
-            let copied =
-                cut_over.attend(self.replies, "Copying", async |progress| store.copy(request, progress).await).await?;
+            let copying = async |progress: &_| source.export.unless_hung(store.copy(copy, progress)).await;
+            let copied = talk.run_with_progress("Copying", copying).await?;
             for warning in copied.summary.warnings_for(volume.spec.disk.is_some()) {
-                self.replies.advise(format!("Warning: {warning}.")).await;
+                talk.replies.advise(format!("Warning: {warning}.")).await;
             }
             if let Some(disk) = volume.spec.disk {
                 let guard = store.lock([staging.clone()]).await;
                 let fitted = disks::fit(store, &guard, &staging, disk, &volume.spec.size, Fitting::Maintain).await?;
                 if fitted.unreserved_bytes > 0 && !disk.thin {
-                    self.replies.advise(format!("Warning: {UNRESERVED}.")).await;
+                    talk.replies.advise(format!("Warning: {UNRESERVED}.")).await;
                 }
             }
             if let Some(copy) = &limited {
-                cut_over
-                    .attend(self.replies, "Setting the limit", async |_| cut_over.limiter.await_limit(copy).await)
-                    .await?;
+                talk.run_with_progress("Setting the limit", async |_| self.limiter().await_limit(copy).await).await?;
             }
-            let volumes = cut_over.await_check(&order, || Ok(store.spare_sources(&path)?)).await?;
+            let volumes = cut_over.await_check(&request, || Ok(store.check_not_being_copied(&path)?)).await?;
             Ok((volumes, copied.inode, self.check_alone(&path).await?))
         };
         (intent.volumes, swap.incoming, swap.outgoing) = match prepared.await {
             Ok(prepared) => prepared,
-            Err(failure) => {
-                return cut_over
-                    .concluder
-                    .conclude(intent, Some(failure), false, Some(self.replies))
-                    .await
-                    .map(|()| String::new());
-            }
+            Err(failure) => return Err(cut_over.give_up(intent, failure, talk.replies).await),
         };
+        drop(reading);
         let outgoing = swap.outgoing;
-        intent.swap = Some(swap);
+        intent.swaps = vec![swap];
         let last_check = async {
             let is_same = self.check_alone(&path).await? == outgoing;
             if is_same { Ok(()) } else { Err(CutOverError::DirectoryChanged(store.server_path(&path)).into()) }
         };
         let locks = DiskLocks::of(store, [(&**volume, &path)]);
-        Box::pin(cut_over.switch(intent, &order, locks.await_all(self.replies), Box::pin(last_check))).await?;
+        let last = LastChanges { pass: Box::pin(locks.await_all(talk.replies)), check: Box::pin(last_check) };
+        cut_over.switch(intent, &request, last).await?;
         let kept = outgoing.map(|_| format!(". What it held is the archive {}", archive.id()));
-        Ok(format!("restored from {}{}", source.name, kept.unwrap_or_default()))
+        Ok(format!("restored from {name}{}", kept.unwrap_or_default()))
     }
 }

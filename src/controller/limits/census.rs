@@ -10,7 +10,11 @@ pub fn limit_census(view: &ClusterView, store: &Store) -> (Option<bool>, Vec<Lim
         Some(Limited { claim, pv: pv.clone(), in_force: enforcement.in_force(), seen_at: *seen_at })
     });
     let limited: Vec<_> = limited.collect();
-    let is_needed =
-        !limited.is_empty() || view.cache.classes().iter().any(|class| view.enforces_size(&class.name) == Some(true));
+    let is_needed = !limited.is_empty()
+        || view
+            .cache
+            .classes()
+            .iter()
+            .any(|class| view.serves_class(class) && view.enforces_size(&class.name) == Some(true));
     (is_needed.then(|| store.limits.last_seen_agent().check_ready().is_ok()), limited)
 }

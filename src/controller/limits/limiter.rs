@@ -1,12 +1,10 @@
 //! Asks the quota agent for the limit that a directory should have, and says what has come of that.
 
 use std::{
-    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use crate::{
@@ -18,12 +16,13 @@ use crate::{
         kubernetes::objects::{ClaimRef, Volume},
         paths::{export_path::ExportPath, names::copy_path},
         quota::{
-            enforcement::{Enforcement, InForce, judge, may_have_left_a_limit, sharer},
+            enforcement::{Enforcement, InForce, judge, may_have_left_a_limit},
             error::QuotaError,
             status::{HEARTBEAT, Refusal},
-            wish::{Wish, file_name, wished_limit},
+            wish::{LimitRequest, file_name, wished_limit},
         },
         records::{
+            blocking::{Purpose, blocker},
             holder::Holder,
             record::{Record, State},
         },
@@ -43,7 +42,7 @@ const FIRST_RETRY: Duration = Duration::from_secs(5);
 const LONGEST_RETRY: Duration = Duration::from_hours(1);
 
 /// A directory, and what its volume says of its size.
-pub struct Subject {
+pub struct LimitedDirectory {
     pub pv: Arc<str>,
     pub path: ExportPath,
     /// It is the copy that a restore has made for that path.
@@ -53,7 +52,7 @@ pub struct Subject {
     pub enforces: Option<bool>,
 }
 
-impl Subject {
+impl LimitedDirectory {
     /// The size is the one that the claim asks for, which the PV gets only when the limit has it.
     pub fn of_volume(view: &ClusterView, volume: &Volume, path: ExportPath) -> Self {
         let claim = volume.bound_claim().and_then(|claim| view.cache.living_claim(claim));
@@ -73,17 +72,15 @@ pub fn is_unsettled(record: &Record) -> bool {
 }
 
 /// A PV of any origin counts, and so does a record of any cluster.
-pub fn has_volume(view: &ClusterView, store: &Store, wish: &Wish) -> bool {
+pub fn has_volume(view: &ClusterView, store: &Store, wish: &LimitRequest) -> bool {
     let has_record = store.records.near(&wish.path).iter().any(|record| record.pv == wish.pv && is_unsettled(record));
-    has_record || view.cache.volume(&wish.pv).is_some()
+    has_record || view.cache.volume(&wish.pv).is_some_and(|volume| view.may_have(&volume))
 }
 
 pub struct Limiter<'a> {
     pub view: &'a ClusterView,
     pub store: &'a Store,
     pub events: &'a Events,
-    /// For each directory that was refused: when to ask again, and the pause before that.
-    pub retries: Mutex<HashMap<ExportPath, (Instant, Duration)>>,
 }
 
 impl Limiter<'_> {
@@ -111,11 +108,14 @@ impl Limiter<'_> {
         if path.is_root() {
             return Some(QuotaError::Root);
         }
-        Some(QuotaError::Shared { holder: sharer(path, holders)?.describe(), path: self.store.server_path(path) })
+        Some(QuotaError::Shared {
+            holder: blocker(Purpose::Limit, path, holders)?.describe(),
+            path: self.store.server_path(path),
+        })
     }
 
     fn is_time_to_ask_again(&self, directory: &ExportPath) -> bool {
-        let mut retries = self.retries.lock();
+        let mut retries = self.store.limits.retries.lock();
         let now = Instant::now();
         retries.retain(|_, (at, _)| now < *at + LONGEST_RETRY);
         let (at, pause) = retries.entry(directory.clone()).or_insert((now + FIRST_RETRY, FIRST_RETRY));
@@ -127,7 +127,7 @@ impl Limiter<'_> {
         is_time
     }
 
-    async fn outcome(&self, wish: &Wish, max_age: Duration) -> Result<Enforcement, ReconcileError> {
+    async fn outcome(&self, wish: &LimitRequest, max_age: Duration) -> Result<Enforcement, ReconcileError> {
         let agent = self.store.limits.agent(max_age).await?;
         let directory = wish.directory();
         let path = self.store.server_path(&directory);
@@ -139,10 +139,10 @@ impl Limiter<'_> {
     async fn wish(
         &self,
         guard: &PathGuard<'_>,
-        subject: &Subject,
-    ) -> Result<Result<(Wish, bool), Enforcement>, ReconcileError> {
+        subject: &LimitedDirectory,
+    ) -> Result<Result<(LimitRequest, bool), Enforcement>, ReconcileError> {
         let limits = &self.store.limits;
-        let Subject { pv, path, is_copy, size, enforces } = subject;
+        let LimitedDirectory { pv, path, is_copy, size, enforces } = subject;
         let failing = |error| if *enforces == Some(true) { Enforcement::Failing(error) } else { Enforcement::Off };
         // The rounds keep the last sight fresh enough for a class that asks for nothing.
         let max_age = if *enforces == Some(true) { self.status_lasts() } else { HEARTBEAT };
@@ -178,10 +178,10 @@ impl Limiter<'_> {
                 return Ok(Err(failing(obstacle)));
             }
         }
-        let wish = Wish::new(pv.clone(), path.clone(), *is_copy, shown.inode, limit);
+        let wish = LimitRequest::new(pv.clone(), path.clone(), *is_copy, shown.inode, limit);
         let is_new = own != Some(&wish);
         if is_new {
-            self.retries.lock().remove(&directory);
+            self.store.limits.retries.lock().remove(&directory);
             limits.ask(guard, &wish).await?;
         }
         Ok(Ok((wish, is_new)))
@@ -191,7 +191,7 @@ impl Limiter<'_> {
     pub async fn apply(
         &self,
         guard: &PathGuard<'_>,
-        subject: &Subject,
+        subject: &LimitedDirectory,
         is_waiting: bool,
     ) -> Result<Enforcement, ReconcileError> {
         let (wish, is_new) = match self.wish(guard, subject).await? {
@@ -227,7 +227,7 @@ impl Limiter<'_> {
     }
 
     /// Waits for as long as the agent is at work on it. The caller may drop this at any point.
-    pub async fn await_limit(&self, subject: &Subject) -> Result<Option<InForce>, ReconcileError> {
+    pub async fn await_limit(&self, subject: &LimitedDirectory) -> Result<Option<InForce>, ReconcileError> {
         loop {
             let guard = self.store.lock([subject.directory()]).await;
             match self.apply(&guard, subject, true).await?.check() {

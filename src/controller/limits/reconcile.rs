@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::limiter::{Limiter, Subject};
+use super::limiter::{LimitedDirectory, Limiter};
 use crate::{
     controller::queue::{ReconcileResult, Requeue},
     model::{
@@ -24,7 +24,7 @@ impl Limiter<'_> {
         let Self { view, store, .. } = *self;
         let served = || {
             let volume = view.cache.volume(name).filter(|it| view.identity.owns_volume(it) && !it.is_due())?;
-            Some((volume.locate(&view.identity.address).ok()?, volume))
+            Some((view.locate_serving(&volume).ok()?, volume))
         };
         let Some((path, _)) = served() else {
             store.limits.volumes.lock().remove(name);
@@ -32,7 +32,7 @@ impl Limiter<'_> {
         };
         let guard = store.lock([path.clone()]).await;
         let (path, volume) = served().filter(|(now, _)| *now == path).ok_or(ReconcileError::Outdated)?;
-        let enforcement = self.apply(&guard, &Subject::of_volume(view, &volume, path), false).await?;
+        let enforcement = self.apply(&guard, &LimitedDirectory::of_volume(view, &volume, path), false).await?;
         drop(guard);
         if enforcement == Enforcement::Off {
             store.limits.volumes.lock().remove(name);

@@ -1,19 +1,18 @@
 //! Notices an agent that comes or goes, and withdraws the wishes of volumes that are gone.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, time::Duration};
 
-use tokio::{sync::Notify, time::sleep, time::timeout};
+use tokio::time::{sleep, timeout};
 
 use super::limiter::{has_volume, is_unsettled};
 use crate::{
-    controller::{queue::Queue, view::ClusterView},
+    controller::{mounts::MountedExport, view::ClusterView},
     export::FsError,
     model::{
         paths::found::Found,
-        quota::wish::{Wish, file_name, wish_folder},
+        quota::wish::{LimitRequest, file_name, wish_folder},
     },
     store::handle::Store,
-    telemetry::health::Health,
 };
 
 const PAUSE: Duration = Duration::from_secs(10);
@@ -24,9 +23,7 @@ const SETTLING: Duration = Duration::from_secs(1);
 pub struct LimitRounds<'a> {
     pub view: &'a ClusterView,
     pub store: &'a Store,
-    pub health: &'a Health,
-    pub queue: &'a Queue<Arc<str>>,
-    pub volume_gone: &'a Notify,
+    pub export: &'a MountedExport,
 }
 
 impl LimitRounds<'_> {
@@ -35,12 +32,12 @@ impl LimitRounds<'_> {
         let mut known = None;
         let mut rounds_to_tidying = 0;
         loop {
-            self.health.well().await;
+            self.export.well().await;
             if let Ok(agent) = self.store.limits.agent(Duration::ZERO).await {
                 let state = agent.enforcing().is_ok().then(|| agent.check_ready().is_ok());
                 if std::mem::replace(&mut known, state) != state {
-                    let volumes = self.view.cache.volumes(|volume| self.view.identity.owns_volume(volume));
-                    volumes.iter().for_each(|volume| self.queue.add(volume.name.clone()));
+                    let volumes = self.view.cache.volumes(|volume| self.view.attends(volume));
+                    volumes.iter().for_each(|volume| self.export.queues.limits.add(volume.name.clone()));
                 }
             }
             if known.is_some() && rounds_to_tidying == 0 {
@@ -50,14 +47,14 @@ impl LimitRounds<'_> {
                 }
             }
             rounds_to_tidying = rounds_to_tidying.saturating_sub(1);
-            if timeout(PAUSE, self.volume_gone.notified()).await.is_ok() {
+            if timeout(PAUSE, self.export.queues.volume_gone.notified()).await.is_ok() {
                 sleep(SETTLING).await;
                 rounds_to_tidying = 0;
             }
         }
     }
 
-    async fn is_wanted(&self, wish: &Wish) -> Result<bool, FsError> {
+    async fn is_wanted(&self, wish: &LimitRequest) -> Result<bool, FsError> {
         match wish.is_copy {
             true => Ok(self.store.mount.find(&wish.directory()).await? != Found::Nothing),
             false => Ok(has_volume(self.view, self.store, wish)),

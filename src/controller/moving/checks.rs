@@ -2,20 +2,18 @@
 
 use std::sync::Arc;
 
-use super::{
-    former::{Former, Reach},
-    plan::Mover,
-};
+use super::mover::Mover;
 use crate::{
+    controller::mounts::MountedExport,
     doctor::check_server_can_fence,
     export::FsError,
-    model::csi::fence,
     model::{
+        csi::fence,
         cut_over::error::CutOverError,
         error::ReconcileError,
         kubernetes::objects::Volume,
         moving::{
-            destination::{DestinationFacts, Kinship, Side, judge_copy, kinship},
+            destination::{DestinationFacts, DestinationOwner, Side, judge_copy, owner},
             error::MoveError,
             group::{Group, Item},
         },
@@ -31,39 +29,53 @@ use crate::{
 async fn side(store: &Store, volume: &Volume, path: &ExportPath) -> Result<Side, FsError> {
     let path = path.clone();
     let has_files = store.mount.run(move |export| export.has_entries(&path)).await?;
-    Ok(Side { has_files, is_stale: store.records.of_volume(&volume.name).is_some_and(|record| record.is_stale) })
+    Ok(Side {
+        has_files,
+        is_moved_away: store.records.of_volume(&volume.name).is_some_and(|record| record.is_moved_away),
+    })
 }
 
 impl Mover<'_> {
     /// Fails if the group is not all that uses its directory.
     pub(super) fn check_group(&self, group: &Group) -> Result<(), ReconcileError> {
-        let identity = &self.former.view.identity;
-        group.check(identity, |volume| self.wants_volume(volume))?;
-        if let Some((due, _)) = group.volumes().find(|(volume, _)| self.is_reclaimed_in_place(volume)) {
+        if !self.is_between_exports() {
+            return Ok(());
+        }
+        let identity = &self.from.identity;
+        group.check(identity, |volume| self.order.claims.includes_volume(volume))?;
+        if let Some((due, _)) =
+            group.volumes().find(|(volume, _)| volume.is_due() && self.from.export.mount_path.is_some())
+        {
             return Err(CutOverError::VolumeChanged(due.name.clone()).into());
         }
+        if let Some(other) = identity.exports.overlapping(self.to.id(), &group.top) {
+            let path = self.to.store().server_path(&group.top);
+            return Err(MoveError::InOtherExport { path, export: other.to_string() }.into());
+        }
         let is_inside =
-            |volume: &Volume| volume.locate(&identity.address).is_ok_and(|path| group.top.relation(&path).is_some());
+            |volume: &Volume| self.from.held_by(volume).is_some_and(|path| group.top.relation(path).is_some());
         let newcomer = self.outsiders(group).into_iter().find(|volume| is_inside(volume));
         newcomer.map_or(Ok(()), |volume| Err(MoveError::Foreign(format!("the PV {}", volume.name)).into()))
     }
 
     /// Rule 19. A cut-over only goes forward, so it must not end where no node would attach a disk.
     pub(super) async fn check_fence(&self, group: &Group) -> Result<(), ReconcileError> {
-        let view = self.former.new_view;
         for (volume, _) in group.volumes().filter(|(volume, _)| volume.spec.disk.is_some()) {
-            let class = view.own_class(&volume.spec.class);
-            let options = class.as_ref().map_or(&*volume.spec.mount_options, |class| &class.mount_options);
-            fence::check_options(options)?;
-            check_server_can_fence(view.identity.address.host(), options).await?;
+            let options = self.new_mount_options(volume).unwrap_or_else(|| volume.spec.mount_options.to_vec());
+            fence::check_options(&options)?;
+            check_server_can_fence(self.to.view.address().host(), &options).await?;
         }
         Ok(())
     }
 
-    /// The other PVs on the former export that may be at, above or inside the group's directory.
+    fn is_on_source(&self, volume: &Volume) -> bool {
+        volume.locate_of_any_driver(&self.from.identity.exports).is_ok_and(|at| at.export == self.from.export.id)
+    }
+
+    /// The other PVs on the old export that may be at, above or inside the group's directory.
     fn outsiders(&self, group: &Group) -> Vec<Arc<Volume>> {
-        let mut near = self.former.view.cache.volumes_near(&group.top);
-        near.retain(|other| self.former.has(other) && group.volumes().all(|(volume, _)| volume.name != other.name));
+        let mut near = self.from.volumes_near(&group.top);
+        near.retain(|other| self.is_on_source(other) && group.volumes().all(|(volume, _)| volume.name != other.name));
         near
     }
 
@@ -76,7 +88,7 @@ impl Mover<'_> {
             return Err(MoveError::Unrecordable(shown(&group.top)).into());
         }
         for (volume, path) in group.volumes() {
-            if store.records.of_volume(&volume.name).is_some_and(|record| record.is_stale) {
+            if store.records.of_volume(&volume.name).is_some_and(|record| record.is_moved_away) {
                 return Err(MoveError::Stale { pv: volume.name.clone(), path: shown(path) }.into());
             }
         }
@@ -86,7 +98,7 @@ impl Mover<'_> {
             }
         }
         for other in self.outsiders(group) {
-            if overlap(store, &group.top, &other.holds.clone().unwrap_or_default()).await? {
+            if overlap(store, &group.top, &self.from.held_by(&other).cloned().unwrap_or_default()).await? {
                 return Err(MoveError::Spelling(other.name.clone()).into());
             }
         }
@@ -100,47 +112,52 @@ impl Mover<'_> {
         path: &ExportPath,
         decide: impl FnOnce(&DestinationFacts) -> Result<T, MoveError>,
     ) -> Result<T, ReconcileError> {
-        let Former { new_view: view, new_store: store, .. } = *self.former;
+        let (view, store) = (&self.to.view, self.to.store());
         store.records.refresh().await?;
-        let volumes = view.cache.volumes_near(path).into_iter().filter(|volume| !self.former.has(volume));
-        let volumes: Vec<_> = volumes.filter_map(|volume| Holder::of_volume(&volume, &view.identity, true)).collect();
+        // A PV of another export holds the path here only in case that export is this one.
+        let is_here = |volume: &Arc<Volume>| {
+            view.may_have(volume) || (!self.is_on_source(volume) && volume.locate(&view.identity.exports).is_err())
+        };
+        let volumes = view.volumes_near(path).into_iter().filter(is_here);
+        let volumes: Vec<_> =
+            volumes.filter_map(|volume| Holder::of_volume(&volume, &view.identity, view.export.id, true)).collect();
         let records = store.records.near(path);
-        let kinship_of = |holder: &Holder| {
+        let owner_of = |holder: &Holder| {
             let record = records
                 .iter()
                 .find(|it| it.pv == holder.pv && holder.cluster.is_some() != view.identity.is_cluster(&it.cluster));
             match record.filter(|_| volumes.iter().all(|volume| volume.pv != holder.pv)) {
-                Some(record) => kinship(record, group),
-                None => Kinship::Stranger,
+                Some(record) => owner(record, group),
+                None => DestinationOwner::OtherVolume,
             }
         };
         let holders = with_recorded(store, path, volumes.clone(), "").await?;
-        let holders: Vec<_> = holders.into_iter().map(|holder| (holder.clone(), kinship_of(&holder))).collect();
+        let holders: Vec<_> = holders.into_iter().map(|holder| (holder.clone(), owner_of(&holder))).collect();
         let [staging, _] = move_paths(path);
         let found = store.mount.find(path).await?;
         let staged = store.mount.find(&staging).await?;
-        Ok(decide(&DestinationFacts { address: &view.identity.address, path, found, staged, holders: &holders })?)
+        Ok(decide(&DestinationFacts { address: view.address(), path, found, staged, holders: &holders })?)
     }
 
     /// For `--no-copy`. Returns the notes for the plan.
     pub(super) async fn check_copies(&self, group: &Group) -> Result<Vec<String>, ReconcileError> {
         let namespaces: Vec<_> = group.items.iter().filter_map(Item::namespace).collect();
-        let new_store = self.former.new_store;
+        let new_store = self.to.store();
         let mut notes = Vec::new();
         for (volume, path) in group.volumes() {
             self.decide(group, path, |facts| facts.for_rebinding(&namespaces)).await?;
-            let former = match self.former.reach() {
-                Ok(Reach::Apart(store)) => self.former.unless_hung(side(store, volume, path)).await.ok(),
-                _ => None,
+            let source = match self.source().filter(|source| source.check().is_ok()) {
+                Some(source) => source.unless_hung(side(source.store(), volume, path)).await.ok(),
+                None => None,
             };
-            notes.extend(judge_copy(new_store.server_path(path), side(new_store, volume, path).await?, former)?);
+            notes.extend(judge_copy(new_store.server_path(path), side(new_store, volume, path).await?, source)?);
         }
         Ok(notes)
     }
 
-    /// For a new address. A slip in the settings can make the new export's mount pass for the former's.
+    /// For a new address. A slip in the settings can make the new export's mount pass for the old one's.
     pub(super) async fn check_present(&self, group: &Group) -> Result<(), ReconcileError> {
-        let store = self.former.new_store;
+        let store = self.to.store();
         for (_, path) in group.volumes() {
             if !matches!(store.mount.find(path).await?, Found::Directory { .. }) {
                 return Err(MoveError::NotOnSameExport(store.server_path(path)).into());
@@ -149,17 +166,17 @@ impl Mover<'_> {
         Ok(())
     }
 
-    /// The directory that a move would take over may be the former export, under another address.
-    pub(super) async fn check_not_former(&self, from: &Store, path: &ExportPath) -> Result<(), ReconcileError> {
-        let store = self.former.new_store;
+    /// The directory that a move would take over may be the old export, under another address.
+    pub(super) async fn check_not_source(&self, from: &MountedExport, path: &ExportPath) -> Result<(), ReconcileError> {
+        let store = self.to.store();
         let Found::Directory { inode } = store.mount.find(path).await? else { return Ok(()) };
         let (new, folder) = (store.mount.export.clone(), path.clone());
         // Equal inodes prove nothing, but others spare the directory a probe.
-        let probe = from.mount.run(move |former| {
-            Ok(former.find(&ExportPath::default())? == Found::Directory { inode } && new.is_same_as(&folder, former)?)
+        let probe = from.store().mount.run(move |old| {
+            Ok(old.find(&ExportPath::default())? == Found::Directory { inode } && new.is_same_as(&folder, old)?)
         });
-        if self.former.unless_hung(probe).await? {
-            Err(MoveError::IsFormerExport(store.server_path(path)).into())
+        if from.unless_hung(probe).await? {
+            Err(MoveError::IsOldExport(store.server_path(path)).into())
         } else {
             Ok(())
         }

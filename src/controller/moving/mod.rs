@@ -1,8 +1,13 @@
-//! Serves what is still on the former export, and brings it to the new one.
+//! `move`: brings volumes, archives and snapshots from one export to another, or gives a PV what its class says now.
 
 mod checks;
-pub mod former;
-pub mod plan;
-pub mod run;
-pub mod status;
-pub mod waiting;
+mod copy;
+mod groups;
+mod items;
+mod mover;
+mod plan;
+mod select;
+mod snapshots;
+mod status;
+
+pub use self::{select::offer, status::status};

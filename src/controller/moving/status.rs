@@ -1,114 +1,139 @@
-//! `move --status`: all that is still on the former export, and whether that can be turned off.
+//! `move --status`: all that is on an export and nowhere else, and whether that export can be turned off.
 
-use std::sync::Arc;
+use futures::{StreamExt, stream};
 
-use super::{
-    former::{Former, Reach},
-    plan::{existing, items},
-};
+use super::items::{self, LOOKUPS_AT_ONCE};
 use crate::{
-    controller::cut_over::open::OpenCutOvers,
+    controller::{
+        leadership::Leadership, mounts::MountedExport, moved::snapshot_has_moved, unrecorded, view::ClusterView,
+    },
     model::{
         commands::rows::{MoveStatus, UnmovedRow},
         error::ReconcileError,
         kubernetes::objects::Volume,
-        moving::{error::MoveError, group::Item},
-        paths::{found::Found, names::move_paths},
+        moving::{group::Item, records::is_of_unrecorded},
+        paths::{export_path::ExportPath, exports::ExportId, found::Found, names::move_paths},
+        records::record::State,
     },
 };
 
-/// The chart's PV by which this very pod mounts the former export. It goes with the setting.
-fn is_own_mount(volume: &Volume, namespace: &str) -> bool {
+/// The chart's PV by which this very pod mounts the export. It goes with the setting.
+fn is_own_mount(view: &ClusterView, volume: &Volume, namespace: &str) -> bool {
     let is_ours =
         volume.claim.as_ref().is_some_and(|claim| claim.namespace == namespace && *claim.name == *volume.name);
-    is_ours && volume.name.contains("-former-") && volume.holds.as_ref().is_some_and(|path| path.is_root())
+    is_ours && view.held_by(volume).is_some_and(ExportPath::is_root)
 }
 
-async fn row_of(former: &Former<'_>, open: &OpenCutOvers, item: &Item) -> Result<UnmovedRow, ReconcileError> {
-    let identity = &former.view.identity;
+async fn has_begun(leadership: Leadership<'_>, from: ExportId, directory: &ExportPath) -> bool {
+    let [staging, _] = move_paths(directory);
+    for export in leadership.mounts.serving().filter(|export| export.id() != from && export.check().is_ok()) {
+        if export.unless_hung(export.store().mount.find(&staging)).await.is_ok_and(|found| found != Found::Nothing) {
+            return true;
+        }
+    }
+    false
+}
+
+async fn row_of(leadership: Leadership<'_>, view: &ClusterView, item: &Item) -> UnmovedRow {
+    let identity = &view.identity;
     let (claim, pv, is_ours) = match item {
         Item::Volume(volume, _) => (volume.claim.as_ref(), Some(&volume.name), identity.owns_volume(volume)),
-        Item::Recorded(record) => (record.claim.as_ref(), Some(&record.pv), identity.owns_record(record)),
-        Item::Unrecorded(_) => (None, None, true),
+        Item::Recorded(record) if !is_of_unrecorded(record) => {
+            (record.claim.as_ref(), Some(&record.pv), identity.owns_record(record))
+        }
+        Item::Recorded(_) | Item::Unrecorded(_) => (None, None, true),
     };
     let directory = item.directory();
     let state = match pv {
         _ if !is_ours => "foreign",
-        Some(pv) if open.reserved.has(pv) => "moving",
-        _ if former.new_store.mount.find(&move_paths(&directory)[0]).await? != Found::Nothing => "begun",
+        Some(pv) if leadership.cut_overs.reserved.has(pv) => "moving",
+        _ if has_begun(leadership, view.export.id, &directory).await => "begun",
         _ => "waiting",
     };
-    Ok(UnmovedRow {
-        kind: item.kind().into(),
+    UnmovedRow {
+        kind: if is_in_use_elsewhere(view, item) { "volume" } else { item.kind() }.into(),
         namespace: item.namespace().map(str::to_owned),
         claim: claim.map(|claim| claim.name.to_string()),
         volume: pv.map(|pv| pv.to_string()),
         state: state.into(),
-        path: identity.address.server_path(&directory),
-    })
+        path: view.address().server_path(&directory),
+    }
 }
 
-/// What has no PV, as the export has it now: the directories, and the rows of all else.
-async fn unbound(former: &Former<'_>) -> Result<(Vec<Item>, Vec<UnmovedRow>), ReconcileError> {
-    let store = match former.await_reach().await? {
-        Reach::Apart(store) => store,
-        Reach::Same => return Ok(Default::default()),
-        Reach::Unmounted => return Err(MoveError::Unmounted.into()),
-    };
-    let files = former.unless_hung(former.survey(store)).await?;
-    let mut found = items(former, Some(store));
-    found.retain(|item| !matches!(item, Item::Volume(..)));
-    let row = |kind: &str, state: &str, path| UnmovedRow {
+/// Another cluster has a PV of it, or had one when it was last running.
+fn is_in_use_elsewhere(view: &ClusterView, item: &Item) -> bool {
+    matches!(item, Item::Recorded(record)
+        if matches!(record.state, State::Creating | State::Live) && !view.identity.is_cluster(&record.cluster))
+}
+
+/// The rows of all that has no PV in this cluster, as the export has it now.
+async fn unbound(
+    leadership: Leadership<'_>,
+    export: &MountedExport,
+    volumes: &[Item],
+) -> Result<Vec<UnmovedRow>, ReconcileError> {
+    let (mounts, view, store) = (leadership.mounts, &export.view, export.store());
+    let (directories, files) = unrecorded::survey(mounts, export).await?;
+    store.snapshots.reread_all().await?;
+    let found = items::recorded(export, volumes).into_iter().chain(directories.into_iter().map(Item::Unrecorded));
+    let mut rows = Vec::new();
+    for (item, _) in items::unmoved(mounts, export, found.collect()).await? {
+        rows.push(row_of(leadership, view, &item).await);
+    }
+    let row = |kind: &str, state: &str, path: &ExportPath| UnmovedRow {
         kind: kind.into(),
         state: state.into(),
         path: store.server_path(path),
         ..UnmovedRow::default()
     };
-    let mut rows: Vec<_> = files.iter().map(|file| row("file", "foreign", file)).collect();
-    let unreadable = store.snapshots.unreadable_folders();
-    rows.extend(unreadable.iter().map(|folder| row("snapshot", "foreign", folder)));
-    let snapshots = store.snapshots.all(None);
-    let trees: Vec<_> =
-        snapshots.iter().filter(|snapshot| !snapshot.is_stale).map(|snapshot| (snapshot, snapshot.tree())).collect();
-    rows.extend(trees.iter().map(|(snapshot, tree)| UnmovedRow {
+    // Rule 14: it may be another cluster's live volume.
+    rows.extend(store.records.cache().unknown().map(|(_, path)| row("volume", "foreign", path)));
+    rows.extend(files.iter().map(|file| row("file", "foreign", file)));
+    rows.extend(store.snapshots.unreadable().keys().map(|folder| row("snapshot", "foreign", folder)));
+    let all = store.snapshots.all(None);
+    let moved =
+        stream::iter(&all).map(|snapshot| snapshot_has_moved(mounts, export, snapshot)).buffered(LOOKUPS_AT_ONCE);
+    let moved: Vec<_> = moved.collect().await;
+    rows.extend(all.iter().zip(moved).filter(|(_, moved)| *moved != Ok(true)).map(|(snapshot, _)| UnmovedRow {
         namespace: Some(snapshot.namespace().into()),
         claim: Some(snapshot.claim.to_string()),
         volume: Some(snapshot.pv.to_string()),
-        ..row("snapshot", if snapshot.is_ours(&former.view.identity) { "waiting" } else { "foreign" }, tree)
+        ..row("snapshot", if snapshot.is_ours(&view.identity) { "waiting" } else { "foreign" }, &snapshot.tree())
     }));
-    Ok((former.unless_hung(existing(store, found)).await?, rows))
+    Ok(rows)
 }
 
-/// `namespace` is that of the provisioner's pod.
-pub async fn status(former: &Former<'_>, open: &OpenCutOvers, namespace: &str) -> Result<MoveStatus, ReconcileError> {
-    let address = &former.view.identity.address;
-    let new = &former.new_view.identity.address;
-    let unbound = unbound(former).await;
-    let unseen = unbound
-        .as_ref()
-        .err()
-        .map(|error| error.explanation().map_or_else(|| error.to_string(), |it| it.cause.clone()));
-    let (others, other_rows) = unbound.unwrap_or_default();
-
-    former.view.await_all_volumes().await?;
-    // A server has names that nobody has told us of, so any PV with a path in the export counts, unless it is on the new one.
-    let is_on_it = |(server, path): &(Arc<str>, Box<str>)| {
-        let is_elsewhere = new.is_server(server) && (new.held_by(path).is_some() || !address.is_server(server));
-        address.held_by(path).is_some() && !is_elsewhere
+pub async fn status(leadership: Leadership<'_>, export: ExportId) -> Result<MoveStatus, ReconcileError> {
+    let Leadership { settings, mounts, cut_overs, .. } = leadership;
+    let view = &mounts.view_from(export);
+    let bound = || {
+        let volumes = view.cache.volumes(|it| view.may_have(it) && !is_own_mount(view, it, &settings.namespace));
+        Vec::from_iter(volumes.iter().map(|it| Item::Volume(it.clone(), view.held_by(it).cloned().unwrap_or_default())))
     };
-    let may_name_it = |volume: &Volume| volume.nfs.as_ref().or(volume.csi.as_deref()).is_some_and(is_on_it);
-    let volumes = former.view.cache.volumes(|volume| may_name_it(volume) && !is_own_mount(volume, namespace));
-    let is_idle = open.closed.is_empty();
-    let bound = volumes.iter().map(|volume| Item::Volume(volume.clone(), volume.holds.clone().unwrap_or_default()));
+    let others = async {
+        match mounts.usable(export).await? {
+            export if export.is_old_address() => Ok(Vec::new()),
+            export => export.unless_hung(unbound(leadership, export, &bound())).await,
+        }
+    };
+    let others = others.await;
+    let unseen =
+        others.as_ref().err().map(|error| error.explanation().map_or_else(|| error.to_string(), |it| it.cause.clone()));
+    view.await_all_volumes().await?;
+    let (volumes, is_idle) = (bound(), cut_overs.closed.is_empty());
     let mut left = Vec::new();
-    for item in Vec::from_iter(bound).iter().chain(&others) {
-        left.push(row_of(former, open, item).await?);
+    for item in &volumes {
+        left.push(row_of(leadership, view, item).await);
     }
-    left.extend(other_rows);
+    left.extend(others.unwrap_or_default());
     Ok(MoveStatus {
-        export: new.to_string(),
-        former_export: address.to_string(),
-        can_be_turned_off: volumes.is_empty() && is_idle,
+        export: view.identity.exports.default().address.to_string(),
+        address: view.address().to_string(),
+        name: view.export.name.to_string(),
+        chart_key: view.export.chart_key.clone(),
+        can_be_turned_off: is_idle
+            && left.iter().all(|row| row.kind != "volume")
+            && (unseen.is_none() || view.export.is_lost),
         unseen,
         left,
     })

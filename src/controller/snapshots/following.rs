@@ -4,45 +4,46 @@
 use std::sync::Arc;
 
 use crate::{
-    controller::view::ClusterView,
+    controller::{
+        mounts::{MountedExport, Mounts},
+        moved::snapshot_has_moved,
+        view::ClusterView,
+    },
     model::{
         error::ReconcileError,
-        kubernetes::objects::{Claim, Volume},
+        kubernetes::objects::Volume,
         reclaim::deletion::copying_claim,
         records::record::Record,
-        snapshots::{content_error::ContentError, error::check_erasable, snapshot::Snapshot},
+        snapshots::{
+            content_error::ContentError,
+            error::{self, SnapshotError},
+            keeping,
+            snapshot::Snapshot,
+        },
     },
     store::{handle::Store, snapshots},
 };
 
 /// A claim that names the snapshot and has no volume yet, or that a `restore` is copying it for.
-pub fn needed_by(view: &ClusterView, store: &Store, snapshot: &Snapshot) -> Option<Arc<str>> {
-    let names_it = |claim: &Claim| {
-        claim.is_waiting()
-            && claim.id.namespace == snapshot.namespace()
-            && claim.restore_from.as_deref() == Some(&snapshot.id)
-    };
-    let waiting = view.cache.claims(names_it).first().map(|claim| claim.id.key());
+fn needed_by(view: &ClusterView, store: &Store, snapshot: &Snapshot) -> Option<Arc<str>> {
+    let waiting = view.cache.claims(|claim| keeping::is_wanted_by(snapshot, claim)).first().map(|claim| claim.id.key());
     let copying = || {
         let cache = store.records.cache();
-        let record =
-            cache.index().creating().find(|it| it.copying().is_some() && it.snapshot() == Some(&snapshot.id))?;
-        Some(record.claim.as_ref()?.key())
+        Some(cache.index().creating().find(|it| keeping::is_copied_by(snapshot, it))?.claim.as_ref()?.key())
     };
-    waiting.or_else(copying).or_else(|| store.spare_sources(&snapshot.tree()).err().and_then(copying_claim))
+    waiting.or_else(copying).or_else(|| store.check_not_being_copied(&snapshot.tree()).err().and_then(copying_claim))
 }
 
-/// Fails if a VolumeSnapshotContent names the snapshot, or may.
+pub fn check_erasable(view: &ClusterView, store: &Store, snapshot: &Snapshot) -> Result<(), SnapshotError> {
+    error::check_erasable(snapshot, &view.identity, view.export.mode, needed_by(view, store, snapshot))
+}
+
 pub fn check_unnamed(view: &ClusterView, snapshot: &Snapshot) -> Result<(), ContentError> {
-    let id = snapshot.id.clone();
-    if view.identity.driver.is_none() {
-        return if snapshot.content.is_some() { Err(ContentError::DriverOff(id)) } else { Ok(()) };
-    }
-    match view.cache.contents.naming(&id).as_deref() {
-        None => Err(ContentError::Unlisted(id)),
-        Some([content, ..]) => Err(ContentError::Named { id, content: content.name.clone() }),
-        Some([]) => Ok(()),
-    }
+    keeping::check_unnamed(
+        snapshot,
+        view.identity.driver.is_some(),
+        view.cache.contents.naming(&snapshot.id).as_deref(),
+    )
 }
 
 pub async fn remove_unless_needed(
@@ -54,7 +55,7 @@ pub async fn remove_unless_needed(
         Err(ContentError::Named { .. }) => return Ok(()),
         checked => checked?,
     }
-    if check_erasable(snapshot, &view.identity, needed_by(view, store, snapshot)).is_ok() {
+    if check_erasable(view, store, snapshot).is_ok() {
         snapshots::remove(store, snapshot).await?;
         tracing::info!(snapshot = ?store.server_path(&snapshot.tree()), "erasing a snapshot");
     }
@@ -62,9 +63,12 @@ pub async fn remove_unless_needed(
 }
 
 /// Comes before the record of erased data is dropped, so that a crash cannot leave it undone.
-pub async fn remove_with(view: &ClusterView, store: &Store, erased: &Record) -> Result<(), ReconcileError> {
-    for snapshot in store.snapshots.of_volume_afresh(&erased.pv).await? {
-        if snapshot.goes_with(erased, &view.identity) {
+pub async fn remove_with(mounts: &Mounts, export: &MountedExport, erased: &Record) -> Result<(), ReconcileError> {
+    let (view, store) = (&export.view, export.store());
+    for snapshot in store.snapshots.of_volume_afresh(erased.left_by().unwrap_or(&erased.pv)).await? {
+        if snapshot.goes_with(erased, &view.identity)
+            && (!erased.is_moved_away || snapshot_has_moved(mounts, export, &snapshot).await == Ok(true))
+        {
             remove_unless_needed(view, store, &snapshot).await?;
         }
     }

@@ -1,7 +1,47 @@
 //! Takes snapshots on their schedule and for VolumeSnapshots, thins them, and keeps them with their volume.
 
-pub mod contents;
+mod contents;
 pub mod following;
 pub mod grant;
 pub mod schedule;
 pub mod take;
+pub mod tasks;
+
+use futures::future::select_all;
+
+use self::{
+    contents::ContentReconciler,
+    schedule::{SnapshotScheduler, reconcile_folder},
+    take::Snapshotter,
+};
+use super::{leadership::Leadership, mounts::MountedExport, queue::Queue};
+use crate::cluster::contents::follow_contents;
+
+pub async fn serve(leadership: Leadership<'_>, export: &MountedExport) {
+    let schedules =
+        SnapshotScheduler { snapshotter: &Snapshotter::on(leadership, export), failures: Default::default() };
+    let queues = &export.queues;
+    tokio::join!(
+        // One at a time, so that two cannot both count on the same free space.
+        queues.schedules.work("schedule", 1, async |name| export.when_well(schedules.reconcile(name)).await),
+        queues
+            .snapshot_folders
+            .work("snapshots", 4, async |folder| export.when_well(reconcile_folder(export, folder)).await),
+    );
+}
+
+/// A VolumeSnapshotContent names no export, so one set of workers serves them all.
+pub async fn serve_contents(leadership: Leadership<'_>) {
+    let Leadership { settings, mounts, api, .. } = leadership;
+    let Some(driver) = &mounts.identity.driver else { return };
+    let queue = Queue::default();
+    let contents = ContentReconciler { leadership };
+    tokio::join!(
+        follow_contents(&settings.client, driver, &mounts.cache.contents, |name| queue.add(name)),
+        api.refuse_group_snapshots(driver),
+        queue.work("content", 8, async |name| {
+            select_all(mounts.serving().map(|export| Box::pin(export.well()))).await;
+            contents.reconcile(name).await
+        }),
+    );
+}

@@ -12,12 +12,13 @@ use parking_lot::Mutex;
 use super::{following::remove_unless_needed, take::Occasion, take::Snapshotter};
 use crate::{
     controller::{
+        mounts::MountedExport,
         queue::{ReconcileResult, Requeue},
         view::ClusterView,
     },
     model::{
         error::ReconcileError,
-        kubernetes::objects::{ClaimRef, SnapshotWish, Volume},
+        kubernetes::objects::{ClaimRef, ScheduleOverride, Volume},
         paths::{export_path::ExportPath, names::fresh_id},
         snapshots::{
             schedule::{Schedule, time_since_last},
@@ -48,7 +49,7 @@ pub fn schedule_of(view: &ClusterView, volume: &Volume) -> Option<Schedule> {
 /// The volume's claim, unless that is gone or has opted out.
 fn willing_claim(view: &ClusterView, volume: &Volume) -> Option<ClaimRef> {
     let claim = view.cache.living_claim(volume.bound_claim()?)?;
-    (claim.snapshots != SnapshotWish::Never).then(|| claim.id.clone())
+    (claim.snapshots != ScheduleOverride::Never).then(|| claim.id.clone())
 }
 
 /// A cut-over gives the PV a new date, which its record does not take.
@@ -61,8 +62,7 @@ pub fn ages(view: &ClusterView, store: &Store) -> Vec<SnapshotAge> {
     let classes = view.cache.classes().into_iter().filter(|class| view.identity.owns_class(class));
     let schedules: HashMap<_, _> =
         classes.filter_map(|class| Some((class.name.clone(), Schedule::of_class(&class).ok()??))).collect();
-    let volumes =
-        view.cache.volumes(|volume| schedules.contains_key(&*volume.spec.class) && view.identity.owns_volume(volume));
+    let volumes = view.cache.volumes(|volume| schedules.contains_key(&*volume.spec.class) && view.attends(volume));
     let age = |volume: &Arc<Volume>| {
         let passed =
             time_since_last(&store.snapshots.of_volume(&volume.name), created_at(store, volume), Timestamp::now());
@@ -79,7 +79,11 @@ pub fn ages(view: &ClusterView, store: &Store) -> Vec<SnapshotAge> {
 impl SnapshotScheduler<'_> {
     pub async fn reconcile(&self, name: &Arc<str>) -> ReconcileResult {
         let Snapshotter { view, events, .. } = *self.snapshotter;
-        let scheduled = view.cache.volume(name).and_then(|volume| Some((schedule_of(view, &volume)?, volume)));
+        let scheduled = view
+            .cache
+            .volume(name)
+            .filter(|it| view.attends(it))
+            .and_then(|volume| Some((schedule_of(view, &volume)?, volume)));
         let Some((schedule, volume)) = scheduled else { return Ok(Requeue::Never) };
         let Some(claim) = willing_claim(view, &volume) else {
             return Ok(Requeue::After(LONGEST_PAUSE.min(schedule.every)));
@@ -124,8 +128,10 @@ impl SnapshotScheduler<'_> {
 }
 
 /// For a claim's folder, or for the folder of all snapshots. Reading that one finds the others that need it.
-pub async fn reconcile_folder(store: &Store, folder: &ExportPath) -> ReconcileResult {
+pub async fn reconcile_folder(export: &MountedExport, folder: &ExportPath) -> ReconcileResult {
+    let store = export.store();
     let result = match is_claim_folder(folder) {
+        true if export.named().is_draining() => Ok(Requeue::Never),
         true => tidy(store, folder).await.map(|()| Requeue::Never),
         false => store.snapshots.reread_all().await.map(|()| Requeue::After(REREAD_PAUSE)),
     };

@@ -8,6 +8,8 @@ use jiff::Timestamp;
 use crate::{
     cluster::events::Events,
     controller::{
+        leadership::Leadership,
+        mounts::MountedExport,
         operations::{count_success, counting_failure},
         view::ClusterView,
     },
@@ -24,7 +26,7 @@ use crate::{
     store::{
         handle::Store,
         registry::Registry,
-        snapshots::{Source, take},
+        snapshots::{SnapshotCopyOptions, take},
     },
     telemetry::metrics::{Metrics, Operation},
 };
@@ -67,9 +69,14 @@ pub fn with_copy(snapshot: Snapshot, copy: &Summary, previous: Option<&Snapshot>
     }
 }
 
-impl Snapshotter<'_> {
+impl<'a> Snapshotter<'a> {
+    pub fn on(leadership: Leadership<'a>, export: &'a MountedExport) -> Self {
+        let Leadership { events, metrics, cut_overs, .. } = leadership;
+        Self { view: &export.view, store: export.store(), events, metrics, reserved: &cut_overs.reserved }
+    }
+
     pub fn source(&self, volume: &Volume) -> Result<ExportPath, SnapshotError> {
-        match volume.locate(&self.view.identity.address).map_err(SnapshotError::Unserved)? {
+        match self.view.locate_serving(volume).map_err(SnapshotError::Unserved)? {
             path if path.is_root() => Err(SnapshotError::Root),
             _ if self.reserved.has(&volume.name) => Err(SnapshotError::Busy),
             path => Ok(path),
@@ -120,7 +127,7 @@ impl Snapshotter<'_> {
             source_changed: copy.source_changed,
             ..with_copy(draft.clone(), &copy, previous)
         };
-        let source = Source {
+        let source = SnapshotCopyOptions {
             export: None,
             directory,
             needs_lock: volume.spec.disk.is_some(),

@@ -61,9 +61,14 @@ pub fn diagnose(facts: &Facts, report: &mut Report) {
 fn elsewhere(facts: &Facts, install: &Install) -> Option<Finding> {
     let ours = facts.storage.as_ref().filter(|_| facts.focus.is_none())?.volumes.iter();
     let ours = ours.filter(|volume| install.identity.owns_volume(volume));
-    let (unmoved, others): (Vec<_>, Vec<_>) = ours.partition(|volume| volume.is_on_former_export(install.address()));
+    let (unmoved, others): (Vec<_>, Vec<_>) = ours.partition(|volume| {
+        matches!(
+            volume.locate_serving(&install.identity.exports),
+            Err(crate::model::paths::address::Unserved::Draining(_))
+        )
+    });
     let finding = |volumes: Vec<_>| {
-        let explanation = volumes_elsewhere(volumes.into_iter(), install.address())?;
+        let explanation = volumes_elsewhere(volumes.into_iter(), &install.identity.exports)?;
         Some(explained(volume::VOLUME_SERVER, &install.object(), explanation, "Use another provisioner for them"))
     };
     // A move that is under way is no fault.

@@ -20,7 +20,7 @@ pub fn check(facts: &Facts, storage: &Storage, examined: &InstallFacts, report: 
     if enforced.is_empty() && !classes.any(|class| enforces_size(class) == Ok(Some(true))) {
         return;
     }
-    let object = format!("export {}", identity.address);
+    let object = format!("export {}", identity.exports.default().address);
     let limited = counted(enforced.len(), "volume has", "volumes have");
     let gap = if root.check().is_err() { " that root can pass" } else { "" };
     report.notes.push(format!("On the {object}, {limited} a size limit{gap}."));

@@ -10,7 +10,7 @@ use crate::{
         finding::{Finding, Report, fault, warning},
     },
     model::{
-        kubernetes::objects::SnapshotWish,
+        kubernetes::objects::ScheduleOverride,
         snapshots::schedule::{Schedule, time_since},
         text::counted,
     },
@@ -30,7 +30,7 @@ pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
     let (mut all, mut without) = (0, 0);
     for (claim, volume) in facts.bound().filter(|(claim, it)| !claim.terminating && install.identity.owns_volume(it)) {
         // The finding of its server says that it gets none.
-        if volume.locate(install.address()).is_err() {
+        if install.locate(volume).is_err() {
             continue;
         }
         let history = histories.and_then(|histories| histories.get(&volume.name));
@@ -38,7 +38,7 @@ pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
         without += usize::from(history.is_none());
         let last = history.and_then(|history| history.last_scheduled).map(|(_, at)| at);
         let failure = facts.warnings_of(&claim.id.uid, "SnapshotFailed").last();
-        let class = facts.class_of(install, volume).filter(|_| claim.snapshots != SnapshotWish::Never);
+        let class = facts.class_of(install, volume).filter(|_| claim.snapshots != ScheduleOverride::Never);
         report.findings.extend(match class.map(Schedule::of_class) {
             Some(Ok(Some(schedule))) if histories.is_some() => {
                 let passed = time_since(last.unwrap_or(volume.created_at), facts.now);

@@ -28,7 +28,7 @@ pub fn exposed(facts: &Facts, storage: &Storage, examined: &InstallFacts) -> Vec
     let mut classes = storage.classes.iter().filter(|class| identity.owns_class(class));
     let has_snapshots = examined.export.as_ref().is_some_and(|export| export.has_snapshots)
         || classes.any(|class| matches!(Schedule::of_class(class), Ok(Some(_))));
-    let is_root = |volume: &&Volume| volume.locate(&identity.address).is_ok_and(|path| path.is_root());
+    let is_root = |volume: &&Volume| examined.install.locate(volume).is_ok_and(|path| path.is_root());
     let roots = storage.volumes.iter().filter(|_| has_snapshots && facts.focus.is_none()).filter(is_root);
     let finding = |volume: &Volume| {
         warning(
@@ -36,7 +36,7 @@ pub fn exposed(facts: &Facts, storage: &Storage, examined: &InstallFacts) -> Vec
             &format!("PersistentVolume {}", volume.name),
             format!(
                 "it is the root of {}, so its pods can read and change the snapshots of every namespace",
-                identity.address
+                identity.exports.default().address
             ),
             "Give its claim a directory of its own, unless those pods are meant to see all data, as a backup job is",
         )

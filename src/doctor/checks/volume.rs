@@ -59,13 +59,13 @@ pub fn check(facts: &Facts, storage: &Storage, claim: &ClaimFacts, pods: &[&Pod]
     let address = examined.install.address();
     report.findings.extend(pods.iter().filter_map(|pod| mounting::failure(facts, pod, address, Some(volume))));
     report.findings.extend(reported(facts, claim));
-    let path = match volume.locate(address) {
-        Ok(path) => address.server_path(&path),
+    let path = match volume.locate(&examined.install.identity.exports) {
+        Ok(location) => address.server_path(&location.path),
         // The install's own finding counts these.
-        Err(Unserved::Former(_)) if facts.focus.is_none() => return,
+        Err(Unserved::Draining(_)) if facts.focus.is_none() => return,
         Err(cause) => {
             let finding = explained(VOLUME_SERVER, &object, cause.explain(), "Use another provisioner for it");
-            return report.add(if matches!(cause, Unserved::Former(_)) { finding.softened() } else { finding });
+            return report.add(if matches!(cause, Unserved::Draining(_)) { finding.softened() } else { finding });
         }
     };
     let class = storage.class(&volume.spec.class).filter(|class| examined.install.identity.owns_class(class));
@@ -107,11 +107,21 @@ fn shared_by_passing(
     path: &str,
 ) -> Option<Finding> {
     let may_share = || class.is_some_and(|class| Parameters::parse(class).is_ok_and(|it| it.may_share()));
-    let own = volume.holds.as_ref().filter(|_| volume.has_passed_on() && !may_share())?;
-    let overlaps =
-        |other: &&Volume| other.has_claim() && other.holds.as_ref().is_some_and(|it| own.relation(it).is_some());
+    let own = volume
+        .held_on(crate::model::paths::exports::ExportId::DEFAULT)
+        .filter(|_| volume.has_passed_on() && !may_share())?;
+    let overlaps = |other: &&Volume| {
+        other.has_claim()
+            && other
+                .held_on(crate::model::paths::exports::ExportId::DEFAULT)
+                .is_some_and(|it| own.relation(it).is_some())
+    };
     let holders =
-        Vec::from_iter(storage.volumes.iter().filter(overlaps).filter_map(|it| Holder::of_volume(it, identity, true)));
+        Vec::from_iter(
+            storage.volumes.iter().filter(overlaps).filter_map(|it| {
+                Holder::of_volume(it, identity, crate::model::paths::exports::ExportId::DEFAULT, true)
+            }),
+        );
     let stranger = strangers(volume.namespace()?, &holders).next()?;
     let object = format!("PersistentVolume {}", volume.name);
     Some(explained("volume-shared", &object, shared_across_namespaces(path, &volume.name, stranger), ""))

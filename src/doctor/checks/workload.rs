@@ -39,7 +39,7 @@ pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
 
 /// Kubelet starts no pod until all its volumes are mounted, so a dead former server stops the service of the new one.
 fn former_mount(facts: &Facts, install: &Install, pod: &Pod) -> Option<Finding> {
-    let former = install.address().former.as_ref()?.to_string();
+    let former = install.identity.exports.named("former").ok()?.address.to_string();
     pod.status.as_ref().filter(|status| status.phase.as_deref() == Some("Pending"))?;
     let names_it = |message: &&String| {
         message.contains(&format!("{former} ")) || message.contains("unmounted volumes=[former-export]")

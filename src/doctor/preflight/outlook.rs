@@ -62,6 +62,7 @@ impl Outlook {
                     identity,
                     volume,
                     class,
+                    export: crate::model::paths::exports::ExportId::DEFAULT,
                     record: None,
                     holders,
                     found: Found::Directory { inode: 0 },
@@ -102,7 +103,9 @@ fn outcome(fate: &Fate) -> Outcome {
 
 /// Version 4.0.2 ignores the PV's server, and looks for its path's last name at the root of its own export.
 fn today(volume: &Volume, class: Option<&Class>) -> Outcome {
-    if volume.holds.as_ref().is_none_or(|path| path.names().count() != 1) || volume.nfs.is_none() {
+    if volume.held_on(crate::model::paths::exports::ExportId::DEFAULT).is_none_or(|path| path.names().count() != 1)
+        || volume.nfs.is_none()
+    {
         return Outcome::Left;
     }
     match class.map(Policy::of_incumbent) {

@@ -45,8 +45,12 @@ pub struct Plan {
 pub fn plan(incumbent: &Incumbent, target: &Target) -> Plan {
     let Incumbent { install, workload, volumes, .. } = *incumbent;
     let identity = &install.identity;
-    let holders: Vec<_> =
-        volumes.iter().filter_map(|pv| Holder::of_volume(pv, identity, pv.phase == Phase::Bound)).collect();
+    let holders: Vec<_> = volumes
+        .iter()
+        .filter_map(|pv| {
+            Holder::of_volume(pv, identity, crate::model::paths::exports::ExportId::DEFAULT, pv.phase == Phase::Bound)
+        })
+        .collect();
     let mut index = PathIndex::default();
     for (at, holder) in holders.iter().enumerate() {
         index.relocate(&at, None, Some(holder.path.clone()));
@@ -61,7 +65,11 @@ pub fn plan(incumbent: &Incumbent, target: &Target) -> Plan {
             warnings.extend(orphan(incumbent, volume));
             continue;
         }
-        let related = volume.holds.iter().flat_map(|path| index.related(path)).map(|at| &holders[at]);
+        let related = volume
+            .held_on(crate::model::paths::exports::ExportId::DEFAULT)
+            .into_iter()
+            .flat_map(|path| index.related(path))
+            .map(|at| &holders[at]);
         let others: Vec<_> = related.filter(|holder| holder.pv != volume.name).cloned().collect();
         warnings.extend(of_volume(install, volume, &others));
         let class = incumbent.classes.iter().find(|class| *class.name == *volume.spec.class);
@@ -81,7 +89,7 @@ pub fn plan(incumbent: &Incumbent, target: &Target) -> Plan {
         namespace: workload.namespace(),
         deployment: workload.name(),
         provisioner: identity.provisioner.clone(),
-        export: identity.address.to_string(),
+        export: identity.exports.default().address.to_string(),
         volumes: outlooks,
         faults: incumbent.nodes.and_then(|nodes| old_kernels(workload, nodes)).into_iter().collect(),
         warnings: warnings.into_iter().map(Finding::softened).collect(),
@@ -122,7 +130,7 @@ fn scrubs_the_export(root: &Volume) -> Finding {
 
 /// A PV on the export whose provisioner no longer runs.
 fn orphan(incumbent: &Incumbent, volume: &Volume) -> Option<Finding> {
-    let name = volume.provisioner.as_deref().filter(|_| volume.locate(incumbent.install.address()).is_ok())?;
+    let name = volume.provisioner.as_deref().filter(|_| incumbent.install.locate(volume).is_ok())?;
     let is_served = incumbent.workloads.iter().any(|other| other.provisioner().as_deref() == Some(name));
     let cause = format!(
         "this PV is on this export, but was made by {name}, which no Deployment serves, so nothing archives or \
@@ -146,7 +154,7 @@ fn of_volume(install: &Install, volume: &Volume, others: &[Holder]) -> Vec<Findi
             "its policy is Recycle: when its claim goes, Kubernetes itself empties its directory, whoever else uses it";
         warnings.push(warning(RECYCLE, &object, cause, commands::retain(volume)));
     }
-    let path = match volume.locate(install.address()) {
+    let path = match install.locate(volume) {
         Ok(path) => path,
         Err(cause) => {
             warnings.push(explained("volume-server", &object, cause.explain(), "Use another provisioner for it"));

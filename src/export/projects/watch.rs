@@ -28,7 +28,7 @@ const BATCHES: usize = 256;
 
 pub enum Change {
     /// The file of this name has been written or removed.
-    Wish(Digest),
+    LimitRequest(Digest),
     /// Changes were missed, or a folder has been replaced.
     Unknown,
 }
@@ -87,7 +87,7 @@ impl WishWatch {
     fn change_of(&self, event: InotifyEvent) -> Option<Change> {
         let Some(name) = event.name else { return Some(Change::Unknown) };
         match name.into_string().ok()? {
-            name if Some(event.wd) == self.wishes => Digest::of_file_name(&name).map(Change::Wish),
+            name if Some(event.wd) == self.wishes => Digest::of_file_name(&name).map(Change::LimitRequest),
             name => (name == WISHES).then_some(Change::Unknown),
         }
     }

@@ -1,15 +1,15 @@
 //! A command sends one request, and gets replies until `Done`, `Failed` or `Unavailable`. Each is one line of JSON.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::rows::{ArchiveRow, DeletionRow, MoveStatus, SnapshotRow, Step, VolumeRow};
-use crate::model::{cut_over::check::PodRef, paths::address::Address, records::record::Record, space::Space};
+use crate::model::{
+    cut_over::check::PodRef, kubernetes::objects::Volume, paths::address::Address, records::record::Record,
+    space::Space,
+};
 
 /// Enough for the IDs of twice as many records as an export should have.
 pub const MAX_REQUEST_BYTES: u64 = 8 << 20;
@@ -19,49 +19,59 @@ pub enum Request {
     Status,
     Volumes(Listing),
     Archives(Listing),
-    Recover(Recovery),
-    /// Says what `Delete` would do.
-    PlanDelete(Deletion),
-    /// Lists the archives that are older. `now` is the caller's clock, and both clocks must find an archive old.
-    PlanPrune {
-        namespace: Option<String>,
-        older_than: Duration,
-        now: Timestamp,
-    },
-    /// `shown` has the fingerprint that the plan gave for each ID.
-    Delete {
-        shown: BTreeMap<String, String>,
-        force: bool,
+    Recover {
+        recovery: Recovery,
+        export: Option<String>,
     },
     Snapshots(Listing),
-    /// Says what `Change` would do, in steps.
-    PlanChange(Change),
-    /// Carries out the steps that have these keys, if they are still as they were planned.
-    Change {
+    /// Says what a change would do, in steps.
+    Plan(Change),
+    /// Carries out the steps with these subjects, if their facts are still the ones that the plan gave.
+    Apply {
         change: Change,
-        agreed: BTreeSet<String>,
+        agreed: BTreeMap<String, String>,
     },
-    MoveStatus,
+    MoveStatus {
+        export: Option<String>,
+    },
 }
 
 /// Claims are named as `namespace/name`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Change {
+    DeleteArchives {
+        ids: Vec<String>,
+        force: bool,
+        export: Option<String>,
+    },
+    /// `now` is the caller's clock, and both clocks must find an archive old.
+    Prune {
+        namespace: Option<String>,
+        older_than: Duration,
+        now: Timestamp,
+        export: Option<String>,
+    },
     CreateSnapshot {
         claim: String,
     },
     DeleteSnapshots {
         ids: Vec<String>,
         namespace: Option<String>,
+        export: Option<String>,
     },
     Restore {
         claim: String,
         from: String,
         downtime: Downtime,
-        #[serde(default)]
+        export: Option<String>,
         ignores_owners: bool,
     },
     Move(MoveOrder),
+    Adopt {
+        claims: Selection,
+        class: Option<String>,
+        downtime: Downtime,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -71,13 +81,46 @@ pub struct Downtime {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct MoveOrder {
+pub struct Selection {
     /// If there are none, all that `namespace` has, or else all.
     pub claims: Vec<String>,
     pub namespace: Option<String>,
+}
+
+impl Selection {
+    pub fn includes(&self, namespace: Option<&str>, claim: Option<&str>) -> bool {
+        match (&self.claims[..], &self.namespace) {
+            ([], None) => true,
+            ([], wanted) => wanted.as_deref() == namespace,
+            (claims, _) => {
+                namespace.zip(claim).is_some_and(|(namespace, claim)| claims.contains(&format!("{namespace}/{claim}")))
+            }
+        }
+    }
+
+    pub fn includes_volume(&self, volume: &Volume) -> bool {
+        let claim = volume.claim.as_ref().filter(|_| volume.has_claim());
+        self.includes(volume.namespace(), claim.map(|claim| &*claim.name))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MoveTarget {
+    /// What is on a draining export goes to its class's, or else to `default`.
+    OffDraining,
+    Export(String),
+    /// It becomes as its class says now.
+    Class,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MoveOrder {
+    pub claims: Selection,
+    /// Only what is on this export.
+    pub from: Option<String>,
+    pub to: MoveTarget,
     pub with_archives: bool,
     pub copies: bool,
-    #[serde(default)]
     pub ignores_owners: bool,
     pub downtime: Downtime,
 }
@@ -86,12 +129,7 @@ pub struct MoveOrder {
 pub struct Listing {
     pub namespace: Option<String>,
     pub measure: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Deletion {
-    pub ids: Vec<String>,
-    pub force: bool,
+    pub export: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -123,19 +161,34 @@ pub struct Status {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ExportSummary {
+    pub name: Arc<str>,
     pub address: Address,
     pub space: Option<Space>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
-    Erased,
-    /// The erase goes on without the command.
+    /// With what to tell the administrator.
+    Done(String),
+    /// It goes on without the command.
     Unfinished,
-    /// It is untouched, for this reason.
-    Kept(String),
-    /// Some of it is gone, and the rest stays for this reason.
-    PartlyKept(String),
+    Failed(String),
+    /// Some of it is done, and the rest is not, for this reason.
+    PartlyDone(String),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct StepKey {
+    /// It tells the step from the others of its command, and has the export in it where that matters.
+    pub subject: String,
+    /// A digest of what the plan has shown.
+    pub facts: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum PlanRow {
+    Deletion(Box<DeletionRow>),
+    Step(Box<Step>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -147,22 +200,16 @@ pub enum Reply {
     Archive(Box<ArchiveRow>),
     /// A volume for `recover` to print.
     Recovered(Box<Record>),
-    Planned {
-        row: Box<DeletionRow>,
-        fingerprint: String,
-    },
-    Deleted {
-        id: String,
-        outcome: Outcome,
-    },
     Snapshot(Box<SnapshotRow>),
-    Step(Box<Step>),
+    Planned {
+        key: StepKey,
+        row: PlanRow,
+    },
     /// The command is to evict these pods, with its caller's rights.
     Evict(Vec<PodRef>),
-    /// What has come of the step with this key.
-    Ended {
-        key: String,
-        outcome: Result<String, String>,
+    Finished {
+        subject: String,
+        outcome: Outcome,
     },
     MoveStatus(Box<MoveStatus>),
     Progress(String),

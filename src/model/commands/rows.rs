@@ -6,7 +6,26 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::csi::disk::VolumeMode;
-use crate::model::{cut_over::check::PodRef, error::Explain, quota::enforcement::Enforcement, records::record::Usage};
+use crate::model::{
+    cut_over::check::PodRef, error::Explain, paths::exports::NamedExport, quota::enforcement::Enforcement,
+    records::record::Usage,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OnExport {
+    /// As `server:/path`.
+    #[serde(rename = "export")]
+    pub address: String,
+    #[serde(rename = "exportName")]
+    pub name: String,
+}
+
+impl From<&NamedExport> for OnExport {
+    fn from(export: &NamedExport) -> Self {
+        Self { address: export.address.to_string(), name: export.name.to_string() }
+    }
+}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -20,8 +39,8 @@ pub struct VolumeRow {
     pub volume: Option<Arc<str>>,
     /// Set for a volume of another cluster.
     pub cluster: Option<Arc<str>>,
-    /// As `server:/path`.
-    pub export: String,
+    #[serde(flatten)]
+    pub export: OnExport,
     pub path: String,
     pub requested_bytes: Option<u64>,
     #[serde(flatten)]
@@ -84,11 +103,14 @@ pub struct ArchiveRow {
     pub claim: Option<String>,
     pub class: Option<String>,
     pub volume: Option<String>,
-    pub export: String,
+    #[serde(flatten)]
+    pub export: OnExport,
     pub path: String,
     pub cluster: Option<Arc<str>>,
     pub recorded: bool,
     pub proof: bool,
+    /// A move or a restore has left it behind, so only its ID restores it.
+    pub stale: bool,
     #[serde(flatten)]
     pub used: Used,
     pub archived_at: Option<Timestamp>,
@@ -104,7 +126,8 @@ pub struct DeletionRow {
     pub kind: String,
     pub namespace: Option<String>,
     pub claim: Option<String>,
-    pub export: String,
+    #[serde(flatten)]
+    pub export: OnExport,
     pub path: String,
     pub used_bytes: Option<u64>,
     pub released_at: Option<Timestamp>,
@@ -112,6 +135,8 @@ pub struct DeletionRow {
     pub refusal: Option<String>,
     /// The doubt that `--force` overrides.
     pub forced: Option<String>,
+    /// A move has left it behind.
+    pub stale: bool,
     /// The number of snapshots that are erased with it.
     pub snapshots: usize,
 }
@@ -126,7 +151,8 @@ pub struct SnapshotRow {
     pub cluster: String,
     /// `scheduled`, `manual`, `unrecorded` or `unknown`.
     pub kind: String,
-    pub export: String,
+    #[serde(flatten)]
+    pub export: OnExport,
     pub path: String,
     pub taken_at: Option<Timestamp>,
     pub files: Option<u64>,
@@ -137,9 +163,11 @@ pub struct SnapshotRow {
     /// The volume changed while it was taken, so its files may be of different moments.
     pub source_changed: bool,
     pub warnings: Vec<String>,
+    /// A move has left it behind.
+    pub stale: bool,
 }
 
-/// One thing that `snapshots create`, `snapshots delete`, `restore` or `move` would do.
+/// One thing that `snapshots create`, `snapshots delete`, `restore`, `move` or `adopt` would do.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Step {
@@ -147,7 +175,7 @@ pub struct Step {
     pub key: String,
     /// The claims or IDs that it is about.
     pub subjects: Vec<String>,
-    /// The ID of the snapshot that it takes.
+    /// The ID of the snapshot that it takes, or of the archive that it moves.
     pub id: Option<String>,
     /// Absent if there is nothing to do.
     pub action: Option<String>,
@@ -156,16 +184,39 @@ pub struct Step {
     pub pods: Vec<PodRef>,
     /// Why it cannot be done, and what to do about that.
     pub refusal: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy: Option<Transfer>,
+}
+
+/// What a step of `move` copies.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Transfer {
+    /// As in `move --status`.
+    pub kind: String,
+    pub from: OnExport,
+    pub to: OnExport,
+    pub size_bytes: u64,
+    /// The part of that which the new export does not have yet.
+    pub needed_bytes: u64,
+    /// What the new export has free before the first step.
+    pub free_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct MoveStatus {
+    /// The address of the export `default`.
     pub export: String,
-    pub former_export: String,
-    /// No PV names the former export, and no cut-over is open.
+    /// The address and the name of the export that this is about.
+    #[serde(rename = "formerExport")]
+    pub address: String,
+    pub name: String,
+    /// Where the chart's values describe it.
+    pub chart_key: String,
+    /// No PV names it, no other cluster has a live volume on it, no cut-over is open, and `left` is complete.
     pub can_be_turned_off: bool,
-    /// Why what is on the former export could not be listed.
+    /// Why what is on it could not be listed.
     pub unseen: Option<String>,
     pub left: Vec<UnmovedRow>,
 }

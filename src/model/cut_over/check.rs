@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::error::CutOverError;
+use crate::model::kubernetes::objects::ClaimRef;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PodRef {
@@ -22,12 +23,20 @@ impl PodRef {
 #[derive(Clone, Debug, Default)]
 pub struct User {
     pub pod: PodRef,
+    /// The names of the claims that it mounts.
+    pub claims: Vec<String>,
     /// The kind of its controller.
     pub controller: Option<String>,
     /// When its grace period ends, if it is being deleted.
     pub deleted_by: Option<Timestamp>,
     /// The budgets that its eviction would draw on, as `namespace/name`.
     pub budgets: Vec<String>,
+}
+
+impl User {
+    pub fn mounts(&self, claim: &ClaimRef) -> bool {
+        self.pod.namespace == claim.namespace && self.claims.iter().any(|name| *name == claim.name)
+    }
 }
 
 #[derive(Clone, Debug)]

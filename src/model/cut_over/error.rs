@@ -26,7 +26,7 @@ pub enum CutOverError {
     VolumeChanged(Arc<str>),
     #[error("the claim {0} has been deleted")]
     ClaimGone(Arc<str>),
-    #[error("another restore or move of {0} is under way")]
+    #[error("another restore, move or adoption of {0} is under way")]
     Busy(String),
     #[error("somebody else has made the PV {0} again meanwhile")]
     Remade(Arc<str>),
@@ -68,9 +68,9 @@ impl Explain for CutOverError {
 
 /// Why a claim cannot be given this snapshot or archive. Paths are as the server has them.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum RestoreRefusal {
+pub enum RestoreInPlaceError {
     #[error("the namespace {namespace} has no snapshot or recorded archive with the ID {id}")]
-    UnknownId { namespace: String, id: String, has_former_export: bool },
+    UnknownId { namespace: String, id: String },
     #[error("the claim's volume cannot be restored, because {0}")]
     Unserved(Unserved),
     #[error("the claim's volume is the export's root, which holds all other volumes")]
@@ -81,12 +81,9 @@ pub enum RestoreRefusal {
     Obstructed(String),
 }
 
-impl Explain for RestoreRefusal {
+impl Explain for RestoreInPlaceError {
     fn fix(&self) -> Option<String> {
         Some(match self {
-            Self::UnknownId { namespace, has_former_export: true, .. } => format!(
-                "If it is still on the former export, `nfs-provisioner move -n {namespace} --archives` brings it over"
-            ),
             Self::UnknownId { namespace, .. } => format!(
                 "`nfs-provisioner snapshots -n {namespace}` and `archives -n {namespace}` list them. Data never passes \
                  from one namespace to another"

@@ -15,7 +15,15 @@ use crate::model::{
     records::record::Record,
 };
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Kind {
+    Restore,
+    Move,
+    Adopt,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -66,6 +74,11 @@ pub struct Swap {
 }
 
 impl Swap {
+    /// The record of the outgoing directory, if there is one.
+    pub fn kept(&self) -> Option<&Record> {
+        self.archive.as_ref().filter(|_| self.outgoing.is_some())
+    }
+
     pub fn staging(&self) -> ExportPath {
         match &self.archive {
             Some(archive) => copy_path(&self.path, &archive.pv),
@@ -78,13 +91,14 @@ impl Swap {
 pub struct Intent {
     pub version: u32,
     pub provisioner: String,
+    pub kind: Kind,
     /// Such as "the restore from ID", for events.
     pub purpose: String,
     pub stage: Stage,
     pub volumes: Vec<Rebinding>,
-    /// Absent if the data is at its path already.
-    pub swap: Option<Swap>,
-    /// The records that a move writes on the new export.
+    /// There are none if the data is at its path already.
+    pub swaps: Vec<Swap>,
+    /// The records to write after the commit. They are for the export that has this file, as the swaps are.
     pub records: Vec<Record>,
 }
 
@@ -92,19 +106,31 @@ pub fn folder(identity: &Identity) -> ExportPath {
     ExportPath::default().child(CUT_OVER_FOLDER).child(&identity.cluster)
 }
 
+/// Version 1 has at most one swap, and no kind: only a restore's swap has an archive.
+fn upgraded(mut fields: Value) -> Value {
+    if fields["version"] == 1 {
+        let swap = fields["swap"].take();
+        fields["kind"] = json!(if swap["archive"].is_null() { Kind::Move } else { Kind::Restore });
+        fields["swaps"] = [swap].into_iter().filter(|swap| !swap.is_null()).collect();
+        fields["version"] = VERSION.into();
+    }
+    fields
+}
+
 impl Intent {
-    pub fn new(identity: &Identity, purpose: String, volumes: Vec<Rebinding>, swap: Option<Swap>) -> Self {
+    pub fn new(identity: &Identity, kind: Kind, purpose: String, volumes: Vec<Rebinding>) -> Self {
         let provisioner = identity.provisioner.clone();
-        Self { version: VERSION, provisioner, purpose, stage: Stage::Preparing, volumes, swap, records: Vec::new() }
+        let stage = Stage::Preparing;
+        Self { version: VERSION, provisioner, kind, purpose, stage, volumes, swaps: Vec::new(), records: Vec::new() }
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = ClaimRef> {
+        self.volumes.iter().filter_map(Rebinding::claim)
     }
 
     pub fn file(&self, identity: &Identity) -> ExportPath {
         let first = self.volumes.first().map(Rebinding::name).unwrap_or_default();
         folder(identity).child(&format!("{}.json", tag(&first)))
-    }
-
-    pub fn is_restore(&self) -> bool {
-        self.swap.as_ref().is_some_and(|swap| swap.archive.is_some())
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -115,7 +141,7 @@ impl Intent {
     /// `None` if it is another install's. The error says why it cannot be acted on.
     pub fn decode(file: &ExportPath, bytes: &[u8], identity: &Identity) -> Result<Option<Self>, String> {
         let list: Value = serde_json::from_slice(bytes).map_err(|error| error.to_string())?;
-        let mut intent = Self::deserialize(&list["cutOver"]).map_err(|error| error.to_string())?;
+        let mut intent = Self::deserialize(upgraded(list["cutOver"].clone())).map_err(|error| error.to_string())?;
         if !identity.answers_to(&intent.provisioner) {
             return Ok(None);
         }
@@ -125,13 +151,15 @@ impl Intent {
         let is_sound = |volume: &Rebinding| {
             *volume.name() == *manifest::name(&volume.old)
                 && !volume.name().contains('/')
-                && [&volume.old, &volume.new].iter().all(|pv| manifest::is_ours(pv, identity))
+                && manifest::is_ours(&volume.new, identity)
+                && (manifest::is_ours(&volume.old, identity)
+                    || intent.kind == Kind::Adopt && manifest::is_disarmed(&volume.old, identity))
         };
-        let mut records = intent.records.iter().chain(intent.swap.iter().filter_map(|swap| swap.archive.as_ref()));
+        let mut records = intent.records.iter().chain(intent.swaps.iter().filter_map(|swap| swap.archive.as_ref()));
         if intent.version != VERSION {
             Err("it is of a newer release".into())
         } else if !intent.volumes.iter().all(is_sound) {
-            Err("it names a PV that is not on this install's export, nor on its former one".into())
+            Err("it names a PV that is on none of this install's exports".into())
         } else if intent.file(identity) != *file || !records.all(|it| it.check().is_ok() && identity.owns_record(it)) {
             Err("it is not as the provisioner writes them".into())
         } else {
@@ -156,13 +184,20 @@ mod tests {
         });
         let volume = Rebinding { uid: "1".into(), version: "".into(), old: pv.clone(), new: pv };
         let swap = Swap { path: path("a"), incoming: 1, outgoing: Some(2), archive: Some(archive("a")) };
-        let intent = Intent::new(&identity(), "a test".into(), vec![volume], Some(swap));
+        let intent =
+            Intent { swaps: vec![swap], ..Intent::new(&identity(), Kind::Restore, "a test".into(), vec![volume]) };
         let text = String::from_utf8(intent.encode()).unwrap();
         let read = |text: &str| Intent::decode(&intent.file(&identity()), text.as_bytes(), &identity());
         assert_eq!(read(&text), Ok(Some(intent.clone())));
+        let mut first: Value = serde_json::from_str(&text).unwrap();
+        let fields = first["cutOver"].as_object_mut().unwrap();
+        let swap = fields.remove("swaps").unwrap()[0].take();
+        fields.extend([("version".into(), 1.into()), ("swap".into(), swap)]);
+        fields.remove("kind");
+        assert_eq!(read(&first.to_string()), Ok(Some(intent.clone())), "version 1");
         assert_eq!(read(&text.replace(&identity().provisioner, "other")), Ok(None));
         for (sound, forged) in
-            [("/srv/nfs/a", "/"), ("archived-a", "b"), ("\"version\": 1", "\"version\": 2"), ("items", "x")]
+            [("/srv/nfs/a", "/"), ("archived-a", "b"), ("\"version\": 2", "\"version\": 3"), ("items", "x")]
         {
             assert!(read(&text.replace(sound, forged)).is_err(), "{forged}");
         }

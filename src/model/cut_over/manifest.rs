@@ -8,11 +8,11 @@ use crate::model::{
     csi::attributes::{self, AttributeMap},
     kubernetes::identity::Identity,
     paths::names::{FINALIZER, PROVISIONED_BY},
-    paths::{address::Address, export_path::ExportPath, names::fresh_id},
+    paths::{address::Address, export_path::ExportPath, exports::Location, names::fresh_id},
 };
 
 const PROTECTION: &str = "kubernetes.io/pv-protection";
-const ATTRIBUTES: &str = "/spec/csi/volumeAttributes";
+pub const ATTRIBUTES: &str = "/spec/csi/volumeAttributes";
 const BETA_MOUNT_OPTIONS: &str = "volume.beta.kubernetes.io/mount-options";
 
 pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
@@ -29,7 +29,7 @@ pub fn source(pv: &Value) -> (String, String) {
     of_driver.unwrap_or_else(|| (text(pv, "/spec/nfs/server").into(), text(pv, "/spec/nfs/path").into()))
 }
 
-fn remove(object: &mut Value, pointer: &str, key: &str) {
+pub fn remove(object: &mut Value, pointer: &str, key: &str) {
     object.pointer_mut(pointer).and_then(Value::as_object_mut).map(|fields| fields.remove(key));
 }
 
@@ -77,13 +77,41 @@ pub fn with_fresh_handle(mut manifest: Value) -> Value {
 /// Whoever can write to the export can forge an intent, which must not get them a PV of any other kind or place.
 pub fn is_ours(manifest: &Value, identity: &Identity) -> bool {
     let (server, path) = source(manifest);
-    let mut exports = [&identity.address].into_iter().chain(identity.address.former.as_deref());
     let provisioner = manifest["metadata"]["annotations"][PROVISIONED_BY].as_str().unwrap_or_default();
     let has_our_name = match manifest["spec"]["csi"].is_null() {
         true => identity.answers_to(provisioner),
         false => identity.is_driver(text(manifest, "/spec/csi/driver")),
     };
-    exports.any(|export| export.locate(&server, &path).is_ok()) && has_our_name
+    identity.exports.locate(&server, &path).is_ok() && has_our_name
+}
+
+/// As `is_ours`, for the PV of another NFS driver that `adopt` may have to put back. That driver erases nothing of it.
+pub fn is_disarmed(manifest: &Value, identity: &Identity) -> bool {
+    let (server, path) = source(manifest);
+    let is_plain = |(key, _): (&String, &Value)| !key.contains("Secret");
+    identity.exports.locate(&server, &path).is_ok()
+        && text(manifest, "/spec/persistentVolumeReclaimPolicy") == "Retain"
+        && text(manifest, "/spec/csi/driver").contains("nfs")
+        && manifest["spec"]["csi"].as_object().is_some_and(|fields| fields.iter().all(is_plain))
+}
+
+/// A directory's PV as one of this `provisioner`: a `csi` PV if that is our driver, and otherwise an in-tree one.
+pub fn of_kind(mut manifest: Value, provisioner: &str, identity: &Identity, at: &Location, gid: Option<u32>) -> Value {
+    let address = &identity.exports.get(at.export).address;
+    let is_read_only = ["nfs", "csi"].iter().any(|kind| manifest["spec"][kind]["readOnly"] == true);
+    let (kind, mut source) = match identity.is_driver(provisioner) {
+        true => {
+            ("csi", json!({"driver": provisioner, "volumeAttributes": attributes::write(address, &at.path, None, gid)}))
+        }
+        false => ("nfs", json!({"server": address.server, "path": address.server_path(&at.path)})),
+    };
+    if is_read_only {
+        source["readOnly"] = true.into();
+    }
+    ["nfs", "csi"].iter().for_each(|kind| remove(&mut manifest, "/spec", kind));
+    set(&mut manifest, "/spec", kind, source);
+    manifest["metadata"]["annotations"][PROVISIONED_BY] = provisioner.into();
+    manifest
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::objects::{Class, Volume};
 use crate::model::{
-    paths::address::Address,
+    paths::exports::Exports,
     records::record::Record,
     settings::values::{Expected, clean, object_name},
     text::cut,
@@ -18,18 +18,12 @@ pub struct Identity {
     pub driver: Option<String>,
     /// The UID of `kube-system`.
     pub cluster: Arc<str>,
-    pub former_clusters: Vec<String>,
-    pub address: Address,
-    /// The address is that of a former export, on which nothing is ever erased.
-    pub is_former: bool,
+    /// Clusters that no longer exist, whose records and PVs are ours.
+    pub adopted_clusters: Vec<String>,
+    pub exports: Exports,
 }
 
 impl Identity {
-    /// This install as it acts on the export that is being left, if there is one.
-    pub fn on_former_export(&self) -> Option<Self> {
-        Some(Self { address: *self.address.former.clone()?, is_former: true, ..self.clone() })
-    }
-
     pub fn answers_to(&self, provisioner: &str) -> bool {
         self.provisioner == provisioner
             || self.is_driver(provisioner)
@@ -41,7 +35,7 @@ impl Identity {
     }
 
     pub fn is_cluster(&self, cluster: &str) -> bool {
-        *self.cluster == *cluster || self.former_clusters.iter().any(|former| former == cluster)
+        *self.cluster == *cluster || self.adopted_clusters.iter().any(|former| former == cluster)
     }
 
     pub fn owns_volume(&self, volume: &Volume) -> bool {

@@ -25,7 +25,7 @@ pub fn metadata_patch(
     shared: bool,
     identity: &Identity,
 ) -> Option<MetadataPatch> {
-    let served = volume.locate(&identity.address).is_ok();
+    let served = volume.locate(&identity.exports).is_ok_and(|at| identity.exports.get(at.export).mount_path.is_some());
     let needs_finalizer = served && volume.is_reclaimable();
     let mut patch = MetadataPatch {
         finalizer: (needs_finalizer != volume.has_finalizer).then_some(needs_finalizer),

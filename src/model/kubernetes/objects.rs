@@ -14,8 +14,9 @@ use crate::model::{
     },
     error::{Explain, Explanation},
     paths::{
-        address::{Address, Unserved},
+        address::Unserved,
         export_path::ExportPath,
+        exports::{ExportId, Exports, Holds, Location},
         names::{is_unique, volume_name},
     },
     records::proof::Proof,
@@ -56,14 +57,14 @@ pub struct Claim {
     pub has_policy: bool,
     /// We saw it get its `restore_from` when it had a volume already.
     pub restores_too_late: bool,
-    pub snapshots: SnapshotWish,
+    pub snapshots: ScheduleOverride,
     /// Rule 25: by `nfs-provisioner/ignore-owners` it accepts data whose owners cannot be kept.
     pub ignores_owners: bool,
 }
 
 /// What a claim's annotation `nfs-provisioner/snapshotEvery` says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum SnapshotWish {
+pub enum ScheduleOverride {
     #[default]
     AsItsClass,
     Never,
@@ -77,7 +78,8 @@ impl Claim {
     }
 
     pub fn has_ignored_annotation(&self) -> bool {
-        self.volume.is_some() && (self.has_policy || self.restores_too_late || self.snapshots == SnapshotWish::Ignored)
+        self.volume.is_some()
+            && (self.has_policy || self.restores_too_late || self.snapshots == ScheduleOverride::Ignored)
     }
 
     /// This claim, with what only a comparison with its `earlier` state can tell.
@@ -151,6 +153,9 @@ pub struct VolumeSpec {
     /// Its archive expires even if its class has no retention.
     #[serde(rename = "scratch", skip_serializing_if = "std::ops::Not::not")]
     pub is_scratch: bool,
+    /// Somebody else made its directory, and may expect it at its path, so a move leaves it there.
+    #[serde(rename = "adopted", skip_serializing_if = "std::ops::Not::not")]
+    pub is_adopted: bool,
 }
 
 impl VolumeSpec {
@@ -182,18 +187,46 @@ pub struct Volume {
     pub csi: Option<Box<(Arc<str>, Box<str>)>>,
     /// The `volumeHandle` of one for the node plugin.
     pub handle: Option<Box<str>>,
-    /// The directory of our export that it may be using, whoever made it.
-    pub holds: Option<ExportPath>,
+    /// The directories of our exports that it may be using, whoever made it.
+    pub holds: Holds,
 }
 
 impl Volume {
-    pub fn locate(&self, address: &Address) -> Result<ExportPath, Unserved> {
+    /// The one directory of it that we may act on.
+    pub fn locate(&self, exports: &Exports) -> Result<Location, Unserved> {
         let (server, path) = self.nfs.as_ref().ok_or(Unserved::NotNfs)?;
-        address.locate(server, path)
+        exports.locate(server, path)
     }
 
-    pub fn is_on_former_export(&self, address: &Address) -> bool {
-        address.former.is_some() && matches!(self.locate(address), Err(Unserved::Former(_)))
+    /// As `locate`, for what only reads, and so may be given another driver's PV.
+    pub fn locate_of_any_driver(&self, exports: &Exports) -> Result<Location, Unserved> {
+        self.csi.as_deref().map_or_else(|| self.locate(exports), |(server, path)| exports.locate(server, path))
+    }
+
+    /// Its directory, if that is on this export.
+    pub fn locate_on(&self, exports: &Exports, export: ExportId) -> Result<ExportPath, Unserved> {
+        let location = self.locate(exports)?;
+        if location.export == export {
+            return Ok(location.path);
+        }
+        let other = exports.get(location.export);
+        other.check_mounted().and(Err(Unserved::OtherExport(other.to_string())))
+    }
+
+    /// As `locate`, unless its export is draining or not mounted.
+    pub fn locate_serving(&self, exports: &Exports) -> Result<Location, Unserved> {
+        let location = self.locate(exports)?;
+        exports.get(location.export).check_serving().map(|()| location)
+    }
+
+    /// The export whose workers look after it. Those of `default` say why none can.
+    pub fn attended_by(&self, exports: &Exports) -> ExportId {
+        let export = self.locate(exports).map_or(ExportId::DEFAULT, |location| location.export);
+        exports.get(export).mount_path.as_ref().map_or(ExportId::DEFAULT, |_| export)
+    }
+
+    pub fn held_on(&self, export: ExportId) -> Option<&ExportPath> {
+        self.holds.iter().find(|held| held.export == export).map(|held| &held.path)
     }
 
     /// Whether it is bound to a claim that has not been deleted.
@@ -248,15 +281,16 @@ impl Volume {
     }
 }
 
-/// Counts the volumes that name another server or export than `address`.
-pub fn volumes_elsewhere<'a>(volumes: impl Iterator<Item = &'a Volume>, address: &Address) -> Option<Explanation> {
-    let is_elsewhere =
-        |cause: &Unserved| matches!(cause, Unserved::Server { .. } | Unserved::Path { .. } | Unserved::Former(_));
-    let mut elsewhere = volumes.filter_map(|it| Some((it, it.locate(address).err().filter(is_elsewhere)?)));
+/// Counts the volumes that are on no export which serves.
+pub fn volumes_elsewhere<'a>(volumes: impl Iterator<Item = &'a Volume>, exports: &Exports) -> Option<Explanation> {
+    let is_elsewhere = |cause: &Unserved| !matches!(cause, Unserved::NotNfs | Unserved::Refused { .. });
+    let mut elsewhere = volumes.filter_map(|it| Some((it, it.locate_serving(exports).err().filter(is_elsewhere)?)));
     let (first, cause) = elsewhere.next()?;
+    let serving = exports.iter().filter(|export| export.check_serving().is_ok());
+    let address = Vec::from_iter(serving.map(|export| export.address.to_string())).join(" or ");
     let counted = counted(1 + elsewhere.count(), "volume is", "volumes are");
     let (server, path) = first.nfs.as_ref()?;
-    let effect = if matches!(cause, Unserved::Former(_)) {
+    let effect = if matches!(cause, Unserved::Draining(_)) {
         "they get no snapshots"
     } else {
         "their data is neither archived nor erased"

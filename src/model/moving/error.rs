@@ -1,19 +1,26 @@
-//! Why something stays on the former export, and why a claim waits for it. Paths are as their server has them.
+//! Why something stays on its export, and why a claim waits for it. Paths are as their server has them.
 
 use std::sync::Arc;
 
-use crate::model::error::{Explain, Retry};
+use crate::model::{
+    error::{Explain, Retry},
+    paths::exports::Unavailable,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum MoveError {
-    #[error("the former export cannot be used: {0}")]
-    Unavailable(String),
-    #[error("the former export is not mounted, so nothing can be copied from it")]
-    Unmounted,
-    #[error("waiting for {0}, which is still on the former export")]
-    Awaited(String),
-    #[error("the claim may have data on the former export, from which it would need a `move`, and {0}")]
-    Unsearched(String),
+    #[error("waiting for {what}, which is still on {export}")]
+    Awaited { what: String, export: String },
+    #[error("the claim may have data on another export, and {0}")]
+    Unsearched(Unavailable),
+    #[error("its class {0} is not one of this install's")]
+    NoClass(String),
+    #[error("{0} is draining, and gets no new data")]
+    ToDraining(String),
+    #[error("their volume has not moved")]
+    VolumeStays,
+    #[error("on the new export, {path} would overlap {export}")]
+    InOtherExport { path: String, export: String },
     #[error("its directory is the same as that of {0}, or one lies inside the other")]
     Together(String),
     #[error("{0} uses the directory too, and is not this install's to move")]
@@ -34,16 +41,16 @@ pub enum MoveError {
     Obstructed(String),
     #[error("the new export has no directory {0}")]
     NoCopy(String),
-    #[error("on the new export {0} is empty, and the volume has data on the former export")]
+    #[error("on the new export {0} is empty, and the volume has data on the old export")]
     EmptyCopy(String),
     #[error(
-        "on the new export {0} is what an earlier move left behind, and the volume's present data is on the former export"
+        "on the new export {0} is what an earlier move left behind, and the volume's present data is on the old export"
     )]
     StaleCopy(String),
-    #[error("the former export's mount shows the new export, which has no directory {0}")]
+    #[error("the old export's mount shows the new export, which has no directory {0}")]
     NotOnSameExport(String),
-    #[error("on the new export, {0} is the former export itself")]
-    IsFormerExport(String),
+    #[error("on the new export, {0} is the old export itself")]
+    IsOldExport(String),
     #[error("the new export has only {staging}, which an unfinished move was writing and which may be a mixture")]
     Unfinished { staging: String, path: String },
     #[error("the copy is not complete: {0}")]
@@ -56,17 +63,11 @@ impl Explain for MoveError {
     fn fix(&self) -> Option<String> {
         const NO_COPY: &str = "copy it yourself, and run `nfs-provisioner move --no-copy`";
         Some(match self {
-            Self::Unavailable(_) | Self::Unsearched(_) => {
-                "Try again in a minute. If its server is dead, set nfs.former.mounted to false (unset FORMER_MOUNT_PATH), \
-                 restore its backup on the new export, and run `nfs-provisioner move --no-copy`"
-                    .into()
-            }
-            Self::Unmounted => {
-                "Set nfs.former.mounted to true (FORMER_MOUNT_PATH). If its server is dead, restore its backup on the new \
-                 export, and run `nfs-provisioner move --no-copy`"
-                    .into()
-            }
-            Self::Awaited(_) => "An administrator can bring it over with `nfs-provisioner move --archives`".into(),
+            Self::Unsearched(cause) => return cause.fix(),
+            Self::Awaited { .. } => "An administrator can bring it over with `nfs-provisioner move --archives`".into(),
+            Self::NoClass(_) => "Make that class with this install's provisioner, or name the export with --to".into(),
+            Self::ToDraining(_) => "Name another export".into(),
+            Self::VolumeStays => "They follow it when you run the command again".into(),
             Self::Together(_) => "They can only move together: name them all, or use -A".into(),
             Self::Foreign(_) => "Move or delete that first".into(),
             Self::Spelling(_) | Self::Root => format!("Stop its pods, {NO_COPY}"),
@@ -82,20 +83,20 @@ impl Explain for MoveError {
             Self::NoCopy(_) => "Restore the volume's backup there".into(),
             Self::EmptyCopy(_) | Self::StaleCopy(_) => "Leave out --no-copy, and the data is copied".into(),
             Self::NotOnSameExport(_) => {
-                "Check that FORMER_MOUNT_PATH is where the former export is mounted. If the volume's directory is really \
+                "Check that its mountPath (such as FORMER_MOUNT_PATH) is where the old export is mounted. If the volume's directory is really \
                  gone, restore it there first"
                     .into()
             }
-            Self::IsFormerExport(_) => "Move the volume to an export that does not have the former one in it".into(),
+            Self::IsOldExport(_) | Self::InOtherExport { .. } => "Move the volume to an export that does not have the other in it".into(),
             Self::Unfinished { path, .. } => {
                 format!("Restore the volume's backup at {path}. If you have none, rename that directory to it on the server")
             }
-            Self::Incomplete(_) => format!("Put that right on the former export. Or stop the volume's pods, {NO_COPY}"),
+            Self::Incomplete(_) => format!("Put that right on the old export. Or stop the volume's pods, {NO_COPY}"),
             Self::StillWritten(_) => "Stop what writes there from outside this cluster".into(),
         })
     }
 
     fn retry(&self) -> Retry {
-        if matches!(self, Self::Awaited(_)) { Retry::Wait } else { Retry::AfterChange }
+        if matches!(self, Self::Awaited { .. }) { Retry::Wait } else { Retry::AfterChange }
     }
 }

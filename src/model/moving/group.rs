@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use super::error::MoveError;
 use crate::model::{
-    kubernetes::{identity::Identity, objects::Volume},
+    kubernetes::{
+        identity::Identity,
+        objects::{ClaimRef, Volume},
+    },
     paths::export_path::{ExportPath, is_reserved},
     records::{
         holder::Holder,
@@ -12,7 +15,7 @@ use crate::model::{
     },
 };
 
-/// Something that has a directory on the former export.
+/// Something that has a directory on the export that is being left.
 #[derive(Clone, Debug)]
 pub enum Item {
     Volume(Arc<Volume>, ExportPath),
@@ -34,6 +37,14 @@ impl Item {
             Self::Volume(volume, _) => volume.namespace(),
             Self::Recorded(record) => record.namespace(),
             Self::Unrecorded(_) => None,
+        }
+    }
+
+    pub fn class(&self) -> &str {
+        match self {
+            Self::Volume(volume, _) => &volume.spec.class,
+            Self::Recorded(record) => &record.spec.class,
+            Self::Unrecorded(_) => "",
         }
     }
 
@@ -70,7 +81,38 @@ pub fn groups(mut items: Vec<Item>) -> Vec<Group> {
     groups
 }
 
+/// Joins the parts that have a user in common, so that no pod is evicted twice. The order is kept.
+pub fn by_shared_users<T, U: PartialEq>(parts: impl IntoIterator<Item = (T, Vec<U>)>) -> Vec<Vec<T>> {
+    let mut joined: Vec<(Vec<T>, Vec<U>)> = Vec::new();
+    for (part, mut users) in parts {
+        let shares = |(_, theirs): &(Vec<T>, Vec<U>)| theirs.iter().any(|user| users.contains(user));
+        let place = joined.iter().position(shares).unwrap_or(joined.len());
+        let (earlier, theirs): (Vec<_>, Vec<_>) = joined.extract_if(place.., |it| shares(it)).unzip();
+        users.extend(theirs.into_iter().flatten());
+        joined.insert(place, (earlier.into_iter().flatten().chain([part]).collect(), users));
+    }
+    joined.into_iter().map(|(parts, _)| parts).collect()
+}
+
 impl Group {
+    pub fn first_claim(&self) -> Option<&ClaimRef> {
+        let of_volumes = self.volumes().filter_map(|(volume, _)| volume.claim.as_deref());
+        of_volumes.chain(self.records().filter_map(|record| record.claim.as_deref())).next()
+    }
+
+    /// The claims that it is about, or else its directory.
+    pub fn subjects(&self) -> Vec<String> {
+        match self.first_claim() {
+            _ if self.has_volume() => self.volumes().map(|(volume, _)| volume.subject()).collect(),
+            Some(claim) => vec![claim.key().to_string()],
+            None => vec![format!("{}/", self.top)],
+        }
+    }
+
+    pub fn has_volume(&self) -> bool {
+        self.volumes().next().is_some()
+    }
+
     pub fn has_disk(&self) -> bool {
         self.volumes().any(|(volume, _)| volume.spec.disk.is_some())
     }
@@ -151,5 +193,11 @@ mod tests {
         assert!(matches!(check(at("a/b"), false), Err(MoveError::Together(_))));
         assert!(matches!(check(Item::Volume(static_volume, path("a/b")), true), Err(MoveError::Foreign(_))));
         assert!(matches!(check(of_other_cluster(record("a/b")), true), Err(MoveError::Foreign(_))));
+    }
+
+    #[test]
+    fn the_claims_of_one_pod_move_in_one_cut_over() {
+        let parts = [("a", vec![1]), ("b", vec![]), ("c", vec![2]), ("d", vec![3]), ("e", vec![2, 1]), ("f", vec![])];
+        assert_eq!(by_shared_users(parts), [vec!["a", "c", "e"], vec!["b"], vec!["d"], vec!["f"]]);
     }
 }

@@ -1,6 +1,8 @@
-//! What `move` brings from the former export, and what it does with what it finds on the new one.
+//! What `move` brings from one export to another, what it does with what it finds there, and what it leaves behind.
 
+pub mod departure;
 pub mod destination;
 pub mod error;
 pub mod group;
+pub mod receipt;
 pub mod records;

@@ -11,6 +11,7 @@ use crate::model::{
     },
     paths::{
         export_path::ExportPath,
+        exports::Mode,
         names::{archive_paths, derived_volume_name},
     },
     records::{
@@ -37,19 +38,41 @@ pub fn of_volume(
 /// For the new export, of data that has no PV.
 pub fn carried(record: &Record, now: Timestamp) -> Record {
     let ended = Record { source: None, copy_of: None, released_at: record.released_at.or(Some(now)), ..record.clone() };
-    if matches!(record.state, State::Creating | State::Live) { ended.in_state(State::Retained) } else { ended }
+    match record.state {
+        State::Creating | State::Live => ended.in_state(State::Retained),
+        // An archive never changes, so its first copy is as good as any. That has become the only one, and is kept.
+        State::Archived if record.is_moved_away => Record { is_moved_away: false, retention_seconds: None, ..ended },
+        _ => ended,
+    }
 }
 
-/// For the former export, once the new one has the data. No release reclaims or recovers a `left` directory, and no
-/// archive without a retention expires.
-pub fn stale(record: &Record) -> Record {
+/// For the old export, once the new one has the data. A `left` directory is never reclaimed or recovered.
+pub fn moved_away(record: &Record, mode: Mode) -> Record {
     let state = if record.state == State::Archived { State::Archived } else { State::Left };
-    Record { state, is_stale: true, retention_seconds: None, claim_metadata: None, source: None, ..record.clone() }
+    // A draining export may serve again, and is still the way back then.
+    let retention_seconds = record.retention_seconds.filter(|_| mode == Mode::Serving);
+    Record { state, is_moved_away: true, retention_seconds, claim_metadata: None, source: None, ..record.clone() }
 }
 
-/// For the former export, of a directory that had no record.
+/// Whether `record` only marks a directory that had no record.
+pub fn is_of_unrecorded(record: &Record) -> bool {
+    *record.pv == name_for_unrecorded(&record.path)
+}
+
+fn name_for_unrecorded(path: &ExportPath) -> String {
+    derived_volume_name(&format!("moved {path}"))
+}
+
+/// Rule 21: whether the record that another export has of the same PV stands for the data of this marked one.
+pub fn stands_for(theirs: &Record, marked: &Record, their_mode: Mode) -> bool {
+    let is_same_stale_copy =
+        their_mode == Mode::Serving && marked.state == State::Left && theirs.pv_uid == marked.pv_uid;
+    !matches!(theirs.state, State::Erasing | State::Leftover) && (!theirs.is_moved_away || is_same_stale_copy)
+}
+
+/// For the old export, of a directory that had no record.
 pub fn of_unrecorded(path: &ExportPath, identity: &Identity) -> Record {
-    unproven(path, derived_volume_name(&format!("moved {path}")).into(), identity)
+    unproven(path, name_for_unrecorded(path).into(), identity)
 }
 
 fn unproven(path: &ExportPath, pv: Arc<str>, identity: &Identity) -> Record {

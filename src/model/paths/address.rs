@@ -20,19 +20,6 @@ pub struct Address {
     /// Absolute, with no trailing slash unless it is `/`.
     pub path: String,
     pub aliases: Vec<String>,
-    /// The export that is being left for this one.
-    #[serde(skip)]
-    pub former: Option<Box<Self>>,
-}
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error(
-    "the former export {former} counts as part of the new export {new}, so its volumes would look moved. Give it \
-     another FORMER_NFS_SERVER or FORMER_NFS_PATH, or take its server's names out of NFS_SERVER_ALIASES"
-)]
-pub struct AmbiguousFormer {
-    former: String,
-    new: String,
 }
 
 /// Why a PV is not one that this install can serve.
@@ -44,8 +31,12 @@ pub enum Unserved {
     Server { theirs: String, ours: String },
     #[error("its path {} is outside this install's export {ours}", quoted(.theirs))]
     Path { theirs: String, ours: String },
-    #[error("it is still on the former export {0}")]
-    Former(String),
+    #[error("it is still on {0}, which is draining")]
+    Draining(String),
+    #[error("it is on {0}, which is not mounted")]
+    Unmounted(String),
+    #[error("it is on {0}")]
+    OtherExport(String),
     #[error("its path {} is refused because {cause}", quoted(.theirs))]
     Refused { theirs: String, cause: PathError },
 }
@@ -53,17 +44,22 @@ pub enum Unserved {
 impl Explain for Unserved {
     fn fix(&self) -> Option<String> {
         let fix = match self {
-            Self::NotNfs => return None,
+            Self::NotNfs | Self::OtherExport(_) => return None,
             Self::Server { .. } => {
                 "If both names are one server, add the name in the PV to the chart's value nfs.serverAliases \
-                 (NFS_SERVER_ALIASES). Otherwise its pods go on using the other server: name that in nfs.former \
-                 (FORMER_NFS_SERVER), and run `nfs-provisioner move`"
+                 (NFS_SERVER_ALIASES). Otherwise its pods go on using the other server. To serve that too, add it to \
+                 extraExports (EXTRA_EXPORTS). To leave it, name it in nfs.former (FORMER_NFS_SERVER), and run \
+                 `nfs-provisioner move`"
             }
             Self::Path { .. } => {
-                "Only an install whose nfs.path (NFS_PATH) contains that path can serve the PV. To bring it here, name \
-                 its export in nfs.former (FORMER_NFS_PATH), and run `nfs-provisioner move`"
+                "Only an install whose nfs.path (NFS_PATH), or one of whose extraExports, contains that path can serve the \
+                 PV. To bring it here, name its export in nfs.former (FORMER_NFS_PATH), and run `nfs-provisioner move`"
             }
-            Self::Former(_) => "An administrator can bring it to the new export with `nfs-provisioner move`",
+            Self::Draining(_) => "An administrator can bring it to another export with `nfs-provisioner move`",
+            Self::Unmounted(_) => {
+                "An administrator can mount that export again, or restore its backup on another and run `nfs-provisioner \
+                 move --no-copy`"
+            }
             Self::Refused { .. } => "Move or remove the data on the server yourself, then delete the PV",
         };
         Some(fix.into())
@@ -106,27 +102,12 @@ fn same_server(a: &str, b: &str) -> bool {
 
 impl Address {
     pub fn new(server: String, path: String, aliases: Vec<String>) -> Self {
-        Self { server, path, aliases, former: None }
+        Self { server, path, aliases }
     }
 
-    /// Of the former export's server and path, one that is not given is the same as here.
-    pub fn with_former(
-        self,
-        server: Option<String>,
-        path: Option<String>,
-        mut aliases: Vec<String>,
-    ) -> Result<Self, AmbiguousFormer> {
-        if server.is_none() && path.is_none() {
-            return Ok(self);
-        }
-        if server.is_none() {
-            aliases.extend(self.aliases.iter().cloned());
-        }
-        let former = Self::new(server.unwrap_or(self.server.clone()), path.unwrap_or(self.path.clone()), aliases);
-        if former.aliases.iter().chain([&former.server]).any(|name| self.locate(name, &former.path).is_ok()) {
-            return Err(AmbiguousFormer { former: former.to_string(), new: self.to_string() });
-        }
-        Ok(Self { former: Some(former.into()), ..self })
+    /// The folder of this export that `inner` is, as far as their names show.
+    pub fn folder_of(&self, inner: &Self) -> Option<ExportPath> {
+        inner.aliases.iter().chain([&inner.server]).find_map(|name| self.locate(name, &inner.path).ok())
     }
 
     /// The server as a resolver wants it.
@@ -149,11 +130,6 @@ impl Address {
 
     /// The directory of a PV that we may act on.
     pub fn locate(&self, server: &str, path: &str) -> Result<ExportPath, Unserved> {
-        let former = || self.former.as_ref().filter(|former| former.locate(server, path).is_ok());
-        self.locate_here(server, path).map_err(|cause| former().map_or(cause, |it| Unserved::Former(it.to_string())))
-    }
-
-    fn locate_here(&self, server: &str, path: &str) -> Result<ExportPath, Unserved> {
         if !self.is_server(server) {
             return Err(Unserved::Server { theirs: server.to_owned(), ours: self.server.clone() });
         }
@@ -174,13 +150,6 @@ impl Address {
         }
         let rest = self.below(resolved.into_iter(), |ours, theirs| folded(ours) == folded(theirs))?;
         ExportPath::parse_allowing_reserved(&rest).ok()
-    }
-
-    /// As `held_by`, on either export. The two may be one, so a PV holds the same path on both.
-    pub fn held_on_either(&self, server: &str, path: &str) -> Option<ExportPath> {
-        let on_former = || self.former.as_ref()?.held_by(path);
-        let is_on_former = self.former.is_some() && matches!(self.locate(server, path), Err(Unserved::Former(_)));
-        if is_on_former { on_former() } else { self.held_by(path).or_else(on_former) }
     }
 
     /// Whether a mount's source, `server:/path`, is this export.
@@ -235,24 +204,5 @@ mod tests {
         assert_eq!(address().held_by("/srv/x/../nfs/a/../b/"), Some(path("b")));
         assert_eq!(address().held_by("/SRV/Nfs/A"), Some(path("A")));
         assert_eq!(address().held_by("/srv"), None);
-    }
-
-    #[test]
-    fn a_former_export_must_be_told_from_the_new_one() {
-        let new = || Address::new("nas".into(), "/srv/nfs".into(), vec!["10.0.0.1".into()]);
-        let with = |server: &str, path: &str| {
-            let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
-            new().with_former(given(server), given(path), Vec::new())
-        };
-        for (server, path) in [("nas", ""), ("10.0.0.1", ""), ("", "/srv/nfs/old"), ("NAS.", "/srv/nfs")] {
-            assert!(with(server, path).is_err(), "{server}:{path}");
-        }
-        assert_eq!(with("", "").unwrap().former, None);
-        let moved_down = with("", "/srv").unwrap();
-        assert_eq!(moved_down.locate("10.0.0.1", "/srv/a"), Err(Unserved::Former("nas:/srv".into())));
-        assert_eq!(moved_down.locate("nas", "/srv/nfs/a").unwrap().as_str(), "a");
-        let moved_up = with("old", "/srv/nfs/k8s").unwrap();
-        let held = |server| moved_up.held_on_either(server, "/srv/nfs/k8s/a").unwrap().to_string();
-        assert_eq!([held("old"), held("nas")], ["a", "k8s/a"]);
     }
 }

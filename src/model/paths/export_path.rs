@@ -83,7 +83,7 @@ impl ExportPath {
     }
 
     /// For a path that is only protected, such as that of a PV by which somebody rescues a leftover.
-    pub(super) fn parse_allowing_reserved(text: &str) -> Result<Self, PathError> {
+    pub fn parse_allowing_reserved(text: &str) -> Result<Self, PathError> {
         if text.len() > MAX_PATH_BYTES {
             return Err(PathError::LongPath);
         }

@@ -15,7 +15,7 @@ pub enum Found {
 
 /// The name that a reclaim has given a volume's directory, as found on the export.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Moved {
+pub enum RenamedTo {
     Archived(ExportPath),
     ForErasing,
 }

@@ -2,6 +2,7 @@
 
 pub mod address;
 pub mod export_path;
+pub mod exports;
 pub mod found;
 pub mod index;
 pub mod names;

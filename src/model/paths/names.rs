@@ -10,6 +10,9 @@ pub const PREFIX: &str = "nfs-provisioner/";
 pub const ON_DELETE: &str = "nfs-provisioner/onDelete";
 pub const CLUSTER: &str = "nfs-provisioner/cluster";
 pub const PROOF: &str = "nfs-provisioner/proof";
+pub const ADOPTED: &str = "nfs-provisioner/adopted";
+/// On an adopted PV, the class of ours that counts in place of its own.
+pub const CLASS: &str = "nfs-provisioner/class";
 pub const SCRATCH: &str = "nfs-provisioner/scratch";
 /// With `mode`, `uid` or `gid` after it, an annotation by which a claim asks for that.
 pub const PERMISSION_PREFIX: &str = "k8s-sigs.io/nfs-directory-";
@@ -105,6 +108,10 @@ pub fn volume_in(name: &str) -> Option<&str> {
 
 pub fn erase_path(path: &ExportPath, pv: &str) -> ExportPath {
     path.sibling(&format!("{RESERVED}-erase-{}", tag(pv)))
+}
+
+pub fn is_for_erasing(name: &str) -> bool {
+    name.strip_prefix(RESERVED).is_some_and(|rest| rest.starts_with("-erase-"))
 }
 
 pub fn copy_path(path: &ExportPath, pv: &str) -> ExportPath {

@@ -20,7 +20,7 @@ pub struct Dependencies {
 pub struct ChangedVolume<'a> {
     pv: &'a str,
     claim: Option<&'a ClaimRef>,
-    path: Option<&'a ExportPath>,
+    paths: Vec<&'a ExportPath>,
     has_gid: bool,
 }
 
@@ -29,7 +29,7 @@ impl<'a> From<&'a Volume> for ChangedVolume<'a> {
         Self {
             pv: &volume.name,
             claim: volume.claim.as_deref(),
-            path: volume.holds.as_ref(),
+            paths: volume.holds.iter().map(|held| &held.path).collect(),
             has_gid: volume.spec.gid.is_some(),
         }
     }
@@ -40,7 +40,7 @@ impl<'a> From<&'a Record> for ChangedVolume<'a> {
         Self {
             pv: &record.pv,
             claim: record.claim.as_deref(),
-            path: Some(&record.path),
+            paths: vec![&record.path],
             has_gid: record.spec.gid.is_some(),
         }
     }
@@ -61,7 +61,7 @@ impl Dependencies {
         let is_named = |name: &str| claim.is_some_and(|claim| *claim.name == *name || volume.pv == name);
         (self.needs_gid && volume.has_gid)
             || self.archive_name.as_deref().is_some_and(is_named)
-            || volume.path.is_some_and(|path| path.may_overlap(&self.path))
+            || volume.paths.iter().any(|path| path.may_overlap(&self.path))
     }
 }
 

@@ -46,6 +46,8 @@ pub enum PlanError {
     PatternRoot(String),
     #[error("the path {} is refused because {}", quoted(.0), PathError::LongPath)]
     LongPath(String),
+    #[error("the path {} is refused because it overlaps {export}", quoted(.path))]
+    InOtherExport { path: String, export: String },
     #[error("class {class} gives each volume a group from gidMin to gidMax: remove {setting}")]
     PermissionsWithGidRange { class: String, setting: String },
     #[error("class {class} has allowClaimPermissions set to false: remove {setting}")]
@@ -69,7 +71,7 @@ impl Explain for PlanError {
                  `nfs-provisioner snapshots` in the annotation {RESTORE_FROM}"
             ),
             Self::Populator(_) => "If nothing happens, check that the populator is installed".into(),
-            Self::PatternPath { .. } | Self::PatternRoot(_) => {
+            Self::PatternPath { .. } | Self::PatternRoot(_) | Self::InOtherExport { .. } => {
                 "Change the name, label or annotation that the path comes from".into()
             }
             Self::LongPath(_) => "Shorten it".into(),
@@ -93,6 +95,8 @@ impl Explain for PlanError {
 pub enum PlacementError {
     #[error("{0} is an archive, or part of one")]
     InArchive(String),
+    #[error("{path} is the stale copy that PV {pv} left behind when it was moved")]
+    StaleCopy { path: String, pv: Arc<str> },
     #[error("waiting for PV {pv} to be reclaimed, since it is still on {path}")]
     AwaitsReclaim { pv: Arc<str>, path: String },
     #[error("waiting for PV {pv} to go, since it is on {path} and another provisioner is about to erase its data")]
@@ -132,6 +136,9 @@ impl Explain for PlacementError {
                 "Use the annotation {RESTORE_FROM} in the archive's namespace, or ask an administrator to run \
                  `nfs-provisioner recover --archive`"
             ),
+            Self::StaleCopy { .. } => {
+                "An administrator can free this path with `nfs-provisioner archives delete`, by the ID that `volumes` shows".into()
+            }
             Self::AwaitsReclaim { .. } => {
                 "If this lasts, stop any pod that still uses that PV's claim, and read that PV's events".into()
             }
@@ -200,7 +207,7 @@ impl Explain for CloneError {
 
 /// The archive that the claim asks for cannot be given to it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum RestoreError {
+pub enum UndeleteError {
     #[error("waiting for PV {0} to be archived, so that its data can be restored")]
     AwaitsArchive(Arc<str>),
     /// `choices` has some of the namespace's archives.
@@ -209,6 +216,8 @@ pub enum RestoreError {
     /// `snapshots` has the ID and date of the newest ones.
     #[error("{RESTORE_FROM} is {}, which has snapshots but no archive", quoted(.name))]
     OnlySnapshots { name: String, snapshots: Vec<String>, has_more: bool },
+    #[error("{RESTORE_FROM} is {}, whose only archives are what a restore has replaced or a move has left behind", quoted(.name))]
+    OnlyStale { name: String, id: String },
     #[error("the archive {} is of an earlier namespace of this name, so only its ID restores it", quoted(.0))]
     EarlierNamespace(String),
     #[error("the archive {} may be of an earlier namespace of this name, and the provisioner may not read namespaces", quoted(.0))]
@@ -219,7 +228,7 @@ pub enum RestoreError {
     InUse { archive: String, holder: String },
 }
 
-impl Explain for RestoreError {
+impl Explain for UndeleteError {
     fn fix(&self) -> Option<String> {
         Some(match self {
             Self::AwaitsArchive(_) => "If this lasts, read that PV's events".into(),
@@ -233,6 +242,9 @@ impl Explain for RestoreError {
             Self::OnlySnapshots { snapshots, has_more, .. } => {
                 let more = if *has_more { " and older ones" } else { "" };
                 format!("Set the annotation to the ID of a snapshot. There are {}{more}", snapshots.join(", "))
+            }
+            Self::OnlyStale { id, .. } => {
+                format!("If you want that older data, set the annotation to its ID. The newest is {id}")
             }
             Self::EarlierNamespace(_) => format!(
                 "Ask an administrator for the ID that `nfs-provisioner archives` shows, and put it in {RESTORE_FROM}. A class \

@@ -31,6 +31,11 @@ pub fn admit(plan: &ProvisionPlan, holders: &[Holder], address: &Address) -> Res
         return Err(PlacementError::InArchive(path));
     }
 
+    // Rule 23.
+    if let Some(stale) = holders.iter().find(|holder| holder.is_moved_away && holder.path.contains(&plan.path)) {
+        return Err(PlacementError::StaleCopy { path: address.server_path(&stale.path), pv: stale.pv.clone() });
+    }
+
     // Unlike us, it spares no directory that others use.
     if let Some(doomed) = holders.iter().find(|holder| holder.is_doomed) {
         return Err(PlacementError::AwaitsOtherProvisioner { pv: doomed.pv.clone(), path });

@@ -16,6 +16,7 @@ use crate::model::{
     },
     paths::{
         export_path::{ExportPath, MAX_PATH_BYTES, PathError},
+        exports::{ExportId, Exports},
         names::{self, IGNORE_OWNERS, PERMISSION_PREFIX, PREFIX, RESTORE_FROM, SNAPSHOT_EVERY},
     },
     records::{
@@ -34,7 +35,7 @@ use crate::model::{
 };
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Content {
+pub enum InitialData {
     Empty,
     /// A copy of this claim of the same namespace.
     Clone(String),
@@ -43,9 +44,9 @@ pub enum Content {
     /// A copy of the snapshot behind this VolumeSnapshot. It becomes `Snapshot` once the cluster has told the ID.
     VolumeSnapshot(String),
     /// The archive of this claim or PV.
-    Restore(String),
+    RestoreFrom(String),
     /// The archive of the claim's own name, if there is one.
-    RestoreIfArchived,
+    UndeleteIfArchived,
 }
 
 /// A VolumeSnapshotContent gives its snapshot to a namespace, whichever one the snapshot was taken in.
@@ -62,7 +63,7 @@ pub struct ProvisionPlan {
     pub has_default_path: bool,
     /// The path that the older provisioner would have given the claim, if it reads the pattern otherwise.
     pub incumbents_path: Option<ExportPath>,
-    pub content: Content,
+    pub content: InitialData,
     /// Set if the snapshot comes from a VolumeSnapshot.
     pub grant: Option<SnapshotGrant>,
     pub disk: Option<Disk>,
@@ -114,13 +115,13 @@ fn unknown_annotations(request: &Request) -> Result<Vec<String>, PlanError> {
     Ok(warnings)
 }
 
-fn content(claim: &ClaimRef, request: &Request, parameters: &Parameters) -> Result<Content, PlanError> {
+fn content(claim: &ClaimRef, request: &Request, parameters: &Parameters) -> Result<InitialData, PlanError> {
     let restore = look_up(&request.annotations, RESTORE_FROM).map(|name| clean(name).to_ascii_lowercase());
     // A tool may copy the annotation from the real claim, whose data it brings itself.
     let restore = restore.filter(|_| !request.purpose.is_stand_in);
     let Some(source) = &request.source else {
-        let unasked = if parameters.auto_restore { Content::RestoreIfArchived } else { Content::Empty };
-        return Ok(restore.map_or(unasked, Content::Restore));
+        let unasked = if parameters.auto_restore { InitialData::UndeleteIfArchived } else { InitialData::Empty };
+        return Ok(restore.map_or(unasked, InitialData::RestoreFrom));
     };
     match (source.group.as_str(), source.kind.as_str()) {
         _ if restore.is_some() => Err(PlanError::TwoSources),
@@ -129,8 +130,8 @@ fn content(claim: &ClaimRef, request: &Request, parameters: &Parameters) -> Resu
         {
             Err(PlanError::OtherNamespace)
         }
-        ("", "PersistentVolumeClaim") => Ok(Content::Clone(source.name.clone())),
-        ("snapshot.storage.k8s.io", "VolumeSnapshot") => Ok(Content::VolumeSnapshot(source.name.clone())),
+        ("", "PersistentVolumeClaim") => Ok(InitialData::Clone(source.name.clone())),
+        ("snapshot.storage.k8s.io", "VolumeSnapshot") => Ok(InitialData::VolumeSnapshot(source.name.clone())),
         (_, kind) => Err(PlanError::Populator(kind.to_owned())),
     }
 }
@@ -193,6 +194,16 @@ pub fn on_behalf_of(real: &Claim, request: &Request) -> Request {
     Request { annotations: asked.chain(request.annotations.clone()).collect(), ..request.clone() }
 }
 
+/// Whether a new volume can have this path on this export.
+pub fn check_path(exports: &Exports, export: ExportId, path: &ExportPath) -> Result<(), PlanError> {
+    let whole = exports.get(export).address.server_path(path);
+    match exports.overlapping(export, path) {
+        _ if whole.len() > MAX_PATH_BYTES => Err(PlanError::LongPath(whole)),
+        Some(other) => Err(PlanError::InOtherExport { path: whole, export: other.to_string() }),
+        None => Ok(()),
+    }
+}
+
 impl ProvisionPlan {
     /// `None` while the claim waits for its first pod, which Kubernetes explains itself.
     pub fn new(
@@ -213,7 +224,7 @@ impl ProvisionPlan {
         let parameters = parameters?;
         let asked = asked_permissions(request, &parameters)?;
         let content = content(claim, request, &parameters)?;
-        if matches!(content, Content::VolumeSnapshot(_)) && identity.driver.is_none() {
+        if matches!(content, InitialData::VolumeSnapshot(_)) && identity.driver.is_none() {
             return Err(PlanError::VolumeSnapshot);
         }
         let pv = names::volume_name(&claim.uid);
@@ -222,13 +233,12 @@ impl ProvisionPlan {
         let pattern = parameters.pattern.as_ref().filter(|_| !request.purpose.is_stand_in);
         let custom = pattern.map(|pattern| patterned(pattern, claim, request, &pv, &mut warnings));
         let custom = custom.transpose()?.flatten();
-        let has_default_path = custom.is_none() && parameters.folder.is_root();
-        let path =
-            parameters.folder.join(&custom.unwrap_or_else(|| names::default_path(&claim.namespace, &claim.name, &pv)));
-        let whole = identity.address.server_path(&path);
-        if whole.len() > MAX_PATH_BYTES {
-            return Err(PlanError::LongPath(whole));
-        }
+        let has_default_path = custom.is_none() && parameters.location.path.is_root();
+        let path = parameters
+            .location
+            .path
+            .join(&custom.unwrap_or_else(|| names::default_path(&claim.namespace, &claim.name, &pv)));
+        check_path(&identity.exports, parameters.location.export, &path)?;
         let incumbents = pattern.and_then(Pattern::as_incumbent);
         let incumbents_path =
             incumbents.and_then(|pattern| ExportPath::parse(&pattern.render(claim, request, &pv).text).ok());
@@ -253,7 +263,7 @@ impl ProvisionPlan {
     /// An empty directory with the default name and no group of its own, which depends on no other volume.
     pub fn is_plain(&self) -> bool {
         self.has_default_path
-            && self.content == Content::Empty
+            && self.content == InitialData::Empty
             && self.parameters.gid_range.is_none()
             && self.disk.is_none()
     }
@@ -261,9 +271,11 @@ impl ProvisionPlan {
     /// The claim or PV whose archive is asked for.
     pub fn archive_name(&self) -> Option<&str> {
         match &self.content {
-            Content::Restore(name) => Some(name),
-            Content::RestoreIfArchived => Some(&self.claim.name),
-            Content::Empty | Content::Clone(_) | Content::Snapshot(_) | Content::VolumeSnapshot(_) => None,
+            InitialData::RestoreFrom(name) => Some(name),
+            InitialData::UndeleteIfArchived => Some(&self.claim.name),
+            InitialData::Empty | InitialData::Clone(_) | InitialData::Snapshot(_) | InitialData::VolumeSnapshot(_) => {
+                None
+            }
         }
     }
 
@@ -273,7 +285,7 @@ impl ProvisionPlan {
         let is_wanted = |archive: &&Record| {
             *archive.pv == self.pv || self.archive_name().is_some_and(|name| archive.is_named(name))
         };
-        if known.state == State::Archived { Some(known) } else { known.restoring().filter(is_wanted) }
+        if known.state == State::Archived { Some(known) } else { known.undeleting().filter(is_wanted) }
     }
 
     /// Whether an earlier attempt was at the same thing. `archive` is the one to restore now.
@@ -283,8 +295,8 @@ impl ProvisionPlan {
             && match earlier.source.as_deref() {
                 Some(DataSource::Restoring { archive: begun, .. }) => archive == Some(begun),
                 Some(_) => match &self.content {
-                    Content::Snapshot(id) => earlier.snapshot() == Some(id),
-                    other => matches!(other, Content::Clone(_)) && earlier.snapshot().is_none(),
+                    InitialData::Snapshot(id) => earlier.snapshot() == Some(id),
+                    other => matches!(other, InitialData::Clone(_)) && earlier.snapshot().is_none(),
                 },
                 None => true,
             }
@@ -303,10 +315,12 @@ impl ProvisionPlan {
             driver: identity.is_driver(&class.provisioner).then(|| class.provisioner.as_str().into()),
             disk: self.disk,
             is_scratch: request.purpose.is_scratch,
+            is_adopted: false,
         };
         let origin = Origin {
             namespace_uid: self.namespace_uid.clone().unwrap_or_default(),
             copied_from: self.copied_from.clone(),
+            left_by: None,
         };
         Record {
             version: VERSION,
@@ -320,6 +334,11 @@ impl ProvisionPlan {
             state: State::Creating,
             ..Record::default()
         }
+    }
+
+    /// Rule 23: whether this record is a candidate at all. A stale copy is one only by its ID.
+    pub fn may_mean(&self, record: &Record) -> bool {
+        !record.is_stale_copy() || self.archive_name().is_some_and(|name| names::is_id(name) && record.id() == name)
     }
 
     /// Rule 8: whether the claim may get, or hear of, what a record of its namespace's name describes.
@@ -369,8 +388,8 @@ mod tests {
             let source = DataSourceRef { group: group.into(), kind: kind.into(), name: "old".into(), namespace: None };
             try_plan("", &Request { source: Some(source), ..request(&[]) }).map(|plan| plan.content)
         };
-        assert_eq!(from("", "PersistentVolumeClaim"), Ok(Content::Clone("old".into())));
-        assert_eq!(from("snapshot.storage.k8s.io", "VolumeSnapshot"), Ok(Content::VolumeSnapshot("old".into())));
+        assert_eq!(from("", "PersistentVolumeClaim"), Ok(InitialData::Clone("old".into())));
+        assert_eq!(from("snapshot.storage.k8s.io", "VolumeSnapshot"), Ok(InitialData::VolumeSnapshot("old".into())));
         assert!(matches!(from("example.com", "Filler"), Err(PlanError::Populator(_))));
     }
 

@@ -3,14 +3,15 @@
 use std::{collections::HashSet, sync::Arc};
 
 use super::{
-    error::{PlacementError, RestoreError},
+    error::{PlacementError, UndeleteError},
     placement::{self, free_gid},
-    plan::{Content, ProvisionPlan},
+    plan::{InitialData, ProvisionPlan},
 };
 use crate::model::{
     error::ReconcileError,
     paths::{address::Address, export_path::ExportPath, found::Found, names::copy_path},
     records::{
+        blocking::{Purpose, blocker},
         holder::{Hold, Holder, is_shared},
         proof::Proof,
         record::{DataSource, Record},
@@ -50,7 +51,7 @@ pub enum ProvisionStep {
     },
     StartCopy,
     /// Rename a finished copy or an archive to the path.
-    MoveIn {
+    RenameIntoPlace {
         record: Record,
         from: ExportPath,
         inode: u64,
@@ -152,13 +153,7 @@ impl Attempt {
 
     /// A disk shares its directory with nothing, since another volume's pods could write to its image.
     pub fn check_disk_is_alone(&self) -> Result<(), PlacementError> {
-        let path = &self.plan.path;
-        let is_user = |holder: &&Holder| match holder.hold {
-            Hold::Left => false,
-            Hold::Retained => holder.is_at_or_inside(path) && holder.path != *path,
-            _ => true,
-        };
-        match self.holders.iter().find(is_user).filter(|_| self.plan.disk.is_some()) {
+        match blocker(Purpose::Disk, &self.plan.path, &self.holders).filter(|_| self.plan.disk.is_some()) {
             Some(user) => Err(PlacementError::SharesWithDisk { path: self.server_path(), holder: user.describe() }),
             None => Ok(()),
         }
@@ -220,7 +215,7 @@ impl Attempt {
         {
             if staged == (Found::Directory { inode }) {
                 self.require_vacant()?;
-                return Ok(ProvisionStep::MoveIn { from: copy_path(&record.path, &record.pv), record, inode });
+                return Ok(ProvisionStep::RenameIntoPlace { from: copy_path(&record.path, &record.pv), record, inode });
             }
             if self.target.found == (Found::Directory { inode }) {
                 return Ok(ProvisionStep::Publish(record));
@@ -229,7 +224,7 @@ impl Attempt {
         self.require_vacant().map(|()| ProvisionStep::StartCopy)
     }
 
-    pub fn restore_step(&self, archive: &ArchiveFacts) -> Result<ProvisionStep, ReconcileError> {
+    pub fn undelete_step(&self, archive: &ArchiveFacts) -> Result<ProvisionStep, ReconcileError> {
         if let Some(earlier) = self.earlier.as_deref()
             && let Some(&DataSource::Restoring { inode, .. }) = earlier.source.as_deref()
             && self.target.found == (Found::Directory { inode })
@@ -240,15 +235,14 @@ impl Attempt {
         let shown = self.address.server_path(&from);
         let inode = match (archive.is_current, archive.found) {
             (true, Found::Directory { inode }) => inode,
-            (true, Found::Other) => return Err(RestoreError::Obstructed(shown).into()),
+            (true, Found::Other) => return Err(UndeleteError::Obstructed(shown).into()),
             _ => return Ok(ProvisionStep::ChooseAgain),
         };
-        let mut users = archive.holders.iter().filter(|holder| holder.is_at_or_inside(&from));
-        if let Some(user) = users.find(|holder| holder.hold != Hold::Left) {
-            return Err(RestoreError::InUse { archive: shown, holder: user.describe() }.into());
+        if let Some(user) = blocker(Purpose::Undelete, &from, archive.holders) {
+            return Err(UndeleteError::InUse { archive: shown, holder: user.describe() }.into());
         }
         // An empty volume would take the record of the claim's own archive.
-        let is_optional = self.plan.content == Content::RestoreIfArchived && archive.record.pv != self.draft.pv;
+        let is_optional = self.plan.content == InitialData::UndeleteIfArchived && archive.record.pv != self.draft.pv;
         if is_optional && !self.is_vacant()? {
             let path = self.server_path();
             let warning = format!("the archive {shown} was not restored, since {path} is in use or holds data");
@@ -263,7 +257,7 @@ impl Attempt {
         };
         // Data that was worth keeping does not start to expire because a scratch claim has had it.
         Arc::make_mut(&mut record.spec).is_scratch &= archive.record.spec.is_scratch;
-        Ok(ProvisionStep::MoveIn { record: record.with_gid(archive.record.spec.gid), from, inode })
+        Ok(ProvisionStep::RenameIntoPlace { record: record.with_gid(archive.record.spec.gid), from, inode })
     }
 
     /// A warning if restored data, which `has` these permissions, lacks what the claim or its class asks for.
@@ -305,7 +299,7 @@ mod tests {
 
     fn summary<E>(step: Result<ProvisionStep, E>) -> String {
         match step {
-            Ok(ProvisionStep::MoveIn { record, .. }) => format!("move in with {:?}", record.proof),
+            Ok(ProvisionStep::RenameIntoPlace { record, .. }) => format!("move in with {:?}", record.proof),
             Ok(ProvisionStep::Publish(_)) => "publish".into(),
             Ok(ProvisionStep::MakeDirectory { .. }) => "make".into(),
             Ok(step) => format!("{step:?}"),
@@ -369,7 +363,7 @@ mod tests {
             ..record("a")
         };
         let optional = || Attempt {
-            plan: ProvisionPlan { content: Content::RestoreIfArchived, ..plan("a") },
+            plan: ProvisionPlan { content: InitialData::UndeleteIfArchived, ..plan("a") },
             ..attempt(filled(2))
         };
         let cases = [
@@ -386,7 +380,7 @@ mod tests {
             (Attempt { draft: record("a"), ..optional() }, facts(), "refuse"),
         ];
         for (number, (attempt, facts, expected)) in cases.into_iter().enumerate() {
-            assert_eq!(summary(attempt.restore_step(&facts)), expected, "case {number}");
+            assert_eq!(summary(attempt.undelete_step(&facts)), expected, "case {number}");
         }
     }
 }

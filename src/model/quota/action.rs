@@ -2,7 +2,7 @@
 //!
 //! A project is signed before any directory gets its id, and gets a real limit only after all files have that id.
 
-use super::{amount::Amount, status::Refusal, wish::WishedLimit};
+use super::{amount::Amount, status::Refusal, wish::RequestedLimit};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Quota {
@@ -45,23 +45,23 @@ pub fn check_fit(used: Amount, limit: Amount) -> Result<(), Refusal> {
 }
 
 /// `above` is the first project that a directory on the way to this one is in.
-pub fn next_action(wished: WishedLimit, above: Project, own: Project) -> Result<Action, Refusal> {
+pub fn next_action(wished: RequestedLimit, above: Project, own: Project) -> Result<Action, Refusal> {
     match above {
         Project::None => {}
         Project::Ours { .. } | Project::Borrowed => return Err(Refusal::Nested),
         Project::Administrators(id) => return Err(Refusal::InAdministratorsProject(id)),
     }
     let limit = match wished {
-        WishedLimit::Bytes(size) => Amount::limit_for(size),
-        WishedLimit::Lifted => Amount::UNLIMITED,
+        RequestedLimit::Bytes(size) => Amount::limit_for(size),
+        RequestedLimit::Lifted => Amount::UNLIMITED,
     };
     match own {
         Project::Administrators(id) => Err(Refusal::InAdministratorsProject(id)),
         Project::Borrowed => Ok(Action::Leave),
-        Project::None if wished == WishedLimit::Lifted => Ok(Action::Nothing),
+        Project::None if wished == RequestedLimit::Lifted => Ok(Action::Nothing),
         Project::None => Ok(Action::Adopt { id: None, limit }),
         Project::Ours { quota, .. } if quota.limit == limit => Ok(Action::Nothing),
-        Project::Ours { id, .. } if wished == WishedLimit::Lifted => Ok(Action::SetLimit { id, limit }),
+        Project::Ours { id, .. } if wished == RequestedLimit::Lifted => Ok(Action::SetLimit { id, limit }),
         Project::Ours { id, quota } if quota.limit == Amount::UNLIMITED => Ok(Action::Adopt { id: Some(id), limit }),
         Project::Ours { id, quota } if quota.limit.fits(limit) => Ok(Action::SetLimit { id, limit }),
         Project::Ours { id, quota } => check_fit(quota.used, limit).map(|()| Action::SetLimit { id, limit }),
@@ -78,7 +78,7 @@ mod tests {
         let used = Amount { bytes: 20 << 20, inodes: 1 };
         let ours = |limit, used| Project::Ours { id: 5, quota: Quota { limit, used } };
         let little = Amount::default();
-        let [to_small, to_large] = [small, large].map(|limit| WishedLimit::Bytes(limit.bytes));
+        let [to_small, to_large] = [small, large].map(|limit| RequestedLimit::Bytes(limit.bytes));
         let set = |limit| Ok(Action::SetLimit { id: 5, limit });
         let theirs = || Err(Refusal::InAdministratorsProject(3));
         for (wished, above, own, action) in [
@@ -88,14 +88,14 @@ mod tests {
             (to_large, Project::None, ours(small, used), set(large)),
             (to_small, Project::None, ours(large, little), set(small)),
             (to_small, Project::None, ours(large, used), Err(Refusal::TooLarge { used, limit: small })),
-            (WishedLimit::Lifted, Project::None, ours(small, used), set(Amount::UNLIMITED)),
-            (WishedLimit::Lifted, Project::None, Project::None, Ok(Action::Nothing)),
-            (WishedLimit::Lifted, Project::None, Project::Administrators(3), theirs()),
+            (RequestedLimit::Lifted, Project::None, ours(small, used), set(Amount::UNLIMITED)),
+            (RequestedLimit::Lifted, Project::None, Project::None, Ok(Action::Nothing)),
+            (RequestedLimit::Lifted, Project::None, Project::Administrators(3), theirs()),
             (to_small, Project::None, Project::Administrators(3), theirs()),
-            (WishedLimit::Lifted, Project::None, Project::Borrowed, Ok(Action::Leave)),
+            (RequestedLimit::Lifted, Project::None, Project::Borrowed, Ok(Action::Leave)),
             (to_small, Project::Administrators(3), Project::None, theirs()),
             (to_large, ours(small, little), ours(small, little), Err(Refusal::Nested)),
-            (WishedLimit::Lifted, ours(small, little), ours(small, little), Err(Refusal::Nested)),
+            (RequestedLimit::Lifted, ours(small, little), ours(small, little), Err(Refusal::Nested)),
         ] {
             assert_eq!(next_action(wished, above, own), action, "{wished:?} {above:?} {own:?}");
         }

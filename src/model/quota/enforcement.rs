@@ -7,13 +7,9 @@ use super::{
     error::QuotaError,
     root::RootWrites,
     status::{Answer, Refusal, Status},
-    wish::{Wish, WishedLimit},
+    wish::{LimitRequest, RequestedLimit},
 };
-use crate::model::{
-    error::Explanation,
-    paths::export_path::ExportPath,
-    records::holder::{Hold, Holder},
-};
+use crate::model::error::Explanation;
 
 /// The quota agent, as its status shows it.
 #[derive(Clone, Debug, Default)]
@@ -137,7 +133,7 @@ impl Enforcement {
 }
 
 /// What has come of a wish. `path` is its directory on the server.
-pub fn judge(wish: &Wish, agent: &Agent, shown: &Shown, path: String) -> Enforcement {
+pub fn judge(wish: &LimitRequest, agent: &Agent, shown: &Shown, path: String) -> Enforcement {
     let outcome = || {
         let status = agent.enforcing()?;
         let answer = status.answer(&wish.key()).filter(|_| wish.inode == shown.inode);
@@ -145,9 +141,9 @@ pub fn judge(wish: &Wish, agent: &Agent, shown: &Shown, path: String) -> Enforce
             (Some(Answer::Refused(refusal)), _) => Err(QuotaError::Refused { path, refusal: *refusal }),
             (Some(Answer::Counting), _) => agent.check_ready().and(Err(QuotaError::Counting(path))),
             (None, _) => agent.check_ready().and(Err(QuotaError::Unanswered)),
-            (Some(Answer::Granted { .. }), WishedLimit::Lifted) if !shown.has_limit() => Ok(Enforcement::Off),
-            (Some(Answer::Granted { .. }), WishedLimit::Lifted) => Err(QuotaError::NotShown(path)),
-            (Some(Answer::Granted { uncounted }), WishedLimit::Bytes(size)) => {
+            (Some(Answer::Granted { .. }), RequestedLimit::Lifted) if !shown.has_limit() => Ok(Enforcement::Off),
+            (Some(Answer::Granted { .. }), RequestedLimit::Lifted) => Err(QuotaError::NotShown(path)),
+            (Some(Answer::Granted { uncounted }), RequestedLimit::Bytes(size)) => {
                 let limit = Amount::limit_for(size);
                 if shown.directory.total.bytes != limit.bytes.min(shown.export.total.bytes) {
                     return Err(QuotaError::NotShown(path));
@@ -160,21 +156,11 @@ pub fn judge(wish: &Wish, agent: &Agent, shown: &Shown, path: String) -> Enforce
 }
 
 /// `statfs` does not show a limit that is larger than the export, so there the last wish has to tell.
-pub fn may_have_left_a_limit(wish: &Wish, status: &Status) -> bool {
+pub fn may_have_left_a_limit(wish: &LimitRequest, status: &Status) -> bool {
     !matches!(
         (wish.limit, status.answer(&wish.key())),
-        (_, Some(Answer::Refused(_))) | (WishedLimit::Lifted, Some(Answer::Granted { .. }))
+        (_, Some(Answer::Refused(_))) | (RequestedLimit::Lifted, Some(Answer::Granted { .. }))
     )
-}
-
-/// A volume whose files would share a project with those at `path`. Data that was left at the path is now this volume's.
-pub fn sharer<'a>(path: &ExportPath, holders: &'a [Holder]) -> Option<&'a Holder> {
-    let is_past = |holder: &Holder| match holder.hold {
-        Hold::Left => holder.path.contains(path),
-        Hold::Retained => holder.path == *path,
-        _ => false,
-    };
-    holders.iter().find(|holder| !is_past(holder))
 }
 
 #[cfg(test)]
@@ -183,17 +169,17 @@ mod tests {
 
     use super::*;
     use crate::model::{
-        fixtures::holder,
+        fixtures::path,
         quota::unfit::{Filesystem, Unfit},
     };
 
     const MIB: u64 = 1 << 20;
 
-    fn wish(limit: WishedLimit) -> Wish {
-        Wish::new("pv".into(), ExportPath::parse("a").unwrap(), false, 7, limit)
+    fn wish(limit: RequestedLimit) -> LimitRequest {
+        LimitRequest::new("pv".into(), path("a"), false, 7, limit)
     }
 
-    fn agent(fitness: Result<Filesystem, Unfit>, wish: &Wish, answer: Answer, is_running: bool) -> Agent {
+    fn agent(fitness: Result<Filesystem, Unfit>, wish: &LimitRequest, answer: Answer, is_running: bool) -> Agent {
         let status = Status::new(&fitness, [(&wish.key(), &answer)].into_iter(), Timestamp::UNIX_EPOCH);
         Agent::Seen { status: Status::decode(&status.encode()).unwrap().into(), is_running, root: RootWrites::Limited }
     }
@@ -209,10 +195,10 @@ mod tests {
     #[test]
     fn a_limit_needs_both_the_status_and_statfs() {
         use QuotaError::{Counting, NoAgent, NotShown, Stopped, Unanswered};
-        let asked = wish(WishedLimit::Bytes(20 * MIB));
+        let asked = wish(RequestedLimit::Bytes(20 * MIB));
         let granted = || Answer::Granted { uncounted: 0 };
         let xfs = |answer, is_running| agent(Ok(Filesystem::Xfs), &asked, answer, is_running);
-        let earlier = |is_running| agent(Ok(Filesystem::Xfs), &wish(WishedLimit::Bytes(MIB)), granted(), is_running);
+        let earlier = |is_running| agent(Ok(Filesystem::Xfs), &wish(RequestedLimit::Bytes(MIB)), granted(), is_running);
         let unfit = Unfit::NotEnforcing { device: "d".into() };
         for (agent, shown, outcome) in [
             (xfs(granted(), true), shown(20, 15), Ok(Some(5 * MIB))),
@@ -235,25 +221,9 @@ mod tests {
 
     #[test]
     fn a_limit_above_the_exports_size_is_in_force_but_gives_no_usage() {
-        let asked = wish(WishedLimit::Bytes(500 * MIB));
+        let asked = wish(RequestedLimit::Bytes(500 * MIB));
         let agent = agent(Ok(Filesystem::Ext4), &asked, Answer::Granted { uncounted: 2 }, true);
         let in_force = judge(&asked, &agent, &shown(100, 10), "p".into()).in_force().unwrap();
         assert_eq!((in_force.used, in_force.uncounted), (None, 2));
-    }
-
-    #[test]
-    fn only_data_that_was_left_at_the_path_may_be_in_the_project() {
-        let path = ExportPath::parse("a/b").unwrap();
-        for (hold, at, shares) in [
-            (Hold::Live, "a", true),
-            (Hold::Live, "a/b", true),
-            (Hold::Archive, "a/b/c", true),
-            (Hold::Retained, "a", true),
-            (Hold::Retained, "a/b", false),
-            (Hold::Left, "a", false),
-            (Hold::Left, "a/b/c", true),
-        ] {
-            assert_eq!(sharer(&path, &[holder(hold, at)]).is_some(), shares, "{hold:?} {at}");
-        }
     }
 }

@@ -38,7 +38,7 @@ pub enum QuotaError {
     Shared { path: String, holder: String },
     #[error("the export's root cannot have a limit, because it holds all other volumes")]
     Root,
-    #[error("the volume is still on the former export, where its limit cannot be changed")]
+    #[error("the volume is still on a draining export, where its limit cannot be changed")]
     Unmoved,
     #[error("the data to copy has {used}, and the claim's size allows {limit}")]
     SourceTooLarge { used: Amount, limit: Amount },

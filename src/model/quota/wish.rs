@@ -17,14 +17,14 @@ pub const WISHES: &str = "wishes";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum WishedLimit {
+pub enum RequestedLimit {
     Bytes(u64),
     Lifted,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Wish {
+pub struct LimitRequest {
     version: u32,
     pub pv: Arc<str>,
     pub path: ExportPath,
@@ -32,7 +32,7 @@ pub struct Wish {
     pub is_copy: bool,
     /// Another directory that comes to the path needs another wish.
     pub inode: u64,
-    pub limit: WishedLimit,
+    pub limit: RequestedLimit,
 }
 
 /// A digest, kept as a number because the agent holds two for each volume. Files have it as 16 hexadecimal digits.
@@ -92,16 +92,16 @@ pub fn key_of(bytes: &[u8]) -> WishKey {
 
 /// What to ask for, if anything. `enforces` is the class's `enforceSize`. Only its value `false` lifts a limit, since
 /// a class or its annotation can go missing by accident.
-pub fn wished_limit(enforces: Option<bool>, size: u64, has_limit: bool) -> Option<WishedLimit> {
+pub fn wished_limit(enforces: Option<bool>, size: u64, has_limit: bool) -> Option<RequestedLimit> {
     match (enforces, has_limit) {
-        (Some(true), _) | (None, true) => Some(WishedLimit::Bytes(size)),
-        (Some(false), true) => Some(WishedLimit::Lifted),
+        (Some(true), _) | (None, true) => Some(RequestedLimit::Bytes(size)),
+        (Some(false), true) => Some(RequestedLimit::Lifted),
         (_, false) => None,
     }
 }
 
-impl Wish {
-    pub fn new(pv: Arc<str>, path: ExportPath, is_copy: bool, inode: u64, limit: WishedLimit) -> Self {
+impl LimitRequest {
+    pub fn new(pv: Arc<str>, path: ExportPath, is_copy: bool, inode: u64, limit: RequestedLimit) -> Self {
         Self { version: VERSION, pv, path, is_copy, inode, limit }
     }
 
@@ -137,14 +137,14 @@ mod tests {
 
     #[test]
     fn only_a_class_that_says_false_lifts_a_limit() {
-        let bytes = Some(WishedLimit::Bytes(5));
+        let bytes = Some(RequestedLimit::Bytes(5));
         for (enforces, has_limit, wished) in [
             (Some(true), false, bytes),
             (Some(true), true, bytes),
             (None, false, None),
             (None, true, bytes),
             (Some(false), false, None),
-            (Some(false), true, Some(WishedLimit::Lifted)),
+            (Some(false), true, Some(RequestedLimit::Lifted)),
         ] {
             assert_eq!(wished_limit(enforces, 5, has_limit), wished, "{enforces:?} {has_limit}");
         }
@@ -152,9 +152,10 @@ mod tests {
 
     #[test]
     fn a_forged_wish_is_not_read() {
-        let wish = Wish::new("pv".into(), ExportPath::parse("a/b").unwrap(), false, 7, WishedLimit::Bytes(1));
-        assert_eq!(Wish::decode(&file_name(&wish.path), &wish.encode()), Some(wish.clone()));
-        assert_eq!(Wish::decode("other.json", &wish.encode()), None);
+        let wish =
+            LimitRequest::new("pv".into(), ExportPath::parse("a/b").unwrap(), false, 7, RequestedLimit::Bytes(1));
+        assert_eq!(LimitRequest::decode(&file_name(&wish.path), &wish.encode()), Some(wish.clone()));
+        assert_eq!(LimitRequest::decode("other.json", &wish.encode()), None);
         for (field, value) in [
             ("path", json!("../a")),
             ("path", json!("/")),
@@ -167,7 +168,7 @@ mod tests {
             let mut forged = serde_json::to_value(&wish).unwrap();
             forged[field] = value;
             let name = format!("{}.json", digest(forged["path"].as_str().unwrap().trim_matches('/')));
-            assert_eq!(Wish::decode(&name, forged.to_string().as_bytes()), None, "{forged}");
+            assert_eq!(LimitRequest::decode(&name, forged.to_string().as_bytes()), None, "{forged}");
         }
     }
 }

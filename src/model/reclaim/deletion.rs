@@ -1,6 +1,6 @@
 //! Whether `archives delete` may erase a directory that has no PV.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
     error::ReclaimError,
@@ -11,6 +11,7 @@ use crate::model::{
     kubernetes::identity::Identity,
     paths::{
         export_path::ExportPath,
+        exports::Mode,
         found::Found,
         names::{self, ARCHIVED},
     },
@@ -75,7 +76,7 @@ impl Deletable {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Recorded(record) if record.state == State::Archived => "archive",
-            Self::Recorded(record) if !record.is_moved() => "retained directory",
+            Self::Recorded(record) if !record.has_left_its_path() => "retained directory",
             Self::Unrecorded(path) if path.name().starts_with(ARCHIVED) => "archive",
             _ => "leftover",
         }
@@ -99,6 +100,7 @@ pub fn record_for_erasing(directory: &ExportPath, pv: Arc<str>, identity: &Ident
 
 pub struct DeletionFacts<'a> {
     pub identity: &'a Identity,
+    pub mode: Mode,
     pub target: &'a Deletable,
     pub found: Found,
     /// The others at, above and inside its directory.
@@ -109,6 +111,8 @@ pub struct DeletionFacts<'a> {
     pub has_volume: bool,
     /// A claim that waits for this data or a copy of it, or that lacks its own directory.
     pub needed_by: Option<Arc<str>>,
+    /// Rule 21: a move has left it behind, and no other export is seen to have its data or its tombstone.
+    pub is_only_copy: bool,
     pub force: bool,
 }
 
@@ -121,6 +125,11 @@ impl DeletionFacts<'_> {
         let volumes: BTreeSet<_> = inside.map(|holder| &holder.pv).collect();
         names::digest(&format!("{:?} {volumes:?}", self.found))
     }
+}
+
+/// Whether `archives prune` selects an archive of this `age`.
+pub fn is_prunable(archive: &Record, age: Duration, older_than: Duration, mode: Mode, identity: &Identity) -> bool {
+    mode == Mode::Serving && identity.owns_record(archive) && age >= older_than
 }
 
 /// The claim that keeps a directory by rule 15.
@@ -145,6 +154,8 @@ pub enum Refusal {
     OtherCluster(Arc<str>),
     #[error("it belongs to another provisioner, {0}")]
     OtherProvisioner(Arc<str>),
+    #[error("its export is draining, and nothing on such an export is erased")]
+    Draining,
     #[error("its volume {0} still exists")]
     HasVolume(String),
     #[error("the claim {0} waits for this data, or has no other")]
@@ -162,6 +173,8 @@ pub enum Refusal {
     Unproven,
     #[error("another volume has used it too, so some of its data may be another's")]
     Shared,
+    #[error("a move has left it behind, and no other export is seen to have that data, so it may be the only copy")]
+    OnlyCopy,
 }
 
 impl Explain for Refusal {
@@ -174,6 +187,7 @@ impl Explain for Refusal {
             Self::OtherProvisioner(_) => {
                 "If that install no longer exists, add its name to provisionerAliases (PROVISIONER_ALIASES)"
             }
+            Self::Draining => "It is the way back after a move. Erase what you do not need on the server",
             Self::HasVolume(_) => {
                 "This may be that volume's only data. If it is not wanted, delete its claim and PV first"
             }
@@ -183,7 +197,7 @@ impl Explain for Refusal {
             }
             Self::InUse(_) => "It is never erased",
             Self::ErasingInside(_) => "Try again when that erase has ended",
-            Self::Unrecorded | Self::Unproven | Self::Shared => {
+            Self::Unrecorded | Self::Unproven | Self::Shared | Self::OnlyCopy => {
                 "If you are sure that nobody needs it, run `archives delete` with its ID and --force"
             }
         };
@@ -215,6 +229,9 @@ pub fn deletion_step(facts: &DeletionFacts) -> Result<DeletionStep, Refusal> {
         Found::Other => return Err(Refusal::InUse(InUse::NotDirectory)),
         Found::Directory { inode } => inode,
     };
+    if facts.mode == Mode::Draining {
+        return Err(Refusal::Draining);
+    }
     if let Some(claim) = &facts.needed_by {
         return Err(Refusal::Needed(claim.clone()));
     }
@@ -236,7 +253,10 @@ pub fn deletion_step(facts: &DeletionFacts) -> Result<DeletionStep, Refusal> {
     {
         return Err(Refusal::ErasingInside(inner.describe()));
     }
-    match (doubt.filter(|_| !facts.force), record.map(|record| record.state)) {
+    match (
+        doubt.or(facts.is_only_copy.then_some(Refusal::OnlyCopy)).filter(|_| !facts.force),
+        record.map(|record| record.state),
+    ) {
         (Some(doubt), _) => Err(doubt),
         (None, Some(State::Erasing | State::Leftover)) => Ok(DeletionStep::Empty),
         (None, _) => Ok(DeletionStep::Rename { inode }),
@@ -262,6 +282,8 @@ mod tests {
                 named_too: &named_too,
                 has_volume: false,
                 needed_by: None,
+                is_only_copy: false,
+                mode: Mode::Serving,
                 force,
             };
             change(&mut facts);
@@ -304,6 +326,8 @@ mod tests {
         let plain = of(archive("a"));
         assert_eq!(steps(&plain, &[], |facts| facts.has_volume = true), ["HasVolume"; 2]);
         assert_eq!(steps(&plain, &[], |facts| facts.needed_by = Some("app/data".into())), ["Needed"; 2]);
+        assert_eq!(steps(&plain, &[], |facts| facts.mode = Mode::Draining), ["Draining"; 2]);
+        assert_eq!(steps(&plain, &[], |facts| facts.is_only_copy = true), ["OnlyCopy", "Rename"]);
         assert_eq!(steps(&plain, &[], |facts| facts.found = Found::Other), ["InUse"; 2]);
         assert_eq!(steps(&plain, &[], |facts| facts.found = Found::Nothing), ["Gone"; 2]);
     }

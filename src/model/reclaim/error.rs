@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::fate::Stay;
+use super::fate::KeepReason;
 use crate::model::{
     error::{Explain, Retry},
     text::{quoted, shell_word},
@@ -11,11 +11,13 @@ use crate::model::{
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReclaimError {
     #[error("the volume is kept, with its PV, because {0}")]
-    Stays(Stay),
+    Stays(KeepReason),
     #[error("waiting to see whether the class {} is being replaced, since its policy could save the data", quoted(.0))]
     AwaitsClass(String),
     #[error("waiting until the claim {claim} has its copy of this directory")]
     BeingCopied { claim: Arc<str>, cluster: Option<Arc<str>> },
+    #[error("nothing is erased on {0}, which is draining")]
+    Draining(String),
     #[error("every name for an archive of {0} is taken")]
     NoArchiveName(String),
     #[error("erasing waits for {0}, which is still open")]
@@ -34,6 +36,9 @@ impl Explain for ReclaimError {
             Self::BeingCopied { .. } => {
                 Some("If this lasts, read that claim's events. Deleting that claim ends the wait".into())
             }
+            Self::Draining(_) => {
+                Some("It is the way back after a move. Erase what you do not need on the server".into())
+            }
             Self::NoArchiveName(_) => Some("On the server, move the directories with those names away".into()),
             Self::StillOpen(_) => Some("Stop the pod or process that uses it".into()),
             Self::Stays(_) | Self::AwaitsClass(_) | Self::VolumesUnknown => None,
@@ -42,8 +47,8 @@ impl Explain for ReclaimError {
 
     fn retry(&self) -> Retry {
         match self {
-            Self::Stays(Stay::ErasingInside(_)) | Self::AwaitsClass(_) | Self::BeingCopied { .. } => Retry::Wait,
-            Self::Stays(_) | Self::NoArchiveName(_) => Retry::AfterChange,
+            Self::Stays(KeepReason::ErasingInside(_)) | Self::AwaitsClass(_) | Self::BeingCopied { .. } => Retry::Wait,
+            Self::Stays(_) | Self::NoArchiveName(_) | Self::Draining(_) => Retry::AfterChange,
             Self::StillOpen(_) | Self::VolumesUnknown => Retry::Backoff,
         }
     }

@@ -8,8 +8,9 @@ use crate::model::{
         identity::Identity,
         objects::{Class, ReclaimPolicy, Volume},
     },
-    paths::{address::Unserved, export_path::ExportPath, found::Found, names},
+    paths::{address::Unserved, export_path::ExportPath, exports::ExportId, found::Found, names},
     records::{
+        blocking::{Purpose, blocker},
         holder::{Hold, Holder, is_shared},
         proof::Proof,
         record::Record,
@@ -19,6 +20,8 @@ use crate::model::{
 
 pub struct ReclaimFacts<'a> {
     pub identity: &'a Identity,
+    /// The one that the other facts are of.
+    pub export: ExportId,
     pub volume: &'a Volume,
     /// The live class of that name, whoever's it is.
     pub class: Option<&'a Class>,
@@ -32,17 +35,17 @@ pub struct ReclaimFacts<'a> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fate {
     /// The PV stays Released.
-    Stay(Stay),
+    Stay(KeepReason),
     Retain,
     Leave(InUse),
     Missing,
     Archive,
-    ArchiveInstead(Doubt),
+    ArchiveInstead(NoProofReason),
     Erase,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Stay {
+pub enum KeepReason {
     #[error("its reclaim policy is {0:?}")]
     Policy(ReclaimPolicy),
     #[error("{}", .0.explain())]
@@ -70,7 +73,7 @@ pub enum InUse {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Doubt {
+pub enum NoProofReason {
     #[error("another volume has shared the directory")]
     Shared,
     #[error("there is no proof that the directory was empty before this volume had it")]
@@ -97,10 +100,8 @@ pub fn proof(volume: &Volume, path: &ExportPath, record: Option<&Record>, holder
 
 /// Rule 4, as far as it depends on holders.
 pub fn in_use(path: &ExportPath, proof: Proof, holders: &[Holder]) -> Option<InUse> {
-    let keeping = || holders.iter().filter(|holder| !matches!(holder.hold, Hold::Left | Hold::Erasing));
-    let held = keeping().find(|holder| holder.is_at_or_inside(path)).map(|holder| InUse::Held(holder.describe()));
-    let above = keeping().find(|holder| holder.is_above(path) && proof != Proof::Sole);
-    held.or(above.map(|holder| InUse::Beneath(holder.describe())))
+    let holder = blocker(Purpose::Reclaim { has_proof: proof == Proof::Sole }, path, holders)?;
+    Some(if holder.is_above(path) { InUse::Beneath(holder.describe()) } else { InUse::Held(holder.describe()) })
 }
 
 /// The record to judge by: the one on the export, unless memory knows worse. Once this PV's directory has been
@@ -110,25 +111,30 @@ pub fn witness<'a>(volume: &Volume, stored: Option<&'a Record>, known: Option<&'
     stored
         .into_iter()
         .chain(doubting)
-        .filter(|it| !it.is_moved() || it.predates(volume))
+        .filter(|it| !it.has_left_its_path() || it.predates(volume))
         .max_by_key(|record| record.proof)
 }
 
 /// The part of the decision that needs no look at the export. `class` is the live one, whoever's it is.
-pub fn plan(identity: &Identity, volume: &Volume, class: Option<&Class>) -> Result<(ExportPath, Policy), Stay> {
+pub fn plan(
+    identity: &Identity,
+    export: ExportId,
+    volume: &Volume,
+    class: Option<&Class>,
+) -> Result<(ExportPath, Policy), KeepReason> {
     if volume.spec.reclaim_policy != ReclaimPolicy::Delete {
-        return Err(Stay::Policy(volume.spec.reclaim_policy));
+        return Err(KeepReason::Policy(volume.spec.reclaim_policy));
     }
-    let path = volume.locate(&identity.address).map_err(Stay::Unserved)?;
-    let policy =
-        Policy::effective(volume, class.filter(|class| identity.owns_class(class))).map_err(Stay::InvalidSetting)?;
-    // A former export is the way back.
-    Ok((path, if identity.is_former { policy.min(Policy::Archive) } else { policy }))
+    let path = volume.locate_on(&identity.exports, export).map_err(KeepReason::Unserved)?;
+    let policy = Policy::effective(volume, class.filter(|class| identity.owns_class(class)))
+        .map_err(KeepReason::InvalidSetting)?;
+    // A draining export is the way back.
+    Ok((path, if identity.exports.get(export).is_draining() { policy.min(Policy::Archive) } else { policy }))
 }
 
 pub fn fate(facts: &ReclaimFacts) -> Fate {
     let ReclaimFacts { identity, volume, holders, .. } = *facts;
-    let (path, policy) = match plan(identity, volume, facts.class) {
+    let (path, policy) = match plan(identity, facts.export, volume, facts.class) {
         Ok((_, Policy::Retain)) => return Fate::Retain,
         Ok(plan) => plan,
         Err(cause) => return Fate::Stay(cause),
@@ -149,15 +155,15 @@ pub fn fate(facts: &ReclaimFacts) -> Fate {
         return Fate::Leave(cause);
     }
     if let Some(inner) = holders.iter().find(|holder| holder.hold == Hold::Erasing && holder.is_at_or_inside(&path)) {
-        return Fate::Stay(Stay::ErasingInside(inner.describe()));
+        return Fate::Stay(KeepReason::ErasingInside(inner.describe()));
     }
     match (policy, proof) {
         (Policy::Delete, Proof::Sole) => Fate::Erase,
         (Policy::Delete, Proof::None) if facts.record.is_some_and(|record| record.predates(volume)) => {
-            Fate::ArchiveInstead(Doubt::Remade)
+            Fate::ArchiveInstead(NoProofReason::Remade)
         }
-        (Policy::Delete, Proof::None) => Fate::ArchiveInstead(Doubt::Unproven),
-        (Policy::Delete, Proof::Shared) => Fate::ArchiveInstead(Doubt::Shared),
+        (Policy::Delete, Proof::None) => Fate::ArchiveInstead(NoProofReason::Unproven),
+        (Policy::Delete, Proof::Shared) => Fate::ArchiveInstead(NoProofReason::Shared),
         _ => Fate::Archive,
     }
 }
@@ -198,6 +204,7 @@ mod tests {
     fn decide(volume: &Volume, record: Option<&Record>, holders: &[Holder]) -> Fate {
         fate(&ReclaimFacts {
             identity: &identity(),
+            export: ExportId::DEFAULT,
             volume,
             class: None,
             record,
@@ -212,7 +219,7 @@ mod tests {
 
     #[test]
     fn erasing_needs_the_default_name_or_both_witnesses() {
-        let unproven = Fate::ArchiveInstead(Doubt::Unproven);
+        let unproven = Fate::ArchiveInstead(NoProofReason::Unproven);
         let default = format!("app-data-{PV}");
         assert_eq!(decide(&Volume { proof: None, ..deleting(&default) }, None, &[]), Fate::Erase);
         assert_eq!(decide(&Volume { proof: None, ..deleting(&format!("x/{default}")) }, None, &[]), unproven);
@@ -239,7 +246,7 @@ mod tests {
     #[test]
     fn a_directory_waits_for_an_erase_inside_it() {
         let fate = decide(&deleting("a"), Some(&record("a")), &[holder(Hold::Erasing, "a/b")]);
-        assert!(matches!(fate, Fate::Stay(Stay::ErasingInside(_))), "{fate:?}");
+        assert!(matches!(fate, Fate::Stay(KeepReason::ErasingInside(_))), "{fate:?}");
     }
 
     #[test]
@@ -251,7 +258,7 @@ mod tests {
 
     #[test]
     fn past_sharing_voids_the_proof() {
-        let shared = Fate::ArchiveInstead(Doubt::Shared);
+        let shared = Fate::ArchiveInstead(NoProofReason::Shared);
         assert_eq!(decide(&deleting("a"), Some(&record("a")), &[holder(Hold::Left, "a/b")]), shared);
         assert_eq!(decide(&deleting("a"), Some(&Record { proof: Proof::Shared, ..record("a") }), &[]), shared);
         assert_eq!(decide(&Volume { proof: Some(Proof::Shared), ..deleting("a") }, Some(&record("a")), &[]), shared);
@@ -266,6 +273,7 @@ mod tests {
         let found = Found::Directory { inode: 1 };
         let facts = ReclaimFacts {
             identity: &identity,
+            export: ExportId::DEFAULT,
             volume: &volume,
             class: Some(&theirs),
             record: None,

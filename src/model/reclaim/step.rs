@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     error::ReclaimError,
-    fate::{self, Doubt, Fate, InUse, ReclaimFacts, Stay},
+    fate::{self, Fate, InUse, KeepReason, NoProofReason, ReclaimFacts},
 };
 use crate::model::{
     kubernetes::{
@@ -15,8 +15,9 @@ use crate::model::{
     },
     paths::{
         export_path::ExportPath,
-        found::{Found, Moved},
-        names::{archive_paths, volume_name},
+        exports::ExportId,
+        found::{Found, RenamedTo},
+        names::{archive_paths, derived_volume_name, volume_name},
     },
     records::{
         holder::is_shared,
@@ -44,8 +45,8 @@ pub fn outcome_name(volume: &Volume, earlier: Option<&Record>) -> Arc<str> {
 
 /// The record to write first if the PV has a directory at its path and another that was renamed for erasing. That one
 /// is of an earlier life, and says nothing about the fate of this one.
-pub fn unrecorded_leftover(live: Record, found: Found, moved: Option<&Moved>, now: Timestamp) -> Option<Record> {
-    let has_both = matches!(found, Found::Directory { .. }) && moved == Some(&Moved::ForErasing);
+pub fn unrecorded_leftover(live: Record, found: Found, renamed: Option<&RenamedTo>, now: Timestamp) -> Option<Record> {
+    let has_both = matches!(found, Found::Directory { .. }) && renamed == Some(&RenamedTo::ForErasing);
     has_both.then(|| Record { pv_uid: Uid::Empty, released_at: Some(now), ..live.in_state(State::Leftover) })
 }
 
@@ -53,17 +54,18 @@ pub fn unrecorded_leftover(live: Record, found: Found, moved: Option<&Moved>, no
 pub fn reclaim_step(
     fate: Fate,
     found: Found,
-    moved: Option<Moved>,
+    renamed: Option<RenamedTo>,
     earlier: Option<&Record>,
-) -> Result<(Fate, ReclaimAction), Stay> {
+) -> Result<(Fate, ReclaimAction), KeepReason> {
     let earlier_archive = earlier.filter(|earlier| earlier.state == State::Archived && found == Found::Nothing);
-    let moved = moved.or(earlier_archive.map(|archive| Moved::Archived(archive.directory())));
-    let fate = if fate == Fate::Erase && earlier.is_some() { Fate::ArchiveInstead(Doubt::Remade) } else { fate };
-    Ok(match (fate, moved, found) {
+    let renamed = renamed.or(earlier_archive.map(|archive| RenamedTo::Archived(archive.directory())));
+    let fate =
+        if fate == Fate::Erase && earlier.is_some() { Fate::ArchiveInstead(NoProofReason::Remade) } else { fate };
+    Ok(match (fate, renamed, found) {
         (Fate::Stay(cause), ..) => return Err(cause),
         (fate @ Fate::Leave(InUse::OtherCluster(_)), ..) => (fate, ReclaimAction::Nothing),
-        (_, Some(Moved::ForErasing), _) => (Fate::Erase, ReclaimAction::Nothing),
-        (_, Some(Moved::Archived(location)), _) => (Fate::Archive, ReclaimAction::AlreadyArchived(location)),
+        (_, Some(RenamedTo::ForErasing), _) => (Fate::Erase, ReclaimAction::Nothing),
+        (_, Some(RenamedTo::Archived(location)), _) => (Fate::Archive, ReclaimAction::AlreadyArchived(location)),
         (Fate::Erase, None, Found::Directory { inode }) => (Fate::Erase, ReclaimAction::StartErase { inode }),
         (fate @ (Fate::Archive | Fate::ArchiveInstead(_)), None, Found::Directory { inode }) => {
             (fate, ReclaimAction::Archive { inode })
@@ -73,8 +75,8 @@ pub fn reclaim_step(
 }
 
 /// Whether an erase that has begun may go on. `class` is the PV's, whoever's it is.
-pub fn may_go_on_erasing(identity: &Identity, volume: &Volume, class: Option<&Class>) -> bool {
-    matches!(fate::plan(identity, volume, class), Ok((_, Policy::Delete)))
+pub fn may_go_on_erasing(identity: &Identity, export: ExportId, volume: &Volume, class: Option<&Class>) -> bool {
+    matches!(fate::plan(identity, export, volume, class), Ok((_, Policy::Delete)))
 }
 
 fn seconds(time: Duration) -> Option<NonZero<u64>> {
@@ -102,7 +104,7 @@ pub fn outcome_record(
         ..live_record(facts.volume, path, known, facts.identity)
     };
     let has_own_directory = matches!(facts.found, Found::Directory { .. }) && !is_shared(path, facts.holders);
-    let is_recorded = known.filter(|known| known.is_moved()).is_some_and(|known| match fate {
+    let is_recorded = known.filter(|known| known.has_left_its_path()).is_some_and(|known| match fate {
         Fate::Retain => !has_own_directory,
         _ => location.is_none() || location == known.location,
     });
@@ -136,12 +138,18 @@ pub fn replaced_data(
         location: archive_paths(path, &name).next(),
         pv: name,
         pv_uid: Uid::Empty,
-        proof: fate::proof(volume, path, known.filter(|known| !known.is_moved()), &[]),
+        proof: fate::proof(volume, path, known.filter(|known| !known.has_left_its_path()), &[]),
         released_at: Some(now),
         retention_seconds: class.and_then(|class| parameters::retention(class).ok()?).and_then(seconds),
         claim_metadata: None,
         ..live_record(volume, path, known, identity)
     }
+}
+
+/// The record of an archive under a PV name that no volume has, because its own PV lives again and needs that.
+pub fn under_another_name(archive: &Record) -> Record {
+    let pv: Arc<str> = derived_volume_name(&format!("outlived {}", archive.id())).into();
+    Record { location: archive_paths(&archive.path, &pv).next(), pv, pv_uid: Uid::Empty, ..archive.clone() }
 }
 
 /// Rule 15: fails while one of the `creating` records is that of a copy whose source is `affected`. A cluster that no
@@ -152,7 +160,9 @@ pub fn spare_sources<'a>(
     affected: impl Fn(&CopyOf) -> bool,
 ) -> Result<(), ReclaimError> {
     let is_running = |record: &Record| record.cluster == identity.cluster || !identity.is_cluster(&record.cluster);
-    let Some(clone) = creating.find(|record| record.copying().is_some_and(&affected) && is_running(record)) else {
+    let Some(clone) = creating
+        .find(|record| record.copying().is_some_and(|it| it.export.is_none() && affected(it)) && is_running(record))
+    else {
         return Ok(());
     };
     Err(ReclaimError::BeingCopied {
@@ -175,25 +185,25 @@ mod tests {
     fn a_fate_has_one_rename_and_an_earlier_one_stands() {
         let earlier = archive("a");
         let location = earlier.directory();
-        let archived = || Some(Moved::Archived(location.clone()));
+        let archived = || Some(RenamedTo::Archived(location.clone()));
         let done = || Ok((Fate::Archive, ReclaimAction::AlreadyArchived(location.clone())));
-        let remade = Fate::ArchiveInstead(Doubt::Remade);
+        let remade = Fate::ArchiveInstead(NoProofReason::Remade);
         let theirs = || Fate::Leave(InUse::OtherCluster("id".into()));
-        let stay = || Stay::ErasingInside("inner".into());
+        let stay = || KeepReason::ErasingInside("inner".into());
         let cases = [
             // fate, at the path, moved, an earlier life's archive, step
             (Fate::Erase, DIRECTORY, None, None, Ok((Fate::Erase, ReclaimAction::StartErase { inode: 1 }))),
             (Fate::Archive, DIRECTORY, None, None, Ok((Fate::Archive, ReclaimAction::Archive { inode: 1 }))),
             (Fate::Retain, DIRECTORY, None, None, Ok((Fate::Retain, ReclaimAction::Nothing))),
             (Fate::Missing, Found::Nothing, archived(), None, done()),
-            (Fate::Erase, DIRECTORY, Some(Moved::ForErasing), None, Ok((Fate::Erase, ReclaimAction::Nothing))),
-            (theirs(), Found::Nothing, Some(Moved::ForErasing), None, Ok((theirs(), ReclaimAction::Nothing))),
+            (Fate::Erase, DIRECTORY, Some(RenamedTo::ForErasing), None, Ok((Fate::Erase, ReclaimAction::Nothing))),
+            (theirs(), Found::Nothing, Some(RenamedTo::ForErasing), None, Ok((theirs(), ReclaimAction::Nothing))),
             (Fate::Stay(stay()), Found::Nothing, archived(), None, Err(stay())),
             (Fate::Missing, Found::Nothing, None, Some(&earlier), done()),
             (Fate::Erase, DIRECTORY, None, Some(&earlier), Ok((remade, ReclaimAction::Archive { inode: 1 }))),
         ];
-        for (number, (fate, found, moved, earlier, expected)) in cases.into_iter().enumerate() {
-            assert_eq!(reclaim_step(fate, found, moved, earlier), expected, "case {number}");
+        for (number, (fate, found, renamed, earlier, expected)) in cases.into_iter().enumerate() {
+            assert_eq!(reclaim_step(fate, found, renamed, earlier), expected, "case {number}");
         }
     }
 
@@ -219,13 +229,14 @@ mod tests {
         for (number, (fate, known, holders, location, expected)) in cases.into_iter().enumerate() {
             let facts = ReclaimFacts {
                 identity: &identity(),
+                export: ExportId::DEFAULT,
                 volume: &volume,
                 class: None,
                 record: Some(&live),
                 holders,
                 found: DIRECTORY,
             };
-            let name = outcome_name(&volume, Some(known).filter(|known| known.is_moved()));
+            let name = outcome_name(&volume, Some(known).filter(|known| known.has_left_its_path()));
             let outcome = outcome_record(&facts, &path("a"), &fate, location, Some(known), name, Timestamp::UNIX_EPOCH);
             assert_eq!(
                 outcome.as_ref().map(|record| (&*record.pv, record.state, record.proof)),
@@ -237,9 +248,9 @@ mod tests {
 
     #[test]
     fn a_copy_spares_its_source_unless_its_cluster_is_gone() {
-        let identity = Identity { former_clusters: vec!["former".into()], ..identity() };
+        let identity = Identity { adopted_clusters: vec!["former".into()], ..identity() };
         let is_spared = |cluster: &str, source| {
-            let copy_of = Some(Box::new(CopyOf { pv: "source".into(), path: path("a") }));
+            let copy_of = Some(Box::new(CopyOf { pv: "source".into(), path: path("a"), export: None }));
             let clone = Record {
                 cluster: cluster.into(),
                 source: Some(Box::new(source)),
@@ -258,7 +269,12 @@ mod tests {
     #[test]
     fn an_erase_goes_on_only_while_both_policies_are_delete() {
         let goes_on = |on_pv, on_class| {
-            may_go_on_erasing(&identity(), &volume("a", Some(on_pv)), Some(&class(&[("onDelete", on_class)])))
+            may_go_on_erasing(
+                &identity(),
+                ExportId::DEFAULT,
+                &volume("a", Some(on_pv)),
+                Some(&class(&[("onDelete", on_class)])),
+            )
         };
         assert_eq!(
             [goes_on("delete", "delete"), goes_on("archive", "delete"), goes_on("delete", "oops")],

@@ -21,6 +21,12 @@ pub fn is_wanted_by(archive: &Record, claim: &Claim) -> bool {
         && (archive.is_named(&claim.id.name) || asked.any(|name| archive.is_named(&name)))
 }
 
+/// Rule 17: whether a claim of which one of the other two functions holds needs the archive. `has_directory` is known
+/// of a claim whose PV is on one of our exports.
+pub fn is_needed_by(archive: &Record, claim: &Claim, has_directory: Option<bool>) -> bool {
+    has_directory.map_or(claim.is_waiting() || claim.lost || claim.volume.as_deref() == Some(&archive.pv), |has| !has)
+}
+
 /// Rule 17: whether the archive may be this claim's only data, should the claim turn out to have no directory.
 pub fn may_belong_to(archive: &Record, claim: &Claim) -> bool {
     let mut names =

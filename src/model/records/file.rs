@@ -88,7 +88,7 @@ fn keep_unknown(old: &Value, known: &Value, new: &mut Value) -> bool {
 pub fn after_divergence(remembered: &Record, is_unsaved: bool, stored: Option<&Record>) -> Option<Record> {
     let record = match stored {
         // An administrator edits or removes an archive's record on purpose, to keep the archive.
-        Some(stored) => Some(stored).filter(|stored| !stored.is_moved()),
+        Some(stored) => Some(stored).filter(|stored| !stored.has_left_its_path()),
         None => Some(remembered).filter(|record| is_unsaved || matches!(record.state, State::Creating | State::Live)),
     }?;
     Some(Record { proof: record.proof.max(remembered.proof).max(Proof::None), ..record.clone() })

@@ -9,7 +9,10 @@ use crate::model::{
         identity::Identity,
         objects::{Phase, ReclaimPolicy, Volume},
     },
-    paths::export_path::{ExportPath, Relation},
+    paths::{
+        export_path::{ExportPath, Relation},
+        exports::ExportId,
+    },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,15 +42,17 @@ pub struct Holder {
     pub is_disk: bool,
     /// A PV whose claim is gone or going, and whose directory something other than us will then erase.
     pub is_doomed: bool,
+    /// It is the stale copy that a move has left behind.
+    pub is_moved_away: bool,
 }
 
 impl Holder {
     /// `claim_is_alive`: the claim with the PV's UID exists, and is not terminating.
-    pub fn of_volume(volume: &Volume, identity: &Identity, claim_is_alive: bool) -> Option<Self> {
+    pub fn of_volume(volume: &Volume, identity: &Identity, export: ExportId, claim_is_alive: bool) -> Option<Self> {
         let awaits = identity.owns_volume(volume)
             && volume.is_reclaimable()
             && (volume.is_due() || !claim_is_alive)
-            && volume.locate(&identity.address).is_ok();
+            && volume.locate_on(&identity.exports, export).is_ok();
         let is_erased_by_others = match volume.spec.reclaim_policy {
             ReclaimPolicy::Delete => !identity.owns_volume(volume),
             ReclaimPolicy::Recycle => true,
@@ -56,9 +61,10 @@ impl Holder {
         let is_ending = volume.phase == Phase::Released || (volume.has_claim() && !claim_is_alive);
         Some(Self {
             is_doomed: is_erased_by_others && is_ending,
+            is_moved_away: false,
             hold: if awaits { Hold::AwaitsReclaim } else { Hold::Live },
             pv: volume.name.clone(),
-            path: volume.holds.clone().filter(|path| !path.is_root())?,
+            path: volume.held_on(export).cloned().filter(|path| !path.is_root())?,
             namespace: volume.namespace().map(str::to_owned),
             cluster: identity.other_cluster(volume).map(str::to_owned),
             gid: volume.spec.gid,
@@ -83,6 +89,7 @@ impl Holder {
             gid: record.spec.gid,
             is_disk: record.spec.disk.is_some(),
             is_doomed: false,
+            is_moved_away: record.is_moved_away,
         }
     }
 
@@ -97,6 +104,7 @@ impl Holder {
             gid: None,
             is_disk: false,
             is_doomed: false,
+            is_moved_away: false,
         }
     }
 

@@ -9,7 +9,8 @@ use super::{
     record::{Record, RecordKey, State},
 };
 use crate::model::paths::{
-    found::{Found, Moved},
+    exports::Mode,
+    found::{Found, RenamedTo},
     names::is_unique,
 };
 
@@ -18,12 +19,13 @@ use crate::model::paths::{
 pub struct Survey {
     /// What is where the record says that its data is.
     pub found: Found,
-    pub moved: Option<Moved>,
+    pub renamed: Option<RenamedTo>,
     /// A restore has brought the record back, and may still be copying its directory.
     pub awaits_data: bool,
 }
 
 pub struct RecordFacts {
+    pub mode: Mode,
     pub survey: Survey,
     /// Another volume is at the record's directory or inside it.
     pub is_shared: bool,
@@ -37,6 +39,8 @@ pub struct RecordFacts {
     pub time_left: Option<Duration>,
     /// A claim waits for the archive, or lacks its own directory and may have no other data.
     pub is_needed: bool,
+    /// Rule 21: a move has left the archive behind, and no other export is seen to have its data or its tombstone.
+    pub is_only_copy: bool,
     pub now: Timestamp,
 }
 
@@ -66,15 +70,18 @@ pub enum RecordAction {
 pub fn next_action(record: &Record, facts: &RecordFacts) -> RecordAction {
     let save = |changed| RecordAction::Save(Box::new(changed));
     match (record.state, facts.survey.found) {
+        (State::Erasing, _) | (State::Archived, Found::Directory { .. }) if facts.mode == Mode::Draining => {
+            RecordAction::Keep
+        }
         (State::Erasing, _) if record.location.is_some() => RecordAction::Erase,
         (State::Archived | State::Retained | State::Left, Found::Nothing)
-            if facts.survey.moved == Some(Moved::ForErasing) =>
+            if facts.survey.renamed == Some(RenamedTo::ForErasing) =>
         {
             RecordAction::ResumeErase
         }
-        (_, Found::Nothing) if facts.survey.moved.is_none() && facts.survey.awaits_data => RecordAction::Keep,
+        (_, Found::Nothing) if facts.survey.renamed.is_none() && facts.survey.awaits_data => RecordAction::Keep,
         (_, Found::Nothing) => {
-            after_vanishing(record, facts.survey.moved.as_ref(), facts.now).map_or(RecordAction::Delete, save)
+            after_vanishing(record, facts.survey.renamed.as_ref(), facts.now).map_or(RecordAction::Delete, save)
         }
         (State::Live | State::Retained, _) if facts.is_renamed => RecordAction::Delete,
         (State::Live, _) if !facts.is_of_former_cluster => {
@@ -91,7 +98,7 @@ pub fn next_action(record: &Record, facts: &RecordFacts) -> RecordAction {
             save(Record { proof: Proof::Shared, ..record.clone() })
         }
         (State::Archived, Found::Directory { inode }) => match facts.time_left {
-            Some(Duration::ZERO) if !facts.is_needed => RecordAction::Expire { inode },
+            Some(Duration::ZERO) if !facts.is_needed && !facts.is_only_copy => RecordAction::Expire { inode },
             Some(Duration::ZERO) | None => RecordAction::Keep,
             Some(time) => RecordAction::Wait(time),
         },
@@ -101,7 +108,7 @@ pub fn next_action(record: &Record, facts: &RecordFacts) -> RecordAction {
 
 /// Rule 13: the record of a directory that was renamed without a record of it, as on a full export. Nobody knows
 /// what happened to the directory meanwhile, so it has no proof and never expires.
-pub fn after_vanishing(record: &Record, moved: Option<&Moved>, now: Timestamp) -> Option<Record> {
+pub fn after_vanishing(record: &Record, renamed: Option<&RenamedTo>, now: Timestamp) -> Option<Record> {
     let ended = Record {
         proof: record.proof.max(Proof::None),
         released_at: Some(now),
@@ -111,9 +118,11 @@ pub fn after_vanishing(record: &Record, moved: Option<&Moved>, now: Timestamp) -
         claim_metadata: None,
         ..record.clone()
     };
-    match moved? {
-        Moved::Archived(location) => Some(Record { state: State::Archived, location: Some(location.clone()), ..ended }),
-        Moved::ForErasing => Some(ended.in_state(State::Leftover)),
+    match renamed? {
+        RenamedTo::Archived(location) => {
+            Some(Record { state: State::Archived, location: Some(location.clone()), ..ended })
+        }
+        RenamedTo::ForErasing => Some(ended.in_state(State::Leftover)),
     }
 }
 
@@ -154,19 +163,21 @@ mod tests {
 
     fn facts(found: Found) -> RecordFacts {
         RecordFacts {
-            survey: Survey { found, moved: None, awaits_data: false },
+            survey: Survey { found, renamed: None, awaits_data: false },
             is_shared: false,
             is_renamed: false,
             is_of_former_cluster: false,
             neighbours: Vec::new(),
             time_left: None,
             is_needed: false,
+            is_only_copy: false,
+            mode: Mode::Serving,
             now: Timestamp::UNIX_EPOCH,
         }
     }
 
-    fn moved(found: Found, moved: Moved) -> RecordFacts {
-        RecordFacts { survey: Survey { found, moved: Some(moved), awaits_data: false }, ..facts(found) }
+    fn renamed(found: Found, renamed: RenamedTo) -> RecordFacts {
+        RecordFacts { survey: Survey { found, renamed: Some(renamed), awaits_data: false }, ..facts(found) }
     }
 
     fn summary(action: RecordAction) -> String {
@@ -180,7 +191,7 @@ mod tests {
     fn each_state_has_its_next_action() {
         let live = record("a");
         let archived = archive("a");
-        let by_name = || Moved::Archived(archived.directory());
+        let by_name = || RenamedTo::Archived(archived.directory());
         let due = |found| RecordFacts { time_left: Some(Duration::ZERO), ..facts(found) };
         let cases = [
             (live.clone(), facts(DIRECTORY), "Retained Sole"),
@@ -189,14 +200,16 @@ mod tests {
             (live.clone(), RecordFacts { is_renamed: true, ..facts(DIRECTORY) }, "Delete"),
             (archived.clone(), RecordFacts { is_renamed: true, ..facts(DIRECTORY) }, "Keep"),
             (live.clone(), RecordFacts { is_shared: true, ..facts(DIRECTORY) }, "Retained Sole"),
-            (live.clone(), moved(Found::Nothing, by_name()), "Archived None"),
-            (live.clone(), moved(Found::Nothing, Moved::ForErasing), "Leftover None"),
-            (live.clone(), moved(DIRECTORY, by_name()), "Retained Sole"),
+            (live.clone(), renamed(Found::Nothing, by_name()), "Archived None"),
+            (live.clone(), renamed(Found::Nothing, RenamedTo::ForErasing), "Leftover None"),
+            (live.clone(), renamed(DIRECTORY, by_name()), "Retained Sole"),
             (live.in_state(State::Retained), due(DIRECTORY), "Keep"),
-            (live.in_state(State::Retained), moved(Found::Nothing, by_name()), "Archived None"),
+            (archived.clone(), RecordFacts { mode: Mode::Draining, ..due(DIRECTORY) }, "Keep"),
+            (archived.clone(), RecordFacts { is_only_copy: true, ..due(DIRECTORY) }, "Keep"),
+            (live.in_state(State::Retained), renamed(Found::Nothing, by_name()), "Archived None"),
             (live.in_state(State::Retained), RecordFacts { is_shared: true, ..facts(DIRECTORY) }, "Retained Shared"),
-            (live.in_state(State::Retained), moved(Found::Nothing, Moved::ForErasing), "ResumeErase"),
-            (live.in_state(State::Retained), moved(DIRECTORY, Moved::ForErasing), "Keep"),
+            (live.in_state(State::Retained), renamed(Found::Nothing, RenamedTo::ForErasing), "ResumeErase"),
+            (live.in_state(State::Retained), renamed(DIRECTORY, RenamedTo::ForErasing), "Keep"),
             (live.in_state(State::Left), facts(DIRECTORY), "Keep"),
             (record("").in_state(State::Left), facts(DIRECTORY), "Delete"),
             (live.in_state(State::Erasing), facts(DIRECTORY), "StopErase"),
@@ -212,12 +225,12 @@ mod tests {
             (
                 archived.clone(),
                 RecordFacts {
-                    survey: Survey { found: Found::Nothing, moved: None, awaits_data: true },
+                    survey: Survey { found: Found::Nothing, renamed: None, awaits_data: true },
                     ..facts(Found::Nothing)
                 },
                 "Keep",
             ),
-            (archived.clone(), moved(Found::Nothing, Moved::ForErasing), "ResumeErase"),
+            (archived.clone(), renamed(Found::Nothing, RenamedTo::ForErasing), "ResumeErase"),
             (archived.in_state(State::Erasing), facts(DIRECTORY), "Erase"),
         ];
         for (number, (record, facts, expected)) in cases.into_iter().enumerate() {

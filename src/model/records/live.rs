@@ -16,7 +16,7 @@ use crate::model::{
 
 /// The record of a living volume: the PV's facts, with what only its earlier record knows.
 pub fn live_record(volume: &Volume, path: &ExportPath, earlier: Option<&Record>, identity: &Identity) -> Record {
-    let earlier = earlier.filter(|record| record.path == *path && !record.is_moved());
+    let earlier = earlier.filter(|record| record.path == *path && !record.has_left_its_path());
     let proof = match earlier {
         Some(record) if record.state == State::Left || volume.proof == Some(Proof::Shared) => Proof::Shared,
         Some(record) => record.proof,
@@ -38,7 +38,7 @@ pub fn live_record(volume: &Volume, path: &ExportPath, earlier: Option<&Record>,
         claim: volume.claim.clone().or_else(|| earlier?.claim.clone()),
         origin: earlier.filter(is_of_this_namespace).and_then(|record| record.origin.clone()),
         spec: volume.spec.clone(),
-        path: volume.holds.clone().filter(|held| held == path).unwrap_or_else(|| path.clone()),
+        path: volume.holds.iter().map(|held| &held.path).find(|held| *held == path).unwrap_or(path).clone(),
         state: State::Live,
         proof,
         created_at: earlier.filter(is_dated_well).map_or(volume.created_at, |record| record.created_at),
@@ -56,7 +56,7 @@ pub fn replaces(volume: &Volume, record: &Record, found: Found, at_path: Found) 
         return false;
     }
     // While the archive exists it keeps its record, even if somebody has made a new directory at the path.
-    !record.is_moved() || (found == Found::Nothing && at_path != Found::Nothing)
+    !record.has_left_its_path() || (found == Found::Nothing && at_path != Found::Nothing)
 }
 
 #[cfg(test)]

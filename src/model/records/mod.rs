@@ -2,10 +2,12 @@
 
 pub mod age;
 pub mod archive;
+pub mod blocking;
 pub mod file;
 pub mod holder;
 pub mod lifecycle;
 pub mod live;
+pub mod pin;
 pub mod proof;
 pub mod record;
 pub mod recovery;

@@ -53,12 +53,15 @@ pub enum DataSource {
 pub struct CopyOf {
     pub pv: Arc<str>,
     pub path: ExportPath,
+    /// The name of the source's export, if that is another. A pin protects it there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub export: Option<Arc<str>>,
 }
 
 impl CopyOf {
     /// A record cannot have a snapshot's path, which is reserved. The root holds nothing, and so stands in for it.
     pub fn snapshot(id: &str) -> Self {
-        Self { pv: id.into(), path: ExportPath::default() }
+        Self { pv: id.into(), path: ExportPath::default(), export: None }
     }
 
     pub fn snapshot_id(&self) -> Option<&str> {
@@ -99,6 +102,9 @@ pub struct Origin {
     /// The PV of which, or of whose snapshot, it began as a copy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copied_from: Option<Arc<str>>,
+    /// The PV that has moved to another export, and has left this archive behind.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub left_by: Option<Arc<str>>,
 }
 
 impl Origin {
@@ -144,9 +150,9 @@ pub struct Record {
     /// For `recover`. It is dropped when the directory leaves its path.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claim_metadata: Option<Arc<ClaimMetadata>>,
-    /// `move` has brought the data to another export, so what is here is a stale copy.
+    /// `move` has brought the data to another export. Rule 21: that says nothing of where it is now.
     #[serde(rename = "stale", default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_stale: bool,
+    pub is_moved_away: bool,
 }
 
 /// A record's place: its cluster's folder, and its PV.
@@ -208,8 +214,8 @@ impl Record {
 
     /// The paths that work on it may change. An archive's old path is not among them, since that is free for others.
     pub fn paths_to_lock(&self) -> impl Iterator<Item = ExportPath> + use<> {
-        let own_path = (!self.is_moved()).then(|| self.path.clone());
-        [self.directory()].into_iter().chain(own_path).chain(self.restoring().map(Self::directory))
+        let own_path = (!self.has_left_its_path()).then(|| self.path.clone());
+        [self.directory()].into_iter().chain(own_path).chain(self.undeleting().map(Self::directory))
     }
 
     pub fn namespace(&self) -> Option<&str> {
@@ -224,6 +230,20 @@ impl Record {
 
     pub fn copied_from(&self) -> Option<&Arc<str>> {
         self.origin.as_ref()?.copied_from.as_ref()
+    }
+
+    pub fn left_by(&self) -> Option<&Arc<str>> {
+        self.origin.as_ref()?.left_by.as_ref()
+    }
+
+    /// Rule 23: a move has left it behind or set it aside, or a restore has replaced it. Such an archive was never a
+    /// PV's own: it has a PV name that no volume had.
+    pub fn is_stale_copy(&self) -> bool {
+        let is_of_another_pv = |claim: &Arc<ClaimRef>| *names::volume_name(&claim.uid) != *self.pv;
+        self.is_moved_away
+            || (self.state == State::Archived
+                && self.pv_uid.is_empty()
+                && self.claim.as_ref().is_some_and(|claim| !claim.uid.is_empty() && is_of_another_pv(claim)))
     }
 
     pub fn claim_name(&self) -> Option<&str> {
@@ -258,7 +278,7 @@ impl Record {
     }
 
     /// The archive that it is being created from.
-    pub fn restoring(&self) -> Option<&Self> {
+    pub fn undeleting(&self) -> Option<&Self> {
         match self.source.as_deref() {
             Some(DataSource::Restoring { archive, .. }) => Some(archive),
             _ => None,
@@ -279,7 +299,7 @@ impl Record {
     }
 
     /// Whether its directory has been renamed away from its path.
-    pub fn is_moved(&self) -> bool {
+    pub fn has_left_its_path(&self) -> bool {
         matches!(self.state, State::Archived | State::Erasing | State::Leftover)
     }
 

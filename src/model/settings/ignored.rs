@@ -2,7 +2,7 @@
 
 use super::policy::Policy;
 use crate::model::{
-    kubernetes::objects::{Claim, Class, SnapshotWish, Volume},
+    kubernetes::objects::{Claim, Class, ScheduleOverride, Volume},
     paths::names::{ON_DELETE, RESTORE_FROM, SNAPSHOT_EVERY},
 };
 
@@ -21,7 +21,7 @@ pub fn of_bound_claim(claim: &Claim, volume: &Volume) -> Vec<String> {
              has the annotation from the start"
         )
     });
-    let schedule = (claim.snapshots == SnapshotWish::Ignored).then(|| {
+    let schedule = (claim.snapshots == ScheduleOverride::Ignored).then(|| {
         format!(
             "on a claim, the annotation {SNAPSHOT_EVERY} can only be never, so the schedule of its class applies. An \
              administrator can set it on the class {}",

@@ -1,5 +1,6 @@
 //! Parameters, annotations and values, as people type them.
 
+pub mod exports;
 pub mod ignored;
 pub mod location;
 pub mod lookup;

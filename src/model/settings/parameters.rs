@@ -3,7 +3,7 @@
 use std::{ops::RangeInclusive, time::Duration};
 
 use super::{
-    location::{self, Elsewhere, SERVER, SHARE},
+    location::{self, EXPORT, Elsewhere, SERVER, SHARE},
     lookup::{look_up, read},
     pattern::{Pattern, PatternError},
     permissions::Permissions,
@@ -15,7 +15,7 @@ use crate::model::{
     error::{Explain, InvalidSetting, Retry},
     kubernetes::identity::Identity,
     kubernetes::objects::{Class, VolumeSpec},
-    paths::{export_path::ExportPath, names::PREFIX},
+    paths::{exports::Location, names::PREFIX},
     snapshots::schedule::Schedule,
     text::quoted,
 };
@@ -26,7 +26,8 @@ const SUB_DIR: &str = "subDir";
 const VOLUME_TYPE: &str = "volumeType";
 const SCRATCH_RETENTION: Duration = Duration::from_hours(24);
 /// The parameters that an annotation can override.
-const ADJUSTABLE: [&str; 16] = [
+const ADJUSTABLE: [&str; 17] = [
+    EXPORT,
     "onDelete",
     "archiveOnDelete",
     "allowSharing",
@@ -47,8 +48,8 @@ const ADJUSTABLE: [&str; 16] = [
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Parameters {
-    /// Where in the export the volumes go. Only `served` can tell.
-    pub folder: ExportPath,
+    /// The export and the folder in it to which the volumes go. Only `served` can tell.
+    pub location: Location,
     pub pattern: Option<Pattern>,
     pub policy: Policy,
     pub allow_sharing: bool,
@@ -145,9 +146,9 @@ fn gid_range(class: &Class, permissions: Permissions) -> Result<Option<RangeIncl
 impl Parameters {
     /// As `parse`, for a class of this install.
     pub fn served(class: &Class, identity: &Identity) -> Result<Self, ClassError> {
-        let folder = location::folder(&class.parameters, &identity.address)
+        let location = location::of_class(class, &identity.exports)
             .map_err(|cause| ClassError::Elsewhere { class: class.name.clone(), cause })?;
-        let parameters = Self { folder, ..Self::parse(class)? };
+        let parameters = Self { location, ..Self::parse(class)? };
         if parameters.makes_disks {
             if !identity.is_driver(&class.provisioner) {
                 return Err(
@@ -177,7 +178,7 @@ impl Parameters {
         measures_usage(class)?;
         Schedule::of_class(class)?;
         Ok(Self {
-            folder: ExportPath::default(),
+            location: Location::default(),
             pattern,
             policy: Policy::of_class(class)?,
             allow_sharing: read(class, "allowSharing", values::boolean)?.unwrap_or(false),
@@ -236,7 +237,7 @@ pub fn class_warnings(class: &Class) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::fixtures::{class, map};
+    use crate::model::fixtures::{class, identity, map};
 
     #[test]
     fn an_annotation_wins_over_its_parameter() {
@@ -249,7 +250,7 @@ mod tests {
     #[test]
     fn every_unreadable_value_is_named() {
         for name in ADJUSTABLE {
-            let message = Parameters::parse(&class(&[(name, "6m")])).unwrap_err().to_string();
+            let message = Parameters::served(&class(&[(name, "6m")]), &identity()).unwrap_err().to_string();
             assert!(message.contains(name) && message.contains("\"6m\""), "{message}");
         }
     }

@@ -6,12 +6,16 @@ use super::content_error::ContentError;
 use crate::model::{
     csi::attributes::is_same_volume,
     kubernetes::objects::{ClaimRef, Volume},
-    paths::{address::Address, export_path::ExportPath, names},
+    paths::{
+        export_path::ExportPath,
+        exports::{Exports, NamedExport},
+        names,
+    },
     settings::location,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Content {
+pub struct VolumeSnapshotContent {
     pub name: Arc<str>,
     pub uid: String,
     pub version: String,
@@ -56,9 +60,7 @@ pub enum ContentStep<'a> {
     LookUp,
     /// It was deleted after a crash in the middle of its copy.
     StopCreating,
-    Release {
-        erase: bool,
-    },
+    Release,
 }
 
 /// What becomes of a content for which there is no snapshot, and will be none as things stand.
@@ -71,14 +73,19 @@ pub enum AfterFailure {
     Release,
 }
 
-/// Snapshots have one place, at the top of the export, so a VolumeSnapshotClass cannot name another.
-pub fn check_class(name: &str, parameters: &BTreeMap<String, String>, address: &Address) -> Result<(), ContentError> {
-    match location::folder(parameters, address) {
-        Ok(folder) if folder.is_root() => Ok(()),
-        Ok(folder) => Err(ContentError::InFolder {
+/// A snapshot has one place, at the top of its volume's export, so a VolumeSnapshotClass cannot name another.
+pub fn check_class(
+    name: &str,
+    parameters: &BTreeMap<String, String>,
+    exports: &Exports,
+    own: &NamedExport,
+) -> Result<(), ContentError> {
+    match location::of_parameters(parameters, exports, own) {
+        Ok(named) if named.export == own.id && named.path.is_root() => Ok(()),
+        Ok(named) => Err(ContentError::InFolder {
             class: name.into(),
-            folder: address.server_path(&folder),
-            export: address.path.clone(),
+            folder: exports.get(named.export).place(&named.path),
+            export: own.address.path.clone(),
         }),
         Err(cause) => Err(ContentError::Elsewhere { class: name.into(), cause }),
     }
@@ -86,7 +93,7 @@ pub fn check_class(name: &str, parameters: &BTreeMap<String, String>, address: &
 
 pub const FINALIZER: &str = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection";
 
-impl Content {
+impl VolumeSnapshotContent {
     /// The ID of its snapshot. That of a new one comes from its UID, so that a repeated attempt meets its own work.
     pub fn snapshot_id(&self) -> String {
         self.handle.clone().unwrap_or_else(|| names::id(&self.uid, &ExportPath::default()))
@@ -102,7 +109,7 @@ impl Content {
         if self.is_going() {
             return match (self.is_being_created, self.finalizers.iter().any(|name| name == FINALIZER)) {
                 (true, _) => ContentStep::StopCreating,
-                (false, true) => ContentStep::Release { erase: self.erases },
+                (false, true) => ContentStep::Release,
                 (false, false) => ContentStep::Nothing,
             };
         }
@@ -113,6 +120,11 @@ impl Content {
             (None, Some(volume_handle)) => ContentStep::Take { volume_handle },
             (None, None) => ContentStep::Nothing,
         }
+    }
+
+    /// Whether its release erases its snapshot. Of the contents `naming` that, which would each erase it, the last does.
+    pub fn erases_last(&self, naming: &[Self]) -> bool {
+        self.erases && !naming.iter().any(|other| other.uid != self.uid && !other.is_going() && other.erases)
     }
 
     /// `owner` is its VolumeSnapshot, if that exists.
@@ -173,39 +185,49 @@ impl Content {
 #[cfg(test)]
 mod tests {
     use super::{ContentStep::*, *};
-    use crate::model::fixtures::{address, claim_ref, map};
+    use crate::model::fixtures::{claim_ref, identity, map};
 
-    fn dynamic() -> Content {
+    fn dynamic() -> VolumeSnapshotContent {
         let finalizers = vec![FINALIZER.into()];
-        Content { owner: claim_ref(), volume_handle: Some("pv".into()), erases: true, finalizers, ..Content::default() }
+        VolumeSnapshotContent {
+            owner: claim_ref(),
+            volume_handle: Some("pv".into()),
+            erases: true,
+            finalizers,
+            ..VolumeSnapshotContent::default()
+        }
     }
 
-    fn ready() -> Content {
-        Content { handle: Some("id".into()), is_ready: true, ..dynamic() }
+    fn ready() -> VolumeSnapshotContent {
+        VolumeSnapshotContent { handle: Some("id".into()), is_ready: true, ..dynamic() }
     }
 
     #[test]
     fn a_snapshot_is_erased_only_when_its_content_and_its_volume_snapshot_both_go() {
-        let deleted = || Content { terminating: true, is_being_deleted: true, ..ready() };
-        let imported = || Content { volume_handle: None, is_ready: false, ..ready() };
+        let deleted = || VolumeSnapshotContent { terminating: true, is_being_deleted: true, ..ready() };
+        let imported = || VolumeSnapshotContent { volume_handle: None, is_ready: false, ..ready() };
         let cases = [
             (dynamic(), Take { volume_handle: "pv" }),
             (ready(), Nothing),
-            (Content { is_being_created: true, ..ready() }, LookUp),
-            (Content { is_ready: false, ..ready() }, LookUp),
-            (Content { terminating: true, ..ready() }, Nothing),
-            (Content { is_being_deleted: true, ..ready() }, Nothing),
-            (deleted(), Release { erase: true }),
-            (Content { erases: false, ..deleted() }, Release { erase: false }),
-            (Content { is_being_created: true, ..deleted() }, StopCreating),
-            (Content { finalizers: Vec::new(), ..deleted() }, Nothing),
+            (VolumeSnapshotContent { is_being_created: true, ..ready() }, LookUp),
+            (VolumeSnapshotContent { is_ready: false, ..ready() }, LookUp),
+            (VolumeSnapshotContent { terminating: true, ..ready() }, Nothing),
+            (VolumeSnapshotContent { is_being_deleted: true, ..ready() }, Nothing),
+            (deleted(), Release),
+            (VolumeSnapshotContent { erases: false, ..deleted() }, Release),
+            (VolumeSnapshotContent { is_being_created: true, ..deleted() }, StopCreating),
+            (VolumeSnapshotContent { finalizers: Vec::new(), ..deleted() }, Nothing),
             (imported(), LookUp),
-            (Content { terminating: true, ..imported() }, LookUp),
-            (Content { terminating: true, owner: ClaimRef::default(), ..imported() }, Release { erase: true }),
+            (VolumeSnapshotContent { terminating: true, ..imported() }, LookUp),
+            (VolumeSnapshotContent { terminating: true, owner: ClaimRef::default(), ..imported() }, Release),
         ];
         for (number, (content, expected)) in cases.iter().enumerate() {
             assert_eq!(content.next_step(), *expected, "case {number}");
         }
+        let other = |content| [deleted(), VolumeSnapshotContent { uid: "other".into(), ..content }];
+        assert!(deleted().erases_last(&other(deleted())));
+        assert!(!deleted().erases_last(&other(ready())));
+        assert!(!VolumeSnapshotContent { erases: false, ..deleted() }.erases_last(&[]));
     }
 
     #[test]
@@ -213,9 +235,9 @@ mod tests {
         let living = VolumeSnapshot { id: claim_ref(), ..VolumeSnapshot::default() };
         let deleted = VolumeSnapshot { terminating: true, ..living.clone() };
         let name = || living.id.name.to_string();
-        let failed = Content { error: Some("why".into()), ..dynamic() };
-        let going = Content { terminating: true, is_being_deleted: true, ..ready() };
-        assert_eq!(Content { is_being_deleted: true, ..ready() }.grant(&deleted, "", 0), Ok("id"));
+        let failed = VolumeSnapshotContent { error: Some("why".into()), ..dynamic() };
+        let going = VolumeSnapshotContent { terminating: true, is_being_deleted: true, ..ready() };
+        assert_eq!(VolumeSnapshotContent { is_being_deleted: true, ..ready() }.grant(&deleted, "", 0), Ok("id"));
         assert_eq!(dynamic().grant(&deleted, "", 0), Err(ContentError::NotReady(name())));
         assert_eq!(going.grant(&deleted, "", 0), Err(ContentError::Terminating(name())));
         assert_eq!(failed.grant(&deleted, "", 0), Err(ContentError::Terminating(name())));
@@ -224,13 +246,21 @@ mod tests {
         assert_eq!(failed.after_failure(Some(&deleted)), AfterFailure::Delete);
         assert_eq!(failed.after_failure(Some(&living)), AfterFailure::TryAgain);
         assert_eq!(failed.after_failure(None), AfterFailure::TryAgain);
-        assert_eq!(Content { erases: false, ..failed.clone() }.after_failure(Some(&deleted)), AfterFailure::TryAgain);
-        assert_eq!(Content { terminating: true, ..failed }.after_failure(Some(&living)), AfterFailure::Release);
+        assert_eq!(
+            VolumeSnapshotContent { erases: false, ..failed.clone() }.after_failure(Some(&deleted)),
+            AfterFailure::TryAgain
+        );
+        assert_eq!(
+            VolumeSnapshotContent { terminating: true, ..failed }.after_failure(Some(&living)),
+            AfterFailure::Release
+        );
     }
 
     #[test]
     fn a_class_may_name_only_the_top_of_our_export() {
-        let is_served = |parameters: &[(&str, &str)]| check_class("a", &map(parameters), &address()).is_ok();
+        let exports = identity().exports;
+        let is_served =
+            |parameters: &[(&str, &str)]| check_class("a", &map(parameters), &exports, exports.default()).is_ok();
         assert!(is_served(&[]) && is_served(&[("server", "")]) && is_served(&[("server", " NAS. ")]));
         assert!(is_served(&[("Server", "nas"), ("share", "srv/nfs/")]));
         for other in [("server", "other"), ("SERVER", "other"), ("share", "/srv"), ("share", "/srv/nfs/snapshots")] {

@@ -18,11 +18,11 @@ pub enum ContentError {
     NoClass(String),
     #[error("in the VolumeSnapshotClass {class}, {cause}")]
     Elsewhere { class: String, cause: Elsewhere },
-    #[error("the VolumeSnapshotClass {class} names the folder {}, but snapshots are kept only at the top of the export", quoted(.folder))]
+    #[error("the VolumeSnapshotClass {class} names the folder {}, but snapshots are kept only at the top of their volume's export", quoted(.folder))]
     InFolder { class: String, folder: String, export: String },
     #[error("this driver takes no VolumeGroupSnapshots, since it cannot copy several volumes at one moment")]
     Group,
-    #[error("the export has no snapshot with the ID {}", quoted(.0))]
+    #[error("no export has a snapshot with the ID {}", quoted(.0))]
     NoSnapshot(String),
     #[error("waiting for the data source, VolumeSnapshot {}, which does not exist", quoted(.0))]
     Absent(String),
@@ -64,9 +64,7 @@ impl Explain for ContentError {
             Self::Terminating(_) => {
                 "Delete this claim, which may keep it from going, and make it again with another data source"
             }
-            Self::NoSnapshot(_) => {
-                "`nfs-provisioner snapshots` lists the IDs. One on a former export comes with `nfs-provisioner move --archives`"
-            }
+            Self::NoSnapshot(_) => "`nfs-provisioner snapshots` lists the IDs",
             Self::NotReady(_) => "If this lasts, read that VolumeSnapshot's status and events",
             Self::Misbound { .. } => "Make the claim again with another data source",
             Self::OtherDriver { .. } => "Make the claim again in a class of that driver",

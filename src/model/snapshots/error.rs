@@ -6,7 +6,7 @@ use super::snapshot::{Condition, Snapshot};
 use crate::model::{
     error::{Explain, Retry},
     kubernetes::identity::Identity,
-    paths::address::Unserved,
+    paths::{address::Unserved, exports::Mode},
 };
 
 /// Rule 25: the way past an owner that cannot be kept, as a clause.
@@ -31,6 +31,8 @@ pub enum SnapshotError {
         "the snapshot {0} was taken without the owners of its files, so a pod may be unable to write in a copy of it"
     )]
     NoOwners(Arc<str>),
+    #[error("the snapshot {0} is on a draining export, where nothing is erased")]
+    Draining(Arc<str>),
     #[error("the claim {claim} waits for a copy of the snapshot {id}")]
     Needed { id: Arc<str>, claim: Arc<str> },
 }
@@ -45,6 +47,7 @@ impl Explain for SnapshotError {
             Self::Busy => return None,
             Self::Unrecorded(_) => "Copy what you need from it on the server",
             Self::NoOwners(_) => return Some(format!("Choose a newer snapshot, or {IGNORE_OWNERS}")),
+            Self::Draining(_) => "It is the way back after a move. Erase what you do not need on the server",
             Self::Unknown(_) => "Upgrade the provisioner",
             Self::Foreign { .. } => {
                 "If that cluster no longer exists, add it to formerClusters (FORMER_CLUSTERS). If that install no longer \
@@ -82,10 +85,14 @@ pub fn check_owners(snapshot: &Snapshot, are_ignored: bool) -> Result<(), Snapsh
 pub fn check_erasable(
     snapshot: &Snapshot,
     identity: &Identity,
+    mode: Mode,
     needed_by: Option<Arc<str>>,
 ) -> Result<(), SnapshotError> {
     if snapshot.condition != Condition::Unrecorded {
         check_usable(snapshot, identity)?;
+    }
+    if mode == Mode::Draining {
+        return Err(SnapshotError::Draining(snapshot.id.clone()));
     }
     needed_by.map_or(Ok(()), |claim| Err(SnapshotError::Needed { id: snapshot.id.clone(), claim }))
 }

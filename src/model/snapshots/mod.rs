@@ -3,5 +3,6 @@
 pub mod content;
 pub mod content_error;
 pub mod error;
+pub mod keeping;
 pub mod schedule;
 pub mod snapshot;

@@ -66,7 +66,7 @@ pub struct Snapshot {
     pub has_owner_list: bool,
     /// `move` has brought it to another export.
     #[serde(rename = "stale", skip_serializing_if = "std::ops::Not::not")]
-    pub is_stale: bool,
+    pub is_moved_away: bool,
     #[serde(flatten)]
     pub unknown: BTreeMap<String, Value>,
     /// The folder of the claim for which it was taken.
@@ -190,9 +190,11 @@ impl Snapshot {
 
     /// Whether it is erased with the data of this record. One that is younger is of a later life of the PV.
     /// One that was taken for a VolumeSnapshot stays: Velero deletes that object, and still counts on the snapshot.
+    /// What a move has left of it goes with the archive that the move has left.
     pub fn goes_with(&self, erased: &Record, identity: &Identity) -> bool {
+        let is_left_with = self.is_moved_away && self.is_ours(identity) && erased.left_by() == Some(&self.pv);
         self.content.is_none()
-            && self.is_of(erased, identity)
+            && (self.is_of(erased, identity) || is_left_with)
             && erased.released_at.is_some_and(|released_at| self.taken_at <= released_at)
     }
 

@@ -1,0 +1,119 @@
+//! The data that a clone, a claim from a snapshot or a restore copies. It may be on any export.
+
+use std::sync::Arc;
+
+use nix::errno::Errno;
+
+use super::mounts::{MountedExport, Mounts};
+use crate::{
+    export::{Export, FsError},
+    model::{
+        csi::disk::Shape,
+        error::ReconcileError,
+        kubernetes::objects::VolumeSpec,
+        paths::{
+            export_path::ExportPath,
+            exports::{ExportId, NamedExport},
+        },
+        records::record::CopyOf,
+        snapshots::{error::check_usable, snapshot::Snapshot},
+    },
+};
+
+pub struct CopySource<'a> {
+    pub export: &'a MountedExport,
+    /// The PV that it is, or is an archive or a snapshot of.
+    pub pv: Arc<str>,
+    pub directory: ExportPath,
+    pub gid: Option<u32>,
+    pub shape: Shape,
+    pub snapshot: Option<Arc<Snapshot>>,
+}
+
+impl<'a> CopySource<'a> {
+    pub fn of_directory(export: &'a MountedExport, pv: &Arc<str>, directory: ExportPath, spec: &VolumeSpec) -> Self {
+        Self { export, pv: pv.clone(), directory, gid: spec.gid, shape: spec.shape(), snapshot: None }
+    }
+
+    pub fn of_snapshot((export, snapshot): Found<'a>) -> Result<Self, ReconcileError> {
+        check_usable(&snapshot, &export.view.identity)?;
+        let (pv, directory, gid, shape) = (snapshot.pv.clone(), snapshot.tree(), snapshot.gid, snapshot.shape());
+        Ok(Self { export, pv, directory, gid, shape, snapshot: Some(snapshot) })
+    }
+
+    /// The export to read, if that is another than `destination`.
+    pub fn other_than(&self, destination: &MountedExport) -> Option<Export> {
+        (!self.export.shares_store_with(destination)).then(|| self.export.store().mount.export.clone())
+    }
+
+    /// What the record of a copy on `destination` says of it.
+    pub fn origin(&self, destination: &MountedExport) -> CopyOf {
+        let export = self.other_than(destination).map(|_| self.export.named().name.clone());
+        match &self.snapshot {
+            Some(snapshot) => CopyOf { export, ..CopyOf::snapshot(&snapshot.id) },
+            None => CopyOf { pv: self.pv.clone(), path: self.directory.clone(), export },
+        }
+    }
+}
+
+pub type Found<'a> = (&'a MountedExport, Arc<Snapshot>);
+
+/// Why a snapshot that was not found may exist all the same.
+pub enum Unsearched {
+    /// A claim's folder is another user's, which waiting does not change.
+    Closed(FsError),
+    Unavailable(ReconcileError),
+}
+
+impl From<Unsearched> for ReconcileError {
+    fn from(unsearched: Unsearched) -> Self {
+        match unsearched {
+            Unsearched::Closed(error) => error.into(),
+            Unsearched::Unavailable(error) => error,
+        }
+    }
+}
+
+async fn find_on<'a>(
+    mounts: &'a Mounts,
+    export: &NamedExport,
+    namespace: Option<&str>,
+    id: &str,
+) -> Result<Option<Found<'a>>, Unsearched> {
+    let export = mounts.usable(export.id).await.map_err(|cause| Unsearched::Unavailable(cause.into()))?;
+    let catalog = &export.store().snapshots;
+    let find = async {
+        let found = match namespace {
+            Some(namespace) => catalog.find(namespace, id).await,
+            None => catalog.find_anywhere(id).await,
+        };
+        match found {
+            Err(error) if error.errno == Errno::EACCES => Ok(Err(Unsearched::Closed(error))),
+            found => found.map(|found| Ok(found.map(|snapshot| (export, snapshot)))),
+        }
+    };
+    export.unless_hung(find).await.map_err(Unsearched::Unavailable)?
+}
+
+/// The snapshot with this ID, on one export or on any, and of one namespace or of any. What a move has left behind counts only if there is no other.
+pub async fn find_snapshot<'a>(
+    mounts: &'a Mounts,
+    on: Option<ExportId>,
+    namespace: Option<&str>,
+    id: &str,
+) -> Result<Option<Found<'a>>, Unsearched> {
+    let mut exports: Vec<_> = mounts.searchable().filter(|export| on.is_none_or(|on| on == export.id)).collect();
+    // Memory knows where it was, so no export that hangs is asked before that.
+    let known = |export: &NamedExport| mounts.get(export.id).ok()?.store().snapshots.with_id(id);
+    exports
+        .sort_by_cached_key(|export| known(export).map_or((true, true), |it| (it.is_moved_away, export.is_draining())));
+    let mut answer = Ok(None);
+    for export in exports {
+        match (find_on(mounts, export, namespace, id).await, &answer) {
+            (Ok(Some(found)), _) if !found.1.is_moved_away => return Ok(Some(found)),
+            (Ok(None), _) | (_, Ok(Some(_))) | (Err(_), Err(Unsearched::Unavailable(_))) => {}
+            (other, _) => answer = other,
+        }
+    }
+    answer
+}

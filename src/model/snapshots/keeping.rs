@@ -1,0 +1,64 @@
+//! What keeps a snapshot from being thinned, and from going with its volume.
+
+use super::{content::VolumeSnapshotContent, content_error::ContentError, snapshot::Snapshot};
+use crate::model::{kubernetes::objects::Claim, records::record::Record};
+
+/// Whether a claim that has no volume yet names it.
+pub fn is_wanted_by(snapshot: &Snapshot, claim: &Claim) -> bool {
+    claim.is_waiting()
+        && claim.id.namespace == snapshot.namespace()
+        && claim.restore_from.as_deref() == Some(&snapshot.id)
+}
+
+pub fn is_copied_by(snapshot: &Snapshot, creating: &Record) -> bool {
+    creating.copying().is_some() && creating.snapshot() == Some(&snapshot.id)
+}
+
+/// Fails if a VolumeSnapshotContent names the snapshot, or may. `naming` is absent until they have been listed.
+pub fn check_unnamed(
+    snapshot: &Snapshot,
+    has_driver: bool,
+    naming: Option<&[VolumeSnapshotContent]>,
+) -> Result<(), ContentError> {
+    let id = snapshot.id.clone();
+    match naming {
+        _ if !has_driver && snapshot.content.is_some() => Err(ContentError::DriverOff(id)),
+        _ if !has_driver => Ok(()),
+        None => Err(ContentError::Unlisted(id)),
+        Some([content, ..]) => Err(ContentError::Named { id, content: content.name.clone() }),
+        Some([]) => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::fixtures::{claim_ref, snapshot};
+
+    #[test]
+    fn a_snapshot_goes_only_when_no_content_can_name_it() {
+        let one = [VolumeSnapshotContent::default()];
+        let plain = snapshot(1, None);
+        let for_content = Snapshot { content: Some("content".into()), ..plain.clone() };
+        let cases = [
+            (&plain, false, None, true),
+            (&for_content, false, None, false),
+            (&plain, true, None, false),
+            (&plain, true, Some(&one[..]), false),
+            (&for_content, true, Some(&one[..0]), true),
+        ];
+        for (number, (snapshot, has_driver, naming, goes)) in cases.into_iter().enumerate() {
+            assert_eq!(check_unnamed(snapshot, has_driver, naming).is_ok(), goes, "case {number}");
+        }
+    }
+
+    #[test]
+    fn only_a_waiting_claim_of_its_namespace_keeps_a_snapshot() {
+        let snapshot = snapshot(1, None);
+        let waiting = Claim { id: claim_ref(), restore_from: Some((*snapshot.id).into()), ..Claim::default() };
+        let mut stranger = waiting.clone();
+        stranger.id.namespace = "other".into();
+        let bound = Claim { volume: Some("pv".into()), ..waiting.clone() };
+        assert_eq!([waiting, stranger, bound].map(|claim| is_wanted_by(&snapshot, &claim)), [true, false, false]);
+    }
+}
