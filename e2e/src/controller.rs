@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use nix::unistd::geteuid;
+use serde_json::Value;
 
 use crate::{
     Export, FaultServer, Outcome, PATIENCE, Process, Proxy, TestEnv, provisioner_program, run_with_input, scratch_dir,
@@ -111,6 +112,15 @@ impl<'a> Launch<'a> {
     /// Has this export as its former one, mounted.
     pub fn leaving(self, former: &Export) -> Self {
         self.env("FORMER_NFS_PATH", &former.server_path).env("FORMER_MOUNT_PATH", &former.dir)
+    }
+
+    /// Also serves these exports, under these names.
+    pub fn beside(self, exports: &[(&str, &Export)]) -> Self {
+        self.with_extra_exports(exports.iter().map(|(name, export)| export.as_extra(name)))
+    }
+
+    pub fn with_extra_exports(self, items: impl IntoIterator<Item = Value>) -> Self {
+        self.env("EXTRA_EXPORTS", Value::from_iter(items).to_string())
     }
 
     pub fn via(self, proxy: &Proxy) -> Self {

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::casefold::CasefoldMount;
 use crate::{Process, scratch_dir};
@@ -43,6 +43,11 @@ impl Export {
     #[track_caller]
     pub fn server(&self) -> &Process {
         &self.casefold.as_ref().expect("the export is a FUSE mount").server
+    }
+
+    /// Its item of `EXTRA_EXPORTS`.
+    pub fn as_extra(&self, name: &str) -> Value {
+        json!({"name": name, "server": "127.0.0.1", "path": self.server_path, "mountPath": self.dir})
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{Api, Cluster, Controller, Export, Launch, eventually, merged, path_of, rbac, source_of, text, until};
 
+const EXTRA: &str = "extra-";
 const FORMER: &str = "former";
 /// The chart's value for an environment whose classes give `csi` PVs.
 pub const WITH_PLUGIN: &str = "csi.enabled=true";
@@ -147,6 +148,11 @@ impl TestEnv {
     /// A second export on the same server, for a move.
     pub fn former_export(&self) -> Export {
         Export::new(&self.id, FORMER)
+    }
+
+    /// A further export on the same server, for `Launch::beside`.
+    pub fn extra_export(&self, name: &str) -> Export {
+        Export::new(&self.id, &format!("{EXTRA}{name}"))
     }
 
     /// A controller with this environment's settings, to be adjusted and started.
@@ -302,6 +308,7 @@ impl TestEnv {
         let path = path
             .strip_prefix(&self.export.server_path)
             .or(path.strip_prefix(&format!("/srv/{}/{FORMER}", self.id)))
+            .or(path.strip_prefix(&format!("/srv/{}/{EXTRA}", self.id)).and_then(|it| Some(it.split_once('/')?.1)))
             .unwrap_or(path)
             .trim_start_matches('/')
             .to_owned();
