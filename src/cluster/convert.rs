@@ -201,6 +201,9 @@ pub fn volume(pv: &PersistentVolume, identity: &Identity) -> Volume {
     let our_driver = driver.filter(|driver| identity.is_driver(driver));
     let own = own_attributes(spec, our_driver.is_some());
     let made_by = annotation(names::PROVISIONED_BY);
+    // An alias can make another driver's classes ours, but only `adopt` takes its PVs.
+    let is_of_other_driver = driver.is_some() && own.is_none();
+    let named = made_by.filter(|name| !(is_of_other_driver && identity.answers_to(name)));
     let proof = annotation(names::PROOF).map(Proof::read);
     let place =
         spec.nfs.as_ref().map(|nfs| (&nfs.server, &nfs.path)).or(own.as_ref().map(|own| (&own.server, &own.path)));
@@ -213,7 +216,7 @@ pub fn volume(pv: &PersistentVolume, identity: &Identity) -> Volume {
         uid: or_empty(meta.uid.as_ref()),
         version: or_empty(meta.resource_version.as_ref()),
         created_at: meta.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
-        provisioner: our_driver.or(made_by).or(own.as_ref().and(driver)).map(Arc::from),
+        provisioner: our_driver.or(named).or(own.as_ref().and(driver)).map(Arc::from),
         cluster: annotation(names::CLUSTER).map(Arc::from),
         // Rule 5. Whoever made this PV may have dropped an annotation that protected the data.
         proof: if our_driver.is_some() && made_by != our_driver { proof.max(Some(Proof::None)) } else { proof },

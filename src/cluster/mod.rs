@@ -10,6 +10,7 @@ pub mod contents;
 pub mod convert;
 mod decode;
 pub mod election;
+mod erasures;
 mod error;
 pub mod events;
 pub mod exec;

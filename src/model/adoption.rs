@@ -6,22 +6,22 @@
 use serde_json::{Value, json};
 
 use super::{
+    csi::erasure::{Erasure, retains},
     cut_over::manifest::{self, text},
     error::{Explain, Retry},
     kubernetes::{
         identity::Identity,
-        objects::{Phase, ReclaimPolicy, Volume},
+        objects::{Class, Phase, ReclaimPolicy, Volume},
     },
     paths::{
         address::Unserved,
-        export_path::ExportPath,
-        exports::Location,
+        exports::{Exports, Location},
         found::Found,
-        names::{ADOPTED, CLASS, CLUSTER, FINALIZER, ON_DELETE, PROOF, PROVISIONED_BY},
+        names::{ADOPTED, CLASS, CLUSTER, FINALIZER, ON_DELETE, PROOF, PROVISIONED_BY, PROVISIONER_LABEL},
     },
     records::{
         blocking::{Purpose, blocker},
-        holder::{Hold, Holder},
+        holder::Holder,
         proof::Proof,
     },
     settings::{lookup::look_up, policy::Policy},
@@ -29,6 +29,7 @@ use super::{
 
 /// It says that `adopt` has changed the reclaim policy from Delete to Retain, and that our PV is to have Delete again.
 const WAS_DELETE: &str = "nfs-provisioner/policy-was-delete";
+const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 /// Either of the first two makes a PV another provisioner's.
 const THEIR_ANNOTATIONS: [&str; 4] = [
     PROVISIONED_BY,
@@ -52,6 +53,12 @@ pub enum AdoptionError {
     NoDirectory(String),
     #[error("{path} overlaps {holder}, whose files a restore, a move or a reclaim would change too")]
     Shared { path: String, holder: String },
+    #[error(
+        "the volumeHandle of the PV {pv} names a directory that overlaps {path}, and its driver erases that with the PV"
+    )]
+    Doomed { path: String, pv: String },
+    #[error("somebody has set its PV's reclaim policy back to Delete, with which its driver could erase the data")]
+    Rearmed,
     #[error("--class names {0}, which is not one of this install's classes")]
     NoClass(String),
     #[error("its PV is of the driver {0}, which is not one for NFS, or has Secrets")]
@@ -67,6 +74,8 @@ impl Explain for AdoptionError {
                 "If that install no longer exists, add its name to provisionerAliases (PROVISIONER_ALIASES)"
             }
             Self::Root | Self::Shared { .. } | Self::OtherDriver(_) => "It goes on working as it is",
+            Self::Doomed { .. } => "Adopt that PV first, or set its reclaim policy to Retain and leave it so",
+            Self::Rearmed => "If a GitOps tool manages that PV, suspend it first",
             Self::NoDirectory(_) => "Make the directory on the server, or correct the PV",
             Self::NoClass(_) => "`kubectl get storageclass` shows each class's provisioner",
         };
@@ -80,61 +89,120 @@ impl Explain for AdoptionError {
 
 /// The directory of a PV that may be adopted, as far as the PV shows.
 pub fn locate(volume: &Volume, identity: &Identity) -> Result<Location, AdoptionError> {
-    let location = volume.locate_of_any_driver(&identity.exports).map_err(AdoptionError::Unserved)?;
-    identity.exports.get(location.export).check_mounted().map_err(AdoptionError::Unserved)?;
-    let is_another_installs = !identity.owns_volume(volume) && (volume.label.is_some() || volume.spec.driver.is_some());
-    match &volume.provisioner {
-        _ if volume.phase != Phase::Bound || volume.terminating => Err(AdoptionError::NotBound),
-        Some(name) if is_another_installs => Err(AdoptionError::OtherInstall(name.to_string())),
+    let is_ours = identity.owns_volume(volume);
+    let is_another_installs = !is_ours && (volume.label.is_some() || volume.spec.driver.is_some());
+    if let Some(name) = volume.provisioner.as_ref().filter(|_| is_another_installs) {
+        return Err(AdoptionError::OtherInstall(name.to_string()));
+    }
+    let exports = &identity.exports;
+    let location = if is_ours { volume.locate(exports) } else { volume.locate_of_any_driver(exports) };
+    let location = location.map_err(AdoptionError::Unserved)?;
+    exports.get(location.export).check_mounted().map_err(AdoptionError::Unserved)?;
+    match location {
         _ if location.path.is_root() => Err(AdoptionError::Root),
-        _ => Ok(location),
+        _ if volume.phase != Phase::Bound || volume.terminating => Err(AdoptionError::NotBound),
+        location => Ok(location),
     }
 }
 
-/// An archive of ours at the very path is what `recover --archive` has opened, and becomes the volume.
-pub fn is_opened_archive(holder: &Holder, path: &ExportPath) -> bool {
-    holder.hold == Hold::Archive && holder.cluster.is_none() && holder.path == *path
+/// Whether `--class` is for this PV of ours: one that we did not make. Only naming its claim replaces a class of ours.
+pub fn takes_class(volume: &Volume, asked: &str, has_own_class: bool, is_named: bool) -> bool {
+    let may_take = match has_own_class {
+        true => is_named && volume.spec.is_adopted,
+        false => volume.spec.is_adopted || volume.proof == Some(Proof::None),
+    };
+    may_take && *volume.spec.class != *asked
 }
 
-pub fn check_directory(
-    path: &ExportPath,
-    shown: String,
-    found: Found,
-    holders: &[Holder],
-) -> Result<(), AdoptionError> {
-    let others: Vec<_> = holders.iter().filter(|holder| !is_opened_archive(holder, path)).cloned().collect();
-    match (blocker(Purpose::Replace, path, &others), found) {
-        (Some(holder), _) => Err(AdoptionError::Shared { path: shown, holder: holder.describe() }),
-        (None, Found::Directory { .. }) => Ok(()),
-        (None, _) => Err(AdoptionError::NoDirectory(shown)),
+/// The class that the PV itself names.
+pub fn written_class(pv: &Value) -> &str {
+    pv["metadata"]["annotations"][BETA_CLASS].as_str().unwrap_or(text(pv, "/spec/storageClassName"))
+}
+
+/// What is known of the directory, and of who else can reach it.
+pub struct Surroundings<'a> {
+    pub found: Found,
+    /// Without the archive that `recover --archive` has opened with the PV, which becomes the volume.
+    pub holders: &'a [Holder],
+    /// Those of other PVs that reach it.
+    pub erasures: &'a [&'a Erasure],
+}
+
+pub fn check_directory(exports: &Exports, at: &Location, around: &Surroundings) -> Result<(), AdoptionError> {
+    let path = exports.get(at.export).address.server_path(&at.path);
+    let holder = blocker(Purpose::Replace, &at.path, around.holders).map(Holder::describe);
+    let holder = holder.or_else(|| exports.overlapping(at.export, &at.path).map(ToString::to_string));
+    match (holder, around.erasures.iter().find(|erasure| erasure.is_armed), around.found) {
+        (Some(holder), ..) => Err(AdoptionError::Shared { path, holder }),
+        (_, Some(erasure), _) => Err(AdoptionError::Doomed { path, pv: erasure.pv.clone() }),
+        (.., Found::Directory { .. }) => Ok(()),
+        _ => Err(AdoptionError::NoDirectory(path)),
     }
 }
 
-/// The annotations that make a PV ours. `keeps_data`: its class, whoever's that is, has `onDelete: retain`.
-fn annotations(identity: &Identity, provisioner: &str, pv: &Value, class: Option<&str>, keeps_data: bool) -> Value {
-    let earlier = &pv["metadata"]["annotations"];
-    let is_retained = keeps_data
-        || text(pv, "/spec/csi/volumeHandle").to_ascii_lowercase().ends_with("#retain")
-        || earlier[ON_DELETE].as_str().is_some_and(|policy| Policy::parse(policy) == Ok(Policy::Retain));
-    let mut annotations: Value =
-        THEIR_ANNOTATIONS.into_iter().chain([WAS_DELETE]).map(|key| (key, Value::Null)).collect();
-    annotations[PROVISIONED_BY] = provisioner.into();
-    annotations[ADOPTED] = "true".into();
-    annotations[CLUSTER] = json!(identity.cluster);
-    annotations[PROOF] = Proof::None.as_str().into();
-    annotations[ON_DELETE] = if is_retained { Policy::Retain } else { Policy::Archive }.to_string().into();
-    annotations[CLASS] = json!(class);
-    annotations
+/// What the PV is given.
+#[derive(Debug, PartialEq)]
+pub struct Terms {
+    /// The class of ours that counts in place of the one that it names.
+    pub class: Option<String>,
+    pub on_delete: Policy,
 }
 
-/// The one patch that adopts a PV whose kind can stay. Kubernetes itself would empty a Recycle volume.
-pub fn patch(identity: &Identity, volume: &Volume, pv: &Value, class: Option<&str>, keeps_data: bool) -> Value {
-    let provisioner = volume.spec.driver.as_deref().unwrap_or(&identity.provisioner);
-    let mut patch = json!({"metadata": {"annotations": annotations(identity, provisioner, pv, class, keeps_data)}});
+impl Terms {
+    /// `asked` is `--class`. `is_own` tells our classes, and `policy_of` gives that of a class, whoever's it is.
+    pub fn of(
+        pv: &Value,
+        asked: Option<&str>,
+        is_own: impl Fn(&str) -> bool,
+        policy_of: impl Fn(&str) -> Option<Policy>,
+    ) -> Self {
+        let earlier = &pv["metadata"]["annotations"];
+        // What cannot be read may have been meant to keep the data.
+        let keeps = |policy: &str| !matches!(Policy::parse(policy), Ok(Policy::Archive | Policy::Delete));
+        let is_retained = policy_of(written_class(pv)) == Some(Policy::Retain)
+            || retains(text(pv, "/spec/csi/volumeHandle"))
+            || earlier[ON_DELETE].as_str().is_some_and(keeps);
+        Self {
+            class: asked.or(earlier[CLASS].as_str()).filter(|_| !is_own(written_class(pv))).map(Into::into),
+            on_delete: if is_retained { Policy::Retain } else { Policy::Archive },
+        }
+    }
+
+    /// The annotations that make a PV ours.
+    fn annotations(&self, identity: &Identity, provisioner: &str) -> Value {
+        let mut annotations: Value =
+            THEIR_ANNOTATIONS.into_iter().chain([WAS_DELETE]).map(|key| (key, Value::Null)).collect();
+        annotations[PROVISIONED_BY] = provisioner.into();
+        annotations[ADOPTED] = "true".into();
+        annotations[CLUSTER] = json!(identity.cluster);
+        annotations[PROOF] = Proof::None.as_str().into();
+        annotations[ON_DELETE] = self.on_delete.to_string().into();
+        annotations[CLASS] = json!(self.class);
+        annotations
+    }
+}
+
+/// Whether the PV is to have the reclaim policy Delete once it is ours.
+pub fn goes_with_claim(pv: &Value) -> bool {
+    text(pv, "/spec/persistentVolumeReclaimPolicy") == "Delete" || pv["metadata"]["annotations"][WAS_DELETE] == "true"
+}
+
+/// The one patch that adopts a PV whose kind can stay. With the label, a second install on the export leaves it alone.
+pub fn patch(identity: &Identity, volume: &Volume, terms: &Terms) -> Value {
+    let annotations = terms.annotations(identity, volume.spec.driver.as_deref().unwrap_or(&identity.provisioner));
+    let mut patch = json!({"metadata": {"annotations": annotations, "labels": {PROVISIONER_LABEL: identity.label()}}});
+    // Kubernetes itself would empty it.
     if volume.spec.reclaim_policy == ReclaimPolicy::Recycle {
         patch["spec"] = json!({"persistentVolumeReclaimPolicy": "Retain"});
     }
     patch
+}
+
+/// The name under which another driver's PV becomes ours, which also says of what kind it is. It is never an alias, which
+/// may be that driver's. Without a class of ours, our driver is the nearest to another, since it applies `fsGroup`.
+pub fn new_provisioner<'a>(identity: &'a Identity, own_class: Option<&Class>) -> &'a str {
+    let driver = identity.driver.as_ref().filter(|driver| own_class.is_none_or(|class| class.provisioner == **driver));
+    driver.unwrap_or(&identity.provisioner)
 }
 
 /// The patch after which another driver's controller erases nothing of its PV, whatever becomes of the cut-over.
@@ -146,30 +214,25 @@ pub fn disarming(pv: &Value) -> Value {
     json!({"metadata": metadata, "spec": {"persistentVolumeReclaimPolicy": "Retain"}})
 }
 
-/// Our PV in place of another driver's. `provisioner` says of which kind it is.
-pub fn replacement(
-    old: &Value,
-    identity: &Identity,
-    provisioner: &str,
-    at: &Location,
-    class: Option<&str>,
-    keeps_data: bool,
-) -> Value {
+/// Our PV in place of another driver's.
+pub fn replacement(old: &Value, identity: &Identity, provisioner: &str, at: &Location, terms: &Terms) -> Value {
     let mut new = manifest::of_kind(old.clone(), provisioner, identity, at, None);
-    for (key, value) in annotations(identity, provisioner, old, class, keeps_data).as_object().into_iter().flatten() {
+    for (key, value) in terms.annotations(identity, provisioner).as_object().into_iter().flatten() {
         manifest::remove(&mut new, "/metadata/annotations", key);
         if !value.is_null() {
             new["metadata"]["annotations"][key] = value.clone();
         }
     }
-    if !old["metadata"]["annotations"][WAS_DELETE].is_null() {
+    new["metadata"]["labels"][PROVISIONER_LABEL] = identity.label().into();
+    if goes_with_claim(old) {
         new["spec"]["persistentVolumeReclaimPolicy"] = "Delete".into();
     }
     // csi-driver-nfs adds the options in this attribute to those of the PV.
     let attributes = old.pointer(manifest::ATTRIBUTES).and_then(|map| serde_json::from_value(map.clone()).ok());
     if let Some(more) = look_up(&attributes.unwrap_or_default(), "mountOptions") {
         let own = old["spec"]["mountOptions"].as_array().into_iter().flatten().cloned();
-        new["spec"]["mountOptions"] = own.chain(more.split(',').map(|option| option.trim().into())).collect();
+        new["spec"]["mountOptions"] =
+            own.chain(more.split(',').map(str::trim).filter(|it| !it.is_empty()).map(Into::into)).collect();
     }
     new
 }
@@ -177,7 +240,11 @@ pub fn replacement(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::fixtures::{holder, identity, path};
+    use crate::model::{
+        fixtures::{exports_with, holder, identity, path},
+        paths::exports::Mode,
+        records::holder::Hold,
+    };
 
     fn theirs(policy: &str, handle: &str) -> Value {
         let attributes = json!({"server": "nas", "share": "/srv/nfs", "subdir": "a", "mountoptions": "hard, noatime"});
@@ -193,7 +260,8 @@ mod tests {
     #[test]
     fn the_new_pv_names_the_other_driver_nowhere_and_keeps_what_the_old_one_promised() {
         let at = Location { path: path("a"), ..Location::default() };
-        let new = |old: &Value| replacement(old, &identity(), &identity().provisioner, &at, None, false);
+        let terms = |old: &Value| Terms::of(old, None, |_| false, |_| None);
+        let new = |old: &Value| replacement(old, &identity(), &identity().provisioner, &at, &terms(old));
         let mut disarmed = theirs("Retain", "nas#srv/nfs#a##");
         assert!(
             manifest::is_disarmed(&disarmed, &identity()) && !manifest::is_disarmed(&theirs("Delete", ""), &identity())
@@ -212,11 +280,31 @@ mod tests {
     }
 
     #[test]
-    fn a_directory_that_another_pv_reaches_is_refused() {
-        let is_allowed = |hold, at| {
-            check_directory(&path("a/b"), String::new(), Found::Directory { inode: 1 }, &[holder(hold, at)]).is_ok()
+    fn a_class_of_ours_is_not_replaced_and_whatever_may_have_kept_the_data_still_does() {
+        let cases = [
+            // its class, its annotations, --class, the class that it gets, its policy
+            ("theirs", json!({ON_DELETE: "delete"}), Some("asked"), Some("asked"), Policy::Archive),
+            ("ours", json!({CLASS: "earlier"}), Some("asked"), None, Policy::Archive),
+            ("keeping", json!({CLASS: "earlier"}), None, Some("earlier"), Policy::Retain),
+            ("", json!({ON_DELETE: "retian"}), None, None, Policy::Retain),
+        ];
+        for (written, annotations, asked, class, on_delete) in cases {
+            let pv = json!({"metadata": {"annotations": annotations}, "spec": {"storageClassName": written}});
+            let terms = Terms::of(&pv, asked, |it| it == "ours", |it| (it == "keeping").then_some(Policy::Retain));
+            assert_eq!(terms, Terms { class: class.map(Into::into), on_delete }, "{pv}");
+        }
+    }
+
+    #[test]
+    fn a_directory_that_others_reach_is_refused() {
+        let is_allowed = |exports: &Exports, holders: &[Holder], erasures: &[&Erasure]| {
+            let around = Surroundings { found: Found::Directory { inode: 1 }, holders, erasures };
+            check_directory(exports, &Location { path: path("a/b"), ..Location::default() }, &around).is_ok()
         };
-        assert_eq!(["a", "a/b", "a/b/c"].map(|at| is_allowed(Hold::Live, at)), [false; 3]);
-        assert_eq!(["a", "a/b", "a/b/c"].map(|at| is_allowed(Hold::Archive, at)), [false, true, false]);
+        let exports = identity().exports;
+        assert_eq!(["a", "a/b", "a/b/c"].map(|at| is_allowed(&exports, &[holder(Hold::Live, at)], &[])), [false; 3]);
+        let erasure = |is_armed| Erasure::of("pv", "nfs.csi.k8s.io", "nas#srv/nfs#a", is_armed).unwrap();
+        assert_eq!([true, false].map(|is_armed| is_allowed(&exports, &[], &[&erasure(is_armed)])), [false, true]);
+        assert!(!is_allowed(&exports_with("nas:/srv/nfs/a/b/c", Mode::Draining), &[], &[]));
     }
 }

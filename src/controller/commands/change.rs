@@ -127,12 +127,13 @@ async fn adopt(
         return Ok(talk.not_found(cause).await);
     }
     readable(talk, None).await?;
-    // A crash may have come between the PV's patch and the record's removal. And --class can be given again.
+    let view = mounts.view_from(ExportId::DEFAULT);
     let is_to_do = |volume: &Volume| {
-        let has_archive = || mounts.iter().any(|export| opened_archive(export, volume).is_some());
+        let has_own_class = view.own_class(&volume.spec.class).is_some();
         !identity.owns_volume(volume)
-            || has_archive()
-            || (volume.spec.is_adopted && class.is_some_and(|it| *volume.spec.class != *it))
+            || class.is_some_and(|it| adoption::takes_class(volume, it, has_own_class, !selection.claims.is_empty()))
+            // A crash may have come between the PV's patch and the record's removal.
+            || mounts.iter().any(|export| opened_archive(export, volume).is_some())
     };
     let mut volumes = Vec::new();
     for key in &selection.claims {
@@ -146,16 +147,23 @@ async fn adopt(
         }
     }
     if selection.claims.is_empty() {
-        // Nobody means these by "all": another server's or another install's PVs, and those that provisioners mount.
-        let is_meant = |volume: &Volume| {
-            use AdoptionError::{OtherInstall, Root, Unserved};
-            !matches!(adoption::locate(volume, identity), Err(Unserved(_) | OtherInstall(_) | Root))
-        };
-        volumes = mounts.cache.volumes(|it| it.has_claim() && selection.includes_volume(it) && is_meant(it));
-        volumes.retain(|volume| is_to_do(volume));
-        volumes.sort_by_key(|volume| volume.subject());
+        let mut selected = mounts.cache.volumes(|it| it.has_claim() && selection.includes_volume(it));
+        selected.sort_by_key(|volume| volume.subject());
+        for volume in selected.into_iter().filter(|volume| is_to_do(volume)) {
+            match adoption::locate(&volume, identity) {
+                // Nobody means these by "all": another install's PVs, and those that provisioners mount.
+                Err(AdoptionError::OtherInstall(_) | AdoptionError::Root) => {}
+                Err(AdoptionError::Unserved(_)) if talk.agreed.is_some() => {}
+                // It may be another server's, or only lack an alias.
+                Err(error @ AdoptionError::Unserved(_)) => {
+                    talk.replies.advise(format!("Left out {}: {}.", volume.subject(), describe(&error.into()))).await
+                }
+                _ => volumes.push(volume),
+            }
+        }
     }
-    talk.offer(volumes.into_iter().map(|volume| Adopt { talk, volume, class, downtime })).await
+    let erasures = &talk.leadership.api.erasures(identity).await?;
+    talk.offer(volumes.into_iter().map(|volume| Adopt { talk, volume, class, downtime, erasures })).await
 }
 
 pub async fn offer(talk: Conversation<'_>, change: &Change) -> Result<(), ReconcileError> {

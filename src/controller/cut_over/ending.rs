@@ -134,7 +134,10 @@ impl CutOver<'_> {
         for volume in &intent.volumes {
             if self.create(volume, &volume.new).await? == Creation::Exists {
                 let pv = self.api.read_pv(&volume.name()).await?.ok_or(ReconcileError::Outdated)?;
-                let is_ours = may_be_ours && manifest::source(&pv) == manifest::source(&volume.new);
+                // The PV that `adopt` replaces names the same directory.
+                let is_ours = may_be_ours
+                    && manifest::source(&pv) == manifest::source(&volume.new)
+                    && manifest::is_ours(&pv, &self.view.identity);
                 remade = remade.or((!is_ours).then(|| volume.name()));
             }
         }

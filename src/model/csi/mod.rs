@@ -2,5 +2,6 @@
 
 pub mod attributes;
 pub mod disk;
+pub mod erasure;
 pub mod error;
 pub mod fence;

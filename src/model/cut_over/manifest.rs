@@ -5,7 +5,10 @@ use serde_json::{Value, json};
 
 use super::error::CutOverError;
 use crate::model::{
-    csi::attributes::{self, AttributeMap},
+    csi::{
+        attributes::{self, AttributeMap},
+        erasure::is_nfs_driver,
+    },
     kubernetes::identity::Identity,
     paths::names::{FINALIZER, PROVISIONED_BY},
     paths::{address::Address, export_path::ExportPath, exports::Location, names::fresh_id},
@@ -91,7 +94,7 @@ pub fn is_disarmed(manifest: &Value, identity: &Identity) -> bool {
     let is_plain = |(key, _): (&String, &Value)| !key.contains("Secret");
     identity.exports.locate(&server, &path).is_ok()
         && text(manifest, "/spec/persistentVolumeReclaimPolicy") == "Retain"
-        && text(manifest, "/spec/csi/driver").contains("nfs")
+        && is_nfs_driver(text(manifest, "/spec/csi/driver"))
         && manifest["spec"]["csi"].as_object().is_some_and(|fields| fields.iter().all(is_plain))
 }
 
