@@ -1,6 +1,7 @@
 //! The built binary against a real control plane, with the chart's RBAC and a local folder as the export.
 
 mod access;
+mod adopting;
 mod annotations;
 mod archives;
 mod clones;

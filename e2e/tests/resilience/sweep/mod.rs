@@ -3,6 +3,7 @@
 //!
 //! CI runs one sweep for each kind of work that renames or erases. Variants and other work are marked as slow.
 
+mod adopt;
 mod cut_overs;
 mod disks;
 mod limits;
