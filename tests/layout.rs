@@ -1,8 +1,9 @@
-//! Imports point down the list of layers in `docs/architecture.md`, and no two files import each other.
+//! Imports point down the list of layers in `docs/architecture.md`, no two files import each other, and the folders of
+//! the controller form no circle.
 
 use std::{
     cell::RefCell,
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     fs,
     path::{Path, PathBuf},
 };
@@ -106,6 +107,40 @@ fn layer(module: &Names) -> usize {
     1 + LAYERS.iter().position(|layer| layer.contains(&top.as_str())).unwrap_or_else(|| panic!("{top} is in no layer"))
 }
 
+/// A shortest way that leads from `start` back to it, with `start` at both ends.
+fn circle_through<'a>(start: &'a str, imports: &BTreeSet<(&'a str, &'a str)>) -> Option<Vec<&'a str>> {
+    let mut ways = VecDeque::from([vec![start]]);
+    let mut reached = BTreeSet::new();
+    while let Some(way) = ways.pop_front() {
+        for (_, next) in imports.iter().filter(|(from, to)| way.last() == Some(from) && reached.insert(*to)) {
+            let longer = [&way[..], &[*next]].concat();
+            if *next == start {
+                return Some(longer);
+            }
+            ways.push_back(longer);
+        }
+    }
+    None
+}
+
+/// A file beside the folders counts as one, since a circle could otherwise hide behind it.
+fn controller_circles(imports: &BTreeSet<(Names, Names)>) -> Vec<String> {
+    fn part(module: &Names) -> Option<&str> {
+        (module.first()? == "controller").then(|| module.get(1).map_or("mod", String::as_str))
+    }
+    let between = imports.iter().filter_map(|(from, to)| part(from).zip(part(to)));
+    let between: BTreeSet<_> = between.filter(|(from, to)| from != to).collect();
+    let mut named = BTreeSet::new();
+    let mut circles = Vec::new();
+    for (start, _) in &between {
+        if let Some(circle) = circle_through(start, &between).filter(|_| !named.contains(start)) {
+            circles.push(format!("a circle in controller: {}", circle.join(" -> ")));
+            named.extend(circle);
+        }
+    }
+    circles
+}
+
 fn violations(read: impl Fn(&Path) -> Option<String>) -> Vec<String> {
     let modules = modules(&read);
     let mut imports = BTreeSet::new();
@@ -122,6 +157,7 @@ fn violations(read: impl Fn(&Path) -> Option<String>) -> Vec<String> {
             violations.push(format!("{pair}: they import each other"));
         }
     }
+    violations.extend(controller_circles(&imports));
     violations
 }
 
@@ -157,6 +193,28 @@ fn each_kind_of_violation_is_found() {
         "cluster and cluster::cache: they import each other",
         "cluster::cache and export: the import does not point down",
         "model and export: the import does not point down",
+    ];
+    assert_eq!(violations(|file| files.get(file.to_str()?).map(ToString::to_string)), expected);
+}
+
+#[test]
+fn a_circle_between_the_controllers_folders_is_found_at_any_length() {
+    let files = BTreeMap::from([
+        ("main.rs", "mod controller;"),
+        ("controller/mod.rs", "mod claims; mod limits; mod moving; mod queue; mod records; mod view; mod volumes;"),
+        ("controller/claims/mod.rs", "mod clone; mod expand; use super::view::View;"),
+        ("controller/claims/clone.rs", "use super::expand::Expander;"),
+        ("controller/claims/expand.rs", "use crate::controller::limits::Limiter;"),
+        ("controller/limits/mod.rs", "use super::{claims::clone::Cloner, view::View};"),
+        ("controller/moving/mod.rs", "use super::{claims, records::Sweeper};"),
+        ("controller/records/mod.rs", "use super::queue::Queue;"),
+        ("controller/queue.rs", "fn f() { super::volumes::g() }"),
+        ("controller/volumes/mod.rs", "use super::{moving::Mover, view::View};"),
+        ("controller/view.rs", ""),
+    ]);
+    let expected = [
+        "a circle in controller: claims -> limits -> claims",
+        "a circle in controller: moving -> records -> queue -> volumes -> moving",
     ];
     assert_eq!(violations(|file| files.get(file.to_str()?).map(ToString::to_string)), expected);
 }
