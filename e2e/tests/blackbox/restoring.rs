@@ -125,6 +125,35 @@ fn a_claim_whose_directory_is_gone_gets_one_again() {
 }
 
 #[test]
+fn a_claim_from_a_backup_of_the_cluster_gets_its_archive_with_a_record_and_its_snapshots() {
+    let scene = Scene::new(json!({}));
+    let Scene { env, volume, .. } = &scene;
+    env.reclaim(volume);
+    let archive = env.id_of(&format!("archived-{}", volume.path));
+    let fresh = json!({"metadata": {"uid": null, "resourceVersion": null}, "spec": {"claimRef": {"uid": null, "resourceVersion": null}}});
+    env.create(&merged(volume.pv.clone(), &fresh));
+    let back = env.bound(&env.claim_with("data", json!({"spec": {"volumeName": volume.name}})));
+    env.controller().run(&["restore", "data", "--from", &archive, "-y"]).ok();
+    assert_eq!(scene.content(), "new");
+    env.record(&back, "live");
+    env.controller().run(&["archives", "delete", &archive, "-y"]).ok();
+    stays(A_WHILE, "the snapshot stays", || env.snapshots().len() == 1);
+}
+
+#[test]
+fn snapshots_follow_the_data_of_an_archive_into_a_later_claim() {
+    let scene = Scene::new(json!({}));
+    let Scene { env, volume, .. } = &scene;
+    env.reclaim(volume);
+    let archive = env.id_of(&format!("archived-{}", volume.path));
+    let later = env.bound(&env.claim("data"));
+    env.controller().run(&["restore", "data", "--from", &archive, "-y"]).ok();
+    env.controller().run(&["archives", "delete", &archive, "-y"]).ok();
+    stays(A_WHILE, "the snapshot stays", || env.snapshots().len() == 1);
+    assert_eq!(env.snapshots()[0]["volume"], later.name);
+}
+
+#[test]
 fn bad_input_is_refused_before_anything_changes() {
     let scene = Scene::new(json!({}));
     let Scene { env, volume, .. } = &scene;

@@ -5,6 +5,7 @@ mod copying;
 mod data;
 mod disks;
 mod doctor;
+mod exports;
 mod faults;
 mod fencing;
 mod installing;

@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use crate::lab::*;
 
-const CLAIM: &str = "data-db-0";
+pub const CLAIM: &str = "data-db-0";
 
 /// Scripts for the application's pod.
-struct Application {
+pub struct Application {
     image: &'static str,
     start: &'static str,
     /// Stores the number `$n`, and succeeds only once that is durable.
@@ -17,7 +17,7 @@ struct Application {
     list: &'static str,
 }
 
-const LEDGER: Application = Application {
+pub const LEDGER: Application = Application {
     image: BUSYBOX,
     start: "true",
     store: "echo $n >>/data/ledger && sync /data/ledger",
@@ -39,7 +39,7 @@ fn numbers(lines: &str) -> BTreeSet<u32> {
 
 /// The numbers that are acknowledged go to a volume of another install. A pod starts after the last of them, so it
 /// cannot make up for one that was lost. It is killed in mid-work.
-fn writer(application: &Application, spec: &mut Value) {
+fn write_numbers(application: &Application, spec: &mut Value) {
     let Application { image, start, store, .. } = application;
     let script = format!(
         "{start}; touch /acks/list; n=$(tail -1 /acks/list)
@@ -52,37 +52,61 @@ fn writer(application: &Application, spec: &mut Value) {
     container["volumeMounts"].as_array_mut().unwrap().push(json!({"name": "acks", "mountPath": "/acks"}));
 }
 
-fn move_and_restore(name: &str, application: &Application) {
+/// A StatefulSet of one pod that keeps storing numbers in `CLAIM`.
+pub struct Writer {
+    pod: Pod,
+    acks: Volume,
+    application: &'static Application,
+}
+
+impl Writer {
+    pub fn start(tenant: &Tenant, class: &str, application: &'static Application) -> Self {
+        let acks = tenant.volume("acks", &OPEN_V4.name);
+        tenant.stateful_set_with("db", 1, "data", class, |spec| write_numbers(application, spec));
+        let writer = Self { pod: tenant.pod_named("db-0"), acks, application };
+        writer.await_more();
+        writer
+    }
+
+    fn acknowledged(&self) -> BTreeSet<u32> {
+        numbers(&self.acks.run("cat list 2>/dev/null || true"))
+    }
+
+    fn await_more(&self) {
+        let before = self.acknowledged().len();
+        until("more lines to be acknowledged", || self.acknowledged().len() > before + 2);
+    }
+
+    /// It goes on, and has every number that was ever acknowledged.
+    pub fn assert_nothing_is_lost(&self) {
+        self.await_more();
+        let wanted = self.acknowledged();
+        let stored = numbers(&self.pod.run(self.application.list).ok());
+        assert!(stored.is_superset(&wanted), "the move has lost {:?}", wanted.difference(&stored));
+        println!("All {} acknowledged lines have been moved.", wanted.len());
+    }
+}
+
+fn move_and_restore(name: &str, application: &'static Application) {
     let tenant = Tenant::new(name);
     // Kubelet finds a nested path again through folders that the node has cached.
     let values = json!({"storageClass": {"pathPattern": "${.PVC.namespace}/${.PVC.name}"}});
     let mut install = tenant.install(Export::open(&format!("{name}-old")), values).ready();
-    let acks = tenant.volume("acks", &OPEN_V4.name);
-    tenant.stateful_set_with("db", 1, "data", &install.name, |spec| writer(application, spec));
-    let pod = tenant.pod_named("db-0");
-    let acknowledged = || numbers(&acks.run("cat list 2>/dev/null || true"));
-    let await_more = || {
-        let before = acknowledged().len();
-        until("more lines to be acknowledged", || acknowledged().len() > before + 2);
-    };
-    await_more();
+    let writer = Writer::start(&tenant, &install.name, application);
+    let pod = &writer.pod;
     let old = tenant.bound(CLAIM);
 
     install.change_export(Export::open(&format!("{name}-new")));
-    await_more();
+    writer.await_more();
     install.order(&["move", CLAIM, "-n", name, "--restart", "--yes"]);
     let moved = tenant.bound(CLAIM);
     assert_eq!((&moved.claim.uid, &moved.path), (&old.claim.uid, &format!("{}/{name}/{CLAIM}", install.export.path)));
     let left_behind = old.run("find . -type f -exec cksum {} + | sort");
-    await_more();
-    let wanted = acknowledged();
-    let stored = numbers(&pod.run(application.list).ok());
-    assert!(stored.is_superset(&wanted), "the move has lost {:?}", wanted.difference(&stored));
-    println!("All {} acknowledged lines have been moved.", wanted.len());
+    writer.assert_nothing_is_lost();
 
     // A snapshot is not atomic, so the application rests meanwhile.
     pod.run("touch /acks/pause; sleep 2").ok();
-    let last_night = acknowledged();
+    let last_night = writer.acknowledged();
     let id = install.snapshot(&moved.claim);
     // NFS keeps the folders of open files.
     assert_eq!(
@@ -91,7 +115,7 @@ fn move_and_restore(name: &str, application: &Application) {
     );
     install.order(&["restore", CLAIM, "-n", name, "--from", &id, "--restart", "--yes"]);
     pod.run("rm /acks/pause").ok();
-    await_more();
+    writer.await_more();
     let stored = numbers(&pod.run(&format!("[ ! -e /data/note ]; {}", application.list)).ok());
     assert!(stored.is_superset(&last_night), "the restore has lost {:?}", last_night.difference(&stored));
     assert_eq!(install.export.run(&format!("cat {name}/archived-*/note")), "mistake");

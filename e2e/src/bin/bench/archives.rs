@@ -46,7 +46,7 @@ pub fn measure(&Options { archives, expiring, runs, .. }: &Options) {
 
     original.copy(archives..2 * archives);
     let work = format!("Peak memory from a cold start with {} archives", 2 * archives);
-    alone(&work, "MiB", &after_cold_starts(&env, "VmHWM", runs), Target::AtMost(96.0));
+    alone(&work, "MiB", &after_cold_starts(&env.controller(), "VmHWM", runs), Target::AtMost(96.0));
 
     let quarter = expiring / 4;
     let [of_quarter, of_all] = [quarter, expiring].map(|count| (0..runs).map(|_| expire(&cluster, count)).collect());

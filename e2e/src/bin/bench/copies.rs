@@ -37,12 +37,12 @@ fn change(top: &Path, files: usize, version: u8) {
     }
 }
 
-fn finish(command: &Controller) {
+pub fn finish(command: &Controller) {
     let status = within(LONGEST_COMMAND, "the command to end", || command.status());
     assert!(status.success(), "{}", command.log());
 }
 
-fn snapshot(launch: Launch, volume: &Volume) {
+pub fn snapshot(launch: Launch, volume: &Volume) {
     finish(&launch.args(&["snapshots", "create", &volume.claim.name, "--yes"]).spawn());
 }
 

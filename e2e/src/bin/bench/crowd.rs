@@ -54,7 +54,7 @@ pub fn measure(&Options { volumes, runs, .. }: &Options) {
 
     let peak_memory = |env: &TestEnv, whose: &str, most: f64| {
         let work = format!("Peak memory from a cold start beside {volumes} volumes of {whose}");
-        alone(&work, "MiB", &after_cold_starts(env, "VmHWM", runs), Target::AtMost(most));
+        alone(&work, "MiB", &after_cold_starts(&env.controller(), "VmHWM", runs), Target::AtMost(most));
     };
     peak_memory(&ours, "our own", 48.0);
     peak_memory(&env_on(ours.cluster.clone()), "another provisioner on another export", 28.0);

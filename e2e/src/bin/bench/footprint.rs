@@ -4,7 +4,7 @@ use std::fs;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use e2e::{Cluster, Controller, Proxy, Request, TestEnv, provisioner_program};
+use e2e::{Cluster, Controller, Launch, Proxy, Request, provisioner_program};
 use nix::time::ClockId;
 use nix::unistd::Pid;
 
@@ -50,10 +50,10 @@ pub fn await_idle(controller: &Controller) {
 }
 
 /// A field of memory for each new controller, once it has served a claim, settled and been scraped.
-pub fn after_cold_starts(env: &TestEnv, field: &str, runs: usize) -> Runs {
+pub fn after_cold_starts(launch: &Launch, field: &str, runs: usize) -> Runs {
     let run = |_| {
-        let controller = start(env.controller());
-        Claims::new(env, Server::Controller, 1).bind();
+        let controller = start(launch.clone());
+        Claims::new(launch.environment(), Server::Controller, 1).bind();
         await_idle(&controller);
         controller.http("/metrics");
         let memory = mebibytes(&controller, field);
@@ -68,7 +68,7 @@ pub fn at_rest(runs: usize) {
     alone("The binary, which is nearly all of the image", "MB", &Runs(vec![size]), Target::AtMost(20.0));
 
     let env = env_on(Cluster::start());
-    alone("Memory at rest", "MiB", &after_cold_starts(&env, "VmRSS", runs), Target::AtMost(16.0));
+    alone("Memory at rest", "MiB", &after_cold_starts(&env.controller(), "VmRSS", runs), Target::AtMost(16.0));
 
     let proxy = Proxy::start(&env.cluster);
     let controller = start(env.controller().via(&proxy));

@@ -67,13 +67,20 @@ pub struct Claims<'a> {
     env: &'a TestEnv,
     server: Server,
     names: Vec<String>,
+    /// The claims take these in turn.
+    classes: Vec<String>,
 }
 
 impl<'a> Claims<'a> {
     pub fn new(env: &'a TestEnv, server: Server, count: usize) -> Self {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
         let first = NEXT.fetch_add(count, Ordering::Relaxed);
-        Self { env, server, names: (first..first + count).map(|number| format!("claim-{number}")).collect() }
+        let names = (first..first + count).map(|number| format!("claim-{number}")).collect();
+        Self { env, server, names, classes: vec![env.id.clone()] }
+    }
+
+    pub fn of_classes(self, classes: Vec<String>) -> Self {
+        Self { classes, ..self }
     }
 
     fn path(&self) -> String {
@@ -82,7 +89,13 @@ impl<'a> Claims<'a> {
 
     /// The seconds from the first request until all are Bound.
     pub fn bind(&self) -> f64 {
-        let create = |name: &String| drop(self.env.api.create(&self.env.claim_manifest(name)));
+        let turn = AtomicUsize::new(0);
+        let create = |name: &String| {
+            let mut claim = self.env.claim_manifest(name);
+            let class = &self.classes[turn.fetch_add(1, Ordering::Relaxed) % self.classes.len()];
+            claim["spec"]["storageClassName"] = class.as_str().into();
+            self.env.api.create(&claim);
+        };
         let is_bound = |event: &Value| event["object"]["status"]["phase"] == "Bound";
         self.time(&self.path(), floor::provision, create, "/metadata/name", is_bound)
     }
@@ -132,6 +145,7 @@ pub fn one_claim(claim: &Claims) -> f64 {
 pub fn single_claims(env: &TestEnv, server: Server) -> f64 {
     let claims: Vec<_> = (0..SAMPLES).map(|_| Claims::new(env, server, 1)).collect();
     let median = claims.iter().map(one_claim).collect::<Runs>().median();
-    Claims { env, server, names: claims.into_iter().flat_map(|claim| claim.names).collect() }.delete();
+    Claims { names: claims.into_iter().flat_map(|claim| claim.names).collect(), ..Claims::new(env, server, 0) }
+        .delete();
     median
 }

@@ -6,6 +6,7 @@ mod bursts;
 mod busy;
 mod copies;
 mod crowd;
+mod exports;
 mod floor;
 mod footprint;
 mod load;
@@ -39,6 +40,10 @@ enum Group {
     LargeCopies,
     /// Time for a claim while --erased-files are erased and a clone runs
     Busy,
+    /// Binding --claims over four exports, and the memory of an export
+    Exports,
+    /// Moving claims that are in use, and a volume with --snapshots
+    Moves,
 }
 
 /// Measures the binary that NFS_PROVISIONER_BIN names, and prints a table. A missed target is not an error.
@@ -49,7 +54,7 @@ struct Options {
     /// Runs of each row
     #[arg(long, default_value_t = 3, value_parser = at_least(1))]
     runs: usize,
-    /// Runs of large-burst
+    /// Runs of large-burst and moves
     #[arg(long, default_value_t = 1, value_parser = at_least(1))]
     large_runs: usize,
     /// Claims in a burst
@@ -76,6 +81,9 @@ struct Options {
     /// Empty files in large-copies
     #[arg(long, default_value_t = 1_000_000, value_parser = at_least(1))]
     copied_files: usize,
+    /// Snapshots that move, which are compared with a tenth as many
+    #[arg(long, default_value_t = 1_000, value_parser = at_least(10))]
+    snapshots: usize,
     /// Milliseconds added to each call on a slow filesystem
     #[arg(long, default_value_t = 5, value_parser = at_least(1))]
     delay: usize,
@@ -101,6 +109,8 @@ fn main() {
             Group::Copies => copies::beside_rsync(&options),
             Group::LargeCopies => copies::memory(&options),
             Group::Busy => busy::measure(&options),
+            Group::Exports => exports::serve(&options),
+            Group::Moves => exports::move_between(&options),
         }
         eprintln!("({group:?} took {:.0?})", start.elapsed());
     }

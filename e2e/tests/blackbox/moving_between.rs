@@ -1,0 +1,163 @@
+//! `move --to` and `move --to-class`, between exports that both go on serving.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
+
+use crate::exports::Several;
+use crate::steps::*;
+
+fn move_to(several: &Several, claim: &str, export: &str) -> String {
+    several.run(&["move", claim, "--to", export, "--yes"]).ok()
+}
+
+fn status_of(several: &Several, export: &str) -> Value {
+    several.run(&["move", "--status", "--export", export, "-o", "json"]).json()[0].take()
+}
+
+#[test]
+fn a_volume_moves_there_and_back_with_its_snapshots_and_leaves_archives() {
+    let several =
+        Several::new(json!({"pathPattern": BY_NAMESPACE_AND_NAME, "autoRestore": "true", "onDelete": "delete"}));
+    let Several { env, fast, .. } = &several;
+    let volume = env.volume("data");
+    plant_variety(&env.export.path(&volume.path));
+    env.chmod(&env.id, 0o750);
+    let id = env.snapshot(&volume);
+    let before = picture(&env.export.path(&volume.path));
+    assert_eq!(status_of(&several, "default")["canBeTurnedOff"], false);
+
+    let plan = several.run(&["move", "data", "--to", "fast", "--dry-run"]).ok();
+    assert_says(&plan, &["KIND", "snapshot", "Total:", "free"]);
+    assert_eq!(fast.names(""), [""; 0]);
+    assert_says(&move_to(&several, "data", "fast"), &["Its old directory is the archive", "1 snapshot"]);
+    assert!(several.is_on_fast(&volume.claim) && !env.export.has(&volume.path));
+    assert_eq!(picture(&fast.path(&volume.path)), before);
+    assert_eq!(picture(&env.export.path(&format!("{}/archived-data", env.id))), before);
+    assert_eq!(fast.path(&env.id).metadata().unwrap().mode() & 0o777, 0o750);
+    let status = status_of(&several, "default");
+    assert_eq!((&status["canBeTurnedOff"], &status["left"]), (&json!(true), &json!([])));
+    assert_says(&move_to(&several, "data", "fast"), &["nothing to do"]);
+
+    fast.write(&volume.file("since"), "since");
+    move_to(&several, "data", "default");
+    assert_eq!(env.export.read(&volume.file("since")).as_deref(), Some("since"));
+    assert_eq!(status_of(&several, "fast")["left"], json!([]));
+    several.run(&["restore", "data", "--from", &id, "--yes"]).ok();
+    assert!(!env.export.has(&volume.file("since")));
+
+    // Rule 23: two moves and a restore have left three archives, and none is the claim's last data.
+    env.reclaim(&env.bound(&volume.claim));
+    let archives = several.list("archives");
+    assert_eq!(archives.as_array().unwrap().len(), 3, "{archives:#}");
+    let again = env.bound(&env.claim("data"));
+    assert_eq!(env.export.names(&again.path), [""; 0]);
+    let by_id = env.claim_with("by-id", restoring(text(&row(&archives, "exportName", "fast")["id"])));
+    assert!(fast.has(&env.bound(&by_id).file("since")));
+}
+
+#[test]
+fn what_a_move_leaves_expires_only_while_the_destination_has_the_data_or_its_tombstone() {
+    let mut several = Several::new(json!({"pathPattern": BY_NAME, "archiveRetention": "3s", "onDelete": "delete"}));
+    let [lost, erased] = ["lost", "erased"].map(|name| several.env.volume(name));
+    several.env.snapshot(&lost);
+    several.env.annotate_class("archiveRetention", "1h");
+    several.run(&["move", "-A", "--to", "fast", "--yes"]).ok();
+    several.env.reclaim(&several.env.bound(&erased.claim));
+
+    // As if the new server had been set back to a state from before that move.
+    several.controller.terminate();
+    for path in [&*lost.path, ".nfs-provisioner-snapshots"] {
+        fs::remove_dir_all(several.fast.path(path)).unwrap();
+    }
+    several.restart(json!({}));
+    let env = &several.env;
+    env.annotate_class("archiveRetention", "1s");
+    until("the erased volume's old copy to expire", || env.export.find(&erased.name).is_empty());
+    stays(2 * A_WHILE, "the only copies stay", || env.export.find(&lost.name).len() == 2);
+    let left = status_of(&several, "default")["left"].take();
+    assert_eq!([&row(&left, "kind", "archive")["claim"], &row(&left, "kind", "snapshot")["claim"]], ["lost"; 2]);
+    let id = env.id_of("archived-lost");
+    assert_says(&several.run(&["archives", "delete", &id, "--yes"]).refused(), &["only copy"]);
+}
+
+#[test]
+fn a_volume_becomes_what_its_class_says_now() {
+    let several = Several::with(TestEnv::with_plugin(), json!({}));
+    let env = &several.env;
+    let name = format!("{}-changing", env.id);
+    let class = |patch: Value| env.class_with(merged(json!({"metadata": {"name": name}}), &patch));
+    let first = class(json!({"provisioner": env.provisioner}));
+    let volume = env.filled(&env.claim_with("data", of_class(&name)));
+    let to_class = || several.run(&["move", "data", "--to-class", "--yes"]).ok();
+    assert_says(&to_class(), &["nothing to do"]);
+
+    env.api.delete(&path_of(&first));
+    let second = class(json!({"mountOptions": ["hard"]}));
+    let inode = env.stat(&volume.path).ino();
+    until("the class to be seen", || to_class().contains("nothing is copied"));
+    let now = env.bound(&volume.claim);
+    assert_eq!(
+        (&now.pv["spec"]["csi"]["driver"], &now.pv["spec"]["mountOptions"]),
+        (&json!(env.driver), &json!(["hard"]))
+    );
+    assert_eq!(env.stat(&now.path).ino(), inode);
+
+    env.api.delete(&path_of(&second));
+    class(json!({"provisioner": env.provisioner, "parameters": {"export": "fast", "onDelete": "delete"}}));
+    until("the class to be seen", || to_class().contains("an in-tree PV"));
+    let last = env.bound(&volume.claim);
+    assert_eq!(last.pv["spec"]["nfs"]["path"], several.fast.on_server(&volume.path));
+    assert!(several.fast.has(&volume.file(&volume.name)));
+    env.reclaim(&last);
+    assert_eq!(env.data_of(&volume), Archived);
+}
+
+#[test]
+fn a_pod_with_two_claims_is_evicted_once_and_the_binder_is_not_waited_for() {
+    let several = Several::new(json!({}));
+    let env = &several.env;
+    let volumes = ["one", "two"].map(|name| env.volume(name));
+    let mounts = volumes
+        .each_ref()
+        .map(|it| json!({"name": it.claim.name, "persistentVolumeClaim": {"claimName": it.claim.name}}));
+    let pod = env.pod_using("db-0", &volumes[0].claim, json!({"spec": {"volumes": mounts}}));
+    let command = several
+        .launch()
+        .as_administrator()
+        .args(&["move", "-n", &env.id, "--to", "fast", "--restart", "--yes"])
+        .spawn();
+    env.evicted(&pod);
+    // Both are closed to pods before that one has ended.
+    assert!(volumes.iter().all(|volume| env.pv(&volume.name).is_none()));
+    let ended = Instant::now();
+    env.end_pod(&pod);
+    assert!(command.exited().success(), "{}", command.log());
+    assert!(volumes.iter().all(|volume| several.is_on_fast(&volume.claim)));
+    println!("from the pod's end to Bound: {:?}", ended.elapsed());
+    assert!(ended.elapsed() < Duration::from_secs(10), "{:?}", ended.elapsed());
+    assert_says(&several.run(&["move", "-n", "nowhere", "--to", "fast", "--yes"]).refused(), &["nowhere"]);
+}
+
+#[test]
+fn a_suspended_command_closes_no_further_claim() {
+    let several = Several::new(json!({}));
+    let env = &several.env;
+    let volumes = ["one", "two"].map(|name| env.volume(name));
+    for volume in &volumes {
+        env.pod_using(&volume.claim.name, &volume.claim, json!({}));
+    }
+    let gate = several.faults.hold(|write| write.path.contains("-move-"));
+    let arguments = ["move", "-n", &env.id, "--to", "fast", "--restart", "--timeout=2s", "--yes"];
+    let command = several.launch().as_administrator().args(&arguments).spawn();
+    gate.reached();
+    command.pause();
+    gate.open();
+    env.event(&volumes[0].claim.uid, "CutOverFailed", &["undone"]);
+    stays(A_WHILE, "the second PV is untouched", || {
+        env.pv(&volumes[1].name).is_some_and(|pv| pv["metadata"]["uid"] == volumes[1].uid)
+    });
+    command.resume();
+    assert!(!command.exited().success());
+    assert_says(&command.log(), &["was not begun"]);
+}
