@@ -83,12 +83,15 @@ fn print_status(status: &MoveStatus, format: Format) -> Result<()> {
         (false, 0, Some(_)) => format!(
             "No PV of this cluster names {address}. If it is gone for good, remove {chart_key} from the install."
         ),
-        (false, 0, None) => format!("A cut-over is under way. Keep {address} running."),
+        (false, 0, None) => format!(
+            "A cut-over is under way, or another export cannot be read and may have one. Keep {address} running."
+        ),
         (false, ..) => format!("{} {address}. Keep it running.", counted(volumes, "PV still names", "PVs still name")),
     }];
     lines.extend((others > 0).then(|| {
         format!(
-            "{} not been copied. `move -A --archives` brings all that is not marked foreign, apart from leftovers.",
+            "{} not been copied. `move -A --archives --export {name} --to NAME` brings all but leftovers and what \
+             is marked foreign or uncompared.",
             counted(others, "other item has", "other items have")
         )
     }));

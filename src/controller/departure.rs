@@ -13,16 +13,21 @@ use crate::{
             receipt::Receipt,
             records::moved_away,
         },
-        paths::export_path::ExportPath,
+        paths::{export_path::ExportPath, exports::ExportId},
         records::record::Record,
         settings::parameters::retention_for,
     },
     store::{lifecycle::set_aside, locks::PathGuard},
 };
 
-fn successor(mounts: &Mounts, from: &MountedExport, record: &Record) -> Option<Arc<Record>> {
-    let others = mounts.serving().filter(|other| other.id() != from.id());
+fn successor(mounts: &Mounts, from: ExportId, record: &Record) -> Option<Arc<Record>> {
+    let others = mounts.serving().filter(|other| other.id() != from);
     others.filter_map(|other| other.store().records.of_volume(&record.pv)).min_by_key(|theirs| theirs.is_moved_away)
+}
+
+/// Whether the volume has gone on on another export, as far as memory knows.
+pub fn has_successor(mounts: &Mounts, from: ExportId, record: &Record) -> bool {
+    successor(mounts, from, record).is_some_and(|theirs| !theirs.is_moved_away)
 }
 
 pub fn has_departed(mounts: &Mounts, from: &MountedExport, record: &Record) -> bool {
@@ -31,7 +36,7 @@ pub fn has_departed(mounts: &Mounts, from: &MountedExport, record: &Record) -> b
         mode: from.named().mode,
         volume: from.view.whereabouts(record),
         has_receipt: mounts.distinct().any(|other| other.id() != from.id() && other.store().arrivals.has(receipt)),
-        successor: successor(mounts, from, record),
+        successor: successor(mounts, from.id(), record),
     };
     departure::has_departed(record, &facts)
 }
@@ -64,7 +69,7 @@ pub async fn leave(
 ) -> Result<Option<Record>, ReconcileError> {
     let (view, store) = (&from.view, from.store());
     let retention = view.own_class(&record.spec.class).and_then(|class| retention_for(&class, &record.spec));
-    let archive = left_behind(record, successor(mounts, from, record).as_deref(), retention, Timestamp::now());
+    let archive = left_behind(record, successor(mounts, from.id(), record).as_deref(), retention, Timestamp::now());
     let guard = store.lock([record.path.clone(), archive.directory()]).await;
     if store.records.get(&record.key()).as_ref() != Some(record) || view.has_volume_of(record) {
         return Err(ReconcileError::Outdated);

@@ -9,7 +9,7 @@ use crate::{
             receipt::Receipt,
             records::{is_of_unrecorded, stands_for},
         },
-        paths::found::Found,
+        paths::{exports::ExportId, found::Found},
         records::record::Record,
         snapshots::snapshot::Snapshot,
     },
@@ -43,7 +43,13 @@ pub async fn has_moved(mounts: &Mounts, from: &MountedExport, record: &Record) -
         store.records.load().await?;
         let theirs = store.records.of_volume(pv).filter(|theirs| stands_for(theirs, record, other.named().mode));
         let (directory, receipt) = match is_of_unrecorded(record) {
-            true => ((!other.named().is_draining()).then(|| record.path.clone()), Receipt::of_directory(&record.path)),
+            true => {
+                let receipt = Receipt::of_directory(&record.path);
+                // Any export may have a folder of that name. The first release wrote no receipts, and had one way.
+                let is_that_way = from.named().is_draining() && other.id() == ExportId::DEFAULT;
+                let has_arrived = !other.named().is_draining() && (is_that_way || store.arrivals.has(receipt));
+                (has_arrived.then(|| record.path.clone()), receipt)
+            }
             false => (theirs.map(|theirs| theirs.directory()), Receipt::of_volume(pv)),
         };
         if let Some(directory) = directory
@@ -58,6 +64,17 @@ pub async fn has_moved(mounts: &Mounts, from: &MountedExport, record: &Record) -
         store.arrivals.is_buried(receipt).await
     };
     Ok(record.is_moved_away && is_elsewhere(mounts, from, has_it).await?)
+}
+
+/// Whether its volume has gone on with a copy of somebody else's making, which may lack some of this data.
+pub fn is_uncompared(mounts: &Mounts, from: &MountedExport, record: &Record) -> bool {
+    let receipt = Receipt::of_uncompared(record.left_by().unwrap_or(&record.pv), &from.named().address);
+    record.is_moved_away && mounts.distinct().any(|other| other.store().arrivals.has(receipt))
+}
+
+/// Whether a move has left it behind, and some of it may be nowhere else.
+pub async fn may_be_only_copy(mounts: &Mounts, from: &MountedExport, record: &Record) -> bool {
+    record.is_moved_away && (has_moved(mounts, from, record).await != Ok(true) || is_uncompared(mounts, from, record))
 }
 
 pub async fn snapshot_has_moved(

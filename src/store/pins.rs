@@ -18,8 +18,10 @@ fn read_all(export: &Export) -> Result<Vec<Pin>, FsError> {
         for file in
             export.names_in(&folder)?.iter().filter(|name| name.ends_with(".json")).map(|name| folder.child(name))
         {
-            let pin = export.read_file(&file)?.and_then(|bytes| serde_json::from_slice::<Pin>(&bytes).ok());
-            pins.extend(pin.filter(|pin| pin.file() == file));
+            match export.read_file(&file)?.map(|bytes| serde_json::from_slice::<Pin>(&bytes)).transpose() {
+                Ok(pin) => pins.extend(pin),
+                Err(error) => tracing::warn!(%file, cause = %error, "cannot read a pin, so it holds nothing"),
+            }
         }
     }
     Ok(pins)

@@ -84,7 +84,7 @@ fn a_class_chooses_its_export_where_its_volumes_then_live_and_end() {
 
     [&plain, &quick].iter().for_each(|volume| env.reclaim(volume));
     assert_eq!(env.data_of(&plain), Archived);
-    assert!(fast.has(&format!("archived-quick/{}", quick.name)));
+    assert_eq!(fast.find(&quick.name).iter().filter(|it| it.starts_with("archived-quick")).count(), 1);
     for export in ["default", "fast"] {
         until("its archive to be counted", || several.controller.metric("archives", &[("export", export)]) == Some(1.));
     }
@@ -173,7 +173,7 @@ fn a_claim_waits_for_an_export_that_cannot_be_read_until_that_is_lost() {
     let claim = several.env.claim("data");
     until("the claim to be told", || json!(several.env.events(&claim.uid)).to_string().contains("lost to true"));
     several.env.stays_pending(&claim);
-    assert_says(&several.env.controller().run(&["archives"]).stderr, &["the fast export", "not mounted"]);
+    assert_says(&several.env.controller().run(&["archives"]).refused(), &["the fast export", "not mounted"]);
     several.restart(json!({"lost": true}));
     assert!(!several.is_on_fast(&claim));
 }

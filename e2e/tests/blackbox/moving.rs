@@ -165,18 +165,14 @@ fn data_that_was_copied_beforehand_is_brought_up_to_date() {
         let env = &moving.env;
         assert_eq!(env.stat(&volume.file("large")).ino(), large.ino());
         let archives = env.controller().run(&["archives", "-o", "json"]).json();
-        if with_records {
-            assert_eq!(env.export.names(""), [".nfs-provisioner-cut-overs", &*volume.path]);
-        } else {
-            assert!(archives[0]["claim"] == "data-set-aside" && archives[0]["expiresAt"].is_null(), "{archives}");
-            assert_says(&said, &["set aside", text(&archives[0]["id"])]);
-            let aside = text(&archives[0]["path"]).rsplit('/').next().unwrap();
-            assert_eq!(env.export.names(aside), ["empty", "inner", "link", "pipe", "top"]);
-            assert_eq!(
-                [env.export.find("top\n"), env.export.find("bottom\n")].concat(),
-                [format!("{aside}/top"), format!("{aside}/inner/deep/bottom")]
-            );
-        }
+        assert!(archives[0]["claim"] == "data-set-aside" && archives[0]["expiresAt"].is_null(), "{archives}");
+        assert_says(&said, &["set aside", text(&archives[0]["id"])]);
+        let aside = text(&archives[0]["path"]).rsplit('/').next().unwrap();
+        assert_eq!(env.export.names(aside), ["empty", "inner", "link", "pipe", "top"]);
+        assert_eq!(
+            [env.export.find("top\n"), env.export.find("bottom\n")].concat(),
+            [format!("{aside}/top"), format!("{aside}/inner/deep/bottom")]
+        );
     }
 }
 
@@ -243,7 +239,6 @@ fn a_deleted_claim_is_archived_on_the_former_export_where_nothing_expires() {
     moving.env.event(&volume.claim.uid, "SnapshotFailed", &["former export", "move"]);
     let fresh = moving.env.volume("fresh");
     assert!(moving.is_moved(&fresh));
-    moving.env.refused(&moving.env.claim_with("copy", clone_of("data")), &["former export", "move"]);
     moving.env.reclaim(&volume);
     stays(2 * A_WHILE, "the archive stays", || {
         moving.former.find(&volume.name) == [format!("archived-{}/{}", volume.path, volume.name)]
@@ -281,13 +276,13 @@ fn claims_wait_for_what_is_still_on_the_former_export_and_get_it_after_the_move(
         (env.claim_with("undeleted", restoring("archived")), &archived.name, &archived.name),
         (env.claim_with("retained", retaining), &retained.name, &retained.name),
         (env.claim_at("heir", "older/unrecorded"), "file", "unrecorded"),
-        (env.claim_with("from-snapshot", restoring(&ids[0])), &live.name, &live.name),
     ];
     for (claim, ..) in &waiting {
         env.event(&claim.uid, "Provisioning", &["former export", "nfs-provisioner move"]);
         assert_eq!(env.pv(&claim.pv_name()), None);
     }
     env.bound(&env.claim_at("neighbour", "older/new"));
+    assert!(env.export.has(&env.bound(&env.claim_with("from-snapshot", restoring(&ids[0]))).file(&live.name)));
     assert_eq!(moving.left(), ["archive", "file", "retained", "snapshot", "snapshot", "unrecorded", "volume"]);
 
     moving.move_all(&["--archives"]).ok();
@@ -296,7 +291,7 @@ fn claims_wait_for_what_is_still_on_the_former_export_and_get_it_after_the_move(
     }
     assert_eq!(moving.left(), ["file"]);
     let rows = env.snapshots();
-    assert_eq!(Vec::from_iter(rows.iter().map(|row| text(&row["id"]))), ids);
+    assert_eq!(Vec::from_iter(rows.iter().filter(|row| row["stale"] == false).map(|row| text(&row["id"]))), ids);
     // Where the server cannot clone, they share their files as they did.
     let large = |export: &Export| {
         export.path(&format!(".nfs-provisioner-snapshots/{}/live/{}/large", env.id, ids[0])).metadata().unwrap().nlink()

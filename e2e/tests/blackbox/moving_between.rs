@@ -33,7 +33,7 @@ fn a_volume_moves_there_and_back_with_its_snapshots_and_leaves_archives() {
     assert_says(&move_to(&several, "data", "fast"), &["Its old directory is the archive", "1 snapshot"]);
     assert!(several.is_on_fast(&volume.claim) && !env.export.has(&volume.path));
     assert_eq!(picture(&fast.path(&volume.path)), before);
-    assert_eq!(picture(&env.export.path(&format!("{}/archived-data", env.id))), before);
+    assert_eq!(picture(&env.export.path(env.export.place_of(&several.list("archives")[0]))), before);
     assert_eq!(fast.path(&env.id).metadata().unwrap().mode() & 0o777, 0o750);
     let status = status_of(&several, "default");
     assert_eq!((&status["canBeTurnedOff"], &status["left"]), (&json!(true), &json!([])));
@@ -58,10 +58,9 @@ fn a_volume_moves_there_and_back_with_its_snapshots_and_leaves_archives() {
 
 #[test]
 fn what_a_move_leaves_expires_only_while_the_destination_has_the_data_or_its_tombstone() {
-    let mut several = Several::new(json!({"pathPattern": BY_NAME, "archiveRetention": "3s", "onDelete": "delete"}));
+    let mut several = Several::new(json!({"pathPattern": BY_NAME, "archiveRetention": "1h", "onDelete": "delete"}));
     let [lost, erased] = ["lost", "erased"].map(|name| several.env.volume(name));
     several.env.snapshot(&lost);
-    several.env.annotate_class("archiveRetention", "1h");
     several.run(&["move", "-A", "--to", "fast", "--yes"]).ok();
     several.env.reclaim(&several.env.bound(&erased.claim));
 
@@ -70,6 +69,12 @@ fn what_a_move_leaves_expires_only_while_the_destination_has_the_data_or_its_tom
     for path in [&*lost.path, ".nfs-provisioner-snapshots"] {
         fs::remove_dir_all(several.fast.path(path)).unwrap();
     }
+    let (export, cluster) = (&several.env.export, several.env.cluster.id());
+    for file in export.record_files(&cluster) {
+        let pv = file.trim_end_matches(".json");
+        let due = merged(export.record(&cluster, pv).unwrap(), &json!({"retentionSeconds": 1}));
+        export.write(&export.record_path(&cluster, pv), &due.to_string());
+    }
     several.restart(json!({}));
     let env = &several.env;
     env.annotate_class("archiveRetention", "1s");
@@ -77,8 +82,50 @@ fn what_a_move_leaves_expires_only_while_the_destination_has_the_data_or_its_tom
     stays(2 * A_WHILE, "the only copies stay", || env.export.find(&lost.name).len() == 2);
     let left = status_of(&several, "default")["left"].take();
     assert_eq!([&row(&left, "kind", "archive")["claim"], &row(&left, "kind", "snapshot")["claim"]], ["lost"; 2]);
-    let id = env.id_of("archived-lost");
-    assert_says(&several.run(&["archives", "delete", &id, "--yes"]).refused(), &["only copy"]);
+    let id = text(&several.list("archives")[0]["id"]).to_owned();
+    assert_says(&several.run(&["archives", "delete", &id, "--yes"]).refused(), &["has no other"]);
+}
+
+#[test]
+fn what_no_copy_leaves_may_be_the_only_copy() {
+    let several = Several::new(json!({}));
+    let volume = several.env.volume("data");
+    several.fast.write(&volume.file("from-the-backup"), "");
+    several.run(&["move", "data", "--to", "fast", "--no-copy", "--yes"]).ok();
+    assert_eq!(status_of(&several, "default")["left"][0]["state"], "uncompared");
+    let id = several.list("archives")[0]["id"].take();
+    assert_says(&several.run(&["archives", "delete", text(&id), "--yes"]).refused(), &["only copy"]);
+    assert_eq!(several.env.data_of(&volume), Archived);
+}
+
+#[test]
+fn a_claim_that_is_made_again_finds_its_retained_data_where_that_was_moved() {
+    let several = Several::new(json!({"pathPattern": BY_NAME, "onDelete": "retain"}));
+    let volume = several.env.volume("data");
+    move_to(&several, "data", "fast");
+    several.env.reclaim(&several.env.bound(&volume.claim));
+    assert!(several.is_on_fast(&several.env.claim("data")) && several.fast.has(&volume.file(&volume.name)));
+}
+
+#[test]
+fn an_old_pv_that_comes_back_to_a_serving_export_is_reported() {
+    let several = Several::new(json!({}));
+    let env = &several.env;
+    let pv = env.pv_with(&env.id, "media", json!({}));
+    env.export.write("media/film", "film");
+    let volume = env.bound(&env.claim_with("media", json!({"spec": {"storageClassName": "", "volumeName": env.id}})));
+    several.run(&["adopt", "media", "--yes"]).ok();
+    let adopted = env.pv(&volume.name).unwrap();
+    move_to(&several, "media", "fast");
+    assert!(env.export.has("media/film") && several.fast.has("media/film"));
+
+    let from_git = merged(adopted, &json!({"metadata": {"uid": null, "resourceVersion": null}}));
+    until("the old PV to be made again", || {
+        env.api.delete(&path_of(&pv));
+        env.api.request("PATCH", &path_of(&pv), Some(&json!({"metadata": {"finalizers": null}})));
+        env.api.request("POST", "/api/v1/persistentvolumes", Some(&from_git)).status == 201
+    });
+    env.event(&volume.claim.uid, "VolumeStale", &["stale copy"]);
 }
 
 #[test]

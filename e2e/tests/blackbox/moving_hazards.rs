@@ -105,7 +105,7 @@ fn too_little_space_or_a_nested_mount_is_refused_before_the_pv_goes() {
         moving.former.path(&nested.file("mounted")).display()
     );
     moving.leave_with(|launch| launch.after_mounting(&mounts));
-    assert_says(&moving.move_all(&[]).refused(), &["the copy needs 3.0 MiB", "the mount point", "--no-copy"]);
+    assert_says(&moving.move_all(&[]).refused(), &["the copy needs 3.0 MiB", "the mount point", "unmount it"]);
     assert!([&large, &nested].iter().all(|volume| moving.env.bound(&volume.claim).uid == volume.uid));
 }
 

@@ -61,25 +61,24 @@ fn a_server_that_comes_back_does_not_replace_the_record_of_newer_data() {
 }
 
 #[test]
-fn snapshots_that_stay_behind_are_spoken_of() {
+fn a_snapshot_that_somebody_has_copied_badly_is_set_aside() {
     let mut moving = Moving::new(json!({}));
     moving.volume("data");
     let create = ["snapshots", "create", "data", "--yes", "-o", "json"];
     let id = moving.env.controller().serving(&moving.former).run(&create).json()[0]["id"].take();
     moving.leave();
     let command = moving.env.controller();
-    assert_says(&moving.move_all(&[]).ok(), &["1 snapshot stays", "--archives"]);
-    assert_says(&command.run(&["snapshots"]).stderr, &["former export", "move --status"]);
+    assert_eq!(moving.env.snapshots()[0]["exportName"], "former");
     let restore = ["restore", "data", "--from", text(&id), "--yes"];
-    assert_says(&command.run(&restore).refused(), &["former export", "--archives"]);
 
     // Somebody's own copy of the snapshot lacks the file.
     moving.copy_beforehand(".nfs-provisioner-snapshots");
     let tree = format!(".nfs-provisioner-snapshots/{}/data/{}", moving.env.id, text(&id));
     let file = format!("{tree}/{}", moving.env.export.names(&tree)[0]);
     fs::remove_file(moving.env.export.path(&file)).unwrap();
-    moving.move_all(&["--archives"]).ok();
-    assert!(moving.env.export.has(&file));
+    moving.env.export.write(&format!("{tree}/theirs"), "theirs");
+    assert_says(&moving.move_all(&[]).ok(), &["not equal", "is the archive"]);
+    assert!(moving.env.export.has(&file) && moving.env.export.find("theirs")[0].starts_with("archived-"));
     command.run(&restore).ok();
 }
 
@@ -99,7 +98,7 @@ fn exports_that_lie_one_in_the_other_under_two_addresses_are_not_mixed_up() {
 
         let launch = env.controller().env("MOUNT_PATH", new);
         let _controller = launch.clone().env("FORMER_NFS_PATH", &former_path).env("FORMER_MOUNT_PATH", former).start();
-        let cause = if is_new_inside { "lies inside the directory" } else { "is the former export itself" };
+        let cause = if is_new_inside { "lies inside the directory" } else { "is the old export itself" };
         assert_says(&launch.run(&["move", "inner", "--yes"]).refused(), &[cause]);
         assert_eq!(env.bound(&volume.claim).uid, volume.uid);
         assert_eq!(fs::read_to_string(file).unwrap(), "precious");

@@ -136,7 +136,8 @@ fn a_claim_from_a_backup_of_the_cluster_gets_its_archive_with_a_record_and_its_s
     env.controller().run(&["restore", "data", "--from", &archive, "-y"]).ok();
     assert_eq!(scene.content(), "new");
     env.record(&back, "live");
-    env.controller().run(&["archives", "delete", &archive, "-y"]).ok();
+    let archive = env.controller().run(&["archives", "-o", "json"]).json()[0]["id"].take();
+    env.controller().run(&["archives", "delete", text(&archive), "-y"]).ok();
     stays(A_WHILE, "the snapshot stays", || env.snapshots().len() == 1);
 }
 
@@ -289,7 +290,7 @@ fn a_command_that_dies_in_mid_copy_leaves_nothing() {
     let gate = scene.faults.hold(|write| write.operation == "utimes");
     let command = scene.command(&[]).spawn();
     gate.reached();
-    assert_says(&scene.command(&[]).run(&[]).refused(), &["another restore or move"]);
+    assert_says(&scene.command(&[]).run(&[]).refused(), &["another restore, move or adoption"]);
     assert_says(
         &scene.env.controller().run(&["snapshots", "delete", &scene.id, "-y"]).refused(),
         &["waits for a copy"],
@@ -399,6 +400,6 @@ fn a_forged_intent_makes_no_pv() {
     });
     let file = format!(".nfs-provisioner-cut-overs/{}/{name}.json", env.cluster.id());
     env.export.write(&file, &json!({"items": [pv], "cutOver": cut_over}).to_string());
-    env.start().logged(&["cannot finish or undo a cut-over", "not on this install's export"]);
+    env.start().logged(&["cannot finish or undo a cut-over", "on none of this install's exports"]);
     assert!(env.pv(&name).is_none() && env.export.has(&file));
 }

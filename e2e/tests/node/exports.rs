@@ -45,7 +45,11 @@ fn a_server_that_hangs_slows_no_claim_on_the_other() {
     assert!(during.0 < before.0 * 3 / 2 && during.1 < before.1 + Duration::from_secs(5));
     assert_eq!((install.http("/readyz").status, tenant.volume_of(&waiting.name).is_some()), (200, false));
     let listed = install.command(&["archives"]);
-    assert!(listed.stdout.contains("data-0") && listed.stderr.contains("the default export"), "{}", listed.stderr);
+    assert!(
+        !listed.success && listed.stdout.contains("data-0") && listed.stderr.contains("the default export"),
+        "{}",
+        listed.stderr
+    );
 
     drop(cut);
     tenant.bound(&waiting.name);

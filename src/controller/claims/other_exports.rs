@@ -27,19 +27,28 @@ use crate::{
             plan::{InitialData, ProvisionPlan},
         },
         records::record::{Record, State},
+        settings::policy::Policy,
     },
 };
 
 /// A claim does not keep its worker for longer, if a draining export has only just begun to hang.
 const DEADLINE: Duration = Duration::from_secs(2);
 
-/// Rule 24. An ID is looked for everywhere in any case, and a path matters only where it is being left.
+/// Rule 24. An ID is looked for everywhere in any case, and a path matters only where it is being left, or
+/// where the class retains data.
 fn must_know(export: &NamedExport, plan: &ProvisionPlan) -> bool {
     let is_by_name = match &plan.content {
         InitialData::RestoreFrom(name) => !is_id(name),
         other => *other == InitialData::UndeleteIfArchived,
     };
-    is_by_name || plan.parameters.gid_range.is_some() || (export.is_draining() && !plan.has_default_path)
+    let is_by_path = !plan.has_default_path && (export.is_draining() || plan.parameters.policy == Policy::Retain);
+    is_by_name || is_by_path || plan.parameters.gid_range.is_some()
+}
+
+fn is_retained_for(record: &Record, plan: &ProvisionPlan) -> bool {
+    matches!(record.state, State::Live | State::Retained)
+        && record.path == plan.path
+        && record.claim.as_ref().is_some_and(|claim| claim.key() == plan.claim.key())
 }
 
 fn archives_of(export: &MountedExport, plan: &ProvisionPlan) -> Vec<Arc<Record>> {
@@ -140,6 +149,14 @@ pub async fn home(mounts: &Mounts, plan: &ProvisionPlan) -> Result<ExportId, Rec
         own.is_some_and(|own| own.state != State::Creating || export.view.is_place_for(&own))
     };
     if let Some(export) = mounts.serving().filter(has_own).max_by_key(|export| export.id() == named) {
+        return Ok(export.id());
+    }
+    // A move, or a change of its class, has put the data that an earlier claim has retained on another export.
+    let has_retained = |export: &&MountedExport| {
+        let near = if plan.has_default_path { Vec::new() } else { export.store().records.near(&plan.path) };
+        near.iter().any(|it| is_retained_for(it, plan) && mounts.identity.owns_record(it))
+    };
+    if let Some(export) = mounts.serving().filter(has_retained).max_by_key(|export| export.id() == named) {
         return Ok(export.id());
     }
     if let Some(pv) = mounts.serving().find_map(|export| archive_to_come(&export.view, export.store(), plan)) {

@@ -17,12 +17,8 @@ use crate::{
 /// The caller holds a lock on its own export, and a copy the other way may wait for that.
 const LOCK_DEADLINE: Duration = Duration::from_secs(2);
 
-/// Nothing is erased on a draining export, and it may be read-only, so it gets no pin.
 pub async fn pin(source: &CopySource<'_>, claim: &ClaimRef) -> Result<(), ReconcileError> {
     let CopySource { export, directory, .. } = source;
-    if export.named().is_draining() {
-        return Ok(());
-    }
     let store = export.store();
     let guard = timeout(LOCK_DEADLINE, store.lock([directory.clone()])).await.map_err(|_| ReconcileError::Outdated)?;
     // An earlier reclaim may have freed the path for another volume.
@@ -34,7 +30,8 @@ pub async fn pin(source: &CopySource<'_>, claim: &ClaimRef) -> Result<(), Reconc
     let added = export.unless_hung(store.pins.add(&guard, Pin::new(&export.view.identity, directory, claim))).await;
     // The claim may have gone before there was a pin to look at.
     export.queues.pins.add(claim.key());
-    added
+    // Nothing is erased on a draining export, and it may be full or read-only.
+    if export.named().is_draining() { Ok(()) } else { added }
 }
 
 async fn remove_unneeded(export: &MountedExport, api: &Writer) -> ReconcileResult {

@@ -113,6 +113,7 @@ impl Answerer<'_> {
             Ok(only) => only,
             Err(unknown) => return Ok(replies.send(Reply::NotFound(unknown.to_string())).await),
         };
+        let mut unread = Vec::new();
         for named in exports.iter().filter(|export| only.is_none_or(|only| only.id == export.id)) {
             let read = async {
                 let export = mounts.usable(named.id).await?;
@@ -136,14 +137,17 @@ impl Answerer<'_> {
                 Err(error) => {
                     without_it(named).await;
                     let cause = error.explanation().map_or_else(|| error.to_string(), |it| it.cause.clone());
-                    if !named.is_lost {
-                        replies
-                            .advise(format!("Warning: what is on the {} export is left out: {cause}.", named.name))
-                            .await;
+                    let left_out = format!("what is on the {} export is left out: {cause}", named.name);
+                    if !named.is_draining() {
+                        unread.push(left_out);
+                    } else if !named.is_lost {
+                        replies.advise(format!("Warning: {left_out}.")).await;
                     }
                 }
             }
         }
+        // A script must not take a part for the whole.
+        anyhow::ensure!(unread.is_empty(), unread.join(", and "));
         Ok(())
     }
 

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     controller::{
         mounts::MountedExport,
-        moved::has_moved,
+        moved::may_be_only_copy,
         task::{Conversation, Task, check_agreed},
     },
     export::FsError,
@@ -189,8 +189,8 @@ impl Delete<'_> {
             None => ("", !store.records.select(is_in_use).is_empty()),
         };
         let is_left_behind = target.record().is_some_and(|record| record.is_moved_away);
-        let is_only_copy = match target.record().filter(|_| is_left_behind) {
-            Some(record) => has_moved(batch.talk.leadership.mounts, batch.export, record).await != Ok(true),
+        let is_only_copy = match target.record() {
+            Some(record) => may_be_only_copy(batch.talk.leadership.mounts, batch.export, record).await,
             None => false,
         };
         let facts = DeletionFacts {
@@ -203,7 +203,9 @@ impl Delete<'_> {
             holders: &view.holders(store, &directory, except).await?,
             named_too: &batch.retained,
             has_volume: is_recorded_in_use
-                || view.cache.volume(pv).is_some_and(|volume| !is_left_behind || view.may_have(&volume)),
+                || view.cache.volume(pv).is_some_and(|volume| {
+                    !target.record().is_some_and(|record| record.is_moved_away) || view.may_have(&volume)
+                }),
             force: batch.force,
         };
         let step = deletion_step(&facts);

@@ -17,6 +17,7 @@ use crate::{
         disks::UNRESERVED,
         limits::limiter::{LimitedDirectory, Limiter},
         mounts::MountedExport,
+        snapshots::following::pass_on,
         task::{Conversation, Task, check_agreed, step_row},
     },
     export::{CopyRequest, Export, Fitting, Owners},
@@ -317,6 +318,13 @@ impl RestoreInPlace<'_> {
         let locks = DiskLocks::of(store, [(&**volume, &path)]);
         let last = LastChanges { pass: Box::pin(locks.await_all(talk.replies)), check: Box::pin(last_check) };
         cut_over.switch(intent, &request, last).await?;
+        // As after an undelete, so that the snapshots of this claim's data do not go with its archive.
+        let earlier = store.records.of_volume(&source.pv).filter(|_| source.snapshot.is_none());
+        if let Some(earlier) = earlier.filter(|it| it.claim.as_ref().is_some_and(|it| it.key() == self.claim.key()))
+            && let Err(error) = pass_on(view, store, &earlier, volume).await
+        {
+            talk.replies.advise(format!("Warning: the archive's snapshots stay with it: {error}.")).await;
+        }
         let kept = outgoing.map(|_| format!(". What it held is the archive {}", archive.id()));
         Ok(format!("restored from {name}{}", kept.unwrap_or_default()))
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::mover::Mover;
 use crate::{
     controller::mounts::MountedExport,
-    doctor::check_server_can_fence,
+    doctor::{check_server_can_fence, mount_options_warning},
     export::FsError,
     model::{
         csi::fence,
@@ -64,6 +64,17 @@ impl Mover<'_> {
             let options = self.new_mount_options(volume).unwrap_or_else(|| volume.spec.mount_options.to_vec());
             fence::check_options(&options)?;
             check_server_can_fence(self.to.view.address().host(), &options).await?;
+        }
+        Ok(())
+    }
+
+    /// Nor must it end where no pod can mount.
+    pub(super) async fn check_mount_options(&self, group: &Group) -> Result<(), ReconcileError> {
+        for (volume, _) in group.volumes() {
+            let options = self.new_mount_options(volume).unwrap_or_else(|| volume.spec.mount_options.to_vec());
+            if let Some(conflict) = mount_options_warning(self.to.view.address().host(), &options).await {
+                return Err(MoveError::MountOptions(conflict).into());
+            }
         }
         Ok(())
     }

@@ -86,6 +86,7 @@ impl MoveGroups<'_> {
         for group in &self.groups {
             self.mover.check_group(group)?;
             self.mover.check_fence(group).await?;
+            self.mover.check_mount_options(group).await?;
         }
         Ok(())
     }
@@ -133,14 +134,22 @@ impl MoveGroups<'_> {
             }
             Ok::<_, ReconcileError>(())
         };
+        let arrivals = &mover.to.store().arrivals;
+        let volumes = groups.iter().flat_map(Group::volumes);
+        let uncompared = volumes.map(|(it, _)| Receipt::of_uncompared(&it.name, &mover.from.export.address)).collect();
         if let Method::Copy(source) = mover.method {
             for archive in Box::pin(self.copy(source)).await? {
                 said += &format!(". What was there before, and differed, is the archive {}", archive.id());
             }
+            // They are of an attempt that was undone. One that stays only keeps the old directory in the lists.
+            drop(arrivals.bury(uncompared).await);
         } else {
             check_again().await?;
-            let records =
-                if matches!(mover.method, Method::NoCopy) { self.records(mover.to.store(), false) } else { Vec::new() };
+            let mut records = Vec::new();
+            if matches!(mover.method, Method::NoCopy) {
+                arrivals.note(uncompared).await;
+                records = self.records(mover.to.store(), false);
+            }
             self.rebind(Vec::new(), records, LastChanges { pass: Box::pin(check_again()), ..LastChanges::default() })
                 .await?;
         }

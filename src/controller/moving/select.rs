@@ -17,7 +17,7 @@ use crate::{
     controller::{
         mounts::{MountedExport, Mounts},
         moved::snapshot_has_moved,
-        task::Conversation,
+        task::{Conversation, Task},
         unrecorded,
         view::ClusterView,
     },
@@ -93,6 +93,8 @@ impl<'a> Leaving<'a> {
                     && self.order.claims.includes(record.namespace(), record.claim_name())
                     && is_wanted(&record.spec.class)
             }
+            // An export that goes on serving may have folders of any kind, so they move only if it is named.
+            Item::Unrecorded(_) if !self.from.export.is_draining() && self.order.from.is_none() => false,
             Item::Unrecorded(_) => self.order.claims.includes(None, None) && is_wanted(""),
         }
     }
@@ -139,7 +141,7 @@ impl<'a> Leaving<'a> {
         found.extend(directories.into_iter().map(Item::Unrecorded));
         let nearby = self.wanted(found).into_iter().flat_map(|group| group.items).collect();
         let mut unmoved = Vec::new();
-        for (item, unknown) in items::unmoved(self.mounts, source, nearby).await? {
+        for (item, unknown) in items::unmoved(self.mounts, source, nearby, |_| false).await? {
             match unknown {
                 None => unmoved.push(item),
                 Some(_) if !self.wants(&item) => {}
@@ -252,11 +254,18 @@ impl<'a> Leaving<'a> {
             }
         };
         let subjects = tasks.iter().flat_map(MoveGroups::subjects).collect();
-        // They are chosen before any volume moves, so that they are the same as in the plan.
-        let snapshots = self.snapshot_tasks().await;
         self.talk.offer(tasks).await?;
-        match snapshots {
-            Ok(tasks) => self.talk.offer(tasks).await?,
+        // They are chosen only now, since a volume gets snapshots until it has moved.
+        match self.snapshot_tasks().await {
+            Ok(tasks) => {
+                let is_unplanned =
+                    |task: &&MoveSnapshots| self.talk.agreed.is_some_and(|it| !it.contains_key(&task.subject()));
+                for name in tasks.iter().filter(is_unplanned).filter_map(MoveSnapshots::name) {
+                    let note = format!("Warning: the {name} stay on {}. Run the command again.", self.from.export);
+                    self.talk.replies.advise(note).await;
+                }
+                self.talk.offer(tasks).await?;
+            }
             Err(refusal) => {
                 self.talk.pass_over(vec![format!("the snapshots of {}", self.from.export)], Some(refusal)).await
             }

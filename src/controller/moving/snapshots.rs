@@ -56,8 +56,7 @@ impl Task for MoveSnapshots<'_> {
     }
 
     async fn plan(&self) -> Result<Option<(String, PlanRow)>, ReconcileError> {
-        let name = self.snapshots.first().map(|it| format!("snapshots of {}/{}", it.namespace(), it.claim));
-        Ok(step_row(self.subject(), Vec::from_iter(name), self.mover.to.unless_hung(self.step()).await))
+        Ok(step_row(self.subject(), Vec::from_iter(self.name()), self.mover.to.unless_hung(self.step()).await))
     }
 
     /// A snapshot never changes, and one that was taken since the plan must follow its volume too.
@@ -68,6 +67,10 @@ impl Task for MoveSnapshots<'_> {
 }
 
 impl MoveSnapshots<'_> {
+    pub fn name(&self) -> Option<String> {
+        self.snapshots.first().map(|it| format!("snapshots of {}/{}", it.namespace(), it.claim))
+    }
+
     async fn arrival(&self, snapshot: &Snapshot) -> Result<SnapshotArrival, ReconcileError> {
         let (store, tree) = (self.mover.to.store(), snapshot.tree());
         let found = store.mount.find(&tree).await?;

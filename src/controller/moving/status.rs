@@ -5,7 +5,11 @@ use futures::{StreamExt, stream};
 use super::items::{self, LOOKUPS_AT_ONCE};
 use crate::{
     controller::{
-        leadership::Leadership, mounts::MountedExport, moved::snapshot_has_moved, unrecorded, view::ClusterView,
+        leadership::Leadership,
+        mounts::MountedExport,
+        moved::{is_uncompared, snapshot_has_moved},
+        unrecorded,
+        view::ClusterView,
     },
     model::{
         commands::rows::{MoveStatus, UnmovedRow},
@@ -13,7 +17,7 @@ use crate::{
         kubernetes::objects::Volume,
         moving::{group::Item, records::is_of_unrecorded},
         paths::{export_path::ExportPath, exports::ExportId, found::Found, names::move_paths},
-        records::record::State,
+        records::record::{Record, State},
     },
 };
 
@@ -77,8 +81,13 @@ async fn unbound(
     store.snapshots.reread_all().await?;
     let found = items::recorded(export, volumes).into_iter().chain(directories.into_iter().map(Item::Unrecorded));
     let mut rows = Vec::new();
-    for (item, _) in items::unmoved(mounts, export, found.collect()).await? {
-        rows.push(row_of(leadership, view, &item).await);
+    let is_uncompared = |record: &Record| is_uncompared(mounts, export, record);
+    for (item, _) in items::unmoved(mounts, export, found.collect(), is_uncompared).await? {
+        let row = row_of(leadership, view, &item).await;
+        rows.push(match &item {
+            Item::Recorded(record) if is_uncompared(record) => UnmovedRow { state: "uncompared".into(), ..row },
+            _ => row,
+        });
     }
     let row = |kind: &str, state: &str, path: &ExportPath| UnmovedRow {
         kind: kind.into(),
@@ -120,7 +129,10 @@ pub async fn status(leadership: Leadership<'_>, export: ExportId) -> Result<Move
     let unseen =
         others.as_ref().err().map(|error| error.explanation().map_or_else(|| error.to_string(), |it| it.cause.clone()));
     view.await_all_volumes().await?;
-    let (volumes, is_idle) = (bound(), cut_overs.closed.is_empty());
+    // The intent of a move is on its destination, and its PV may be gone meanwhile.
+    let are_intents_known =
+        mounts.searchable().all(|it| it.id == export || mounts.get(it.id).is_ok_and(|it| it.check_read().is_ok()));
+    let (volumes, is_idle) = (bound(), cut_overs.closed.is_empty() && are_intents_known);
     let mut left = Vec::new();
     for item in &volumes {
         left.push(row_of(leadership, view, item).await);

@@ -13,7 +13,7 @@ use crate::{
     controller::{
         departure::{has_departed, leave},
         mounts::{MountedExport, Mounts},
-        moved::has_moved,
+        moved::may_be_only_copy,
         open_cut_overs::{CUT_OVER_PAUSE, OpenCutOvers},
         operations::{count_success, counting_failure},
         queue::{ReconcileResult, Requeue},
@@ -159,9 +159,7 @@ impl RecordReconciler<'_> {
             is_shared: asks_for_holders && view.is_shared(store, &record.directory(), &record.pv).await?,
             is_of_former_cluster: record.cluster != view.identity.cluster,
             is_needed: is_due && self.mounts.claim_in_need_of(self.export, record).await?.is_some(),
-            is_only_copy: is_due
-                && record.is_moved_away
-                && has_moved(self.mounts, self.export, record).await != Ok(true),
+            is_only_copy: is_due && may_be_only_copy(self.mounts, self.export, record).await,
             time_left,
             now,
         };

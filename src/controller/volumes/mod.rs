@@ -13,7 +13,7 @@ pub async fn serve(leadership: Leadership<'_>, export: &MountedExport) {
     let (view, store) = (&export.view, export.store());
     let volumes = VolumeReconciler {
         reclaimer: Reclaimer { mounts, export, view, store, api, events, metrics },
-        syncer: VolumeSyncer { view, store, api, events, records: &export.queues.records },
+        syncer: VolumeSyncer { mounts, view, store, api, events, records: &export.queues.records },
         view,
         events,
         metrics,

@@ -8,7 +8,9 @@ use super::erase::stop_erasing;
 use crate::{
     cluster::{events::Events, writes::Writer},
     controller::{
+        departure::has_successor,
         disks,
+        mounts::Mounts,
         queue::{Queue, ReconcileResult, Requeue},
         snapshots::following::pass_on,
         view::ClusterView,
@@ -38,6 +40,7 @@ use crate::{
 };
 
 pub struct VolumeSyncer<'a> {
+    pub mounts: &'a Mounts,
     pub view: &'a ClusterView,
     pub store: &'a Store,
     pub api: &'a Writer,
@@ -82,7 +85,8 @@ impl VolumeSyncer<'_> {
         let is_shared = volume.proof == Some(Proof::Shared) || view.is_shared(store, &path, &volume.name).await?;
         let volume = sync_metadata(view, api, volume, is_shared).await?;
         loaded?;
-        if view.export.is_draining() && store.records.of_volume(&volume.name).is_some_and(|record| record.is_moved_away)
+        let marked = store.records.of_volume(&volume.name).filter(|it| it.is_moved_away && !it.has_left_its_path());
+        if marked.is_some_and(|marked| view.export.is_draining() || has_successor(self.mounts, view.export.id, &marked))
         {
             let stale = MoveError::Stale { pv: volume.name.clone(), path: store.server_path(&path) }.explain();
             if let Some(claim) = volume.bound_claim() {

@@ -229,7 +229,7 @@ pub struct UnmovedRow {
     pub namespace: Option<String>,
     pub claim: Option<String>,
     pub volume: Option<String>,
-    /// `waiting`, `moving`, `begun` or `foreign`.
+    /// `waiting`, `moving`, `begun`, `uncompared` or `foreign`.
     pub state: String,
     pub path: String,
 }

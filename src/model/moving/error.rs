@@ -17,6 +17,8 @@ pub enum MoveError {
     NoClass(String),
     #[error("{0} is draining, and gets no new data")]
     ToDraining(String),
+    #[error("no pod could mount it on the new export: {0}")]
+    MountOptions(String),
     #[error("their volume has not moved")]
     VolumeStays,
     #[error("on the new export, {path} would overlap {export}")]
@@ -67,6 +69,7 @@ impl Explain for MoveError {
             Self::Awaited { .. } => "An administrator can bring it over with `nfs-provisioner move --archives`".into(),
             Self::NoClass(_) => "Make that class with this install's provisioner, or name the export with --to".into(),
             Self::ToDraining(_) => "Name another export".into(),
+            Self::MountOptions(_) => "It gets the mount options of that export's classes, if they agree, or else of its own".into(),
             Self::VolumeStays => "They follow it when you run the command again".into(),
             Self::Together(_) => "They can only move together: name them all, or use -A".into(),
             Self::Foreign(_) => "Move or delete that first".into(),

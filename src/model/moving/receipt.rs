@@ -2,6 +2,7 @@
 
 use crate::model::{
     paths::{
+        address::Address,
         export_path::ExportPath,
         names::{ARRIVAL_FOLDER, digest},
     },
@@ -48,6 +49,11 @@ impl Receipt {
     /// It stands in for the mark that a full or read-only `source` could not take.
     pub fn of_unmarked(snapshot: &Snapshot, source: &str) -> Self {
         Self::of(&format!("snapshot {} from {source}", snapshot.id))
+    }
+
+    /// It says that `move --no-copy` has left `source` without comparing the two directories.
+    pub fn of_uncompared(pv: &str, source: &Address) -> Self {
+        Self::of(&format!("uncompared {pv} from {source}"))
     }
 
     /// Those that become tombstones when this record's data is erased. A stale copy's end says nothing of the data.
