@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::replica::{Replica, SHORT_LEASE, lease_field};
-use crate::tenant::{clone_of, filled, holds, is_copying, is_erased, is_erasing};
+use crate::tenant::{NESTED, clone_of, filled, holds, is_copying, is_erased, is_erasing};
 
 /// More than the controller has threads for.
 const CROWD: usize = 40;
@@ -50,9 +50,43 @@ fn a_hung_export_does_not_stall_shutdown() {
 }
 
 #[test]
+fn a_hung_second_export_holds_up_only_its_own_claims() {
+    if !e2e::has_fuse() {
+        return;
+    }
+    let env = TestEnv::new();
+    let mut slow = env.extra_export("slow");
+    slow.ignore_case();
+    let slow_class = format!("{}-slow", env.id);
+    env.class(json!({"onDelete": "delete", "pathPattern": NESTED}));
+    env.class_with(json!({"metadata": {"name": slow_class}, "parameters": {"export": "slow"}}));
+    let controller = env.controller().beside(&[("slow", &slow)]).start();
+    let claim_on_slow = |name: &str| env.claim_with(name, json!({"spec": {"storageClassName": slow_class}}));
+    let released = env.bound(&claim_on_slow("released"));
+
+    slow.server().pause();
+    env.delete_claim(&released.claim);
+    let waiting: Vec<_> = (0..CROWD).map(|number| claim_on_slow(&format!("data-{number}"))).collect();
+    let live_on_first = |name| {
+        let volume = filled(&env, name);
+        env.reclaim(&volume);
+        assert!(is_erased(&env, &volume));
+        assert_eq!(controller.http("/readyz").0, 200);
+    };
+    live_on_first("before-it-is-noticed");
+    controller.logged(&[&slow.server_path, "does not answer"]);
+    live_on_first("after-it-is-noticed");
+    assert!(env.pv(&released.name).is_some() && waiting.iter().all(|claim| env.pv(&claim.pv_name()).is_none()));
+
+    slow.server().resume();
+    assert!(waiting.iter().all(|claim| slow.has(&env.bound(claim).path)));
+    env.gone(&released);
+}
+
+#[test]
 fn held_erases_do_not_delay_provisioning() {
     let env = TestEnv::new();
-    env.class(json!({"onDelete": "delete", "pathPattern": crate::tenant::NESTED}));
+    env.class(json!({"onDelete": "delete", "pathPattern": NESTED}));
     let replica = Replica::leading(&env);
     let volumes: Vec<_> = (0..CROWD).map(|number| filled(&env, &format!("data-{number}"))).collect();
     let gate = replica.faults.hold(is_erasing);

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use e2e::{Claim, Export, FsWrite, Phase, TestEnv, Volume, text};
@@ -61,10 +62,16 @@ pub fn read_mark(export: &Export, directory: &str) -> String {
 
 /// Whether a restore or a move has still to be finished or undone.
 pub fn has_open_cut_over(env: &TestEnv) -> bool {
-    env.export
-        .names(&format!(".nfs-provisioner-cut-overs/{}", env.cluster.id()))
-        .iter()
-        .any(|name| name.ends_with(".json"))
+    has_open_cut_over_on(env, &env.export)
+}
+
+pub fn has_open_cut_over_on(env: &TestEnv, export: &Export) -> bool {
+    export.names(&format!(".nfs-provisioner-cut-overs/{}", env.cluster.id())).iter().any(|name| name.ends_with(".json"))
+}
+
+/// Whether a path, as a PV or a command gives it, is on this export.
+pub fn is_on(export: &Export, path: &Value) -> bool {
+    Path::new(text(path)).starts_with(&export.server_path)
 }
 
 pub fn is_intact(env: &TestEnv, volume: &Volume) -> bool {
@@ -101,8 +108,12 @@ pub fn annotated(key: &str, value: &str) -> Value {
 
 /// The PVs on the environment's export.
 pub fn pvs(env: &TestEnv) -> Vec<Value> {
+    pvs_on(env, &[&env.export])
+}
+
+pub fn pvs_on(env: &TestEnv, exports: &[&Export]) -> Vec<Value> {
     let mut pvs = env.api.list("/api/v1/persistentvolumes");
-    pvs.retain(|pv| text(&e2e::source_of(pv)["path"]).starts_with(&env.export.server_path));
+    pvs.retain(|pv| exports.iter().any(|export| is_on(export, &e2e::source_of(pv)["path"])));
     pvs
 }
 

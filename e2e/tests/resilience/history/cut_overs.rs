@@ -4,9 +4,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use e2e::{Clock, Export, TestEnv, Volume, eventually, text, until};
+use e2e::{Clock, Export, TestEnv, Volume, eventually, text};
 use fastrand::Rng;
 use jiff::SignedDuration;
 use serde_json::{Value, json};
@@ -16,8 +16,6 @@ use super::troubles::Replicas;
 use crate::tenant::{NESTED, has_open_cut_over, read_mark, write_mark};
 
 const KEPT: usize = 2;
-/// A leader notices within this time that its command has gone.
-const QUIET: Duration = Duration::from_millis(1200);
 
 struct Tenant {
     volume: Volume,
@@ -75,46 +73,17 @@ impl<'a> History<'a> {
         read_mark(&self.env.export, self.env.export.place_of(row))
     }
 
-    fn make_trouble(&mut self) {
-        println!("  {}", self.replicas.make_trouble(true, &mut self.rng).unwrap_or_default());
-    }
-
     /// Gives a command, disturbs it or not, and says whether it reported success.
     fn order(&mut self, arguments: &[&str]) -> bool {
-        println!("{}", arguments.join(" "));
-        let disturbance = self.rng.u8(..5);
-        if disturbance == 0 {
-            self.make_trouble();
-        }
-        let leader = eventually("a leader", || self.replicas.leader());
-        let command = leader.spawn_command(&[arguments, &["--yes"]].concat());
-        sleep(Duration::from_millis(self.rng.u64(..900)));
-        match disturbance {
-            1 | 2 => self.make_trouble(),
-            3 => command.kill(),
-            _ => {}
-        }
-        let status = eventually("the command to end", || {
-            self.replicas.revive();
-            command.status()
-        });
-        println!("  {status}: {}", command.log().lines().last().unwrap_or_default());
+        let has_succeeded = self.replicas.order(arguments, &mut self.rng);
         self.come_to_rest();
-        status.success()
+        has_succeeded
     }
 
     /// Every claim must come to be Bound with no help.
     fn come_to_rest(&mut self) {
-        self.replicas.clear_traps();
-        let mut since = Instant::now();
-        until("every claim to be Bound, and every cut-over to end", || {
-            self.replicas.revive();
-            let are_bound = self.tenants.iter().all(|tenant| self.env.volume_of(&tenant.volume.claim).is_some());
-            if !self.replicas.is_well() || has_open_cut_over(self.env) || !are_bound {
-                since = Instant::now();
-            }
-            since.elapsed() > QUIET
-        });
+        let is_bound = |tenant: &Tenant| self.env.volume_of(&tenant.volume.claim).is_some();
+        self.replicas.await_cut_overs(|| !has_open_cut_over(self.env) && self.tenants.iter().all(is_bound));
     }
 
     fn write(&mut self, index: usize) {
@@ -191,7 +160,7 @@ impl<'a> History<'a> {
             self.clock.set_off_by(SignedDuration::from_hours(25 * self.nights));
             self.replicas.carry_on();
             if is_troubled {
-                self.make_trouble();
+                self.replicas.disturb(&mut self.rng);
                 sleep(Duration::from_millis(self.rng.u64(..2000)));
             }
             self.come_to_rest();

@@ -5,6 +5,7 @@
 
 mod cut_overs;
 mod mishaps;
+mod moves;
 mod oracle;
 mod paths;
 mod plan;

@@ -2,9 +2,10 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::sync::mpsc;
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use e2e::{Answer, Clock, FsWrite, Gate, Launch, Phase, TestEnv};
+use e2e::{Answer, Clock, FsWrite, Gate, Launch, PATIENCE, Phase, TestEnv, eventually, until, within};
 use fastrand::Rng;
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
@@ -12,6 +13,8 @@ use nix::sys::signal::Signal;
 use crate::replica::{Replica, SHORT_LEASE, lease_field};
 use crate::trap::{self, Fault};
 
+/// A leader notices within this time that its command has gone.
+const QUIET: Duration = Duration::from_millis(1200);
 const WATCHED: [&str; 3] = ["persistentvolumes", "persistentvolumeclaims", "storageclasses"];
 
 const NEED_NO_SPACE: [&str; 5] = ["rename", "unlink", "rmdir", "chmod", "chown"];
@@ -96,9 +99,43 @@ impl<'a> Replicas<'a> {
         Some(format!("{holder} {what}"))
     }
 
-    /// Takes back a fault that has not been met.
-    pub fn clear_traps(&self) {
+    pub fn disturb(&mut self, rng: &mut Rng) {
+        println!("  {}", self.make_trouble(true, rng).unwrap_or_default());
+    }
+
+    /// Gives a command, disturbs it or not, and says whether it reported success.
+    pub fn order(&mut self, arguments: &[&str], rng: &mut Rng) -> bool {
+        println!("{}", arguments.join(" "));
+        let disturbance = rng.u8(..5);
+        if disturbance == 0 {
+            self.disturb(rng);
+        }
+        let command = eventually("a leader", || self.leader()).spawn_command(&[arguments, &["--yes"]].concat());
+        sleep(Duration::from_millis(rng.u64(..900)));
+        match disturbance {
+            1 | 2 => self.disturb(rng),
+            3 => command.kill(),
+            _ => {}
+        }
+        let status = within(3 * PATIENCE, "the command to end", || {
+            self.revive();
+            command.status()
+        });
+        println!("  {status}: {}", command.log().lines().last().unwrap_or_default());
+        status.success()
+    }
+
+    /// Takes back a fault that has not been met, and waits until all has been well for a while.
+    pub fn await_cut_overs(&mut self, have_ended: impl Fn() -> bool) {
         self.replicas.iter().for_each(|replica| trap::set(replica, |_, _| None));
+        let mut since = Instant::now();
+        until("every claim to be Bound, and every cut-over to end", || {
+            self.revive();
+            if !self.is_well() || !have_ended() {
+                since = Instant::now();
+            }
+            since.elapsed() > QUIET
+        });
     }
 
     pub fn pause(&mut self) {

@@ -89,7 +89,7 @@ fn restoring<'a>(run: &'a Run, (volume, snapshot): (Volume, Value)) -> Goal<'a> 
 
 /// `copied` marks what is at the volume's path on the new export beforehand.
 fn moving<'a>(run: &'a Run, copied: Option<&'static str>, flags: &[&str]) -> Goal<'a> {
-    let Run { env, former, .. } = run;
+    let Run { env, second: former, .. } = run;
     env.class(json!({"onDelete": "delete"}));
     let controller = env.controller().serving(former).start();
     let volume = run.marked(former, "old");

@@ -6,6 +6,7 @@
 mod adopt;
 mod cut_overs;
 mod disks;
+mod exports;
 mod limits;
 mod permits;
 mod scenarios;
@@ -37,7 +38,7 @@ const ATTEMPTS: usize = 3;
 
 /// A scenario prepares, calls `Run::begin`, starts the work, and returns a test of whether the work is done.
 type Scenario = for<'a> fn(&'a Run<'a>) -> Goal<'a>;
-/// Gives the controller the capabilities that a scenario needs, or the former export.
+/// Gives the controller the capabilities that a scenario needs, or a second export.
 type Setup = for<'a> fn(Launch<'a>, &Export) -> Launch<'a>;
 type Goal<'a> = Box<dyn Fn() -> bool + 'a>;
 
@@ -64,7 +65,8 @@ impl fmt::Display for Point {
 
 struct Run<'a> {
     env: &'a TestEnv,
-    former: Export,
+    /// The former export, or one that serves, if the `Setup` names it.
+    second: Export,
     replica: Replica<'a>,
     target: Option<Point>,
     /// Every point that the run has come to since `begin`.
@@ -145,7 +147,7 @@ impl Run<'_> {
                 return None;
             }
             let is_met = goal();
-            let state = State::of(self.env, &self.former, &self.claims.borrow());
+            let state = State::of(self.env, &self.second, &self.claims.borrow());
             let differences = expected.map(|expected| expected.differences(&state)).unwrap_or_default();
             if is_met && differences.is_empty() {
                 return Some(state);
@@ -175,10 +177,10 @@ fn play(
     env.export.write("bystander/file", "planted beside the volumes");
     env.export.write("../outside", "planted outside the export");
     let (target, expected) = fault.unzip();
-    let former = env.former_export();
-    let replica = Replica::new(&env, "only").with(|launch| setup(launch, &former));
+    let second = env.former_export();
+    let replica = Replica::new(&env, "only").with(|launch| setup(launch, &second));
     let run =
-        Run { env: &env, former, replica, target: target.cloned(), passed: Arc::default(), claims: RefCell::default() };
+        Run { env: &env, second, replica, target: target.cloned(), passed: Arc::default(), claims: RefCell::default() };
     let state = run.settle(&scenario(&run), expected);
     assert!(env.export.has("bystander/file") && env.export.has("../outside"), "a planted file is gone");
     (state, run.passed.lock().unwrap().clone())

@@ -8,8 +8,9 @@ use std::path::Path;
 use e2e::{Claim, Export, TestEnv, text};
 use serde_json::{Value, json};
 
-use crate::tenant::{LONG_AGO, pvs};
+use crate::tenant::{LONG_AGO, pvs_on};
 
+const ARRIVALS: &str = ".nfs-provisioner-arrivals/";
 const LINK_POOL: &str = ".nfs-provisioner-links/";
 const UID_SHAPE: &[u8] = b"00000000-0000-0000-0000-000000000000";
 
@@ -17,7 +18,7 @@ const UID_SHAPE: &[u8] = b"00000000-0000-0000-0000-000000000000";
 pub struct State(BTreeSet<String>);
 
 impl State {
-    pub fn of(env: &TestEnv, former: &Export, claims: &[Claim]) -> Self {
+    pub fn of(env: &TestEnv, second: &Export, claims: &[Claim]) -> Self {
         let mut things = BTreeMap::new();
         let mut names = vec![(env.cluster.id(), "<cluster>".to_owned())];
         for (number, claim) in claims.iter().enumerate() {
@@ -25,16 +26,16 @@ impl State {
             let object = env.api.get(&claim.api_path()).filter(|object| object["metadata"]["uid"] == claim.uid);
             things.extend(object.map(|object| (format!("claim {}", claim.name), essence(&object))));
         }
-        for pv in pvs(env) {
+        for pv in pvs_on(env, &[&env.export, second]) {
             names.push((text(&pv["metadata"]["uid"]).into(), "<uid of a living PV>".into()));
             things.insert(format!("PV {}", text(&pv["metadata"]["name"])), essence(&pv));
         }
         read_tree(&env.export.dir, "", &mut things);
         // Among somebody else's files, a move cannot tell one that it has half written, and sets that aside too.
         things.retain(|path, _| !(path.starts_with("archived-") && path.ends_with("~2")));
-        let mut left_behind = BTreeMap::new();
-        read_tree(&former.dir, "", &mut left_behind);
-        things.extend(left_behind.into_iter().map(|(path, thing)| (format!("former {path}"), thing)));
+        let mut on_second = BTreeMap::new();
+        read_tree(&second.dir, "", &mut on_second);
+        things.extend(on_second.into_iter().map(|(path, thing)| (format!("second {path}"), thing)));
 
         let mut facts = Vec::new();
         things.iter().for_each(|(name, thing)| flatten(name, thing, &mut facts));
@@ -85,6 +86,8 @@ fn read_tree(root: &Path, directory: &str, things: &mut BTreeMap<String, Value>)
         let thing = json!({
             "mode": format!("{:o}", metadata.mode()), "owner": format!("{}:{}", metadata.uid(), metadata.gid()),
             "links": metadata.nlink(), "keeps its time": metadata.mtime() == LONG_AGO,
+            // Their names are digests, which all look alike here.
+            "receipts": path.starts_with(ARRIVALS).then(|| fs::read_dir(entry.path()).ok().map(Iterator::count)),
             "target": fs::read_link(entry.path()).ok(),
             "content": content.map(|content| serde_json::from_str(&content).unwrap_or(Value::String(content))),
         });
