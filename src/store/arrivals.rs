@@ -52,10 +52,12 @@ impl Arrivals {
         self.receipts.lock().extend(&receipts);
         let cluster = self.identity.cluster.clone();
         let write = move |export: &Export| {
-            receipts.iter().try_for_each(|receipt| {
+            let write_one = |receipt: &Receipt| {
                 export.make_common_folder(ARRIVAL_FOLDER)?;
                 export.write_file(&receipt.file(&cluster), b"")
-            })
+            };
+            // Nothing writes it later, so one lost reply must not be the end of it.
+            receipts.iter().try_for_each(|receipt| write_one(receipt).or_else(|_| write_one(receipt)))
         };
         if let Err(error) = self.mount.run(write).await {
             tracing::warn!(cause = %error, "cannot write the receipt of a move");

@@ -177,12 +177,16 @@ impl MoveSnapshots<'_> {
             };
             mover.talk.run_with_progress(&format!("Copying the snapshot {}", snapshot.id), take).await?;
         }
-        let mut receipts = vec![Receipt::of_snapshot(snapshot)];
+        // It comes before the mark, after which no move looks at this snapshot again.
+        store.arrivals.note(vec![Receipt::of_snapshot(snapshot)]).await;
         let marked = Snapshot { is_moved_away: true, ..Snapshot::clone(snapshot) };
-        if source.unless_hung(snapshots::change(from, snapshot, marked)).await.is_err() {
-            receipts.push(Receipt::of_unmarked(snapshot, &source.named().address.to_string()));
+        let mark = async || source.unless_hung(snapshots::change(from, snapshot, marked.clone())).await.is_ok();
+        let is_marked = async || {
+            source.unless_hung(from.snapshots.afresh(snapshot)).await.is_ok_and(|it| it.as_deref() == Some(&marked))
+        };
+        if !(mark().await || source.check().is_ok() && (is_marked().await || mark().await)) {
+            store.arrivals.note(vec![Receipt::of_unmarked(snapshot, &source.named().address.to_string())]).await;
         }
-        store.arrivals.note(receipts).await;
         Ok(archive)
     }
 }
