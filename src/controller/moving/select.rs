@@ -75,6 +75,12 @@ impl<'a> Leaving<'a> {
         self.from.identity.owns_volume(volume) && self.order.claims.includes_volume(volume)
     }
 
+    /// Whether a serving export has the volume again, so that what it once left there is not its only copy.
+    fn has_come_back(&self, pv: &Arc<str>) -> bool {
+        let record = self.mounts.get(self.from.export.id).ok().and_then(|it| it.store().records.of_volume(pv));
+        !self.from.export.is_draining() && record.is_some_and(|record| !record.is_moved_away)
+    }
+
     /// A volume that is due is archived where it is, unless that export is out of reach.
     fn wants(&self, item: &Item) -> bool {
         let is_elsewhere = |class| self.destination(class) != Ok(self.from.export.id);
@@ -86,8 +92,7 @@ impl<'a> Leaving<'a> {
             Item::Volume(volume, _) if volume.is_due() && self.from.export.mount_path.is_some() => false,
             Item::Volume(volume, _) => self.is_asked_for(volume) && is_wanted(&volume.spec.class),
             _ if !self.order.with_archives || item.kind() == "leftover" || item.directory().is_root() => false,
-            // What a move has left on a serving export is there to stay, until it expires.
-            Item::Recorded(record) if record.left_by().is_some() && !self.from.export.is_draining() => false,
+            Item::Recorded(record) if record.left_by().is_some_and(|pv| self.has_come_back(pv)) => false,
             Item::Recorded(record) => {
                 self.from.identity.owns_record(record)
                     && self.order.claims.includes(record.namespace(), record.claim_name())
