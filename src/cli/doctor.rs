@@ -8,11 +8,12 @@ use clap::{ArgAction, ArgMatches, Command, parser::ValueSource};
 use super::{
     output::Format,
     parser::{Optional, UNSET, defaulted, optional},
-    settings::{ClusterSettings, ExportSettings, NameSettings, Scope},
+    settings::{ClusterSettings, ExportSettings, NameSettings, OtherExports, Scope, Target},
 };
 use crate::{
     doctor::{self, Finding, Inquiry, Report, Severity, Skipped, User, Variables},
     model::{
+        commands::protocol::Status,
         settings::values::{self, clean},
         text::{counted, printable},
     },
@@ -23,7 +24,7 @@ const SHOWN_OF_EACH_CHECK: usize = 10;
 
 #[derive(clap::Args)]
 #[command(after_help = "It needs only an administrator's kubeconfig: it reads each install's settings from its \
-                        Deployment, and looks at the export from its pod. --provisioner-name picks one install.")]
+                        Deployment, and looks at each export from its pod. --provisioner-name picks one install.")]
 pub struct Args {
     /// Follow this claim from its class to its pods
     #[arg(value_name = "[NAMESPACE/]CLAIM", default_value = UNSET, value_parser = optional(values::claim))]
@@ -43,6 +44,10 @@ pub struct Args {
     names: NameSettings,
     #[command(flatten)]
     export: ExportSettings,
+    #[command(flatten)]
+    others: OtherExports,
+    #[arg(long, env, hide = true, default_value = UNSET, value_parser = optional(values::text))]
+    pod_name: Optional<String>,
     /// Whether the install has a Lease
     #[arg(long, env, num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
     #[arg(default_value = "true", value_parser = defaulted(values::boolean))]
@@ -76,8 +81,9 @@ fn given_variables(matches: &ArgMatches) -> Variables {
 
 fn paragraph(finding: &Finding, effects: &[Finding]) -> String {
     let word = if finding.severity == Severity::Fault { "FAULT" } else { "WARNING" };
+    let export = finding.export.as_ref().map(|name| format!(" (export {name})")).unwrap_or_default();
     let mut lines = vec![
-        format!("{word} {}", finding.title()),
+        format!("{word} {}{export}", finding.title()),
         format!("  Cause: {}", finding.cause),
         format!("  Fix:   {}", finding.fix),
     ];
@@ -113,7 +119,10 @@ pub fn section(title: &str, items: impl IntoIterator<Item = String>) -> Option<S
 }
 
 fn text(report: &Report) -> String {
-    let skipped = report.skipped.iter().map(|Skipped { checks, reason }| format!("{checks}: {reason}"));
+    let skipped = report.skipped.iter().map(|Skipped { checks, reason, export }| match export {
+        Some(name) => format!("{checks} (export {name}): {reason}"),
+        None => format!("{checks}: {reason}"),
+    });
     let causes = || report.findings.iter().filter(|finding| finding.effect_of.is_none());
     let faults = causes().filter(|finding| finding.severity == Severity::Fault).count();
     let warnings = counted(causes().count() - faults, "warning", "warnings");
@@ -127,8 +136,30 @@ fn text(report: &Report) -> String {
     parts.join("\n\n")
 }
 
+/// In the provisioner's own pod no other pod can be asked, but its controller can.
+#[cfg(target_os = "linux")]
+async fn own_status(target: &Target) -> Option<(String, Status)> {
+    use crate::model::commands::protocol::{Reply, Request};
+    let mut status = None;
+    let take = |reply| {
+        if let Reply::Status(told) = reply {
+            status = Some(told);
+        }
+    };
+    let ask =
+        async { super::local::ask_controller(super::local::connect(target).await?, &Request::Status, take).await };
+    drop(tokio::time::timeout(Duration::from_secs(20), ask).await);
+    Some((target.pod_name.clone().unwrap_or_else(|| "here".into()), status?))
+}
+
+#[cfg(not(target_os = "linux"))]
+async fn own_status(_: &Target) -> Option<(String, Status)> {
+    None
+}
+
 pub async fn run(args: Args, matches: &ArgMatches) -> Result<ExitCode> {
-    let client = args.cluster.connect().await?;
+    let target = Target { cluster: args.cluster, names: args.names, export: args.export, pod_name: args.pod_name };
+    let client = target.cluster.connect().await?;
     let namespace = args.scope.namespace();
     let in_namespace = |claim: String| match claim.contains('/') {
         true => claim,
@@ -138,8 +169,9 @@ pub async fn run(args: Args, matches: &ArgMatches) -> Result<ExitCode> {
         focus: args.claim.map(in_namespace),
         namespace,
         user: args.user,
-        provisioner: args.names.provisioner_name,
-        local_export: args.export.local_export,
+        own_status: own_status(&target).await,
+        provisioner: target.names.provisioner_name,
+        local_export: target.export.local_export,
         variables: given_variables(matches),
     };
     let report = doctor::examine(&client, inquiry).await?;

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, stdin};
 
@@ -11,7 +11,7 @@ use super::{
     settings::{OtherExports, Target},
 };
 use crate::{
-    doctor,
+    doctor::{self, ExamineRequest},
     model::commands::protocol::{MAX_REQUEST_BYTES, Reply},
 };
 
@@ -51,11 +51,14 @@ pub async fn relay(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Looks at the export and the server for `doctor`. It needs no controller, which may be what is broken.
+/// Looks at one export and its server for `doctor`. It needs no controller, which may be what is broken.
 pub async fn examine(args: Args) -> Result<ExitCode> {
     let settings = &args.target.export;
     let exports = args.others.beside(settings.address()?, settings.mount_path())?;
-    let (_, export) = settings.mounted(&exports).swap_remove(0);
-    write(&doctor::examine_for(read().await?, export, settings.address()?.host()).await)?;
+    let question: ExamineRequest = read().await?;
+    let named = question.export.as_deref().map_or(Ok(exports.default()), |name| exports.named(name))?;
+    let mounted = settings.mounted(&exports).into_iter().find(|(id, _)| *id == named.id);
+    let (_, export) = mounted.with_context(|| format!("{named} is not mounted in it"))?;
+    write(&doctor::examine_for(question, export, named.address.host()).await)?;
     Ok(ExitCode::SUCCESS)
 }

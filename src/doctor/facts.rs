@@ -17,9 +17,13 @@ use crate::{
     cluster::access::{Account, Missing},
     model::{
         acting::Acting,
+        commands::protocol::Status,
         error::Explanation,
         kubernetes::objects::{ClaimRef, Class, Phase, Request, ScheduleOverride, Volume},
-        paths::export_path::ExportPath,
+        paths::{
+            export_path::ExportPath,
+            exports::{ExportId, NamedExport},
+        },
         quota::root::RootWrites,
         records::record::Usage,
         settings::{parameters::enforces_size, permissions::Permissions},
@@ -72,13 +76,27 @@ pub struct ClaimFacts {
 
 pub struct InstallFacts {
     pub install: Install,
-    pub mounted: Option<Mounted>,
     pub denial: Option<Denial>,
     pub lease: Option<Leadership>,
+    /// One for each of its exports, in their order.
+    pub sites: Vec<Site>,
+    /// What the replicas that were asked say of themselves, by their pods' names.
+    pub statuses: BTreeMap<String, Status>,
+}
+
+/// One export of an install, with its server.
+pub struct Site {
+    pub named: Arc<NamedExport>,
+    /// What the Deployment puts at its mount path.
+    pub mounted: Option<Mounted>,
     pub server: ServerFacts,
     pub export: Option<ExportFacts>,
-    /// What each replica that is not ready says keeps it from working, by its pod's name.
-    pub troubles: BTreeMap<String, Vec<String>>,
+}
+
+impl Site {
+    pub fn object(&self) -> String {
+        format!("export {}", self.named.address)
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -195,8 +213,18 @@ pub struct LimitFacts {
 impl InstallFacts {
     /// With nothing examined yet.
     pub fn new(install: Install) -> Self {
-        let server = ServerFacts::default();
-        Self { install, mounted: None, denial: None, lease: None, server, export: None, troubles: BTreeMap::new() }
+        let site = |named: &Arc<NamedExport>| Site {
+            named: named.clone(),
+            mounted: None,
+            server: ServerFacts::default(),
+            export: None,
+        };
+        let sites = install.exports().iter().map(site).collect();
+        Self { install, denial: None, lease: None, sites, statuses: BTreeMap::new() }
+    }
+
+    pub fn site(&self, export: ExportId) -> &Site {
+        &self.sites[export.0]
     }
 }
 
@@ -249,33 +277,48 @@ impl Facts {
         self.focus.is_some() && self.storage.is_some() && !self.serves_focus(install)
     }
 
-    /// The PVs of the followed claims that an install serves, with their directories.
-    pub fn served<'a>(&'a self, install: &'a Install) -> impl Iterator<Item = (&'a Volume, ExportPath)> {
+    /// Whether a claim is followed that is on another export, so that the faults of this one would only mislead.
+    pub fn follows_another(&self, install: &Install, export: ExportId) -> bool {
+        let (Some(storage), Some(key)) = (&self.storage, self.focus.as_deref()) else { return false };
+        storage.followed(Some(key)).any(|claim| storage.export_of(claim, install).is_some_and(|it| it != export))
+    }
+
+    /// The PVs of the followed claims that an install serves on one export, with their directories.
+    pub fn served<'a>(
+        &'a self,
+        install: &'a Install,
+        export: ExportId,
+    ) -> impl Iterator<Item = (&'a Volume, ExportPath)> {
         let followed =
             |storage: &'a Storage| storage.followed(self.focus.as_deref()).filter_map(|claim| storage.volume_of(claim));
         let ours = self.storage.iter().flat_map(followed).filter(|volume| install.identity.owns_volume(volume));
-        ours.filter_map(|volume| Some((volume, install.locate(volume).ok()?)))
+        ours.filter_map(move |volume| {
+            Some((volume, install.locate(volume).ok().filter(|it| it.export == export)?.path))
+        })
     }
 
-    pub fn directories(&self, install: &Install) -> Vec<(Arc<str>, ExportPath)> {
-        let bound = self.served(install).filter(|(volume, _)| volume.phase == Phase::Bound);
+    /// The classes of an install whose new volumes go to one export.
+    pub fn classes_on<'a>(&'a self, install: &'a Install, export: ExportId) -> impl Iterator<Item = &'a Class> {
+        let classes = self.storage.iter().flat_map(|storage| &storage.classes);
+        classes.filter(move |class| install.export_of_class(class) == Some(export))
+    }
+
+    pub fn directories(&self, install: &Install, export: ExportId) -> Vec<(Arc<str>, ExportPath)> {
+        let bound = self.served(install, export).filter(|(volume, _)| volume.phase == Phase::Bound);
         bound.map(|(volume, path)| (volume.name.clone(), path)).collect()
     }
 
     /// Those among them whose class enforces sizes.
-    pub fn to_be_limited(&self, install: &Install) -> BTreeSet<Arc<str>> {
+    pub fn to_be_limited(&self, install: &Install, export: ExportId) -> BTreeSet<Arc<str>> {
         let class = |volume: &Volume| self.storage.as_ref()?.class(&volume.spec.class);
         let asks = |volume: &Volume| class(volume).is_some_and(|class| enforces_size(class) == Ok(Some(true)));
-        self.served(install).filter(|(volume, _)| asks(volume)).map(|(volume, _)| volume.name.clone()).collect()
+        self.served(install, export).filter(|(volume, _)| asks(volume)).map(|(volume, _)| volume.name.clone()).collect()
     }
 
-    /// The mount options of an install's classes and volumes.
-    pub fn mount_options<'a>(&'a self, install: &'a Install) -> impl Iterator<Item = &'a [String]> {
-        let classes =
-            self.storage.iter().flat_map(|storage| &storage.classes).filter(|class| install.identity.owns_class(class));
-        classes
-            .map(|class| &class.mount_options[..])
-            .chain(self.served(install).map(|(volume, _)| &volume.spec.mount_options[..]))
+    /// The mount options of the classes and volumes on one export.
+    pub fn mount_options<'a>(&'a self, install: &'a Install, export: ExportId) -> impl Iterator<Item = &'a [String]> {
+        let of_classes = self.classes_on(install, export).map(|class| &class.mount_options[..]);
+        of_classes.chain(self.served(install, export).map(|(volume, _)| &volume.spec.mount_options[..]))
     }
 
     pub fn pods_of<'a>(&'a self, workload: &'a Workload) -> impl Iterator<Item = &'a Pod> {
@@ -298,6 +341,14 @@ impl Storage {
         match self.volume_of(claim) {
             Some(volume) => install.identity.owns_volume(volume),
             None => self.class(&claim.request.class).is_some_and(|class| install.identity.owns_class(class)),
+        }
+    }
+
+    /// The export of the claim's PV, or else of its class.
+    pub fn export_of(&self, claim: &ClaimFacts, install: &Install) -> Option<ExportId> {
+        match self.volume_of(claim) {
+            Some(volume) => install.export_of(volume),
+            None => install.export_of_class(self.class(&claim.request.class)?),
         }
     }
 

@@ -1,5 +1,7 @@
 //! What a check has to say.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{cluster::ApiError, model::error::Explanation};
@@ -21,6 +23,9 @@ pub struct Finding {
     pub object: String,
     pub cause: String,
     pub fix: String,
+    /// The export that it is about, if its install has several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub export: Option<Arc<str>>,
     /// YAML for `kubectl apply`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manifest: Option<String>,
@@ -42,6 +47,7 @@ pub fn fault(check: &'static str, object: &str, cause: impl Into<String>, fix: i
         object,
         cause,
         fix,
+        export: None,
         manifest: None,
         effect_of: None,
         stands_alone: false,
@@ -62,6 +68,10 @@ impl Finding {
         format!("{}: {}", self.check, self.object)
     }
 
+    pub fn on(self, export: Option<Arc<str>>) -> Self {
+        Self { export, ..self }
+    }
+
     pub fn softened(self) -> Self {
         Self { severity: Severity::Warning, ..self }
     }
@@ -71,6 +81,8 @@ impl Finding {
 pub struct Skipped {
     pub checks: String,
     pub reason: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub export: Option<Arc<str>>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -89,7 +101,14 @@ impl Report {
     }
 
     pub fn skip(&mut self, checks: &'static str, reason: impl Into<String>) {
-        self.skipped.push(Skipped { checks: checks.into(), reason: reason.into() });
+        self.skipped.push(Skipped { checks: checks.into(), reason: reason.into(), export: None });
+    }
+
+    /// Takes in what the checks of one export have said.
+    pub fn absorb(&mut self, part: Self, export: Option<Arc<str>>) {
+        self.notes.extend(part.notes);
+        self.findings.extend(part.findings.into_iter().map(|finding| finding.on(export.clone())));
+        self.skipped.extend(part.skipped.into_iter().map(|skipped| Skipped { export: export.clone(), ..skipped }));
     }
 
     /// Notes the checks as skipped if what they need could not be read.

@@ -19,12 +19,12 @@ use super::{
     finding::{Report, fault},
     install::{Install, Plugin, SettingError, Variables, Workload},
     look::{MountedHere, look},
-    replicas::{container_in, troubles_of},
+    replicas::{container_in, status_of},
     user::User,
 };
 use crate::{
     cluster::{self, ApiError, access, convert, patiently},
-    model::{kubernetes::identity::Identity, kubernetes::objects::Volume},
+    model::{commands::protocol::Status, kubernetes::identity::Identity, kubernetes::objects::Volume},
 };
 
 const DEFAULT_CLASS: [&str; 2] =
@@ -43,6 +43,8 @@ pub struct Inquiry {
     pub local_export: bool,
     /// The controller's variables, as far as they are set here.
     pub variables: Variables,
+    /// What a controller with those variables says, if one runs here, with its pod's name.
+    pub own_status: Option<(String, Status)>,
 }
 
 /// What `keep` makes of the objects of all namespaces that have these `fields`.
@@ -70,7 +72,7 @@ pub async fn volumes(client: &Client, identity: &Identity) -> Result<Vec<Volume>
 }
 
 pub async fn gather(client: &Client, inquiry: Inquiry, report: &mut Report) -> anyhow::Result<Facts> {
-    let Inquiry { focus, namespace, user, provisioner, local_export, variables } = inquiry;
+    let Inquiry { focus, namespace, user, provisioner, local_export, variables, own_status } = inquiry;
     let workloads = match workloads(client).await {
         Err(error) if !error.is_forbidden() => return Err(error).context("cannot read the cluster"),
         listed => report.seen("the Deployment", listed),
@@ -110,6 +112,7 @@ pub async fn gather(client: &Client, inquiry: Inquiry, report: &mut Report) -> a
             continue;
         }
         let mut examined = examine(client, install, &facts, report).await;
+        examined.statuses.extend(own_status.clone());
         let here =
             is_mounted_here.then(|| MountedHere { path: variables.get("MOUNT_PATH").cloned().flatten(), local_export });
         look(client, &mut examined, &facts, here, report).await;
@@ -223,24 +226,28 @@ async fn warnings(client: &Client) -> Result<BTreeMap<(String, String), Vec<Stri
 }
 
 async fn examine(client: &Client, install: Install, facts: &Facts, report: &mut Report) -> InstallFacts {
-    let known = install.workload.as_ref().zip(facts.storage.as_ref());
-    let mounted = known.map(|(workload, storage)| workload.mounted(&install.mount_path, &storage.volumes).0);
-    let mut troubles = BTreeMap::new();
-    if let Some(workload) = &install.workload {
-        for container in
-            facts.pods_of(workload).filter(|pod| !is_ready(pod)).filter_map(|pod| container_in(workload, pod))
-        {
-            troubles.insert(container.pod.clone(), troubles_of(client, &container).await);
+    let mut examined = InstallFacts::new(install);
+    let install = &examined.install;
+    if let (Some(workload), Some(storage)) = (&install.workload, &facts.storage) {
+        for site in examined.sites.iter_mut().filter(|site| site.named.mount_path.is_some()) {
+            site.mounted = Some(workload.mounted(&site.named, &storage.volumes).0);
         }
     }
-    let (denial, lease) = futures::join!(denial(client, &install), leadership(client, &install));
-    InstallFacts {
-        denial: report.seen("the provisioner's access", denial).flatten(),
-        lease: report.seen("the Lease", lease).flatten(),
-        mounted,
-        troubles,
-        ..InstallFacts::new(install)
+    if let Some(workload) = &install.workload {
+        // A pod is ready while one export works, so only the pod can tell of the others.
+        let pods = facts.pods_of(workload).filter(|pod| !is_ready(pod) || install.has_several_exports());
+        for container in pods.filter_map(|pod| container_in(workload, pod)) {
+            match status_of(client, &container).await {
+                Ok(status) => drop(examined.statuses.insert(container.pod, status)),
+                Err(cause) if install.has_several_exports() => report.skip("whether each export is in use", cause),
+                Err(_) => {}
+            }
+        }
     }
+    let (denial, lease) = futures::join!(denial(client, install), leadership(client, install));
+    examined.denial = report.seen("the provisioner's access", denial).flatten();
+    examined.lease = report.seen("the Lease", lease).flatten();
+    examined
 }
 
 async fn denial(client: &Client, install: &Install) -> Result<Option<Denial>, ApiError> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use k8s_openapi::api::{
     apps::v1::{DaemonSet, Deployment},
-    core::v1::{Container, Pod, PodSpec},
+    core::v1::{Container, Pod, PodSpec, VolumeMount},
 };
 use kube::ResourceExt;
 
@@ -15,15 +15,16 @@ use crate::{
         error::InvalidSetting,
         kubernetes::{
             identity::{self, Identity},
-            objects::{Phase, Volume},
+            objects::{Class, Phase, Volume},
         },
         paths::{
             address::{self, Address, Unserved},
-            export_path::{ExportPath, components},
-            exports::ExportId,
+            export_path::components,
+            exports::{ExportId, Exports, Location, NamedExport},
         },
         settings::{
             exports::{self, ExportsError, Former},
+            location,
             permissions::Permissions,
             values::{self, DEFAULT_MOUNT_PATH, Parse},
         },
@@ -40,7 +41,6 @@ pub type Variables = BTreeMap<String, Option<String>>;
 pub struct Install {
     pub identity: Identity,
     pub namespace: String,
-    pub mount_path: String,
     pub local_export: bool,
     pub elects: bool,
     pub acts_as_owner: bool,
@@ -157,7 +157,7 @@ impl Install {
             mount_path: read.optional("FORMER_MOUNT_PATH", values::text)?,
             is_lost: read.optional("FORMER_LOST", values::boolean)?.unwrap_or(false),
         };
-        let exports = exports::read(address, mount_path.as_str().into(), former, read.text("EXTRA_EXPORTS")?)?;
+        let exports = exports::read(address, mount_path.into(), former, read.text("EXTRA_EXPORTS")?)?;
         Ok(Self {
             identity: Identity {
                 provisioner,
@@ -168,7 +168,6 @@ impl Install {
                 exports,
             },
             namespace: namespace.to_owned(),
-            mount_path,
             local_export: read.optional("LOCAL_EXPORT", values::boolean)?.unwrap_or(false),
             elects: read.optional("ENABLE_LEADER_ELECTION", values::boolean)?.unwrap_or(true),
             acts_as_owner: read.optional("ACT_AS_OWNER", values::boolean)?.unwrap_or(true),
@@ -182,12 +181,30 @@ impl Install {
         })
     }
 
-    pub fn address(&self) -> &Address {
-        &self.identity.exports.default().address
+    pub fn exports(&self) -> &Exports {
+        &self.identity.exports
     }
 
-    pub fn locate(&self, volume: &Volume) -> Result<ExportPath, Unserved> {
-        volume.locate_on(&self.identity.exports, ExportId::DEFAULT)
+    pub fn has_several_exports(&self) -> bool {
+        self.exports().iter().len() > 1
+    }
+
+    pub fn locate(&self, volume: &Volume) -> Result<Location, Unserved> {
+        volume.locate(self.exports())
+    }
+
+    pub fn export_of(&self, volume: &Volume) -> Option<ExportId> {
+        Some(self.locate(volume).ok()?.export)
+    }
+
+    /// Absent unless the class is this install's, and names one of its exports.
+    pub fn export_of_class(&self, class: &Class) -> Option<ExportId> {
+        Some(location::named_by(class, self.exports()).ok().filter(|_| self.identity.owns_class(class))?.export)
+    }
+
+    /// The name that a finding has as its export.
+    pub fn tag(&self, export: impl Into<Option<ExportId>>) -> Option<Arc<str>> {
+        export.into().filter(|_| self.has_several_exports()).map(|export| self.exports().get(export).name.clone())
     }
 
     pub fn object(&self) -> String {
@@ -300,7 +317,7 @@ impl Workload {
 
     /// The settings in `given` that have no effect, since the Deployment says otherwise.
     pub fn overrules<'a>(&self, given: &'a Variables) -> impl Iterator<Item = &'a String> {
-        const ABOUT_THE_CALLER: [&str; 3] = [NAME, "MOUNT_PATH", "LOCAL_EXPORT"];
+        const ABOUT_THE_CALLER: [&str; 4] = [NAME, "MOUNT_PATH", "LOCAL_EXPORT", "POD_NAME"];
         let own = self.variables();
         let differs =
             move |name: &&String| own.get(*name).is_none_or(|value| value.is_some() && *value != given[*name]);
@@ -316,13 +333,19 @@ impl Workload {
         Ok(Install { workload: Some(self.clone()), ..Install::read(&variables, &self.namespace(), cluster)? })
     }
 
-    /// The volume at `mount_path`, and the PV behind it if there is one.
-    pub fn mounted<'a>(&self, mount_path: &str, volumes: &'a [Volume]) -> (Mounted, Option<&'a Volume>) {
+    /// The container's mount that holds an export's mount path, and the folders from there to that path.
+    pub fn mount_of<'a>(&'a self, export: &'a NamedExport) -> Option<(&'a VolumeMount, Vec<&'a str>)> {
+        let mount_path = export.mount_path.as_ref()?.to_str()?;
         let covering = self.container.volume_mounts.iter().flatten().filter_map(|mount| {
             let mut rest = components(mount_path);
             components(&mount.mount_path).all(|name| rest.next() == Some(name)).then(|| (mount, rest.collect()))
         });
-        let Some((mount, rest)) = covering.min_by_key(|(_, rest): &(_, Vec<_>)| rest.len()) else {
+        covering.min_by_key(|(_, rest): &(_, Vec<_>)| rest.len())
+    }
+
+    /// The volume at an export's mount path, and the PV behind it if there is one.
+    pub fn mounted<'a>(&self, export: &NamedExport, volumes: &'a [Volume]) -> (Mounted, Option<&'a Volume>) {
+        let Some((mount, rest)) = self.mount_of(export) else {
             return (Mounted::Local("the container's own disk"), None);
         };
         let nfs = |server: &str, path: &str, options: &[String], read_only: Option<bool>| {

@@ -1,29 +1,46 @@
-//! Looks at an install's export and server: from its pod, or from here.
+//! Looks at each of an install's exports and its server: from its pod, or from here.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
+use futures::{StreamExt, stream};
 use kube::Client;
 use tokio::time::timeout;
 
 use super::{
-    facts::{ExportFacts, Facts, InstallFacts},
+    facts::{ExportFacts, Facts, InstallFacts, Site},
     finding::Report,
     install::{Install, Mounted},
     mount_options::MountOptions,
     replicas::leading_container,
     sight::{ExamineReply, ExamineRequest, ask_server},
 };
-use crate::model::settings::parameters::retention;
+use crate::model::{
+    paths::exports::{ExportId, NamedExport},
+    settings::parameters::retention,
+};
 
 const THE_EXPORT: &str = "the export and its directories";
 /// The pod looks at the directory of every volume.
 const POD_DEADLINE: Duration = Duration::from_secs(270);
 
-/// The export is mounted where `doctor` runs.
+/// Each is a process in the pod, whose memory it shares with the controller.
+const EXPORTS_AT_ONCE: usize = 3;
+
+/// The export `default` is mounted where `doctor` runs.
 pub struct MountedHere {
     /// If it is not the install's own mount path.
     pub path: Option<String>,
     pub local_export: bool,
+}
+
+impl MountedHere {
+    /// The mount paths of a Deployment are those of its pod, but the variables that are set here tell of this place.
+    fn path_of(&self, install: &Install, export: &NamedExport) -> Option<PathBuf> {
+        match (&self.path, export.id == ExportId::DEFAULT) {
+            (Some(path), true) => Some(path.into()),
+            _ => export.mount_path.clone().filter(|_| install.workload.is_none()),
+        }
+    }
 }
 
 pub async fn look(
@@ -33,41 +50,67 @@ pub async fn look(
     here: Option<MountedHere>,
     report: &mut Report,
 ) {
-    let question = question(examined, facts);
     let install = &examined.install;
-    let sight = if here.is_none() { look_from_pod(client, install, &question, report).await } else { None };
+    let look = async |site: &mut Site| {
+        let mut part = Report::default();
+        look_at(client, install, site, facts, here.as_ref(), &mut part).await;
+        (part, install.tag(site.named.id))
+    };
+    let sites = examined.sites.iter_mut().filter(|site| !facts.follows_another(install, site.named.id));
+    for (part, export) in stream::iter(sites).map(look).buffer_unordered(EXPORTS_AT_ONCE).collect::<Vec<_>>().await {
+        report.absorb(part, export);
+    }
+}
+
+async fn look_at(
+    client: &Client,
+    install: &Install,
+    site: &mut Site,
+    facts: &Facts,
+    here: Option<&MountedHere>,
+    report: &mut Report,
+) {
+    if site.named.mount_path.is_none() {
+        return report.skip(THE_EXPORT, format!("{} is not mounted", site.named));
+    }
+    let question = question(install, site, facts);
+    let here = here.and_then(|here| Some((here.path_of(install, &site.named)?, here.local_export)));
+    let sight =
+        if here.is_none() { look_from_pod(client, install, &site.named, &question, report).await } else { None };
     if let Some(sight) = sight {
         report.skipped.extend(sight.skipped);
-        examined.export = Some(sight.export);
-        examined.server = sight.server;
+        site.export = Some(sight.export);
+        site.server = sight.server;
     } else {
-        examined.server = ask_server(install.address().host(), &question.mount_options).await;
+        site.server = ask_server(site.named.address.host(), &question.mount_options).await;
     }
-    if let Some(here) = here {
-        examined.export = look_here(install, here, &question, report).await;
+    if let Some((path, local_export)) = here {
+        site.export = look_here(install, &site.named, path, local_export, &question, report).await;
     }
-    if examined.server.versions.is_empty() {
+    if site.server.versions.is_empty() {
         report.skip("NFS versions", "no mount options were seen that lead to a TCP port");
     }
 }
 
-fn question(examined: &InstallFacts, facts: &Facts) -> ExamineRequest {
-    let root = if let Some(Mounted::Nfs { options, .. }) = &examined.mounted { Some(&options[..]) } else { None };
+fn question(install: &Install, site: &Site, facts: &Facts) -> ExamineRequest {
+    let export = site.named.id;
+    let root = if let Some(Mounted::Nfs { options, .. }) = &site.mounted { Some(&options[..]) } else { None };
     let mut mount_options = Vec::new();
-    for options in root.into_iter().chain(facts.mount_options(&examined.install)).map(MountOptions::new) {
+    for options in root.into_iter().chain(facts.mount_options(install, export)).map(MountOptions::new) {
         if !mount_options.contains(&options) {
             mount_options.push(options);
         }
     }
-    let install = &examined.install;
     let identity = &install.identity;
-    let volumes = || facts.served(install).map(|(volume, _)| volume);
+    let volumes = || facts.served(install, export).map(|(volume, _)| volume);
     let classes = facts.storage.iter().flat_map(|storage| &storage.classes).filter(|class| identity.owns_class(class));
     let clusters = identity.adopted_clusters.iter().cloned().chain([identity.cluster.to_string()]);
     ExamineRequest {
-        directories: facts.directories(install),
+        export: Some(site.named.name.clone()),
+        is_draining: site.named.is_draining(),
+        directories: facts.directories(install, export),
         mount_options,
-        to_be_limited: facts.to_be_limited(install),
+        to_be_limited: facts.to_be_limited(install, export),
         disks: volumes().filter(|volume| volume.spec.disk.is_some()).map(|volume| volume.name.clone()).collect(),
         namespaces: volumes().filter_map(|volume| volume.namespace().map(str::to_owned)).collect(),
         clusters: clusters.filter(|_| !identity.cluster.is_empty()).collect(),
@@ -80,20 +123,27 @@ fn question(examined: &InstallFacts, facts: &Facts) -> ExamineRequest {
 #[cfg(target_os = "linux")]
 async fn look_here(
     install: &Install,
-    MountedHere { path, local_export }: MountedHere,
+    named: &NamedExport,
+    path: PathBuf,
+    local_export: bool,
     question: &ExamineRequest,
     report: &mut Report,
 ) -> Option<ExportFacts> {
-    let path = path.unwrap_or_else(|| install.mount_path.clone());
-    let export =
-        crate::export::Export::new(path.into(), install.address().clone(), local_export || install.local_export);
+    let export = crate::export::Export::new(path, named.address.clone(), local_export || install.local_export);
     let export = export.with_acting(crate::model::acting::Acting::of_this_process(install.acts_as_owner));
     let pod = install.workload.as_ref().map(|workload| (workload.uid(), workload.acting(install.acts_as_owner)));
     Some(super::mount::examine_export(pod, export, question, report).await)
 }
 
 #[cfg(not(target_os = "linux"))]
-async fn look_here(_: &Install, _: MountedHere, _: &ExamineRequest, report: &mut Report) -> Option<ExportFacts> {
+async fn look_here(
+    _: &Install,
+    _: &NamedExport,
+    _: PathBuf,
+    _: bool,
+    _: &ExamineRequest,
+    report: &mut Report,
+) -> Option<ExportFacts> {
     report.skip(THE_EXPORT, "only Linux can read a mounted export. Leave out --mount-path, and the pod is asked");
     None
 }
@@ -101,6 +151,7 @@ async fn look_here(_: &Install, _: MountedHere, _: &ExamineRequest, report: &mut
 async fn look_from_pod(
     client: &Client,
     install: &Install,
+    named: &NamedExport,
     question: &ExamineRequest,
     report: &mut Report,
 ) -> Option<ExamineReply> {
@@ -112,11 +163,18 @@ async fn look_from_pod(
         );
         return None;
     };
-    let mut sight = None;
+    let mut sight: Option<ExamineReply> = None;
     match timeout(POD_DEADLINE, container.exchange(client, "examine", question, |seen| sight = Some(seen))).await {
         Ok(Ok(())) => {}
         Ok(Err(error)) => report.skip(THE_EXPORT, error.to_string()),
         Err(_) => report.skip(THE_EXPORT, format!("the pod {} gave no answer in {POD_DEADLINE:?}", container.pod)),
+    }
+    if sight.as_ref().is_some_and(|sight| sight.name.is_none()) && named.id != ExportId::DEFAULT {
+        report.skip(
+            THE_EXPORT,
+            format!("the pod {} runs a release that looks only at the export default", container.pod),
+        );
+        return None;
     }
     sight
 }

@@ -20,8 +20,6 @@ mod sight;
 mod upkeep;
 mod user;
 
-#[cfg(target_os = "linux")]
-pub use self::mount::examine_for;
 pub use self::{
     finding::{Finding, Report, Severity, Skipped},
     gather::Inquiry,
@@ -30,6 +28,8 @@ pub use self::{
     replicas::leading_container,
     user::User,
 };
+#[cfg(target_os = "linux")]
+pub use self::{mount::examine_for, sight::ExamineRequest};
 
 /// Changes nothing, apart from a probe file that it removes.
 pub async fn examine(client: &kube::Client, inquiry: Inquiry) -> anyhow::Result<Report> {

@@ -71,6 +71,11 @@ async fn look(
     found.caching_options = status.caching_options;
     found.has_snapshots = mount.ask(|export| export.names_in(&top_folder())).await.is_ok_and(|names| !names.is_empty());
 
+    // No limit, schedule or expiry applies there, and it may well be read-only.
+    if question.is_draining {
+        return look_at_directories(mount, question, found, report).await;
+    }
+
     let us = geteuid().as_raw();
     let probe = mount.ask(Export::probe_write).await;
     let owner = probe.as_ref().ok().map(|stat| stat.uid);
@@ -101,6 +106,30 @@ async fn look(
         Err(error) => found.trouble = Some(trouble(error)),
     }
 
+    look_at_directories(mount, question, found, report).await?;
+    let strangers = find_strangers(mount, question, found).await;
+    unless_skipped(report, OWNERS, strangers)?;
+    let limits = look_at_limits(mount, question, root_on_ext4, server_time.unwrap_or_else(Timestamp::now)).await;
+    found.limits = unless_skipped(report, "size limits", limits)?;
+    if question.clusters.is_empty() {
+        return Ok(());
+    }
+    let histories = histories(mount, question, report).await;
+    found.histories = unless_skipped(report, "the snapshots", histories)?;
+    if question.is_of_all {
+        let (question, budget) = (question.clone(), Budget::start());
+        let upkeep = mount.survey(budget, move |export| upkeep(export, &question, budget)).await;
+        found.upkeep = unless_skipped(report, "scans, expiry and erasing", upkeep)?;
+    }
+    Ok(())
+}
+
+async fn look_at_directories(
+    mount: &Mount,
+    question: &ExamineRequest,
+    found: &mut ExportFacts,
+    report: &mut Report,
+) -> Result<(), FsError> {
     for (volume, path) in question.directories.iter().cloned() {
         if question.disks.contains(&volume) {
             let path = path.clone();
@@ -118,20 +147,6 @@ async fn look(
             }
         };
         found.directories.insert(volume, seen);
-    }
-    let strangers = find_strangers(mount, question, found).await;
-    unless_skipped(report, OWNERS, strangers)?;
-    let limits = look_at_limits(mount, question, root_on_ext4, server_time.unwrap_or_else(Timestamp::now)).await;
-    found.limits = unless_skipped(report, "size limits", limits)?;
-    if question.clusters.is_empty() {
-        return Ok(());
-    }
-    let histories = histories(mount, question, report).await;
-    found.histories = unless_skipped(report, "the snapshots", histories)?;
-    if question.is_of_all {
-        let (question, budget) = (question.clone(), Budget::start());
-        let upkeep = mount.survey(budget, move |export| upkeep(export, &question, budget)).await;
-        found.upkeep = unless_skipped(report, "scans, expiry and erasing", upkeep)?;
     }
     Ok(())
 }
@@ -234,5 +249,5 @@ pub async fn examine_for(question: ExamineRequest, export: Export, host: &str) -
     let mut report = Report::default();
     let export = examine_export(None, export, &question, &mut report);
     let (export, server) = futures::join!(export, ask_server(host, &question.mount_options));
-    ExamineReply { export, server, skipped: report.skipped }
+    ExamineReply { name: question.export, export, server, skipped: report.skipped }
 }

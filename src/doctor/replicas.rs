@@ -10,7 +10,7 @@ use super::install::Workload;
 use crate::{
     cluster::{self, ApiError, exec::Container, patiently},
     model::{
-        commands::protocol::{Reply, Request},
+        commands::protocol::{Reply, Request, Status},
         kubernetes::identity::lock_name,
     },
 };
@@ -45,14 +45,16 @@ pub async fn leading_container(client: &Client, workload: &Workload) -> Result<O
     Ok(containers.into_iter().max_by_key(|container| Some(&container.pod) == holder.as_ref()))
 }
 
-/// What a replica says keeps it from working. It is empty if the replica cannot be asked.
-pub async fn troubles_of(client: &Client, container: &Container) -> Vec<String> {
-    let mut troubles = Vec::new();
-    let take = |reply| {
-        if let Reply::Status(status) = reply {
-            troubles = status.troubles;
-        }
+/// What a replica says of itself. The error says why it could not be asked.
+pub async fn status_of(client: &Client, container: &Container) -> Result<Status, String> {
+    let mut answer = Err(format!("the pod {} gave no answer", container.pod));
+    let take = |reply| match reply {
+        Reply::Status(status) => answer = Ok(status),
+        Reply::Unavailable(cause) | Reply::Failed(cause) => answer = Err(cause),
+        _ => {}
     };
-    drop(timeout(STATUS_DEADLINE, container.exchange(client, "relay", &Request::Status, take)).await);
-    troubles
+    match timeout(STATUS_DEADLINE, container.exchange(client, "relay", &Request::Status, take)).await {
+        Ok(Err(error)) => answer.or(Err(error.to_string())),
+        Ok(Ok(())) | Err(_) => answer,
+    }
 }

@@ -21,6 +21,12 @@ const LOOKUP_DEADLINE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ExamineRequest {
+    /// The export's name. A release that knows only one export gives none.
+    #[serde(default)]
+    pub export: Option<Arc<str>>,
+    /// Nothing is written on it, not even a probe.
+    #[serde(default)]
+    pub is_draining: bool,
     /// Those of bound PVs, by the PV's name.
     pub directories: Vec<(Arc<str>, ExportPath)>,
     pub mount_options: Vec<MountOptions>,
@@ -45,6 +51,9 @@ impl ExamineRequest {
 
 #[derive(Serialize, Deserialize)]
 pub struct ExamineReply {
+    /// As in the request, unless the pod's release knows only one export.
+    #[serde(default)]
+    pub name: Option<Arc<str>>,
     pub export: ExportFacts,
     pub server: ServerFacts,
     pub skipped: Vec<Skipped>,

@@ -23,7 +23,10 @@ impl DoctorFixture {
 
     /// `values` is a merge patch for the chart's values. The RBAC is the environment's.
     pub fn on(cluster: Arc<Cluster>, values: Value) -> Self {
-        let env = TestEnv::on(cluster, &[]);
+        Self::in_env(TestEnv::on(cluster, &[]), values)
+    }
+
+    pub fn in_env(env: TestEnv, values: Value) -> Self {
         let server = NfsServer::start(&env.export.server_path);
         let base = json!({
             "nfs": {"server": "127.0.0.1", "path": env.export.server_path, "mountOptions": server.options("4.1")},

@@ -5,6 +5,7 @@ mod access;
 mod causes;
 mod claims;
 mod export;
+mod exports;
 mod fixture;
 mod limits;
 mod nfs_server;

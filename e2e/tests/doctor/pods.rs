@@ -11,7 +11,7 @@ use crate::fixture::DoctorFixture;
 const NO_HELPER: &str = "mount: /var/lib/kubelet/pods/x: bad option; for several filesystems (e.g. nfs, cifs) you \
                          might need a /sbin/mount.<type> helper program.";
 
-fn failed_mount(fixture: &DoctorFixture, pod: &Value, message: &str) {
+pub fn failed_mount(fixture: &DoctorFixture, pod: &Value, message: &str) {
     let metadata = &pod["metadata"];
     fixture.env.api.create(&json!({
         "apiVersion": "v1", "kind": "Event", "metadata": {"generateName": "mount-", "namespace": fixture.env.id},
@@ -20,7 +20,7 @@ fn failed_mount(fixture: &DoctorFixture, pod: &Value, message: &str) {
     }));
 }
 
-fn mount_output(volume: &str, source: &str, output: &str) -> String {
+pub fn mount_output(volume: &str, source: &str, output: &str) -> String {
     format!(
         "MountVolume.SetUp failed for volume \"{volume}\" : mount failed: exit status 32\nMounting command: mount\n\
          Mounting arguments: -t nfs 127.0.0.1:{source} /var/lib/kubelet/pods/x\nOutput: {output}\n"

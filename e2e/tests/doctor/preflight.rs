@@ -40,7 +40,7 @@ fn volume(env: &TestEnv, name: &str, path: Option<&str>, patch: Value) -> Volume
     volume
 }
 
-fn preflight(env: &TestEnv, arguments: &[&str]) -> String {
+pub fn preflight(env: &TestEnv, arguments: &[&str]) -> String {
     let launch = env.controller().as_administrator();
     launch.run(&[&["preflight", "--namespace", &env.id, "--image", IMAGE], arguments].concat()).ok()
 }

@@ -10,7 +10,7 @@ use crate::{
     cluster::events::Events,
     controller::{leadership::Leadership, mounts::Mounts, replies::Replies, task::Conversation},
     model::{
-        commands::protocol::{Reply, Request, Status},
+        commands::protocol::{Reply, Request, Status, UnusedExport},
         error::ReconcileError,
         paths::exports::NamedExport,
     },
@@ -85,6 +85,19 @@ impl Answerer<'_> {
         }
     }
 
+    fn status(&self) -> Status {
+        let troubles = self.health.troubles();
+        let unused = |(area, cause): &(Area, String)| {
+            let name = self.mounts().ok()?.identity.exports.get(area.export()?).name.clone();
+            Some(UnusedExport { name, overlaps: matches!(area, Area::Overlap(_)), cause: cause.clone() })
+        };
+        Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            unused_exports: troubles.iter().filter_map(unused).collect(),
+            troubles: troubles.into_iter().map(|(_, cause)| cause).collect(),
+        }
+    }
+
     fn events(&self) -> Option<&Events> {
         if let Role::Leader(leadership) = self.role { Some(leadership.events) } else { None }
     }
@@ -155,8 +168,7 @@ impl Answerer<'_> {
         let nothing = async |_: &NamedExport| {};
         match &request {
             Request::Status => {
-                let troubles = self.health.troubles().into_iter().map(|(_, cause)| cause).collect();
-                replies.send(Reply::Status(Status { version: env!("CARGO_PKG_VERSION").into(), troubles })).await;
+                replies.send(Reply::Status(self.status())).await;
                 Ok(())
             }
             Request::Volumes(listing) => {

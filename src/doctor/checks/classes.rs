@@ -18,14 +18,17 @@ pub fn check(facts: &Facts, storage: &Storage, report: &mut Report) {
     let matters = |name: &str| focus.is_none() || storage.followed(focus).any(|claim| claim.request.class == name);
     for class in storage.classes.iter().filter(|class| matters(&class.name)) {
         if let Some(examined) = facts.serving(&class.provisioner) {
-            report.findings.extend(of_class(class));
-            if let (Ok(_), Err(cause)) =
-                (Parameters::parse(class), Parameters::served(class, &examined.install.identity))
-            {
-                report.add(explained("class-parameter", &object(class), cause.explain(), "Make the class again"));
+            let install = &examined.install;
+            let export = install.export_of_class(class);
+            let mut findings = of_class(class);
+            if let (Ok(_), Err(cause)) = (Parameters::parse(class), Parameters::served(class, &install.identity)) {
+                findings.push(explained("class-parameter", &object(class), cause.explain(), "Make the class again"));
             }
-            report.findings.extend(owners::of_class(examined, &object(class), class));
-            report.findings.extend(server::conflict(examined, &object(class), &class.mount_options));
+            if let Some(site) = export.map(|export| examined.site(export)) {
+                findings.extend(owners::of_class(install, site, &object(class), class));
+                findings.extend(server::conflict(site, &object(class), &class.mount_options));
+            }
+            report.findings.extend(findings.into_iter().map(|finding| finding.on(install.tag(export))));
         }
     }
     if focus.is_none() {

@@ -1,6 +1,6 @@
 //! Runs every check.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -12,39 +12,45 @@ use super::{
     pods::claim_name,
     reclaim, schedules, server, snapshots,
     spelling::nearest,
-    upkeep, volume, workload,
+    unused, upkeep, volume, workload,
 };
 use crate::{
     doctor::{
-        facts::{Facts, Storage},
+        facts::{Facts, Site, Storage},
         finding::{Finding, Report, explained, fault},
         install::Install,
     },
-    model::{kubernetes::objects::volumes_elsewhere, text::quoted},
+    model::{
+        kubernetes::objects::{Volume, volumes_elsewhere},
+        paths::exports::ExportId,
+        text::quoted,
+    },
 };
 
 pub fn diagnose(facts: &Facts, report: &mut Report) {
     let mut causes = Vec::new();
     for examined in facts.installs.iter().filter(|examined| !facts.is_beside_the_point(&examined.install)) {
-        report.installs.push(format!("{} on {}", examined.install.object(), examined.install.address()));
+        let install = &examined.install;
+        report.installs.push(title(install));
         let first = report.findings.len();
         workload::check(facts, examined, report);
         access::check(facts, examined, report);
-        server::check(facts, examined, report);
-        export::check(examined, report);
-        report.findings.extend(facts.storage.iter().flat_map(|storage| snapshots::exposed(facts, storage, examined)));
-        facts.storage.iter().for_each(|storage| limits::check(facts, storage, examined, report));
-        abandoned::check(facts, &examined.install, report);
-        report.findings.extend(plugin::check(facts, &examined.install));
-        report.findings.extend(owners::of_volumes(facts, examined));
-        schedules::check(facts, examined, report);
-        reclaim::check(facts, &examined.install, report);
-        upkeep::check(facts, examined, report);
-        causes.extend(Cause::among(&mut report.findings[first..]).into_iter().map(|cause| (&examined.install, cause)));
-        if let Some(mut counted) = elsewhere(facts, &examined.install).map(|finding| [finding]) {
-            causes.extend(Cause::among(&mut counted).into_iter().map(|cause| (&examined.install, cause)));
-            report.findings.extend(counted);
+        abandoned::check(facts, install, report);
+        report.findings.extend(plugin::check(facts, install));
+        reclaim::check(facts, install, report);
+        let matters = |site: &&Site| site.named.mount_path.is_some() && !facts.follows_another(install, site.named.id);
+        for site in examined.sites.iter().filter(matters) {
+            let mut part = Report { findings: unused::check(examined, site), ..Report::default() };
+            check_export(facts, install, site, &mut part);
+            report.absorb(part, install.tag(site.named.id));
         }
+        let mut counted = elsewhere(facts, install);
+        for findings in [&mut report.findings[first..], &mut counted] {
+            causes.extend(
+                Cause::among(findings, install.tag(ExportId::DEFAULT)).into_iter().map(|cause| (install, cause)),
+            );
+        }
+        report.findings.extend(counted);
     }
     if let Some(storage) = &facts.storage {
         classes::check(facts, storage, report);
@@ -57,22 +63,43 @@ pub fn diagnose(facts: &Facts, report: &mut Report) {
     report.skipped.dedup();
 }
 
-/// Counts the volumes that name another server, and so explains the finding of each.
-fn elsewhere(facts: &Facts, install: &Install) -> Option<Finding> {
-    let ours = facts.storage.as_ref().filter(|_| facts.focus.is_none())?.volumes.iter();
-    let ours = ours.filter(|volume| install.identity.owns_volume(volume));
-    let (unmoved, others): (Vec<_>, Vec<_>) = ours.partition(|volume| {
-        matches!(
-            volume.locate_serving(&install.identity.exports),
-            Err(crate::model::paths::address::Unserved::Draining(_))
-        )
+fn title(install: &Install) -> String {
+    let exports = install.exports().iter().map(|export| match install.tag(export.id) {
+        Some(name) => format!("{} ({name})", export.address),
+        None => export.address.to_string(),
     });
-    let finding = |volumes: Vec<_>| {
-        let explanation = volumes_elsewhere(volumes.into_iter(), &install.identity.exports)?;
-        Some(explained(volume::VOLUME_SERVER, &install.object(), explanation, "Use another provisioner for them"))
+    format!("{} on {}", install.object(), Vec::from_iter(exports).join(", "))
+}
+
+fn check_export(facts: &Facts, install: &Install, site: &Site, report: &mut Report) {
+    server::check(facts, install, site, report);
+    export::check(install, site, report);
+    if let Some(storage) = &facts.storage {
+        report.findings.extend(snapshots::exposed(facts, storage, install, site));
+        limits::check(facts, storage, install, site, report);
+    }
+    report.findings.extend(owners::of_volumes(facts, install, site));
+    schedules::check(facts, install, site, report);
+    upkeep::check(facts, install, site, report);
+}
+
+/// Counts the volumes on each export that does not serve, and those on none. The last explains the finding of each.
+fn elsewhere(facts: &Facts, install: &Install) -> Vec<Finding> {
+    let volumes = facts.storage.iter().filter(|_| facts.focus.is_none()).flat_map(|storage| &storage.volumes);
+    let mut places = BTreeMap::<_, Vec<&Volume>>::new();
+    for volume in volumes.filter(|volume| install.identity.owns_volume(volume)) {
+        places.entry(install.export_of(volume)).or_default().push(volume);
+    }
+    let finding = |(export, volumes): (Option<ExportId>, Vec<&Volume>)| {
+        let explanation = volumes_elsewhere(volumes.into_iter(), install.exports())?;
+        let finding =
+            explained(volume::VOLUME_SERVER, &install.object(), explanation, "Use another provisioner for them");
+        // A move that is under way is no fault.
+        let is_draining = export.is_some_and(|export| install.exports().get(export).is_draining());
+        let finding = Finding { stands_alone: true, ..finding.on(install.tag(export)) };
+        Some(if is_draining { finding.softened() } else { finding })
     };
-    // A move that is under way is no fault.
-    finding(others).or_else(|| finding(unmoved).map(Finding::softened))
+    places.into_iter().filter_map(finding).collect()
 }
 
 fn follow_claims(facts: &Facts, storage: &Storage, causes: &[(&Install, Cause)], report: &mut Report) {
@@ -99,6 +126,10 @@ fn follow_claims(facts: &Facts, storage: &Storage, causes: &[(&Install, Cause)],
             Some(_) => volume::check(facts, storage, claim, pods, report),
             None => report.findings.extend(pending::explain(facts, storage, claim, pods)),
         }
+        let mut installs = facts.installs.iter().map(|examined| &examined.install);
+        let export =
+            installs.find(|install| storage.is_of(claim, install)).and_then(|it| it.tag(storage.export_of(claim, it)));
+        report.findings[first..].iter_mut().for_each(|finding| finding.export.clone_from(&export));
         for (_, cause) in causes.iter().filter(|(install, _)| storage.is_of(claim, install)) {
             cause.explain(&mut report.findings[first..]);
         }

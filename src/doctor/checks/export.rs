@@ -2,10 +2,14 @@
 
 use bytesize::ByteSize;
 
-use crate::doctor::{
-    facts::{ExportTrouble, InstallFacts},
-    finding::{Finding, Report, explained, fault, warning},
-    install::{Install, Mounted},
+use super::values::value;
+use crate::{
+    doctor::{
+        facts::{ExportTrouble, Site},
+        finding::{Finding, Report, explained, fault, warning},
+        install::{Install, Mounted},
+    },
+    model::paths::exports::NamedExport,
 };
 
 const FULL: &str = "export-full";
@@ -13,11 +17,10 @@ const READ_ONLY: &str = "export-read-only";
 pub const PERMISSIONS: &str = "export-permissions";
 const NOT_NFS: &str = "not-nfs";
 
-pub fn check(examined: &InstallFacts, report: &mut Report) {
-    let install = &examined.install;
-    let declared = examined.mounted.as_ref().and_then(|mounted| declared(install, mounted));
-    let Some(export) = &examined.export else { return report.findings.extend(declared) };
-    let object = format!("export {}", install.address());
+pub fn check(install: &Install, site: &Site, report: &mut Report) {
+    let declared = site.mounted.as_ref().and_then(|mounted| declared(install, &site.named, mounted));
+    let Some(export) = &site.export else { return report.findings.extend(declared) };
+    let object = site.object();
     let trouble = export.trouble.as_ref();
     let trouble =
         trouble.map(|(kind, message)| explained(check_of(*kind), &object, message.clone(), "Mend it on the server"));
@@ -31,7 +34,7 @@ pub fn check(examined: &InstallFacts, report: &mut Report) {
              the space, and `nfs-provisioner archives delete ID` erases an archive. Run them on your workstation";
         fault(FULL, &object, cause, fix)
     });
-    let other = export.source.as_ref().and_then(|source| other_export(install, source));
+    let other = export.source.as_ref().and_then(|source| other_export(install, &site.named, source));
     let caching = (!export.caching_options.is_empty()).then(|| {
         let cause = format!(
             "the export is mounted with {}, so the provisioner sees the changes of other nodes late",
@@ -62,9 +65,9 @@ fn check_of(trouble: ExportTrouble) -> &'static str {
     }
 }
 
-fn declared(install: &Install, mounted: &Mounted) -> Option<Finding> {
+fn declared(install: &Install, named: &NamedExport, mounted: &Mounted) -> Option<Finding> {
     let object = install.object();
-    let path = &install.mount_path;
+    let path = named.mount_path.as_ref()?.display();
     match mounted {
         Mounted::Local(what) if !install.local_export => {
             let cause = format!("the provisioner's mount path {path} is {what}, not NFS, so it makes no volume");
@@ -72,7 +75,7 @@ fn declared(install: &Install, mounted: &Mounted) -> Option<Finding> {
                 NOT_NFS,
                 &object,
                 cause,
-                format!("Mount {} there. In the chart, set buildMode=false", install.address()),
+                format!("Mount {} there. In the chart, set buildMode=false", named.address),
             ))
         }
         Mounted::UnboundClaim(claim) => {
@@ -81,7 +84,9 @@ fn declared(install: &Install, mounted: &Mounted) -> Option<Finding> {
                 "Apply that claim and its PV again. If that PV is Released, first delete it, which touches no data";
             Some(fault("export-unbound", &object, cause, fix))
         }
-        Mounted::Nfs { options, read_only, .. } if *read_only || options.iter().any(|option| option == "ro") => {
+        Mounted::Nfs { options, read_only, .. }
+            if !named.is_draining() && (*read_only || options.iter().any(|option| option == "ro")) =>
+        {
             Some(fault(
                 READ_ONLY,
                 &object,
@@ -89,19 +94,24 @@ fn declared(install: &Install, mounted: &Mounted) -> Option<Finding> {
                 "Remove readOnly from the Deployment's volume, and ro from its mount options",
             ))
         }
-        Mounted::Nfs { source, .. } => other_export(install, source),
+        Mounted::Nfs { source, .. } => other_export(install, named, source),
         Mounted::Local(_) | Mounted::Unknown => None,
     }
 }
 
-fn other_export(install: &Install, source: &str) -> Option<Finding> {
-    let address = install.address();
+fn other_export(install: &Install, named: &NamedExport, source: &str) -> Option<Finding> {
+    let address = &named.address;
     let cause = format!(
-        "{source} is mounted, but nfs.server and nfs.path (NFS_SERVER and NFS_PATH) say {address}. The \
-         provisioner makes directories on the mounted export, but its PVs send pods to the other"
+        "{source} is mounted, but {} and {} say {address}. The provisioner makes directories on the mounted export, but \
+         its PVs send pods to the other",
+        value(named, "server", "NFS_SERVER"),
+        value(named, "path", "NFS_PATH")
     );
-    let fix = "Change the mount or those values, so that the two agree. If they are two names of one server, add the \
-         mounted one to nfs.serverAliases (NFS_SERVER_ALIASES)";
+    let fix = format!(
+        "Change the mount or those values, so that the two agree. If they are two names of one server, add the mounted \
+         one to {}",
+        value(named, "serverAliases", "NFS_SERVER_ALIASES")
+    );
     let finding = (!address.is_source(source)).then(|| fault("other-export", &install.object(), cause, fix))?;
     // A node shows all its NFSv4 mounts of a server under the name by which it first mounted that server.
     Some(if address.server_in(source).is_some() { finding.softened() } else { finding })

@@ -2,25 +2,28 @@
 
 use crate::{
     doctor::{
-        facts::{Facts, InstallFacts, LimitFacts, Storage},
+        facts::{Facts, LimitFacts, Site, Storage},
         finding::{Report, explained},
+        install::Install,
     },
     model::{error::Explain, kubernetes::objects::Volume, settings::parameters::enforces_size, text::counted},
 };
 
-pub fn check(facts: &Facts, storage: &Storage, examined: &InstallFacts, report: &mut Report) {
-    let Some(export) = &examined.export else { return };
+pub fn check(facts: &Facts, storage: &Storage, install: &Install, site: &Site, report: &mut Report) {
+    let Some(export) = &site.export else { return };
     let Some(LimitFacts { agent_trouble, root, enforced, unenforced, awaited, nearly_full }) = &export.limits else {
         return;
     };
-    let identity = &examined.install.identity;
     let focus = facts.focus.as_deref();
     let matters = |name: &str| focus.is_none() || storage.followed(focus).any(|claim| claim.request.class == name);
-    let mut classes = storage.classes.iter().filter(|class| identity.owns_class(class) && matters(&class.name));
-    if enforced.is_empty() && !classes.any(|class| enforces_size(class) == Ok(Some(true))) {
+    let mut classes = facts.classes_on(install, site.named.id).filter(|class| matters(&class.name));
+    // A volume need not be on the export that its class has now.
+    let is_asked_for = classes.any(|class| enforces_size(class) == Ok(Some(true)))
+        || !facts.to_be_limited(install, site.named.id).is_empty();
+    if enforced.is_empty() && !is_asked_for {
         return;
     }
-    let object = format!("export {}", identity.exports.default().address);
+    let object = site.object();
     let limited = counted(enforced.len(), "volume has", "volumes have");
     let gap = if root.check().is_err() { " that root can pass" } else { "" };
     report.notes.push(format!("On the {object}, {limited} a size limit{gap}."));

@@ -13,11 +13,14 @@ mod pending;
 mod plugin;
 pub mod pods;
 mod reclaim;
+mod roots;
 mod schedules;
 mod server;
 mod snapshots;
 mod spelling;
+mod unused;
 mod upkeep;
+mod values;
 mod volume;
 mod workload;
 

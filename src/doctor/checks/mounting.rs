@@ -9,7 +9,7 @@ use crate::{
         facts::Facts,
         finding::{Finding, fault},
     },
-    model::{kubernetes::objects::Volume, paths::address::Address, text::abridged},
+    model::{kubernetes::objects::Volume, text::abridged},
 };
 
 pub const DIRECTORY_MISSING: &str = "directory-missing";
@@ -89,23 +89,42 @@ const KNOWN: [(&[&str], &str, &str, &str); 11] = [
     ),
 ];
 
-/// Why a pod that has not started cannot mount `volume`, or else the export's root.
-pub fn failure(facts: &Facts, pod: &Pod, address: &Address, volume: Option<&Volume>) -> Option<Finding> {
+pub struct Failure {
+    pub check: &'static str,
+    pub cause: String,
+    pub fix: String,
+}
+
+impl Failure {
+    pub fn finding(self, pod: &Pod, source: &str) -> Finding {
+        let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or("its node");
+        fault(
+            self.check,
+            &pod_object(pod),
+            format!("the pod cannot mount {source} on {node}: {}", self.cause),
+            self.fix,
+        )
+    }
+}
+
+/// What the chosen messages say of a pod that has not started. They are about a volume, or else an export's root.
+pub fn read(facts: &Facts, pod: &Pod, is_volume: bool, is_chosen: impl Fn(&str) -> bool) -> Option<Failure> {
     pod.status.as_ref().filter(|status| status.phase.as_deref() == Some("Pending"))?;
     let messages = facts.warnings_of(pod.metadata.uid.as_deref()?, "FailedMount");
-    let source = volume
-        .and_then(|volume| volume.nfs.as_ref())
-        .map_or(address.to_string(), |(server, path)| format!("{server}:{path}"));
-    let is_ours = |message: &&String| message.contains(&source) || volume.is_none_or(|pv| message.contains(&*pv.name));
     // kubelet's bare "timed out" follows the message that has the cause, and must not hide it.
-    let message = messages.iter().filter(is_ours).max_by_key(|message| message.contains("Output:"))?;
+    let message =
+        messages.iter().filter(|message| is_chosen(message)).max_by_key(|message| message.contains("Output:"))?;
     let output = message.rsplit("Output:").next().unwrap_or(message).split_whitespace().collect::<Vec<_>>().join(" ");
     let describe = format!("kubectl describe --namespace {} pod/{}", pod.namespace()?, pod.name_any());
-    let (check, cause, fix) =
-        classify(&output, volume.is_some()).unwrap_or(("mount-failed", "the mount fails", &describe));
-    let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or("its node");
-    let cause = format!("the pod cannot mount {source} on {node}: {cause} ({})", abridged(&output, 300));
-    Some(fault(check, &pod_object(pod), cause, fix))
+    let (check, cause, fix) = classify(&output, is_volume).unwrap_or(("mount-failed", "the mount fails", &describe));
+    Some(Failure { check, cause: format!("{cause} ({})", abridged(&output, 300)), fix: fix.into() })
+}
+
+/// Why a pod that has not started cannot mount a volume.
+pub fn failure(facts: &Facts, pod: &Pod, volume: &Volume) -> Option<Finding> {
+    let source = volume.nfs.as_ref().map_or(format!("PV {}", volume.name), |(server, path)| format!("{server}:{path}"));
+    let failure = read(facts, pod, true, |message| message.contains(&source) || message.contains(&*volume.name))?;
+    Some(failure.finding(pod, &source))
 }
 
 fn classify<'a>(output: &str, is_volume: bool) -> Option<(&'static str, &'a str, &'a str)> {

@@ -3,8 +3,9 @@
 use super::export::PERMISSIONS;
 use crate::{
     doctor::{
-        facts::{Facts, InstallFacts, OwnerFacts},
+        facts::{Facts, OwnerFacts, Site},
         finding::{Finding, fault},
+        install::Install,
         user::Squash,
     },
     model::{
@@ -35,11 +36,11 @@ fn hindrance(squash: &Squash, OwnerFacts { own, acting, .. }: &OwnerFacts) -> (S
     (format!("the server squashes root to {own}{why}"), acting.fix())
 }
 
-pub fn of_class(examined: &InstallFacts, object: &str, class: &Class) -> Option<Finding> {
-    let export = examined.export.as_ref()?;
+pub fn of_class(install: &Install, site: &Site, object: &str, class: &Class) -> Option<Finding> {
+    let export = site.export.as_ref()?;
     let owners = export.owners.as_ref().filter(|owners| owners.own.uid != 0)?;
     let parameters = Parameters::parse(class).ok().filter(|parameters| !parameters.makes_disks)?;
-    let asked = parameters.permissions.or(examined.install.defaults);
+    let asked = parameters.permissions.or(install.defaults);
     let uid = asked.uid.filter(|uid| *uid != owners.own.uid);
     // A pod that is not root may have further groups, which the server honours.
     let gid = asked.gid.filter(|gid| export.squash != Squash::Nobody && !owners.own.groups.contains(gid));
@@ -52,10 +53,12 @@ pub fn of_class(examined: &InstallFacts, object: &str, class: &Class) -> Option<
     is_refused.then(|| fault(PERMISSIONS, object, cause, format!("Ask for no such uid, gid or gid range, or {remedy}")))
 }
 
-pub fn of_volumes(facts: &Facts, examined: &InstallFacts) -> Option<Finding> {
-    let (install, export) = (&examined.install, examined.export.as_ref()?);
+pub fn of_volumes(facts: &Facts, install: &Install, site: &Site) -> Option<Finding> {
+    let export = site.export.as_ref()?;
     let owners = export.owners.as_ref()?;
-    let hit = facts.served(install).filter_map(|(volume, _)| Some((volume, *owners.strangers.get(&volume.name)?)));
+    let hit = facts
+        .served(install, site.named.id)
+        .filter_map(|(volume, _)| Some((volume, *owners.strangers.get(&volume.name)?)));
     let hit: Vec<_> = hit.collect();
     let (first, uid) = hit.first()?;
     let (why, remedy) = hindrance(&export.squash, owners);

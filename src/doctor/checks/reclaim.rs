@@ -40,7 +40,7 @@ pub fn check(facts: &Facts, install: &Install, report: &mut Report) {
     for volume in volumes.filter(|volume| identity.owns_volume(volume) && volume.is_due()) {
         let object = format!("PersistentVolume {}", volume.name);
         let describe = format!("Read its events: kubectl describe pv {}", volume.name);
-        report.add(match facts.warnings_of(&volume.uid, "VolumeFailedDelete").last() {
+        let finding = match facts.warnings_of(&volume.uid, "VolumeFailedDelete").last() {
             Some(failure) => fault("reclaim-failed", &object, format!("its claim is gone, but {failure}"), describe),
             None => warning(
                 "reclaim-waiting",
@@ -48,6 +48,7 @@ pub fn check(facts: &Facts, install: &Install, report: &mut Report) {
                 "its claim is gone, and its data has not been dealt with yet",
                 format!("A large erase takes its time. {describe}"),
             ),
-        });
+        };
+        report.add(finding.on(install.tag(install.export_of(volume))));
     }
 }

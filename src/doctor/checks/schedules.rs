@@ -6,8 +6,9 @@ use jiff::Timestamp;
 
 use crate::{
     doctor::{
-        facts::{ClaimFacts, Facts, InstallFacts},
+        facts::{ClaimFacts, Facts, Site},
         finding::{Finding, Report, fault, warning},
+        install::Install,
     },
     model::{
         kubernetes::objects::ScheduleOverride,
@@ -19,9 +20,12 @@ use crate::{
 /// Scheduled snapshots take turns, and a copy takes its time. The chart's alert waits as long.
 const GRACE: Duration = Duration::from_hours(2);
 
-pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
-    let install = &examined.install;
-    let histories = examined.export.as_ref().and_then(|export| export.histories.as_ref());
+pub fn check(facts: &Facts, install: &Install, site: &Site, report: &mut Report) {
+    // The finding that counts its volumes says that they get none.
+    if site.named.is_draining() {
+        return;
+    }
+    let histories = site.export.as_ref().and_then(|export| export.histories.as_ref());
     let mut last_of_name = HashMap::<&str, Option<Timestamp>>::new();
     for history in histories.iter().flat_map(|histories| histories.values()) {
         let last = last_of_name.entry(&history.claim).or_default();
@@ -29,8 +33,7 @@ pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
     }
     let (mut all, mut without) = (0, 0);
     for (claim, volume) in facts.bound().filter(|(claim, it)| !claim.terminating && install.identity.owns_volume(it)) {
-        // The finding of its server says that it gets none.
-        if install.locate(volume).is_err() {
+        if install.export_of(volume) != Some(site.named.id) {
             continue;
         }
         let history = histories.and_then(|histories| histories.get(&volume.name));
@@ -58,7 +61,7 @@ pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
     if histories.is_some() && without > 0 {
         let have = if without == 1 { "has" } else { "have" };
         let all = counted(all, "claim", "claims");
-        report.notes.push(format!("On the export {}, {without} of {all} {have} no snapshot.", install.address()));
+        report.notes.push(format!("On the export {}, {without} of {all} {have} no snapshot.", site.named.address));
     }
 }
 

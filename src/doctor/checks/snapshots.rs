@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Volume as PodVolume;
 
 use crate::{
     doctor::{
-        facts::{Facts, InstallFacts, Storage},
+        facts::{Facts, Site, Storage},
         finding::{Finding, warning},
         install::Install,
     },
@@ -23,12 +23,12 @@ fn is_mounted_by_a_provisioner(facts: &Facts, install: &Install, volume: &Volume
     neighbours.any(|workload| workload.pod.volumes.iter().flatten().any(names_it))
 }
 
-pub fn exposed(facts: &Facts, storage: &Storage, examined: &InstallFacts) -> Vec<Finding> {
-    let identity = &examined.install.identity;
-    let mut classes = storage.classes.iter().filter(|class| identity.owns_class(class));
-    let has_snapshots = examined.export.as_ref().is_some_and(|export| export.has_snapshots)
+pub fn exposed(facts: &Facts, storage: &Storage, install: &Install, site: &Site) -> Vec<Finding> {
+    let mut classes = facts.classes_on(install, site.named.id);
+    let has_snapshots = site.export.as_ref().is_some_and(|export| export.has_snapshots)
         || classes.any(|class| matches!(Schedule::of_class(class), Ok(Some(_))));
-    let is_root = |volume: &&Volume| examined.install.locate(volume).is_ok_and(|path| path.is_root());
+    let is_root =
+        |volume: &&Volume| install.locate(volume).is_ok_and(|it| it.export == site.named.id && it.path.is_root());
     let roots = storage.volumes.iter().filter(|_| has_snapshots && facts.focus.is_none()).filter(is_root);
     let finding = |volume: &Volume| {
         warning(
@@ -36,10 +36,10 @@ pub fn exposed(facts: &Facts, storage: &Storage, examined: &InstallFacts) -> Vec
             &format!("PersistentVolume {}", volume.name),
             format!(
                 "it is the root of {}, so its pods can read and change the snapshots of every namespace",
-                identity.exports.default().address
+                site.named.address
             ),
             "Give its claim a directory of its own, unless those pods are meant to see all data, as a backup job is",
         )
     };
-    roots.filter(|volume| !is_mounted_by_a_provisioner(facts, &examined.install, volume)).map(finding).collect()
+    roots.filter(|volume| !is_mounted_by_a_provisioner(facts, install, volume)).map(finding).collect()
 }

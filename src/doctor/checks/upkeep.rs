@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use crate::{
     doctor::{
-        facts::{Facts, InstallFacts, Tally, Upkeep},
+        facts::{Facts, Site, Tally, Upkeep},
         finding::{Report, fault, warning},
+        install::Install,
     },
     model::{kubernetes::objects::Volume, settings::parameters::measures_usage, text::counted},
 };
@@ -13,12 +14,11 @@ use crate::{
 /// Scans are slow on purpose, and take turns.
 const GRACE: Duration = Duration::from_hours(24);
 
-pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
-    let install = &examined.install;
-    let Some(Upkeep { usage, overdue, leftovers }) = examined.export.as_ref().and_then(|it| it.upkeep.as_ref()) else {
+pub fn check(facts: &Facts, install: &Install, site: &Site, report: &mut Report) {
+    let Some(Upkeep { usage, overdue, leftovers }) = site.export.as_ref().and_then(|it| it.upkeep.as_ref()) else {
         return;
     };
-    let object = format!("export {}", install.address());
+    let object = site.object();
     let describe = |Tally { count, example }: &Tally, one, many| {
         example.as_ref().map(|(id, path)| (format!("{}, such as {path}", counted(*count, one, many)), id.clone()))
     };
@@ -48,7 +48,9 @@ pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
         !install.usage_interval.is_zero()
             && facts.class_of(install, volume).is_none_or(|class| measures_usage(class) == Ok(true))
     };
-    let scanned = || facts.served(install).filter(|(it, path)| !path.is_root() && is_scanned(it)).map(|(it, _)| it);
+    let scanned = || {
+        facts.served(install, site.named.id).filter(|(it, path)| !path.is_root() && is_scanned(it)).map(|(it, _)| it)
+    };
     let some = |is_chosen: &dyn Fn(&Volume) -> bool| {
         let mut chosen = scanned().filter(|volume| is_chosen(volume));
         let first = chosen.next()?.subject();

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     doctor::{
-        facts::{ClaimFacts, Facts, InstallFacts, Storage},
+        facts::{ClaimFacts, Facts, InstallFacts, Site, Storage},
         finding::{Finding, Report, explained, fault, warning},
         mount_options::MountOptions,
         user::{Squash, User},
@@ -21,7 +21,7 @@ use crate::{
             identity::Identity,
             objects::{ClaimRef, Class, Phase, Volume},
         },
-        paths::address::Unserved,
+        paths::{address::Unserved, exports::ExportId},
         provision::{
             plan::asked_permissions,
             warnings::{shared_across_namespaces, strangers},
@@ -56,24 +56,39 @@ pub fn check(facts: &Facts, storage: &Storage, claim: &ClaimFacts, pods: &[&Pod]
         return not_ours(facts, claim, volume, pods, report);
     };
     let object = format!("PersistentVolume {}", volume.name);
-    let address = examined.install.address();
-    report.findings.extend(pods.iter().filter_map(|pod| mounting::failure(facts, pod, address, Some(volume))));
+    report.findings.extend(pods.iter().filter_map(|pod| mounting::failure(facts, pod, volume)));
     report.findings.extend(reported(facts, claim));
-    let path = match volume.locate(&examined.install.identity.exports) {
-        Ok(location) => address.server_path(&location.path),
-        // The install's own finding counts these.
-        Err(Unserved::Draining(_)) if facts.focus.is_none() => return,
-        Err(cause) => {
-            let finding = explained(VOLUME_SERVER, &object, cause.explain(), "Use another provisioner for it");
-            return report.add(if matches!(cause, Unserved::Draining(_)) { finding.softened() } else { finding });
-        }
+    let unserved =
+        |cause: &Unserved| explained(VOLUME_SERVER, &object, cause.explain(), "Use another provisioner for it");
+    let location = match examined.install.locate(volume) {
+        Ok(location) => location,
+        Err(cause) => return report.add(unserved(&cause)),
     };
+    let site = examined.site(location.export);
+    // Without a focus, a finding of the install counts these.
+    if let Some(cause) = site.named.check_serving().err().filter(|_| facts.focus.is_some()) {
+        report.add(if site.named.is_draining() { unserved(&cause).softened() } else { unserved(&cause) });
+    }
+    if site.named.mount_path.is_none() {
+        return;
+    }
+    let path = site.named.address.server_path(&location.path);
     let class = storage.class(&volume.spec.class).filter(|class| examined.install.identity.owns_class(class));
-    report.findings.extend(shared_by_passing(&examined.install.identity, storage, class, volume, &path));
-    report.findings.extend(server::conflict(examined, &object, &volume.spec.mount_options));
-    report.findings.extend(class.and_then(|class| changed_mount_options(&object, volume, class)));
+    report.findings.extend(shared_by_passing(
+        &examined.install.identity,
+        storage,
+        class,
+        volume,
+        location.export,
+        &path,
+    ));
+    report.findings.extend(server::conflict(site, &object, &volume.spec.mount_options));
+    // The options of a class that has gone to another export are meant for that server.
+    let neighbour =
+        class.filter(|class| examined.install.export_of_class(class).is_none_or(|it| it == location.export));
+    report.findings.extend(neighbour.and_then(|class| changed_mount_options(&object, volume, class)));
 
-    let seen = examined.export.as_ref().and_then(|export| export.directories.get(&volume.name));
+    let seen = site.export.as_ref().and_then(|export| export.directories.get(&volume.name));
     let permissions = match seen {
         Some(None) => {
             let cause = format!("{path}, the directory of claim {}, is gone", claim.id.key());
@@ -89,13 +104,13 @@ pub fn check(facts: &Facts, storage: &Storage, claim: &ClaimFacts, pods: &[&Pod]
     };
     // Pods never see a disk's directory.
     if volume.spec.disk.is_some() {
-        let lost = examined.export.as_ref().and_then(|export| export.lost_images.get(&volume.name));
+        let lost = site.export.as_ref().and_then(|export| export.lost_images.get(&volume.name));
         return report
             .findings
             .extend(lost.map(|lost| explained("image-missing", &object, lost.clone(), "Restore it")));
     }
     let directory = permissions.map(|permissions| Directory { path, permissions, was_seen: seen.is_some() });
-    check_writers(facts, examined, claim, volume, pods, directory.as_ref(), report);
+    check_writers(facts, site, claim, volume, pods, directory.as_ref(), report);
 }
 
 /// Rule 8 is checked when a PV is made, and a tool can give the PV to another namespace afterwards.
@@ -104,24 +119,16 @@ fn shared_by_passing(
     storage: &Storage,
     class: Option<&Class>,
     volume: &Volume,
+    export: ExportId,
     path: &str,
 ) -> Option<Finding> {
     let may_share = || class.is_some_and(|class| Parameters::parse(class).is_ok_and(|it| it.may_share()));
-    let own = volume
-        .held_on(crate::model::paths::exports::ExportId::DEFAULT)
-        .filter(|_| volume.has_passed_on() && !may_share())?;
-    let overlaps = |other: &&Volume| {
-        other.has_claim()
-            && other
-                .held_on(crate::model::paths::exports::ExportId::DEFAULT)
-                .is_some_and(|it| own.relation(it).is_some())
-    };
-    let holders =
-        Vec::from_iter(
-            storage.volumes.iter().filter(overlaps).filter_map(|it| {
-                Holder::of_volume(it, identity, crate::model::paths::exports::ExportId::DEFAULT, true)
-            }),
-        );
+    let own = volume.held_on(export).filter(|_| volume.has_passed_on() && !may_share())?;
+    let overlaps =
+        |other: &&Volume| other.has_claim() && other.held_on(export).is_some_and(|it| own.relation(it).is_some());
+    let holders = Vec::from_iter(
+        storage.volumes.iter().filter(overlaps).filter_map(|it| Holder::of_volume(it, identity, export, true)),
+    );
     let stranger = strangers(volume.namespace()?, &holders).next()?;
     let object = format!("PersistentVolume {}", volume.name);
     Some(explained("volume-shared", &object, shared_across_namespaces(path, &volume.name, stranger), ""))
@@ -183,7 +190,9 @@ fn not_ours(facts: &Facts, claim: &ClaimFacts, volume: Option<&Volume>, pods: &[
     let class = facts.storage.as_ref().and_then(|storage| storage.class(&claim.request.class));
     let has_lost_ours =
         claim.is_lost && volume.is_none() && class.is_some_and(|it| facts.serving(&it.provisioner).is_some());
-    let Some(examined) = facts.installs.first().filter(|_| facts.focus.is_some() || has_lost_ours) else { return };
+    if facts.installs.is_empty() || facts.focus.is_none() && !has_lost_ours {
+        return;
+    }
     let Some(volume) = volume else {
         let cause = format!("its PV {} does not exist", claim.volume.as_deref().unwrap_or_default());
         let fix = format!(
@@ -197,8 +206,7 @@ fn not_ours(facts: &Facts, claim: &ClaimFacts, volume: Option<&Volume>, pods: &[
         return;
     }
     report.skip("the volume and its directory", format!("PV {} was not made by this provisioner", volume.name));
-    let failures =
-        pods.iter().filter_map(|pod| mounting::failure(facts, pod, examined.install.address(), Some(volume)));
+    let failures = pods.iter().filter_map(|pod| mounting::failure(facts, pod, volume));
     report.findings.extend(failures.filter(|_| volume.nfs.is_some()));
 }
 
@@ -253,14 +261,14 @@ fn writers<'a>(pod: &'a Pod, claim: &ClaimFacts) -> Vec<&'a Container> {
 
 fn check_writers(
     facts: &Facts,
-    examined: &InstallFacts,
+    site: &Site,
     claim: &ClaimFacts,
     volume: &Volume,
     pods: &[&Pod],
     directory: Option<&Directory>,
     report: &mut Report,
 ) {
-    let squash = examined.export.as_ref().map_or(&Squash::Nobody, |export| &export.squash);
+    let squash = site.export.as_ref().map_or(&Squash::Nobody, |export| &export.squash);
     let judge = |object: &str, user: &User, pod: Option<&Pod>| {
         // kubelet gives every pod the group that the PV names.
         let user = User { groups: user.groups.iter().copied().chain(volume.spec.gid).collect(), ..*user };
@@ -272,7 +280,7 @@ fn check_writers(
         let user = User::of(pod, container);
         report.findings.extend(user.as_ref().and_then(|user| judge(&pod_object(pod), user, Some(pod))));
         let checks = "whether a pod may write";
-        if facts.focus.is_some() && examined.export.is_none() {
+        if facts.focus.is_some() && site.export.is_none() {
             report.skip(checks, "the directory was not seen, so it is taken to be as it was made");
         } else if facts.focus.is_some() && user.is_none() && facts.user.is_none() {
             report.skip(

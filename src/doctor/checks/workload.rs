@@ -4,8 +4,8 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::{
-    mounting,
     pods::{condition, is_ready, pod_object},
+    roots,
 };
 use crate::doctor::{
     facts::{Facts, InstallFacts},
@@ -30,28 +30,15 @@ pub fn check(facts: &Facts, examined: &InstallFacts, report: &mut Report) {
         report.add(podless(workload));
     }
     for pod in pods.iter().filter(|pod| !is_ready(pod)) {
-        let mount =
-            former_mount(facts, install, pod).or_else(|| mounting::failure(facts, pod, install.address(), None));
-        let finding = mount.unwrap_or_else(|| unready(examined, workload, pod));
-        report.add(if pods.iter().any(|pod| is_ready(pod)) { finding.softened() } else { finding });
+        let mut findings = roots::findings(facts, install, pod);
+        if findings.is_empty() {
+            findings.push(unready(examined, workload, pod));
+        }
+        let is_served = pods.iter().any(|pod| is_ready(pod));
+        report
+            .findings
+            .extend(findings.into_iter().map(|finding| if is_served { finding.softened() } else { finding }));
     }
-}
-
-/// Kubelet starts no pod until all its volumes are mounted, so a dead former server stops the service of the new one.
-fn former_mount(facts: &Facts, install: &Install, pod: &Pod) -> Option<Finding> {
-    let former = install.identity.exports.named("former").ok()?.address.to_string();
-    pod.status.as_ref().filter(|status| status.phase.as_deref() == Some("Pending"))?;
-    let names_it = |message: &&String| {
-        message.contains(&format!("{former} ")) || message.contains("unmounted volumes=[former-export]")
-    };
-    facts.warnings_of(pod.metadata.uid.as_deref()?, "FailedMount").iter().find(names_it)?;
-    Some(fault(
-        "former-mount",
-        &pod_object(pod),
-        format!("the provisioner cannot start, because its node cannot mount the former export {former}"),
-        "If that server is dead, set nfs.former.mounted to false (unset FORMER_MOUNT_PATH, and remove its volume). Otherwise \
-         check nfs.former.path and nfs.former.mountOptions against the pod's events",
-    ))
 }
 
 fn name_conflict(install: &Install, other: &Workload) -> Option<Finding> {
@@ -101,7 +88,7 @@ fn unready(examined: &InstallFacts, workload: &Workload, pod: &Pod) -> Finding {
     let last = status.last_state.unwrap_or_default();
     if state.running.is_some() {
         let logs = kubectl("logs");
-        return match examined.troubles.get(&pod.name_any()).and_then(|troubles| troubles.first()) {
+        return match examined.statuses.get(&pod.name_any()).and_then(|status| status.troubles.first()) {
             Some(trouble) => {
                 let fix = format!("Mend that, and the provisioner starts work by itself. Its log has more: {logs}");
                 fault("not-ready", &object, format!("the provisioner runs, but cannot work: {trouble}"), fix)

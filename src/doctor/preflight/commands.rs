@@ -7,7 +7,6 @@ use super::incumbent::Incumbent;
 use crate::{
     doctor::install::Workload,
     model::{
-        kubernetes::objects::Volume,
         settings::values::{Expected, clean},
         text::{cut, shell_word},
     },
@@ -46,7 +45,7 @@ impl Image {
 }
 
 impl Target {
-    fn image_values(&self) -> [(&str, &str); 2] {
+    pub fn image_values(&self) -> [(&str, &str); 2] {
         let given = self.image.as_ref().map(|image| (&*image.repository, &*image.tag));
         let (repository, tag) = given.unwrap_or(("REGISTRY/nfs-provisioner", VERSION));
         [("image.repository", repository), ("image.tag", tag)]
@@ -57,8 +56,8 @@ impl Target {
     }
 }
 
-pub fn retain(volume: &Volume) -> String {
-    format!(r#"kubectl patch pv {} -p '{{"spec":{{"persistentVolumeReclaimPolicy":"Retain"}}}}'"#, volume.name)
+pub fn retain(pv: &str) -> String {
+    format!(r#"kubectl patch pv {pv} -p '{{"spec":{{"persistentVolumeReclaimPolicy":"Retain"}}}}'"#)
 }
 
 fn set_strings(values: &[(&str, &str)]) -> String {
@@ -124,8 +123,8 @@ fn install_beside(incumbent: &Incumbent, mount_options: &[String], target: &Targ
     };
     let export = [
         ("storageClass.provisionerName", &*install.identity.provisioner),
-        ("nfs.server", &install.address().server),
-        ("nfs.path", &install.address().path),
+        ("nfs.server", &install.exports().default().address.server),
+        ("nfs.path", &install.exports().default().address.path),
     ];
     let strings = set_strings(&[&export[..], &target.image_values()].concat());
     // Who the pod runs as decides what it may do on the export, and where it runs whether it may mount it.

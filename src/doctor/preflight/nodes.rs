@@ -6,14 +6,12 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
 use crate::{
-    doctor::{
-        finding::{Finding, fault},
-        install::Workload,
-    },
+    doctor::finding::{Finding, fault},
     model::text::abridged,
 };
 
 const OLDEST_LINUX: (u32, u32) = (5, 6);
+pub const UNREAD: &str = "The nodes could not be read. Each needs Linux 5.6 or later";
 
 pub struct NodeFacts {
     name: String,
@@ -35,8 +33,8 @@ impl NodeFacts {
 }
 
 /// A fault if the pod's `nodeSelector` admits a node on which the provisioner cannot work.
-pub fn old_kernels(workload: &Workload, nodes: &[NodeFacts]) -> Option<Finding> {
-    let selector = workload.pod.node_selector.iter().flatten();
+pub fn old_kernels(object: &str, selector: Option<&BTreeMap<String, String>>, nodes: &[NodeFacts]) -> Option<Finding> {
+    let selector = selector.into_iter().flatten();
     let is_eligible = |node: &&NodeFacts| selector.clone().all(|(key, value)| node.labels.get(key) == Some(value));
     let old = nodes.iter().filter(is_eligible).filter(|node| node.is_too_old());
     let old: Vec<_> = old.map(|node| format!("{} ({})", node.name, node.kernel)).collect();
@@ -44,7 +42,7 @@ pub fn old_kernels(workload: &Workload, nodes: &[NodeFacts]) -> Option<Finding> 
         "the provisioner needs Linux 5.6 or later, and would bind no claim on these nodes: {}",
         abridged(&old.join(", "), 2000)
     );
-    let fix = "Upgrade their kernels, or first give this Deployment a nodeSelector that only newer nodes match. Pods that \
+    let fix = "Upgrade their kernels, or first give the provisioner a nodeSelector that only newer nodes match. Pods that \
                only use volumes can run on any node";
-    (!old.is_empty()).then(|| fault("old-kernel", &workload.object(), cause, fix))
+    (!old.is_empty()).then(|| fault("old-kernel", object, cause, fix))
 }

@@ -7,7 +7,7 @@ use crate::model::{
         identity::Identity,
         objects::{Class, Phase, ReclaimPolicy, Volume},
     },
-    paths::found::Found,
+    paths::{exports::ExportId, found::Found},
     reclaim::fate::{self, Fate, ReclaimFacts},
     records::holder::Holder,
     settings::policy::Policy,
@@ -62,7 +62,7 @@ impl Outlook {
                     identity,
                     volume,
                     class,
-                    export: crate::model::paths::exports::ExportId::DEFAULT,
+                    export: ExportId::DEFAULT,
                     record: None,
                     holders,
                     found: Found::Directory { inode: 0 },
@@ -103,9 +103,7 @@ fn outcome(fate: &Fate) -> Outcome {
 
 /// Version 4.0.2 ignores the PV's server, and looks for its path's last name at the root of its own export.
 fn today(volume: &Volume, class: Option<&Class>) -> Outcome {
-    if volume.held_on(crate::model::paths::exports::ExportId::DEFAULT).is_none_or(|path| path.names().count() != 1)
-        || volume.nfs.is_none()
-    {
+    if volume.held_on(ExportId::DEFAULT).is_none_or(|path| path.names().count() != 1) || volume.nfs.is_none() {
         return Outcome::Left;
     }
     match class.map(Policy::of_incumbent) {

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::{
     commands::{self, Target},
     incumbent::Incumbent,
-    nodes::old_kernels,
+    nodes::{self, old_kernels},
     outlook::Outlook,
     patterns,
 };
@@ -18,7 +18,7 @@ use crate::{
     model::{
         error::Explain,
         kubernetes::objects::{Phase, ReclaimPolicy, Volume},
-        paths::{index::PathIndex, names},
+        paths::{exports::ExportId, index::PathIndex, names},
         records::holder::Holder,
     },
 };
@@ -47,16 +47,14 @@ pub fn plan(incumbent: &Incumbent, target: &Target) -> Plan {
     let identity = &install.identity;
     let holders: Vec<_> = volumes
         .iter()
-        .filter_map(|pv| {
-            Holder::of_volume(pv, identity, crate::model::paths::exports::ExportId::DEFAULT, pv.phase == Phase::Bound)
-        })
+        .filter_map(|pv| Holder::of_volume(pv, identity, ExportId::DEFAULT, pv.phase == Phase::Bound))
         .collect();
     let mut index = PathIndex::default();
     for (at, holder) in holders.iter().enumerate() {
         index.relocate(&at, None, Some(holder.path.clone()));
     }
 
-    let (mounted, root) = workload.mounted(&install.mount_path, volumes);
+    let (mounted, root) = workload.mounted(install.exports().default(), volumes);
     let recycled_root = root.filter(|root| root.spec.reclaim_policy == ReclaimPolicy::Recycle);
     let mut warnings: Vec<_> = recycled_root.map(scrubs_the_export).into_iter().collect();
     let mut outlooks = Vec::new();
@@ -65,11 +63,8 @@ pub fn plan(incumbent: &Incumbent, target: &Target) -> Plan {
             warnings.extend(orphan(incumbent, volume));
             continue;
         }
-        let related = volume
-            .held_on(crate::model::paths::exports::ExportId::DEFAULT)
-            .into_iter()
-            .flat_map(|path| index.related(path))
-            .map(|at| &holders[at]);
+        let related =
+            volume.held_on(ExportId::DEFAULT).into_iter().flat_map(|path| index.related(path)).map(|at| &holders[at]);
         let others: Vec<_> = related.filter(|holder| holder.pv != volume.name).cloned().collect();
         warnings.extend(of_volume(install, volume, &others));
         let class = incumbent.classes.iter().find(|class| *class.name == *volume.spec.class);
@@ -91,16 +86,20 @@ pub fn plan(incumbent: &Incumbent, target: &Target) -> Plan {
         provisioner: identity.provisioner.clone(),
         export: identity.exports.default().address.to_string(),
         volumes: outlooks,
-        faults: incumbent.nodes.and_then(|nodes| old_kernels(workload, nodes)).into_iter().collect(),
+        faults: incumbent
+            .nodes
+            .and_then(|nodes| old_kernels(&workload.object(), workload.pod.node_selector.as_ref(), nodes))
+            .into_iter()
+            .collect(),
         warnings: warnings.into_iter().map(Finding::softened).collect(),
-        upgrade: recycled_root.map(commands::retain).into_iter().chain(upgrade).collect(),
+        upgrade: recycled_root.map(|root| commands::retain(&root.name)).into_iter().chain(upgrade).collect(),
         notes: target.placeholder_note().into_iter().chain(notes).chain(unchecked(incumbent)).collect(),
         way_back: names::way_back(&identity.label()),
     }
 }
 
 fn unchecked(incumbent: &Incumbent) -> impl Iterator<Item = String> {
-    let nodes = incumbent.nodes.is_none().then(|| "The nodes could not be read. Each needs Linux 5.6 or later".into());
+    let nodes = incumbent.nodes.is_none().then(|| nodes::UNREAD.into());
     let values = incumbent.values.as_ref().and_then(|values| values.as_ref().err());
     nodes.into_iter().chain(values.map(|cause| format!("The release's values were not checked: {cause}")))
 }
@@ -125,7 +124,7 @@ fn object(volume: &Volume) -> String {
 fn scrubs_the_export(root: &Volume) -> Finding {
     let cause = "this PV is the export's root and its policy is Recycle. Once its claim goes, as it does in the \
          upgrade, Kubernetes would ERASE THE WHOLE EXPORT";
-    warning(RECYCLE, &object(root), cause, format!("Before anything else: {}", commands::retain(root)))
+    warning(RECYCLE, &object(root), cause, format!("Before anything else: {}", commands::retain(&root.name)))
 }
 
 /// A PV on the export whose provisioner no longer runs.
@@ -152,16 +151,16 @@ fn of_volume(install: &Install, volume: &Volume, others: &[Holder]) -> Vec<Findi
     if volume.spec.reclaim_policy == ReclaimPolicy::Recycle {
         let cause =
             "its policy is Recycle: when its claim goes, Kubernetes itself empties its directory, whoever else uses it";
-        warnings.push(warning(RECYCLE, &object, cause, commands::retain(volume)));
+        warnings.push(warning(RECYCLE, &object, cause, commands::retain(&volume.name)));
     }
     let path = match install.locate(volume) {
-        Ok(path) => path,
+        Ok(location) => location.path,
         Err(cause) => {
             warnings.push(explained("volume-server", &object, cause.explain(), "Use another provisioner for it"));
             return warnings;
         }
     };
-    let whole = install.address().server_path(&path);
+    let whole = install.exports().default().address.server_path(&path);
     let overlap = others.first().map(|other| {
         let relation = if other.path == path {
             "is also used by"

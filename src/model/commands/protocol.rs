@@ -157,6 +157,17 @@ pub struct Status {
     pub version: String,
     /// What keeps this replica from working.
     pub troubles: Vec<String>,
+    /// Those of them that hold up only one export.
+    #[serde(default)]
+    pub unused_exports: Vec<UnusedExport>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UnusedExport {
+    pub name: Arc<str>,
+    /// It is, or may be, the same directory as another export, or lies in or around one.
+    pub overlaps: bool,
+    pub cause: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
