@@ -32,7 +32,7 @@ struct Arguments {
 enum Command {
     /// Check the install, or follow one claim, and say how to fix what is wrong
     Doctor(doctor::Args),
-    /// Show what replacing nfs-subdir-external-provisioner would change, and the command that does it
+    /// Show what replacing nfs-subdir-external-provisioner or csi-driver-nfs would change, and the commands that do it
     Preflight(preflight::Args),
     /// List the volumes, what deleting each would do, and what else is on the export
     Volumes(volumes::Args),

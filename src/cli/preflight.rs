@@ -1,4 +1,4 @@
-//! `preflight`: what replacing nfs-subdir-external-provisioner would change. It only reads.
+//! `preflight`: what replacing nfs-subdir-external-provisioner or csi-driver-nfs would change. It only reads.
 
 use std::process::ExitCode;
 
@@ -6,13 +6,13 @@ use anyhow::Result;
 
 use super::{
     doctor::{paragraphs, section},
-    output::Format,
+    output::{Format, yaml},
     parser::{Optional, UNSET, defaulted, optional},
     settings::{ClusterSettings, Scope},
     table::Table,
 };
 use crate::{
-    doctor::preflight::{self, Image, Outlook, Plan, Survey, Target},
+    doctor::preflight::{self, Image, Outlook, Plan, Survey, Takeover, Target},
     model::{settings::values, text::printable},
 };
 
@@ -35,13 +35,13 @@ pub struct Args {
     cluster: ClusterSettings,
 }
 
-fn outlooks(title: &str, plan: &Plan, released: bool) -> Option<String> {
+fn outlooks(title: &str, volumes: &[Outlook], released: bool) -> Option<String> {
     let row = |outlook: &Outlook| {
         let Outlook { claim, path, today, explanation, .. } = outlook;
         let mark = if outlook.changed { '*' } else { ' ' };
         vec![format!("{mark} {claim}"), path.clone(), today.as_str().into(), explanation.clone()]
     };
-    let mut outlooks = plan.volumes.iter().filter(|outlook| outlook.released == released).peekable();
+    let mut outlooks = volumes.iter().filter(|outlook| outlook.released == released).peekable();
     outlooks.peek()?;
     // Nothing is shortened, since people decide by this whether their data is safe.
     let mut table = Table::new(Format::Wide, &["  CLAIM", "PATH", "TODAY", "FROM NOW ON"]);
@@ -54,8 +54,12 @@ fn describe(plan: &Plan) -> Vec<String> {
     let mut parts =
         vec![printable(&format!("== Deployment {namespace}/{deployment} serves {provisioner} on {export}"))];
     parts.extend(plan.volumes.is_empty().then(|| "It has no volumes.".into()));
-    parts.extend(outlooks("When a claim is deleted, its data is", plan, false));
-    parts.extend(outlooks("These claims are gone. As soon as the provisioner starts, their data is", plan, true));
+    parts.extend(outlooks("When a claim is deleted, its data is", &plan.volumes, false));
+    parts.extend(outlooks(
+        "These claims are gone. As soon as the provisioner starts, their data is",
+        &plan.volumes,
+        true,
+    ));
     parts.extend(paragraphs(&plan.faults));
     parts.extend(paragraphs(&plan.warnings));
     parts.extend(section(
@@ -67,10 +71,35 @@ fn describe(plan: &Plan) -> Vec<String> {
     parts
 }
 
-fn text(survey: &Survey) -> String {
+fn describe_takeover(plan: &Takeover) -> Result<Vec<String>> {
+    let exports = if plan.exports.is_empty() { String::new() } else { format!(" on {}", plan.exports.join(", ")) };
+    let mut parts = vec![printable(&format!("== csi-driver-nfs serves {}{exports}", plan.driver))];
+    parts.extend(outlooks("When a claim is deleted, its data is", &plan.volumes, false));
+    parts.extend(paragraphs(&plan.faults));
+    parts.extend(paragraphs(&plan.warnings));
+    let [values_file, classes_file] = Takeover::FILES;
+    for (name, documents) in [
+        (values_file, plan.values.iter().map(yaml).collect::<Result<Vec<_>>>()?),
+        (classes_file, plan.classes.iter().map(yaml).collect::<Result<Vec<_>>>()?),
+    ] {
+        let documents: String = documents.iter().map(|document| format!("\n---\n{}", document.trim_end())).collect();
+        parts.extend((!documents.is_empty()).then(|| format!("Save this as {name}:{documents}")));
+    }
+    for (at, step) in plan.steps.iter().enumerate() {
+        let title = format!("Step {}. {}", at + 1, step.purpose);
+        parts.push(section(&title, step.commands.clone()).unwrap_or(title + "."));
+    }
+    parts.extend(section("Notes", plan.notes.clone()));
+    Ok(parts)
+}
+
+fn text(survey: &Survey) -> Result<String> {
     let mut parts: Vec<_> = survey.installs.iter().flat_map(describe).collect();
-    if survey.installs.is_empty() && survey.unreadable.is_empty() {
-        parts.push("No install of nfs-subdir-external-provisioner was found among the Deployments.".into());
+    for takeover in &survey.drivers {
+        parts.extend(describe_takeover(takeover)?);
+    }
+    if parts.is_empty() && survey.unreadable.is_empty() {
+        parts.push("No install of nfs-subdir-external-provisioner or csi-driver-nfs was found.".into());
     }
     parts.extend(paragraphs(&survey.unreadable));
     for ours in &survey.replaced {
@@ -80,7 +109,7 @@ fn text(survey: &Survey) -> String {
         )));
         parts.extend(section(WAY_BACK, [ours.way_back.clone()]));
     }
-    parts.join("\n\n")
+    Ok(parts.join("\n\n"))
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
@@ -91,6 +120,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let survey =
         preflight::survey(&args.cluster.connect().await?, args.scope.namespace().as_deref(), &given.collect(), &target)
             .await?;
-    args.output.print(&survey, || text(&survey))?;
+    let text = text(&survey)?;
+    args.output.print(&survey, || text)?;
     Ok(if survey.has_fault() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

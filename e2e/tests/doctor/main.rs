@@ -4,6 +4,7 @@
 mod access;
 mod causes;
 mod claims;
+mod driver;
 mod export;
 mod exports;
 mod fixture;

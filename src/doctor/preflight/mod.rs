@@ -1,6 +1,7 @@
-//! What replacing nfs-subdir-external-provisioner would change.
+//! What replacing nfs-subdir-external-provisioner or csi-driver-nfs would change.
 
 mod commands;
+mod driver;
 mod incumbent;
 mod nodes;
 mod outlook;
@@ -11,6 +12,7 @@ mod survey;
 
 pub use self::{
     commands::{Image, Target},
+    driver::Takeover,
     outlook::Outlook,
     plan::Plan,
     survey::{Survey, survey},

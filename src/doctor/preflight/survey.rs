@@ -1,4 +1,4 @@
-//! Finds the installs of nfs-subdir-external-provisioner, and plans the replacement of each.
+//! Finds the installs of nfs-subdir-external-provisioner and csi-driver-nfs, and plans the replacement of each.
 
 use anyhow::anyhow;
 use kube::Client;
@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::{
     commands::Target,
+    driver::{Takeover, takeovers},
     incumbent::Incumbent,
     nodes::NodeFacts,
     plan::{Plan, plan},
@@ -24,6 +25,8 @@ use crate::{
 #[derive(Default, Serialize)]
 pub struct Survey {
     pub installs: Vec<Plan>,
+    /// Those of csi-driver-nfs.
+    pub drivers: Vec<Takeover>,
     /// The installs whose settings cannot be read.
     pub unreadable: Vec<Finding>,
     pub replaced: Vec<Replaced>,
@@ -31,7 +34,9 @@ pub struct Survey {
 
 impl Survey {
     pub fn has_fault(&self) -> bool {
-        !self.unreadable.is_empty() || self.installs.iter().any(|plan| !plan.faults.is_empty())
+        !self.unreadable.is_empty()
+            || self.installs.iter().any(|plan| !plan.faults.is_empty())
+            || self.drivers.iter().any(|plan| !plan.faults.is_empty())
     }
 }
 
@@ -60,7 +65,8 @@ pub async fn survey(
     let cluster = cluster::cluster_id(client).await.map_err(explained)?;
     let classes = gather::list(client, None, |class| Some(convert::class(class))).await.map_err(explained)?;
     let nodes = gather::list(client, None, NodeFacts::of).await.ok();
-    let mut survey = Survey::default();
+    let drivers = takeovers(client, namespace, (&cluster, given), &workloads, nodes.as_deref(), target).await;
+    let mut survey = Survey { drivers: drivers.map_err(explained)?, ..Survey::default() };
     for workload in workloads.iter().filter(|workload| namespace.is_none_or(|only| workload.namespace() == only)) {
         if workload.is_ours() {
             survey.replaced.extend(workload.provisioner().map(|name| Replaced {

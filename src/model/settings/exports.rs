@@ -15,7 +15,7 @@ use crate::model::{
 };
 
 /// Each export has threads of its own.
-const MAX_EXTRA: usize = 14;
+pub const MAX_EXTRA: usize = 14;
 const FORMER: &str = "former";
 
 /// The `FORMER_*` variables. A server or path that is not given is that of the export `default`.
