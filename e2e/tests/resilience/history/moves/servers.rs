@@ -45,6 +45,7 @@ impl Servers {
             merged(export.as_extra(&format!("lost-{number}")), &json!({"lost": true}))
         };
         let extra = [other].into_iter().chain(self.lost.iter().enumerate().map(lost));
-        launch.serving(&self.exports[self.default]).with_extra_exports(extra)
+        // A move of many volumes outlasts many renewals, and the other histories have the changes of leader.
+        launch.env("LEASE_DURATION", "15s").serving(&self.exports[self.default]).with_extra_exports(extra)
     }
 }

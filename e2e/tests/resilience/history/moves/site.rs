@@ -12,7 +12,7 @@ use crate::history::troubles::Replicas;
 use crate::replica::Replica;
 use crate::tenant::{NESTED, has_open_cut_over_on, read_mark, write_mark};
 
-/// On a busy machine a leader can lose its short Lease with no help from the test.
+/// On a busy machine a leader can lose its Lease with no help from the test.
 pub const ATTEMPTS: usize = 3;
 
 pub struct Tenant {
@@ -107,10 +107,12 @@ impl<'a> Site<'a> {
         let export = &self.servers.exports[self.servers.default];
         std::fs::create_dir_all(export.path(&path)).unwrap();
         let share = export.on_server(&path);
-        let mut spec = json!({"persistentVolumeReclaimPolicy": "Delete", "nfs": {"path": share}});
+        let mut spec = json!({"persistentVolumeReclaimPolicy": "Delete"});
         if self.rng.bool() {
             let attributes = json!({"server": "127.0.0.1", "share": share});
             spec["csi"] = json!({"driver": "nfs.csi.k8s.io", "volumeHandle": pv, "volumeAttributes": attributes});
+        } else {
+            spec["nfs"] = json!({"path": share});
         }
         self.env.pv_with(&pv, &path, json!({"spec": spec}));
         let claim = self.env.claim_with(&name, json!({"spec": {"storageClassName": "", "volumeName": pv}}));

@@ -11,7 +11,7 @@ use crate::tenant::{read_mark, restore_from};
 use crate::trap::{self, Fault};
 
 /// About as many as the move of one volume makes.
-const WRITES_OF_A_MOVE: u32 = 45;
+const WRITES_OF_A_MOVE: u32 = 70;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Step {
