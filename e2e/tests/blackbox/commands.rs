@@ -95,12 +95,14 @@ fn another_user_or_another_container_cannot_use_the_socket() {
         client.args(["--reuid", uid, "perl", "-e", script, names.next().expect("the socket")]);
         run_with_input(&mut client, &format!("{request}\n")).ok()
     };
-    let plan = send(&controller, "0", &json!({"PlanDelete": {"ids": [id], "force": true}}));
+    let change = json!({"DeleteArchives": {"ids": [id], "force": true}});
+    let plan = send(&controller, "0", &json!({"Plan": change}));
     let planned: Value = serde_json::from_str(plan.lines().find(|line| line.contains("Planned")).unwrap()).unwrap();
-    let request = json!({"Delete": {"shown": {id: planned["Planned"]["fingerprint"]}, "force": true}});
+    let key = &planned["Planned"]["key"];
+    let request = json!({"Apply": {"change": change, "agreed": {text(&key["subject"]): key["facts"]}}});
     assert_says(&send(&controller, "1234", &request), &["Failed", "own user"]);
     assert_eq!(env.data_of(&volume), Archived);
-    assert_says(&send(&controller, "0", &request), &["Erased"]);
+    assert_says(&send(&controller, "0", &request), &["Done"]);
     controller.terminate();
 
     let contained = env.controller().under(&["unshare", "--pid", "--kill-child"]).start();

@@ -381,7 +381,7 @@ fn a_move_brings_the_limit_along_or_does_not_start() {
     moving.leave_with(|launch| launch.with_quotas(&quotas));
     assert_says(&moving.move_all(&[]).refused(), &["no quota agent"]);
     moving.env.api.patch(&volume.claim.api_path(), &requesting("3Mi"));
-    moving.env.event(&volume.claim.uid, "VolumeResizeFailed", &["still on the former export"]);
+    moving.env.event(&volume.claim.uid, "VolumeResizeFailed", &["still on a draining export"]);
 
     let _agent = quotas.start_agent(&moving.env);
     let gate = moving.proxy.hold(|request, _| {

@@ -187,7 +187,7 @@ fn what_is_not_ours_or_not_there_is_an_error_and_gives_no_data() {
     let other = env.namespace("other");
     env.volume_snapshot("stolen", &volume, json!({"spec": {"volumeSnapshotRef": {"namespace": other}}}))
         .failed("no bound volume");
-    env.imported_snapshot(&env.id, "typo", "../../data", json!({})).failed("no snapshot with the ID");
+    env.imported_snapshot(&env.id, "typo", "../../data", json!({})).failed("a snapshot with the ID");
     let others = env.volume_snapshot("others", &volume, json!({"spec": {"driver": "other.example.com"}}));
     env.refused(&env.claim_with("of-other-driver", from_snapshot("others")), &["other.example.com"]);
 

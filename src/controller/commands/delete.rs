@@ -203,9 +203,7 @@ impl Delete<'_> {
             holders: &view.holders(store, &directory, except).await?,
             named_too: &batch.retained,
             has_volume: is_recorded_in_use
-                || view.cache.volume(pv).is_some_and(|volume| {
-                    !target.record().is_some_and(|record| record.is_moved_away) || view.may_have(&volume)
-                }),
+                || view.cache.volume(pv).is_some_and(|volume| !is_left_behind || view.may_have(&volume)),
             force: batch.force,
         };
         let step = deletion_step(&facts);

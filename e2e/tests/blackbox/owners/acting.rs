@@ -264,7 +264,7 @@ fn snapshots_that_we_may_not_read_stop_no_other_work_and_are_listed_before_their
     let moved = moving.move_all(&["--archives"]);
     assert_says(&moved.stderr, &["left out", theirs]);
     moved.ok();
-    assert_eq!(moving.env.snapshots().len(), 1);
+    row(&moving.env.snapshots().into(), "exportName", "default");
     assert_eq!(row(&moving.status()["left"], "kind", "snapshot")["path"], moving.former.on_server(theirs));
 }
 

@@ -70,7 +70,7 @@ fn a_content_whose_handle_is_not_ours_goes_and_erases_nothing() {
     // These are deleted without their VolumeSnapshots, so the snapshot-controller does not mark them.
     let tarball = env.imported_snapshot(&env.id, "tarball", "nas#share#snapshot-1#snapshot-1#pvc-1", json!({}));
     let other = env.volume_snapshot("other", &volume, json!({"spec": {"source": {"volumeHandle": "vol-0123"}}}));
-    for (snapshot, words) in [(tarball, "no snapshot with the ID"), (other, "no bound volume")] {
+    for (snapshot, words) in [(tarball, "a snapshot with the ID"), (other, "no bound volume")] {
         snapshot.failed(words);
         env.api.delete(&snapshot.content_path);
         snapshot.gone();
@@ -87,8 +87,8 @@ fn a_retained_content_is_no_longer_ready_once_another_has_erased_their_snapshot(
     erasing.delete();
     erasing.gone();
     assert!(!kept.is_ready());
-    kept.failed("no snapshot with the ID");
-    env.refused(&env.claim_with("copy", from_snapshot("kept")), &["is not ready", "no snapshot with the ID"]);
+    kept.failed("a snapshot with the ID");
+    env.refused(&env.claim_with("copy", from_snapshot("kept")), &["is not ready", "a snapshot with the ID"]);
     assert_eq!(ids(&env), [""; 0]);
 }
 
