@@ -212,6 +212,8 @@ pub fn volume(pv: &PersistentVolume, identity: &Identity) -> Volume {
         phase: match pv.status.as_ref().and_then(|status| status.phase.as_deref()) {
             Some("Bound") => Phase::Bound,
             Some("Released") => Phase::Released,
+            // Older Kubernetes fails a released PV that names no provisioner, for want of a plugin to delete it.
+            Some("Failed") if our_driver.is_some() && made_by.is_none() => Phase::Released,
             Some("Failed") => Phase::Failed,
             _ => Phase::Unbound,
         },
