@@ -19,7 +19,7 @@ fn tables_fit_100_columns_and_have_class_age_and_totals() {
     let volumes = run(&["volumes", "--measure"]);
     assert_says(
         &volumes,
-        &["CLASS", "AGE", "MEASURED", "stack--7", "archive", "Total: 1 volume", "of 1Mi requested", " free of "],
+        &["CLASS", "AGE", "MEASURED", "ack--7", "archive", "Total: 1 volume", "of 1Mi requested", " free of "],
     );
     let archives = run(&["archives"]);
     assert_says(&archives, &[&env.id_of(&archive), &env.id, "stack--8", "Total: 1 archive, not measured"]);

@@ -20,8 +20,9 @@ fn a_filling_export_is_scanned_at_once_and_the_warning_names_who_grew() {
     assert!(!warning.contains("quiet"), "{warning}");
     env.event(&greedy.claim.uid, "ExportFilling", &["greedy"]);
     let table = env.controller().run(&["volumes", "--sort", "used"]).ok();
-    let first: Vec<_> = table.lines().nth(1).unwrap().split_whitespace().collect();
-    assert!(first[1] == "greedy" && first[5].ends_with("Mi") && first[6].ends_with('s'), "{table}");
+    let [headers, first] = [0, 1].map(|line| table.lines().nth(line).unwrap().split_whitespace());
+    let first: std::collections::HashMap<_, _> = headers.zip(first).collect();
+    assert!(first["CLAIM"] == "greedy" && first["USED"].ends_with("Mi") && first["MEASURED"].ends_with('s'), "{table}");
     assert_says(&table, &["is full"]);
     assert!(!env.reasons(&quiet.claim.uid).contains(&"ExportFilling".into()));
 }

@@ -42,7 +42,7 @@ fn at_rest_only_the_lease_is_asked_for_and_nothing_is_written() {
     env.refused(&env.claim_with("block", json!({"spec": {"volumeMode": "Block"}})), &[]);
 
     // With the node plugin on, a cluster without the snapshot CRDs is asked now and then whether it has them.
-    let is_work = |request: &&Request| env.driver.is_none() || !request.path.contains("volumesnapshotcontents");
+    let is_work = |request: &&Request| env.driver.is_none() || !request.path.contains("snapshot.storage.k8s.io");
     let activity = || (work(&proxy).iter().filter(is_work).count(), faults.writes().len());
     let before = activity();
     let with_leases = proxy.requests().len();
