@@ -76,6 +76,6 @@ pub async fn apply(
         let asked = responder.ask(&Request::Apply { change: change.clone(), agreed }, pass_on).await;
         let is_cut_off = asked.is_err();
         failures
-            .note(asked.and(pending.into_values().map(|step| take(Report::Unanswered { step, is_cut_off })).collect()));
+            .note(asked.and(pending.into_values().try_for_each(|step| take(Report::Unanswered { step, is_cut_off }))));
     }
 }

@@ -82,7 +82,10 @@ impl<'a> Responder<'a> {
                     exports.extend(is_new.then_some(export));
                     Ok(())
                 }
-                Reply::NotFound(cause) => Ok(not_found.push(cause)),
+                Reply::NotFound(cause) => {
+                    not_found.push(cause);
+                    Ok(())
+                }
                 other => pick(other).filter(|_| is_new).map_or(Ok(()), &mut take),
             };
             failures.note(source.ask(request, take).await);

@@ -30,7 +30,7 @@ async fn mark_as_own(store: &Store, path: &ExportPath) -> Result<(), FsError> {
 pub async fn begin(
     store: &Store,
     guard: &PathGuard<'_>,
-    from: &Export,
+    from: &Store,
     path: &ExportPath,
     destination: Destination,
     archive: &Record,
@@ -39,14 +39,21 @@ pub async fn begin(
     if let Destination::Archive { inode } = destination {
         set_aside(store, guard, path, inode, archive).await?;
     }
+    let (source_file, source) = (work.child("source"), from.export.place(path).into_bytes());
     if store.mount.find(&staging).await? != Found::Nothing {
+        // What a stopped move has copied from another export may be all that is left of that, so it is not our own.
+        let earlier = store.mount.run(move |export| export.read_file(&source_file)).await?;
+        if earlier.is_some_and(|earlier| earlier != source) {
+            store.clear(&work).await?;
+        }
         return Ok(());
     }
-    let (from, top) = (from.clone(), path.clone());
+    let (from, top) = (from.mount.export.clone(), path.clone());
     let make_parents =
         move |export: &Export, _: &Progress| export.make_parents_like(&top, &from.behind(export.gate().clone()), &top);
     store.run_in(&staging, true, &Arc::default(), make_parents).await?;
     store.clear(&work).await?;
+    store.mount.run(move |export| export.write_file(&source_file, &source)).await?;
     if destination.starts_own_copy() {
         mark_as_own(store, path).await?;
     }

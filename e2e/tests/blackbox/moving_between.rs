@@ -99,6 +99,26 @@ fn what_no_copy_leaves_may_be_the_only_copy() {
 }
 
 #[test]
+fn a_stopped_move_from_another_export_is_set_aside_by_the_next_move_to_its_path() {
+    let several = Several::new(json!({"pathPattern": BY_ANNOTATION}));
+    let Several { env, fast, .. } = &several;
+    let third = env.extra_export("third");
+    several.controller.terminate();
+    let _controller = env.controller().beside(&[("fast", fast), ("third", &third)]).start();
+    let at = annotations(json!({"dir": "same"}));
+    let stopped = env.filled(&env.claim_with("stopped", at.clone()));
+    env.bound(&several.claim_on_fast("moved", at));
+    let pod = env.pod_using("db-0", &stopped.claim, json!({}));
+    let to_third =
+        |claim| env.controller().as_administrator().args(&["move", claim, "-n", &env.id, "--to=third", "-y"]);
+    to_third("stopped").run(&["--restart", "--timeout=1s"]).refused();
+    env.end_pod(&pod);
+    assert_eq!(third.find(&stopped.name).len(), 1);
+    to_third("moved").run(&[]).ok();
+    assert!(third.find(&stopped.name)[0].starts_with("archived-"));
+}
+
+#[test]
 fn a_claim_that_is_made_again_finds_its_retained_data_where_that_was_moved() {
     let several = Several::new(json!({"pathPattern": BY_NAME, "onDelete": "retain"}));
     let volume = several.env.volume("data");

@@ -162,7 +162,7 @@ fn a_plan_finds_the_files_that_cannot_be_read() {
     let volume = moving.volume("data");
     fs::set_permissions(
         moving.former.path(&volume.file(&volume.name)),
-        std::os::unix::fs::PermissionsExt::from_mode(0),
+        std::os::unix::fs::PermissionsExt::from_mode(0o0),
     )
     .unwrap();
     moving.leave();

@@ -124,7 +124,10 @@ impl Answerer<'_> {
         let exports = &mounts.identity.exports;
         let only = match named.map(|name| exports.named(name)).transpose() {
             Ok(only) => only,
-            Err(unknown) => return Ok(replies.send(Reply::NotFound(unknown.to_string())).await),
+            Err(unknown) => {
+                replies.send(Reply::NotFound(unknown.to_string())).await;
+                return Ok(());
+            }
         };
         let mut unread = Vec::new();
         for named in exports.iter().filter(|export| only.is_none_or(|only| only.id == export.id)) {

@@ -86,7 +86,8 @@ async fn move_volumes(talk: Conversation<'_>, order: &MoveOrder) -> Result<(), R
         _ => None,
     };
     if let Some(cause) = obstacle.or(lacking_namespace(talk, &order.claims).await?) {
-        return Ok(talk.not_found(cause).await);
+        talk.not_found(cause).await;
+        return Ok(());
     }
     let offered = moving::offer(talk, order).await?;
     for key in order.claims.claims.iter().filter(|key| !offered.contains(*key) && talk.agreed.is_none()) {
@@ -124,7 +125,8 @@ async fn adopt(
     let mounts = talk.leadership.mounts;
     let identity = &mounts.identity;
     if let Some(cause) = lacking_namespace(talk, selection).await? {
-        return Ok(talk.not_found(cause).await);
+        talk.not_found(cause).await;
+        return Ok(());
     }
     readable(talk, None).await?;
     let view = mounts.view_from(ExportId::DEFAULT);

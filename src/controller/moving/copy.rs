@@ -119,7 +119,7 @@ impl<'a> GroupCopy<'a> {
         let whole = mover.archive_at(top, group, fresh_volume_name());
         let guard = store.lock([top.clone(), whole.directory()]).await;
         let destination = mover.decide(group, top, |facts| facts.for_copying()).await?;
-        source.unless_hung(mirror::begin(store, &guard, &from.mount.export, top, destination, &whole)).await?;
+        source.unless_hung(mirror::begin(store, &guard, from, top, destination, &whole)).await?;
         if let Destination::Archive { .. } = destination {
             mover.drop_records_in(&guard, top).await?;
         }

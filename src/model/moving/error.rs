@@ -78,7 +78,7 @@ impl Explain for MoveError {
             Self::Unrecordable(_) => "Copy it yourself".into(),
             Self::Stale { .. } => {
                 "Somebody has made the old PV again, as a GitOps tool would. Stop that, and then run `nfs-provisioner move \
-                 --no-copy` to bind the claim to its data on the new export. What was written here meanwhile stays here"
+                 --no-copy --to EXPORT` to bind the claim to its data there. What was written here meanwhile stays here"
                     .into()
             }
             Self::Occupied { .. } => "Nothing is ever copied into another volume's directory. Delete or archive that first".into(),
