@@ -96,6 +96,7 @@ fn losing_the_claim<'a>(run: &'a Run) -> Goal<'a> {
     let env = run.env;
     let (theirs, volume) = prepared(run);
     let (name, before) = (volume.name.clone(), env.pv(&volume.name));
+    let archive = format!("archived-data-{name}");
     let has_lost_claim = move || {
         run.replica.command(&ADOPT);
         run.replica.lull();
@@ -115,15 +116,14 @@ fn losing_the_claim<'a>(run: &'a Run) -> Goal<'a> {
             if has_open_cut_over(env) || (pv.is_some() && !is_kept) {
                 return false;
             }
-            assert_eq!(
-                read_mark(&env.export, &if is_kept { "data".into() } else { format!("archived-data-{name}") }),
-                "theirs"
-            );
+            assert_eq!(read_mark(&env.export, if is_kept { "data" } else { &archive }), "theirs");
             is_checked.set(true);
         }
         // Both ends are right, so the runs are made alike by clearing either away.
         env.api.delete(&format!("/api/v1/persistentvolumes/{name}"));
-        fs::read_dir(&env.export.dir).unwrap().flatten().for_each(|entry| drop(fs::remove_dir_all(entry.path())));
+        for made in ["data", &archive, ".nfs-provisioner", ".nfs-provisioner-cut-overs"] {
+            drop(fs::remove_dir_all(env.export.path(made)));
+        }
         pv.is_none()
     })
 }
