@@ -1,6 +1,7 @@
 //! Plays the controller of csi-driver-nfs, which is Kubernetes' external-provisioner. It makes PVs as that does, and sees
 //! every state of each. It erases nothing: the test fails if it ever could have.
 
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use serde_json::{Value, json};
@@ -14,7 +15,8 @@ pub struct CsiDriverNfs<'a> {
     /// Each environment's is its own, since they share a cluster.
     pub name: String,
     env: &'a TestEnv,
-    watcher: Option<JoinHandle<Vec<String>>>,
+    chances: Arc<Mutex<Vec<String>>>,
+    watcher: Option<JoinHandle<()>>,
 }
 
 /// `isProvisionerForVolume` and `shouldDelete` of the external-provisioner's library.
@@ -35,20 +37,22 @@ impl<'a> CsiDriverNfs<'a> {
 
     pub fn named(env: &'a TestEnv, name: String) -> Self {
         let (driver, events) = (name.clone(), env.api.watch("/api/v1/persistentvolumes"));
+        let chances = Arc::<Mutex<Vec<String>>>::default();
+        let noted = chances.clone();
         let watcher = thread::spawn(move || {
-            let mut chances = Vec::new();
             for event in events {
                 let pv = text(&event["object"]["metadata"]["name"]).to_owned();
                 if pv == driver {
-                    return chances;
+                    return;
                 }
+                let mut chances = noted.lock().unwrap();
                 if calls_delete_volume(&driver, &event["object"]) && !chances.contains(&pv) {
                     chances.push(pv);
                 }
             }
             panic!("the watch of {driver} has ended early");
         });
-        Self { name, env, watcher: Some(watcher) }
+        Self { name, env, chances, watcher: Some(watcher) }
     }
 
     /// The handle that release 4.3 and later give a directory.
@@ -85,12 +89,18 @@ impl<'a> CsiDriverNfs<'a> {
         Volume { path: directory.into(), ..volume }
     }
 
-    /// Stops it, and gives the PVs whose directories it could have erased.
+    /// The PVs whose directories it could have erased, as far as it has seen.
+    pub fn chances(&self) -> Vec<String> {
+        self.chances.lock().unwrap().clone()
+    }
+
+    /// Stops it, and gives all its chances.
     pub fn stop(&mut self) -> Vec<String> {
         let Some(watcher) = self.watcher.take() else { return Vec::new() };
         // A watch keeps the order, so whoever has seen this PV has seen all that came before.
         self.env.pv_with(&self.name, "", json!({"spec": {"storageClassName": "none", "nfs": {"path": "/none"}}}));
-        watcher.join().expect("the played controller has seen every change")
+        watcher.join().expect("the played controller has seen every change");
+        self.chances()
     }
 }
 

@@ -45,6 +45,8 @@ fn csi_driver_nfs_cannot_erase_a_volume_whose_adoption_was_cut_short() {
     replica.process().exited();
     release(&env, &volume);
     release(&env, &unadopted);
+    until("the driver to see the PV that is still its own", || theirs.chances().contains(&unadopted.name));
+    assert_eq!(theirs.chances(), [&*unadopted.name], "csi-driver-nfs could have erased these");
     replica.start();
     until("the old PV to be back", || !has_open_cut_over(&env) && phase(&env, &volume.name) == "Released");
     assert_eq!(theirs.stop(), [unadopted.name]);
