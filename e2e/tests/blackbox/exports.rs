@@ -79,7 +79,9 @@ fn a_class_chooses_its_export_where_its_volumes_then_live_and_end() {
     assert_eq!(["plain", "quick"].map(|claim| text(&row(&volumes, "claim", claim)["exportName"])), ["default", "fast"]);
     assert_eq!(several.run(&["volumes", "--export", "default", "-o", "json"]).json().as_array().unwrap().len(), 1);
     assert_says(&several.run(&["volumes", "--export", "slow"]).refused(), &["no export named", "default, fast"]);
-    env.snapshot(&quick);
+    let id = env.snapshot(&quick);
+    let copy = env.claim_with("copy", merged(restoring(&id), &env.other_class("plain", json!({}))));
+    assert!(env.export.has(&env.bound(&copy).file(&quick.name)));
     assert_eq!(several.list("snapshots")[0]["exportName"], "fast");
 
     [&plain, &quick].iter().for_each(|volume| env.reclaim(volume));
@@ -182,23 +184,20 @@ fn a_claim_waits_for_an_export_that_cannot_be_read_until_that_is_lost() {
 fn a_copy_to_another_export_pins_its_source_for_every_leader() {
     let mut several = Several::new(json!({"onDelete": "delete"}));
     let source = several.env.volume("source");
-    let id = several.env.snapshot(&source);
-    let gate = several.faults.hold(|write| {
-        write.operation == "create" && write.path.contains("/pvc-") && !write.path.starts_with(".nfs-provisioner/")
-    });
-    let copy = several.claim_on_fast("copy", restoring(&id));
+    let file = format!("/{}", source.name);
+    let gate = several.faults.hold(move |write| write.operation == "create" && write.path.ends_with(&file));
+    let copy = several.claim_on_fast("copy", clone_of("source"));
     gate.reached();
-    let delete = ["snapshots", "delete", &id, "--yes"];
-    assert_says(&several.run(&delete).refused(), &["copy"]);
-
-    // This leader cannot see the export that has the copy's record.
     several.controller.kill();
     gate.open();
+
+    // This leader cannot see the export that has the copy's record.
     several.restart(json!({"mountPath": null}));
-    assert_says(&several.env.controller().run(&delete).refused(), &["copy"]);
+    several.env.delete_claim(&source.claim);
+    several.env.stays_released(&source);
 
     several.restart(json!({}));
     assert!(several.fast.has(&several.env.bound(&copy).file(&source.name)));
-    until("the pin to go with its holder", || several.run(&delete).success);
-    assert_eq!(several.env.release(&source), Erased);
+    several.env.gone(&source);
+    assert_eq!(several.env.data_of(&source), Erased);
 }

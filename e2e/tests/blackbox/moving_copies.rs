@@ -59,8 +59,8 @@ fn a_copy_that_was_made_ahead_may_be_the_only_good_one() {
 
 #[test]
 fn a_claim_that_is_made_again_never_gets_the_copy_that_was_made_ahead() {
-    for is_made_before_the_move in [false, true] {
-        let mut moving = Moving::new(json!({"pathPattern": BY_NAME, "autoRestore": "true"}));
+    for (is_made_before_the_move, auto_restore) in [(false, false), (false, true), (true, true)] {
+        let mut moving = Moving::new(json!({"pathPattern": BY_NAME, "autoRestore": auto_restore.to_string()}));
         let volume = moving.volume("data");
         moving.copy_beforehand(".");
         moving.former.write("data/friday", "friday");
@@ -77,7 +77,9 @@ fn a_claim_that_is_made_again_never_gets_the_copy_that_was_made_ahead() {
         }
         moving.command(&[&format!("{}/data", moving.env.id), "--archives"]).run(&[]).ok();
         let again = moving.env.bound(&again);
-        assert!(moving.is_moved(&again) && moving.env.export.has("data/friday"), "{is_made_before_the_move}");
+        assert!(moving.is_moved(&again));
+        let expected = if auto_restore { vec!["friday", &volume.name] } else { vec![] };
+        assert_eq!(moving.env.export.names("data"), expected, "{is_made_before_the_move}");
     }
 }
 
