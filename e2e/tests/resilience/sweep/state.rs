@@ -35,6 +35,8 @@ impl State {
         things.retain(|path, _| !(path.starts_with("archived-") && path.ends_with("~2")));
         let mut on_second = BTreeMap::new();
         read_tree(&second.dir, "", &mut on_second);
+        // A resumed move accepts a snapshot that has arrived, and drops its notes, which only save reading.
+        on_second.retain(|path, _| !(path.starts_with(".nfs-provisioner-snapshots/") && path.ends_with(".notes")));
         things.extend(on_second.into_iter().map(|(path, thing)| (format!("second {path}"), thing)));
 
         let mut facts = Vec::new();
