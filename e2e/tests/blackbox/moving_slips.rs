@@ -35,6 +35,17 @@ fn no_copy_does_not_go_back_to_a_stale_copy() {
 }
 
 #[test]
+fn the_folders_of_an_appliance_stay_where_they_are() {
+    let (moving, volume) = leaving(json!({}));
+    moving.former.write("#recycle/file", "old");
+    moving.env.export.write("#recycle/file", "new");
+    moving.move_all(&["--archives"]).ok();
+    assert!(moving.is_moved(&volume));
+    assert_eq!(moving.env.export.find("new"), ["#recycle/file"]);
+    assert_eq!(row(&moving.status()["left"], "state", "foreign")["path"], moving.former.on_server("#recycle"));
+}
+
+#[test]
 fn the_new_mount_given_as_the_former_moves_nothing() {
     let (mut moving, volume) = leaving(json!({}));
     let mount = moving.env.export.dir.clone();

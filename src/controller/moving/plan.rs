@@ -160,7 +160,7 @@ impl Mover<'_> {
             Item::Recorded(record) => {
                 identity.owns_record(record) && self.is_asked_for(record.namespace(), record.claim_name())
             }
-            Item::Unrecorded(_) => self.is_asked_for(None, None),
+            Item::Unrecorded(_) => !item.is_servers_own() && self.is_asked_for(None, None),
         }
     }
 

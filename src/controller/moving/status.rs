@@ -29,7 +29,7 @@ async fn row_of(former: &Former<'_>, open: &OpenCutOvers, item: &Item) -> Result
     let (claim, pv, is_ours) = match item {
         Item::Volume(volume, _) => (volume.claim.as_ref(), Some(&volume.name), identity.owns_volume(volume)),
         Item::Recorded(record) => (record.claim.as_ref(), Some(&record.pv), identity.owns_record(record)),
-        Item::Unrecorded(_) => (None, None, true),
+        Item::Unrecorded(_) => (None, None, !item.is_servers_own()),
     };
     let directory = item.directory();
     let state = match pv {

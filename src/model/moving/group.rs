@@ -12,6 +12,10 @@ use crate::model::{
     },
 };
 
+/// The folders that filesystems and appliances put in a share.
+const SERVERS_OWN: [&str; 8] =
+    ["lost+found", ".snapshot", ".zfs", "@eaDir", "#recycle", "#snapshot", "@Recycle", "@Recently-Snapshot"];
+
 /// Something that has a directory on the former export.
 #[derive(Clone, Debug)]
 pub enum Item {
@@ -35,6 +39,11 @@ impl Item {
             Self::Recorded(record) => record.namespace(),
             Self::Unrecorded(_) => None,
         }
+    }
+
+    /// The new server has its own, which a move must not take for a copy, and only root can make one.
+    pub fn is_servers_own(&self) -> bool {
+        matches!(self, Self::Unrecorded(path) if SERVERS_OWN.contains(&path.name()))
     }
 
     pub fn kind(&self) -> &'static str {
