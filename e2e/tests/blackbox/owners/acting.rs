@@ -83,6 +83,7 @@ fn snapshots_restores_and_clones_keep_every_owner_and_all_can_be_erased() {
     let clone = env.bound(&env.claim_with("clone", clone_of("data")));
     assert_eq!(picture(&env.export.path(&clone.path)), expected);
     assert!(!env.reasons(&volume.claim.uid).contains(&"SnapshotWarning".into()));
+    assert_eq!(env.snapshots()[0]["warnings"], json!([]));
 
     let archives = env.controller().run(&["archives", "-o", "json"]).json();
     env.controller().run(&["archives", "delete", text(&archives[0]["id"]), "--yes"]).ok();
@@ -194,6 +195,7 @@ fn owners_that_cannot_be_set_are_stored_and_only_ignored_on_request() {
     // This one links to the files of the first.
     let id = env.snapshot(&volume);
     env.event(&volume.claim.uid, "SnapshotWarning", &["stored", "actAsOwner"]);
+    assert_says(&env.snapshots()[1]["warnings"].to_string(), &["stored in a list"]);
 
     let refused = restore(&env, &id, &[]);
     assert!(!refused.success);
