@@ -100,7 +100,7 @@ impl<'a> Leaving<'a> {
             }
             // An export that goes on serving may have folders of any kind, so they move only if it is named.
             Item::Unrecorded(_) if !self.from.export.is_draining() && self.order.from.is_none() => false,
-            Item::Unrecorded(_) => self.order.claims.includes(None, None) && is_wanted(""),
+            Item::Unrecorded(_) => !item.is_servers_own() && self.order.claims.includes(None, None) && is_wanted(""),
         }
     }
 

@@ -45,7 +45,7 @@ async fn row_of(leadership: Leadership<'_>, view: &ClusterView, item: &Item) -> 
         Item::Recorded(record) if !is_of_unrecorded(record) => {
             (record.claim.as_ref(), Some(&record.pv), identity.owns_record(record))
         }
-        Item::Recorded(_) | Item::Unrecorded(_) => (None, None, true),
+        Item::Recorded(_) | Item::Unrecorded(_) => (None, None, !item.is_servers_own()),
     };
     let directory = item.directory();
     let state = match pv {

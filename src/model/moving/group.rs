@@ -15,6 +15,10 @@ use crate::model::{
     },
 };
 
+/// The folders that filesystems and appliances put in a share.
+const SERVERS_OWN: [&str; 8] =
+    ["lost+found", ".snapshot", ".zfs", "@eaDir", "#recycle", "#snapshot", "@Recycle", "@Recently-Snapshot"];
+
 /// Something that has a directory on the export that is being left.
 #[derive(Clone, Debug)]
 pub enum Item {
@@ -46,6 +50,11 @@ impl Item {
             Self::Recorded(record) => &record.spec.class,
             Self::Unrecorded(_) => "",
         }
+    }
+
+    /// The new server has its own, which a move must not take for a copy, and only root can make one.
+    pub fn is_servers_own(&self) -> bool {
+        matches!(self, Self::Unrecorded(path) if SERVERS_OWN.contains(&path.name()))
     }
 
     pub fn kind(&self) -> &'static str {
