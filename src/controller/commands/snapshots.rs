@@ -16,7 +16,7 @@ use crate::{
         error::ReconcileError,
         snapshots::{
             error::check_erasable,
-            snapshot::{Condition, SOURCE_CHANGED, Snapshot},
+            snapshot::{Condition, Snapshot},
         },
     },
     store::snapshots,
@@ -45,7 +45,7 @@ fn row(inventory: Inventory<'_>, snapshot: &Snapshot) -> SnapshotRow {
         size_bytes: is_whole.then_some(snapshot.bytes),
         own_bytes: is_whole.then(|| snapshot.own_bytes(&inventory.store.snapshots.of_any_owner(&snapshot.pv))),
         source_changed: snapshot.source_changed,
-        warnings: snapshot.caveats().filter(|it| *it != SOURCE_CHANGED).map(String::from).collect(),
+        warnings: snapshot.omissions().map(String::from).collect(),
     }
 }
 

@@ -166,12 +166,13 @@ impl Snapshot {
 
     /// In what ways it is not a true picture of its volume.
     pub fn caveats(&self) -> impl Iterator<Item = &str> {
+        self.source_changed.then_some(SOURCE_CHANGED).into_iter().chain(self.omissions())
+    }
+
+    /// What its copy lacks.
+    pub fn omissions(&self) -> impl Iterator<Item = &str> {
         let listed = (self.has_owner_list && self.disk.is_none()).then_some(OWNERS_LISTED);
-        self.source_changed
-            .then_some(SOURCE_CHANGED)
-            .into_iter()
-            .chain(listed)
-            .chain(self.warnings.iter().map(String::as_str))
+        listed.into_iter().chain(self.warnings.iter().map(String::as_str))
     }
 
     pub fn is_ours(&self, identity: &Identity) -> bool {
