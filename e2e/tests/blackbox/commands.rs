@@ -17,9 +17,11 @@ fn tables_fit_100_columns_and_have_class_age_and_totals() {
     let run = |arguments: &[&str]| env.controller().run(arguments).ok();
 
     let volumes = run(&["volumes", "--measure"]);
+    // With the node plugin, the column KIND leaves less room for the name.
+    let name_end = if env.driver.is_some() { "ack--7" } else { "stack--7" };
     assert_says(
         &volumes,
-        &["CLASS", "AGE", "MEASURED", "ack--7", "archive", "Total: 1 volume", "of 1Mi requested", " free of "],
+        &["CLASS", "AGE", "MEASURED", name_end, "archive", "Total: 1 volume", "of 1Mi requested", " free of "],
     );
     let archives = run(&["archives"]);
     assert_says(&archives, &[&env.id_of(&archive), &env.id, "stack--8", "Total: 1 archive, not measured"]);
