@@ -12,9 +12,8 @@ use crate::model::{
     },
 };
 
-/// The folders that filesystems and appliances put in a share.
-const SERVERS_OWN: [&str; 8] =
-    ["lost+found", ".snapshot", ".zfs", "@eaDir", "#recycle", "#snapshot", "@Recycle", "@Recently-Snapshot"];
+/// The folders that appliances put in a share, apart from those that `strays_and_files` never lists.
+const SERVERS_OWN: [&str; 6] = [".zfs", "@eaDir", "#recycle", "#snapshot", "@Recycle", "@Recently-Snapshot"];
 
 /// Something that has a directory on the former export.
 #[derive(Clone, Debug)]
