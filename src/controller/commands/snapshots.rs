@@ -9,7 +9,7 @@ use crate::{
             rows::SnapshotRow,
         },
         error::ReconcileError,
-        snapshots::snapshot::{Condition, SOURCE_CHANGED, Snapshot},
+        snapshots::snapshot::{Condition, Snapshot},
     },
 };
 
@@ -36,7 +36,7 @@ fn row(inventory: Inventory<'_>, snapshot: &Snapshot) -> SnapshotRow {
         size_bytes: is_whole.then_some(snapshot.bytes),
         own_bytes: is_whole.then(|| snapshot.own_bytes(&inventory.store.snapshots.of_any_owner(&snapshot.pv))),
         source_changed: snapshot.source_changed,
-        warnings: snapshot.caveats().filter(|it| *it != SOURCE_CHANGED).map(String::from).collect(),
+        warnings: snapshot.omissions().map(String::from).collect(),
         stale: snapshot.is_moved_away,
     }
 }
