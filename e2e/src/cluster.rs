@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use serde_json::json;
 
+use crate::requirements::assert_room_for_snapshots;
 use crate::{Api, PATIENCE, Process, free_port, kube_program, run, scratch_dir, text, within};
 
 const CERTIFICATE: &str = "apiserver.crt";
@@ -32,6 +33,7 @@ impl Cluster {
     /// The control plane that all tests of this process share.
     pub fn shared() -> Arc<Self> {
         static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(Cluster::start);
+        assert_room_for_snapshots();
         SHARED.clone()
     }
 

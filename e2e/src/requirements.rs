@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::process::Command;
 
-use nix::unistd::geteuid;
+use nix::{sys::statvfs::statvfs, unistd::geteuid};
 
 use crate::programs::variable;
 use crate::run;
@@ -35,6 +35,16 @@ pub fn has_user_namespaces() -> bool {
 pub fn has_fuse() -> bool {
     let may_mount = geteuid().is_root() || Command::new("fusermount3").arg("--version").output().is_ok();
     can_run("/dev/fuse, and root or fusermount3", may_mount && File::open("/dev/fuse").is_ok())
+}
+
+/// The exports are temporary folders, and a scheduled snapshot keeps out of the last tenth of its export.
+pub(crate) fn assert_room_for_snapshots() {
+    let folder = std::env::temp_dir();
+    let space = statvfs(&folder).expect("the temporary folder exists");
+    assert!(
+        space.blocks_available() > space.blocks() / 10,
+        "the tests need a tenth of the filesystem of {folder:?} to be free. Free some space, or set TMPDIR"
+    );
 }
 
 #[track_caller]
