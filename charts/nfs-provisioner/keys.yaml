@@ -65,6 +65,7 @@ storageClass:
   measureUsage: scalar
   snapshotEvery: scalar
   snapshotsKept: scalar
+  timeZone: scalar
   enforceSize: scalar
   thin: scalar
 extraStorageClasses: classes

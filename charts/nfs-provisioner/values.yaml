@@ -110,10 +110,13 @@ storageClass:
   autoRestore: ""
   # -- Measure the space that each volume uses (true).
   measureUsage: ""
-  # -- Take a snapshot of each volume this often, such as 1d (never).
+  # -- Take a snapshot of each volume this often, such as 1d, or at the times of a cron expression, such as "0 2 * * *" (never).
   snapshotEvery: ""
-  # -- The number of scheduled snapshots that each volume keeps (7).
+  # -- The number of scheduled snapshots that each volume keeps, or tiers such as hourly=24,daily=7,weekly=4,monthly=6 (7).
+  # With --set, write each comma as \, or use spaces instead.
   snapshotsKept: ""
+  # -- The zone in which cron expressions, tiers and times to restore are read, such as Europe/Berlin (UTC).
+  timeZone: ""
   # -- Make each claim's size a real limit (no). It needs the quota agent on the server: see docs/quotas.md.
   # Volumes keep their limits when this is emptied again, and false lifts them.
   enforceSize: ""

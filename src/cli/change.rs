@@ -62,10 +62,7 @@ impl Claims {
             self.all_namespaces || common.namespace.is_some() || !self.claims.is_empty(),
             "name the claims to {verb}, a namespace with -n, or all with -A"
         );
-        let mut claims = Vec::new();
-        for claim in &self.claims {
-            claims.push(common.claim_key(claim).await?);
-        }
+        let claims = common.claim_keys(&self.claims).await?;
         Ok(Selection { claims, namespace: common.namespace.clone() })
     }
 }
@@ -115,8 +112,17 @@ pub struct ChangeRequest {
 }
 
 impl Common {
-    /// A claim as `namespace/name`.
-    pub async fn claim_key(&self, claim: &str) -> Result<String> {
+    /// Each claim once, as `namespace/name`.
+    pub async fn claim_keys(&self, claims: &[String]) -> Result<Vec<String>> {
+        let mut keys = Vec::new();
+        for claim in claims {
+            let key = self.claim_key(claim).await?;
+            keys.extend((!keys.contains(&key)).then_some(key));
+        }
+        Ok(keys)
+    }
+
+    async fn claim_key(&self, claim: &str) -> Result<String> {
         match (claim.split_once('/'), &self.namespace) {
             (Some((own, _)), Some(given)) if own != given => {
                 Err(anyhow!("the claim {claim} is not of the namespace {given}"))
@@ -217,7 +223,7 @@ async fn carry_out(
             }
             Report::Unanswered { step, is_cut_off } => {
                 let cause = if is_cut_off {
-                    "the command was cut off. The provisioner finishes or undoes what had begun, and the claim's events say which"
+                    "the command was cut off. The provisioner finishes or undoes what had begun. Unless the claim's events say that it is done, run the command again"
                 } else {
                     "it has changed since the plan was made, so it was left alone. Run the command again"
                 };

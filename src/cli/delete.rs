@@ -197,6 +197,8 @@ async fn carry_out(
         } else {
             if is_asked {
                 output::confirm(&format!("Erase {summary}? This cannot be undone."), "nothing was erased")?;
+            } else if format.is_for_people() {
+                output::print(&format!("Erasing {summary}."))?;
             }
             erase(responders, change, &mut plan, format, &mut failures).await;
         }

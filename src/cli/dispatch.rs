@@ -5,8 +5,8 @@ use std::{path::Path, process::ExitCode};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, error::ErrorKind};
 
 use super::{
-    adopt, archives, doctor, move_volumes, output, parser::hide_unset, preflight, recover, restore, snapshots, version,
-    volumes, words::command_first,
+    adopt, archives, cp, doctor, ls, move_volumes, output, parser::hide_unset, preflight, recover, restore, snapshots,
+    version, volumes, words::command_first,
 };
 #[cfg(target_os = "linux")]
 use super::{in_pod, node, quota_agent, run};
@@ -38,9 +38,13 @@ enum Command {
     Volumes(volumes::Args),
     /// List the archives of deleted claims, or delete them to free space
     Archives(archives::Args),
-    /// List the snapshots, take one, or delete some
+    /// List the snapshots, take some, or delete some
     Snapshots(snapshots::Args),
-    /// Give an existing claim a copy of a snapshot or an archive
+    /// List a folder of a snapshot or an archive
+    Ls(ls::Args),
+    /// Bring a file or a folder of a snapshot or an archive to this machine
+    Cp(cp::Args),
+    /// Give an existing claim a copy of a snapshot or an archive, or of one file or folder in it
     Restore(restore::Args),
     /// Bring volumes to another export, or make them as their class says now
     Move(move_volumes::Args),
@@ -88,6 +92,8 @@ async fn dispatch(matches: &ArgMatches) -> anyhow::Result<ExitCode> {
         Some(Command::Volumes(args)) => volumes::run(args).await,
         Some(Command::Archives(args)) => archives::run(args).await,
         Some(Command::Snapshots(args)) => snapshots::run(args).await,
+        Some(Command::Ls(args)) => ls::run(args).await,
+        Some(Command::Cp(args)) => cp::run(args).await,
         Some(Command::Restore(args)) => restore::run(args).await,
         Some(Command::Move(args)) => move_volumes::run(args).await,
         Some(Command::Adopt(args)) => adopt::run(args).await,

@@ -3,7 +3,9 @@
 mod adopt;
 mod archives;
 mod change;
+mod cp;
 mod delete;
+mod destination;
 mod dispatch;
 mod doctor;
 #[cfg(target_os = "linux")]
@@ -11,6 +13,7 @@ mod in_pod;
 mod installs;
 #[cfg(target_os = "linux")]
 mod local;
+mod ls;
 mod move_volumes;
 #[cfg(target_os = "linux")]
 mod node;

@@ -91,7 +91,7 @@ fn print_status(status: &MoveStatus, format: Format) -> Result<()> {
     lines.extend((others > 0).then(|| {
         format!(
             "{} not been copied. `move -A --archives --export {name} --to NAME` brings all but leftovers and what \
-             is marked foreign or uncompared.",
+             is marked foreign, uncompared or changed.",
             counted(others, "other item has", "other items have")
         )
     }));

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use clap::{
     Arg, Command,
     builder::{StringValueParser, TypedValueParser},
@@ -10,8 +10,10 @@ use clap::{
 };
 
 use crate::model::{
+    commands::files::InnerPath,
     error::InvalidSetting,
     settings::values::{self, Parse, clean},
+    text::quoted,
 };
 
 /// The default of an `Optional` or a `List`.
@@ -60,6 +62,21 @@ pub fn optional<T: Clone + Send + Sync + 'static>(parse: Parse<T>) -> impl Typed
 
 pub fn list<T: Clone + Send + Sync + 'static>(parse: Parse<T>) -> impl TypedValueParser<Value = List<T>> {
     Parser(move |name: &str, text: &str| values::list(&format!("an item of {name}"), text, parse))
+}
+
+/// For a path inside a volume. It is taken as it is, since a name may have quotes or spaces at its ends.
+pub fn inner_path(typed: &[u8]) -> Result<InnerPath> {
+    let refused = |cause| anyhow!("the path {} is refused because {cause}", quoted(&String::from_utf8_lossy(typed)));
+    typed.to_vec().try_into().map_err(refused)
+}
+
+/// Reads `ID` or `ID:PATH`.
+pub fn id_and_path(typed: &OsStr) -> Result<(String, InnerPath)> {
+    let mut parts = typed.as_encoded_bytes().splitn(2, |byte| *byte == b':');
+    let value = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
+    let id =
+        values::archive_id(&value).map_err(|expected| InvalidSetting { setting: "the ID".into(), value, expected })?;
+    Ok((id, inner_path(parts.next().unwrap_or_default())?))
 }
 
 /// For a variable that only some commands need, so that clap cannot require it.

@@ -5,10 +5,11 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use kube::Client;
+use tokio::sync::mpsc;
 
+use super::{installs, local, output, settings::Target};
 #[cfg(target_os = "linux")]
-use super::local;
-use super::{installs, output, settings::Target};
+use crate::model::commands::files::{Piece, Reading};
 use crate::{
     doctor::Workload,
     model::commands::protocol::{ExportSummary, Reply, Request},
@@ -94,6 +95,41 @@ impl<'a> Responder<'a> {
         Ok((exports, failures))
     }
 
+    /// Gives `take` what the first install that knows the ID sends. An error of `take` ends that at once.
+    pub async fn read_files(
+        target: &'a Target,
+        reading: Reading,
+        mut take: impl FnMut(Piece) -> Result<()>,
+    ) -> Result<()> {
+        let request = Request::Files(reading);
+        let mut refusal = None;
+        for source in Self::all(target).await? {
+            let (failure, mut has_failed) = mpsc::unbounded_channel();
+            let (mut has_begun, mut not_found) = (false, None);
+            let pass_on = |reply| {
+                match reply {
+                    Reply::File(piece) => {
+                        has_begun = true;
+                        take(piece).inspect_err(|error| drop(failure.send(anyhow!("{error:#}"))))?;
+                    }
+                    Reply::NotFound(cause) => not_found = Some(anyhow!(cause)),
+                    _ => {}
+                }
+                Ok(())
+            };
+            let asked = tokio::select! {
+                asked = source.ask(&request, pass_on) => asked,
+                Some(error) = has_failed.recv() => Err(error),
+            };
+            match (asked, not_found) {
+                (Err(error), _) if !has_begun => refusal = Some(error),
+                (Ok(()), Some(cause)) => refusal = refusal.or(Some(cause)),
+                (ended, _) => return ended,
+            }
+        }
+        Err(refusal.unwrap_or_else(|| anyhow!("there is no install to ask")))
+    }
+
     /// Gives `take` the replies that are the answer, and shows the others.
     pub async fn ask(&self, request: &Request, mut take: impl FnMut(Reply) -> Result<()>) -> Result<()> {
         let mut exchange = Exchange::default();
@@ -116,8 +152,14 @@ async fn ask_here(
     exchange: &mut Exchange,
     take: &mut impl FnMut(Reply) -> Result<()>,
 ) -> Result<()> {
-    let only_reads =
-        matches!(request, Request::Volumes(_) | Request::Archives(_) | Request::Snapshots(_) | Request::Recover { .. });
+    let only_reads = matches!(
+        request,
+        Request::Volumes(_)
+            | Request::Archives(_)
+            | Request::Snapshots(_)
+            | Request::Files(_)
+            | Request::Recover { .. }
+    );
     if let Ok(stream) = local::connect(target).await {
         local::ask_controller(stream, request, |reply| exchange.take(reply, take)).await?;
         if !(only_reads && matches!(exchange.last, Some(Reply::Unavailable(_)))) {

@@ -1,11 +1,11 @@
-//! `snapshots`: lists the snapshots, takes one, or deletes some.
+//! `snapshots`: lists the snapshots, takes some, or deletes some.
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 
 use super::{
-    change::{self, ChangeRequest, Common, unknown_claim},
+    change::{self, ChangeRequest, Claims, Common, unknown_claim},
     output::{self, Array, Format},
     parser::defaulted,
     responder::Responder,
@@ -28,10 +28,10 @@ const NARROW_COLUMNS: usize = 9;
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Take a snapshot of a claim now. It is kept until it is deleted, or its volume is erased
+    /// Take snapshots of claims now, side by side. Each is kept until it is deleted
     Create {
-        #[arg(value_name = "[NAMESPACE/]CLAIM", value_parser = defaulted(values::claim))]
-        claim: String,
+        #[command(flatten)]
+        claims: Claims,
         #[command(flatten)]
         common: Common,
     },
@@ -116,13 +116,10 @@ async fn list(args: Args) -> Result<ExitCode> {
 pub async fn run(mut args: Args) -> Result<ExitCode> {
     match args.action.take() {
         None => list(args).await,
-        Some(Action::Create { claim, common }) => {
-            let claim = common.claim_key(&claim).await?;
-            let request = ChangeRequest {
-                named: vec![claim.clone()],
-                change: Change::CreateSnapshot { claim },
-                unknown: unknown_claim,
-            };
+        Some(Action::Create { claims, common }) => {
+            let selection = claims.select(&common, "take snapshots of").await?;
+            let named = selection.claims.clone();
+            let request = ChangeRequest { named, change: Change::CreateSnapshots(selection), unknown: unknown_claim };
             change::run(request, &common, false).await
         }
         Some(Action::Delete { ids, export, common, .. }) => {

@@ -63,10 +63,21 @@ fn limit_word(limit: &Limit) -> &'static str {
 
 fn kind_word(row: &VolumeRow) -> &'static str {
     match (row.volume_mode, &row.driver) {
+        _ if row.reads_snapshot.is_some() => "snapshot",
         (Some(VolumeMode::Block), _) => "block",
         (Some(VolumeMode::Filesystem), _) => "disk",
         (None, Some(_)) => "csi",
         (None, None) => "nfs",
+    }
+}
+
+/// How far back its snapshots reach, if a schedule covers it.
+fn coverage(row: &VolumeRow) -> String {
+    match (&row.snapshot_every, row.first_snapshot_at) {
+        _ if row.reads_snapshot.is_some() => String::new(),
+        (None, _) => "no".into(),
+        (Some(_), None) => "soon".into(),
+        (Some(_), first) => table::age(first),
     }
 }
 
@@ -76,11 +87,11 @@ type Column = (&'static str, bool, fn(&VolumeRow) -> String);
 fn print_volumes(rows: &[VolumeRow], format: Format) -> Result<Totals> {
     let volumes = || rows.iter().filter(|row| row.fate.is_some());
     let is_wide = format == Format::Wide;
-    let columns: [Column; 16] = [
+    let columns: [Column; 18] = [
         ("NAMESPACE", true, |row| row.namespace.clone().unwrap_or_default()),
         ("CLAIM", true, |row| row.claim.clone().unwrap_or_default()),
         ("CLASS", true, |row| row.class.clone().unwrap_or_default()),
-        ("KIND", volumes().any(|row| row.driver.is_some()), |row| kind_word(row).into()),
+        ("KIND", volumes().any(|row| kind_word(row) != "nfs"), |row| kind_word(row).into()),
         ("EXPORT", volumes().any(|row| row.export.name != "default"), |row| row.export.name.clone()),
         ("STATE", true, |row| row.state.clone()),
         ("REQUEST", true, |row| table::size(row.requested_bytes)),
@@ -88,8 +99,10 @@ fn print_volumes(rows: &[VolumeRow], format: Format) -> Result<Totals> {
         ("USED", true, |row| table::used(row.used)),
         ("MEASURED", true, |row| table::age(row.used.measured_at)),
         ("SNAPSHOT", true, |row| table::age(row.last_snapshot_at)),
+        ("COVERED", volumes().any(|row| row.snapshot_every.is_some()), coverage),
         ("AGE", true, |row| table::age(row.created_at)),
         ("ON-DELETE", true, |row| row.fate.clone().unwrap_or_default()),
+        ("SCHEDULE", is_wide, |row| row.snapshot_every.clone().unwrap_or_default()),
         ("VOLUME", is_wide, |row| row.volume.as_deref().unwrap_or_default().into()),
         ("PATH", is_wide, |row| row.path.clone()),
         ("REASON", is_wide, |row| row.on_delete.clone().unwrap_or_default()),

@@ -1,6 +1,6 @@
 //! Reduces Kubernetes objects to the fields that decisions need.
 
-use crate::model::kubernetes::claim_metadata::ClaimMetadata;
+use crate::model::{kubernetes::claim_metadata::ClaimMetadata, paths::names::BETA_MOUNT_OPTIONS};
 use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::{
@@ -18,11 +18,11 @@ use crate::model::{
         attributes::{self, Attributes},
         disk::VolumeMode,
     },
-    kubernetes::objects::{
-        Claim, ClaimRef, Class, DataSourceRef, Phase, ReclaimPolicy, Request, ScheduleOverride, Volume, VolumeSpec,
-    },
     kubernetes::{
         identity::Identity,
+        objects::{
+            Claim, ClaimRef, Class, DataSourceRef, Phase, ReclaimPolicy, Request, ScheduleOverride, Volume, VolumeSpec,
+        },
         purpose::{Owner, Purpose},
     },
     paths::names,
@@ -35,7 +35,6 @@ use crate::model::{
 };
 
 const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
-const BETA_MOUNT_OPTIONS: &str = "volume.beta.kubernetes.io/mount-options";
 const PROVISIONER: [&str; 2] =
     ["volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner"];
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
@@ -238,6 +237,7 @@ pub fn volume(pv: &PersistentVolume, identity: &Identity) -> Volume {
             .or(csi.as_ref())
             .map(|(server, path)| identity.exports.held_by(server, path))
             .unwrap_or_default(),
+        snapshot_tree: place.and_then(|(server, path)| identity.exports.locate_snapshot(server, path)).map(Box::new),
         nfs,
         csi: csi.map(Box::new),
         handle: own.and(spec.csi.as_ref()).map(|csi| csi.volume_handle.as_str().into()),

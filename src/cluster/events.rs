@@ -53,6 +53,12 @@ impl From<&ClaimRef> for EventObject {
     }
 }
 
+impl EventObject {
+    pub fn volume_snapshot(id: &ClaimRef) -> Self {
+        Self { kind: "VolumeSnapshot", ..id.into() }
+    }
+}
+
 impl From<&Volume> for EventObject {
     fn from(volume: &Volume) -> Self {
         Self { kind: "PersistentVolume", namespace: None, name: (*volume.name).into(), uid: (*volume.uid).into() }
@@ -170,7 +176,7 @@ impl Sender {
         let api = Api::namespaced(self.client.clone(), subject.namespace.as_deref().unwrap_or("default"));
         let api_version = match subject.kind {
             "StorageClass" => "storage.k8s.io/v1",
-            "VolumeSnapshotContent" => "snapshot.storage.k8s.io/v1",
+            "VolumeSnapshot" | "VolumeSnapshotContent" => "snapshot.storage.k8s.io/v1",
             _ => "v1",
         };
         let event = Event {

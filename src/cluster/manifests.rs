@@ -72,23 +72,26 @@ fn metadata(record: &Record) -> ObjectMeta {
             .map(|(key, value)| (key.to_owned(), value.to_owned())),
     );
     let is_bound = record.claim.as_ref().is_some_and(|claim| !claim.uid.is_empty());
+    let has_data = !names::is_snapshot_tree(&record.path);
     ObjectMeta {
         name,
         annotations: Some(annotations),
         labels: Some([(names::PROVISIONER_LABEL.into(), identity::label(&record.provisioner))].into()),
-        finalizers: (is_bound && spec.reclaim_policy == ReclaimPolicy::Delete).then(|| vec![names::FINALIZER.into()]),
+        finalizers: (is_bound && has_data && spec.reclaim_policy == ReclaimPolicy::Delete)
+            .then(|| vec![names::FINALIZER.into()]),
         ..ObjectMeta::default()
     }
 }
 
 pub fn volume(record: &Record, address: &Address, topologies: &Topologies) -> PersistentVolume {
     let spec = &record.spec;
-    let nfs =
-        NFSVolumeSource { server: address.server.clone(), path: address.server_path(&record.path), read_only: None };
+    let read_only = names::is_snapshot_tree(&record.path).then_some(true);
+    let nfs = NFSVolumeSource { server: address.server.clone(), path: address.server_path(&record.path), read_only };
     let csi = spec.driver.as_deref().map(|driver| CSIPersistentVolumeSource {
         driver: driver.into(),
         volume_handle: attributes::handle(&record.pv, &format!("{}:{}", nfs.server, nfs.path)),
         volume_attributes: Some(attributes::write(address, &record.path, spec.disk, spec.gid)),
+        read_only,
         ..CSIPersistentVolumeSource::default()
     });
     let pv_spec = PersistentVolumeSpec {

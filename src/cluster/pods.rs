@@ -15,6 +15,7 @@ use crate::model::{
     cut_over::check::{Budget, PodRef, User},
     error::{Explain, ReconcileError, Retry},
     kubernetes::objects::ClaimRef,
+    moving::bystanders::InlineMount,
 };
 
 const EVICTION_PAUSE: Duration = Duration::from_secs(2);
@@ -99,6 +100,19 @@ impl Writer {
             all_budgets.extend(budgets.into_iter().map(|(budget, _)| budget));
         }
         Ok((users, all_budgets))
+    }
+
+    /// Of the pods of all namespaces that may have something mounted.
+    pub async fn inline_mounts(&self) -> Result<Vec<InlineMount>, ReconcileError> {
+        let mounts_of = |pod: &Pod| {
+            let key = user(pod, &[])?.pod.key();
+            let inline = pod.spec.as_ref()?.volumes.iter().flatten().filter_map(|volume| volume.nfs.as_ref());
+            let mounts =
+                inline.map(|nfs| InlineMount { pod: key.clone(), server: nfs.server.clone(), path: nfs.path.clone() });
+            Some(Vec::from_iter(mounts)).filter(|mounts| !mounts.is_empty())
+        };
+        let listed = list_converted(&Api::all(self.client.clone()), ListParams::default(), mounts_of).await;
+        Ok(listed.map_err(|error| ListError("pods", error))?.concat())
     }
 
     /// The pod as it is now, unless it has ended. A list needs no further right.

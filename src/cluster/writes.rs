@@ -32,7 +32,7 @@ use crate::model::{
         metadata::MetadataPatch,
         objects::{Claim, ClaimRef, Class, Request, Volume},
     },
-    paths::names::{FINALIZER, PROVISIONER_LABEL},
+    paths::names::{BETA_MOUNT_OPTIONS, FINALIZER, PROVISIONER_LABEL},
 };
 
 pub struct Writer {
@@ -194,6 +194,11 @@ impl Writer {
             metadata[if wanted { "finalizers" } else { "$deleteFromPrimitiveList/finalizers" }] = json!([FINALIZER]);
         }
         self.patch(volume, json!({"metadata": metadata})).await
+    }
+
+    pub async fn set_mount_options(&self, volume: &Volume, options: &[String]) -> Result<(), ReconcileError> {
+        let metadata = json!({"resourceVersion": volume.version, "annotations": {BETA_MOUNT_OPTIONS: null}});
+        self.patch(volume, json!({"metadata": metadata, "spec": {"mountOptions": options}})).await.map(drop)
     }
 
     pub async fn resize(&self, volume: &Volume, size: &str) -> Result<(), ReconcileError> {

@@ -15,9 +15,13 @@ use crate::{
             export_path::ExportPath,
             exports::{ExportId, NamedExport},
         },
-        records::record::CopyOf,
-        snapshots::{error::check_usable, snapshot::Snapshot},
+        records::{record::CopyOf, uid::Uid},
+        snapshots::{
+            error::check_usable,
+            snapshot::{Snapshot, top_folder},
+        },
     },
+    store::registry::Registered,
 };
 
 pub struct CopySource<'a> {
@@ -35,10 +39,22 @@ impl<'a> CopySource<'a> {
         Self { export, pv: pv.clone(), directory, gid: spec.gid, shape: spec.shape(), snapshot: None }
     }
 
-    pub fn of_snapshot((export, snapshot): Found<'a>) -> Result<Self, ReconcileError> {
-        check_usable(&snapshot, &export.view.identity)?;
+    /// Fails unless a claim may be given it.
+    pub fn of_snapshot(found: Found<'a>) -> Result<Self, ReconcileError> {
+        check_usable(&found.1, &found.0.view.identity)?;
+        Ok(Self::of_any_snapshot(found))
+    }
+
+    pub fn of_any_snapshot((export, snapshot): Found<'a>) -> Self {
         let (pv, directory, gid, shape) = (snapshot.pv.clone(), snapshot.tree(), snapshot.gid, snapshot.shape());
-        Ok(Self { export, pv, directory, gid, shape, snapshot: Some(snapshot) })
+        Self { export, pv, directory, gid, shape, snapshot: Some(snapshot) }
+    }
+
+    /// Rule 15: it is neither renamed nor erased until the result is dropped.
+    pub async fn keep_for(&self, claim: Arc<str>) -> Registered<(ExportPath, Arc<str>)> {
+        let store = self.export.store();
+        let _guard = store.lock([self.directory.clone()]).await;
+        store.sources.add((self.directory.clone(), claim))
     }
 
     /// The export to read, if that is another than `destination`.
@@ -116,4 +132,29 @@ pub async fn find_snapshot<'a>(
         }
     }
     answer
+}
+
+/// Our snapshots of a namespace that need no ID, as far as memory knows. So none is what a move has left behind (rule
+/// 23), or of an earlier namespace than that of `uid` (rule 8), unless the caller `trusts_earlier`.
+pub fn snapshots_of(mounts: &Mounts, namespace: &str, uid: Option<&Uid>, trusts_earlier: bool) -> Vec<Arc<Snapshot>> {
+    let on = |export: &MountedExport| {
+        let (store, identity) = (export.store(), &mounts.identity);
+        let mut all = store.snapshots.all(Some(namespace));
+        all.retain(|it| {
+            let is_earlier =
+                it.may_be_of_earlier_namespace(store.records.of_volume(&it.pv).as_deref(), &identity.cluster, uid);
+            it.is_ours(identity) && !it.is_moved_away && (trusts_earlier || !is_earlier)
+        });
+        all
+    };
+    mounts.distinct().flat_map(on).collect()
+}
+
+/// Comes before a choice by time, which an export that cannot be read would turn into that of an older snapshot.
+pub async fn reread_snapshots_of(mounts: &Mounts, namespace: &str) -> Result<(), ReconcileError> {
+    for export in mounts.searchable() {
+        let export = mounts.usable(export.id).await?;
+        export.unless_hung(export.store().snapshots.reread(&top_folder().child(namespace))).await?;
+    }
+    Ok(())
 }

@@ -57,7 +57,9 @@ async fn mark_one(from: &MountedExport, guard: &PathGuard<'_>, moved: &Record) -
     let now = records.get(&moved.key());
     match now.as_deref() {
         Some(now) if now.directory() != moved.directory() => Ok(()),
-        now => records.save_eventually(guard, moved_away(now.unwrap_or(moved), from.named().mode)).await,
+        now => {
+            records.save_eventually(guard, moved_away(now.unwrap_or(moved), from.named().mode, Timestamp::now())).await
+        }
     }
 }
 

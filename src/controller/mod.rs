@@ -17,6 +17,7 @@ mod moving;
 mod open_cut_overs;
 mod operations;
 mod overlap;
+mod pins;
 mod queue;
 mod queues;
 mod records;

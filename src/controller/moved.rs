@@ -1,5 +1,9 @@
 //! Rule 21: data counts as moved only while another export is seen to have it, or its tombstone.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
+
 use super::mounts::{MountedExport, Mounts};
 use crate::{
     export::FsError,
@@ -7,13 +11,16 @@ use crate::{
         error::ReconcileError,
         moving::{
             receipt::Receipt,
-            records::{is_of_unrecorded, stands_for},
+            records::{is_of_unrecorded, left_at, stands_for},
         },
         paths::{exports::ExportId, found::Found},
         records::record::Record,
-        snapshots::snapshot::Snapshot,
+        snapshots::{schedule::time_since, snapshot::Snapshot},
     },
 };
+
+/// The last writes before a move must not pass for later ones.
+const CLOCK_DRIFT: Duration = Duration::from_secs(2);
 
 /// Fails if no export that can be asked has it, and another cannot be asked.
 async fn is_elsewhere(
@@ -63,18 +70,38 @@ pub async fn has_moved(mounts: &Mounts, from: &MountedExport, record: &Record) -
         }
         store.arrivals.is_buried(receipt).await
     };
-    Ok(record.is_moved_away && is_elsewhere(mounts, from, has_it).await?)
+    // Its volume may have come back since.
+    let is_back = record.left_by().is_some() && !from.named().is_draining() && from.unless_hung(has_it(from)).await?;
+    Ok(record.is_moved_away && (is_back || is_elsewhere(mounts, from, has_it).await?))
 }
 
 /// Whether its volume has gone on with a copy of somebody else's making, which may lack some of this data.
-pub fn is_uncompared(mounts: &Mounts, from: &MountedExport, record: &Record) -> bool {
+fn is_uncompared(mounts: &Mounts, from: &MountedExport, record: &Record) -> bool {
     let receipt = Receipt::of_uncompared(record.left_by().unwrap_or(&record.pv), &from.named().address);
     record.is_moved_away && mounts.distinct().any(|other| other.store().arrivals.has(receipt))
 }
 
+/// Whether somebody has written in it since a move left it behind, or that cannot be told. It walks the whole tree.
+async fn has_changed(from: &MountedExport, record: &Record) -> bool {
+    let Some(left_at) = left_at(record) else { return false };
+    let Some(time) = time_since(left_at, Timestamp::now()).map(|time| time.saturating_sub(CLOCK_DRIFT)) else {
+        return true;
+    };
+    !time.is_zero() && from.unless_hung(from.store().has_changed_within(record.directory(), time)).await != Ok(false)
+}
+
+/// Why a directory that has moved may have something all the same that its copy lacks, as `--status` says it.
+pub async fn doubt(mounts: &Mounts, from: &MountedExport, record: &Record) -> Option<&'static str> {
+    match is_uncompared(mounts, from, record) {
+        true => Some("uncompared"),
+        false => has_changed(from, record).await.then_some("changed"),
+    }
+}
+
 /// Whether a move has left it behind, and some of it may be nowhere else.
 pub async fn may_be_only_copy(mounts: &Mounts, from: &MountedExport, record: &Record) -> bool {
-    record.is_moved_away && (has_moved(mounts, from, record).await != Ok(true) || is_uncompared(mounts, from, record))
+    record.is_moved_away
+        && (has_moved(mounts, from, record).await != Ok(true) || doubt(mounts, from, record).await.is_some())
 }
 
 pub async fn snapshot_has_moved(

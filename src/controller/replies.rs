@@ -23,6 +23,12 @@ impl Replies {
         drop(self.sender.send(reply).await);
     }
 
+    /// For a thread, which it holds up while the command is slow. It returns false once the command has gone.
+    pub fn blocking(&self) -> impl Fn(Reply) -> bool + Send + use<> {
+        let sender = self.sender.clone();
+        move |reply| sender.blocking_send(reply).is_ok()
+    }
+
     pub async fn advise(&self, text: impl Into<String>) {
         self.send(Reply::Advice(text.into())).await;
     }

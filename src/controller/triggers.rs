@@ -125,6 +125,9 @@ impl Triggers<'_> {
             // Another install in this cluster keeps its records in the same folder as ours.
             records.list_own_folder_next();
         }
+        if let Some(claim) = volume.bound_claim().filter(|_| view.snapshot_read_by(volume).is_some()) {
+            queues.pins.add(claim.key());
+        }
         if is_gone || volume.phase == Phase::Released {
             queues.wake_blocked(&volume.into());
         }

@@ -88,8 +88,23 @@ impl ClusterView {
         let has_path = |(_, path): &(Arc<str>, Box<str>)| self.address().held_by(path).is_some();
         match volume.locate_of_any_driver(&self.identity.exports) {
             Ok(location) => location.export == self.export.id,
+            Err(Unserved::Snapshot(_)) if volume.snapshot_tree.is_some() => self.snapshot_read_by(volume).is_some(),
             Err(_) => volume.nfs.as_ref().or(volume.csi.as_deref()).is_some_and(has_path),
         }
+    }
+
+    /// The tree that a PV only reads, if that is a snapshot's on this export.
+    pub fn snapshot_read_by<'a>(&self, volume: &'a Volume) -> Option<&'a ExportPath> {
+        volume.snapshot_tree.as_ref().filter(|tree| tree.export == self.export.id).map(|tree| &tree.path)
+    }
+
+    /// The options for a PV of this class on this export. A class of another export has those of another server, so
+    /// the classes of this one count, if they agree.
+    pub fn mount_options_for(&self, class: &Class) -> Vec<String> {
+        let classes = if self.serves_class(class) { Vec::new() } else { self.cache.classes() };
+        let mut own = classes.iter().filter(|class| self.serves_class(class)).map(|class| &class.mount_options);
+        let first = own.next().filter(|first| own.all(|other| other == *first));
+        first.unwrap_or(&class.mount_options).clone()
     }
 
     /// The PVs that hold a directory at, above or inside a path.

@@ -179,6 +179,8 @@ pub struct History {
     pub claim: String,
     /// Its number and its date.
     pub last_scheduled: Option<(u64, Timestamp)>,
+    /// The date of its oldest scheduled snapshot.
+    pub first: Option<Timestamp>,
 }
 
 #[derive(Default, Serialize, Deserialize)]

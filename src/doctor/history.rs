@@ -62,6 +62,7 @@ pub async fn histories(
                 history.claim = format!("{}/{}", snapshot.namespace(), snapshot.claim);
                 let scheduled = snapshot.kept.map(|_| (snapshot.number, snapshot.taken_at));
                 history.last_scheduled = history.last_scheduled.max(scheduled);
+                history.first = history.first.into_iter().chain(scheduled.map(|(_, date)| date)).min();
             }
         }
     }

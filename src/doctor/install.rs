@@ -194,7 +194,7 @@ impl Install {
     }
 
     pub fn export_of(&self, volume: &Volume) -> Option<ExportId> {
-        Some(self.locate(volume).ok()?.export)
+        volume.export(self.exports())
     }
 
     /// Absent unless the class is this install's, and names one of its exports.

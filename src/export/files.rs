@@ -2,14 +2,17 @@
 
 use std::io::{Read, Write};
 
-use nix::{errno::Errno, sys::stat::SFlag};
+use nix::{errno::Errno, sys::stat::SFlag, unistd::geteuid};
 
 use super::{
     dir::{Dir, errno, if_present, is_obstructed},
     error::FsError,
     root::Export,
 };
-use crate::model::paths::export_path::{ExportPath, is_reserved};
+use crate::model::{
+    paths::export_path::{ExportPath, is_reserved},
+    settings::permissions::Permissions,
+};
 
 /// A cut-over's file has each of its PVs twice.
 const MAX_BYTES: u64 = 8 << 20;
@@ -23,14 +26,22 @@ impl Export {
         made.map(drop).map_err(self.cannot("create", &ExportPath::default().child(name)))
     }
 
-    /// Makes a folder that only we can enter, or closes one that exists. One of another user's stays as it is.
+    /// Makes a folder that only we can list, or closes one that exists. One of another user's stays as it is.
     pub fn make_private_folder(&self, folder: &ExportPath) -> Result<(), FsError> {
         let made = self.make_parent(folder)?.open_or_make(folder.name(), 0o700);
-        let close = |dir: Dir| if dir.stat()?.mode & 0o077 == 0 { Ok(()) } else { dir.chmod(0o700) };
+        let close = |dir: Dir| if dir.stat()?.mode & 0o066 == 0 { Ok(()) } else { dir.chmod(0o700) };
         match made.and_then(close) {
             Err(Errno::EPERM | Errno::EOPNOTSUPP) => Ok(()),
             made => made.map_err(self.cannot("create", folder)),
         }
+    }
+
+    /// Lets a node mount what is in a private folder, if it knows the name. Nodes come as root, and so as we mostly do.
+    pub fn let_nodes_pass(&self, folder: &ExportPath) -> Result<(), FsError> {
+        if geteuid().is_root() {
+            return Ok(());
+        }
+        self.set_permissions(folder, Permissions { mode: Some(0o711), ..Permissions::default() })
     }
 
     /// The names in a folder, if it exists. We give none that is not UTF-8.

@@ -1,10 +1,13 @@
 //! All filesystem I/O. Every call blocks, is relative to the export's open root, and follows no symlink.
 
 mod advice;
+mod browse;
 mod budget;
 mod caller;
 pub mod calls;
+mod changes;
 mod compare;
+mod completeness;
 mod copy;
 mod dir;
 mod directories;
@@ -40,7 +43,7 @@ mod write_gate;
 pub use self::{
     caller::{Caller, Owner},
     compare::Comparison,
-    copy::{Copied, CopyRequest, Increment, Mirroring, Owners, Summary},
+    copy::{Copied, CopyRequest, Increment, Mirroring, Owners, PartialCopy, Summary},
     dir::Stat,
     disks::{DiskLock, Fitted, Fitting, disk_directory_mode},
     erase::Erased,

@@ -128,6 +128,7 @@ fn failed_copy(export: &Export, source: &str) -> FsError {
         permissions: Permissions::default(),
         regroup: None,
         owners: Default::default(),
+        least: None,
         check_room: false,
         limit: None,
         needs_lock: false,

@@ -22,7 +22,10 @@ use super::{
         proof::Proof,
         record::{Record, State, VERSION},
     },
-    snapshots::snapshot::{Snapshot, folder_of},
+    snapshots::{
+        snapshot::{Snapshot, folder_of},
+        tiers::Tiers,
+    },
 };
 
 pub const PV: &str = "pvc-11111111-2222-3333-4444-555555555555";
@@ -134,7 +137,7 @@ pub fn archive(of: &str) -> Record {
 }
 
 /// Snapshot `number` was taken after that many hours.
-pub fn snapshot(number: u64, kept: Option<u32>) -> Snapshot {
+pub fn snapshot(number: u64, kept: Option<u16>) -> Snapshot {
     Snapshot {
         version: 1,
         id: format!("{number:012x}").into(),
@@ -142,7 +145,8 @@ pub fn snapshot(number: u64, kept: Option<u32>) -> Snapshot {
         cluster: CLUSTER.into(),
         pv: PV.into(),
         number,
-        kept,
+        claim: "data".into(),
+        kept: kept.map(Tiers::last),
         taken_at: Timestamp::UNIX_EPOCH + std::time::Duration::from_hours(number),
         folder: folder_of("app", "data"),
         ..Snapshot::default()

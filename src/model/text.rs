@@ -12,6 +12,12 @@ pub fn printable(text: &str) -> String {
     escaped
 }
 
+/// A name in any encoding. A byte that is not UTF-8 becomes such as `\xff`.
+pub fn escaped(bytes: &[u8]) -> String {
+    let parts = bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii()));
+    parts.collect::<Vec<_>>().concat()
+}
+
 /// Such as "no faults", "1 fault" or "2 faults".
 pub fn counted(count: usize, one: &str, many: &str) -> String {
     match count {

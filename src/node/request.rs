@@ -17,6 +17,7 @@ use crate::model::{
         exports::{Exports, Location},
     },
     settings::values,
+    snapshots::read_only,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -70,18 +71,21 @@ impl Wanted {
         if disk.is_some() && !["", "ext4"].contains(&&*mount.fs_type) {
             return Err(NodeError::Unsupported("a disk's filesystem is always ext4: remove the PV's fsType"));
         }
-        let Location { export, path: directory } = exports.locate(&server, &path)?;
+        let snapshot = exports.locate_snapshot(&server, &path).filter(|_| disk.is_none());
+        let only_reads = snapshot.is_some();
+        let Location { export, path: directory } = snapshot.map_or_else(|| exports.locate(&server, &path), Ok)?;
         let export = &exports.get(export).address;
         let group = values::optional("the pod's fsGroup", &mount.volume_mount_group, values::id)?;
         let server = address::server(&server).unwrap_or_else(|_| export.server.clone());
         let options = mount.mount_flags.iter().map(|option| option.trim());
+        let options: Vec<_> = options.filter(|option| !option.is_empty()).map(String::from).collect();
         Ok(Self {
             source: format!("{server}:{}", export.server_path(&directory)),
-            mount_options: options.filter(|option| !option.is_empty()).map(String::from).collect(),
+            mount_options: if only_reads { read_only::mount_options(&options) } else { options },
             disk,
             private_group,
             // Pods get a volume's own group from kubelet, and the export's root is not one volume's to give away.
-            group: group.filter(|_| private_group.is_none() && !directory.is_root()),
+            group: group.filter(|_| private_group.is_none() && !directory.is_root() && !only_reads),
         })
     }
 }

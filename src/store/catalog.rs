@@ -80,7 +80,7 @@ fn read_folder(
     let read = names.iter().filter(|name| is_id(name)).filter_map(|id| read_one(export, folder, id).transpose());
     let snapshots = read.collect::<Result<Vec<_>, _>>()?;
     // Earlier releases left the folder open to all.
-    let is_exposed = snapshots.iter().any(|it| it.is_ours(identity)) && export.stat(folder)?.mode & 0o077 != 0;
+    let is_exposed = snapshots.iter().any(|it| it.is_ours(identity)) && export.stat(folder)?.mode & 0o066 != 0;
     Ok((snapshots, is_exposed || names.is_empty() || names.iter().any(|name| remainder_of(name, identity).is_some())))
 }
 
@@ -141,6 +141,11 @@ impl Catalog {
     pub async fn afresh(&self, snapshot: &Snapshot) -> Result<Option<Arc<Snapshot>>, FsError> {
         let _shared = self.changes.read().await;
         self.reread_one(snapshot).await
+    }
+
+    /// As `afresh`, by the path of its tree.
+    pub async fn at(&self, tree: &ExportPath) -> Result<Option<Arc<Snapshot>>, FsError> {
+        self.afresh(&Snapshot { id: tree.name().into(), folder: tree.parent(), ..Snapshot::default() }).await
     }
 
     /// The caller holds `changes`.

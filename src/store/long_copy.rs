@@ -14,6 +14,7 @@ use crate::{
     model::{
         paths::{export_path::ExportPath, found::Found},
         quota::amount::Amount,
+        snapshots::snapshot::Snapshot,
     },
 };
 
@@ -90,6 +91,17 @@ impl Store {
             export.compare(&copy, &from.behind(export.gate().clone()), &source, progress)
         };
         run(&self.mount.export, &self.mount.export.gate().unawaited(), progress, compare).await
+    }
+
+    pub async fn check_complete(&self, snapshot: &Snapshot, progress: &Arc<Progress>) -> Result<(), FsError> {
+        let (tree, least) = (snapshot.tree(), snapshot.least_contents());
+        let check = move |export: &Export, progress: &Progress| export.check_complete(&tree, least, progress);
+        run(&self.mount.export, self.mount.export.gate(), progress, check).await
+    }
+
+    pub async fn has_changed_within(&self, directory: ExportPath, time: Duration) -> Result<bool, FsError> {
+        let look = move |export: &Export, _: &Progress| export.has_changed_within(&directory, time);
+        run(&self.mount.export, self.mount.export.gate(), &Arc::default(), look).await
     }
 
     /// What a directory takes now, which is nothing if there is none.

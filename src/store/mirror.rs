@@ -11,7 +11,11 @@ use crate::{
     model::{
         error::ReconcileError,
         moving::{destination::Destination, group::Group},
-        paths::{export_path::ExportPath, found::Found, names::move_paths},
+        paths::{
+            export_path::ExportPath,
+            found::Found,
+            names::{is_of_move, move_paths},
+        },
         records::record::Record,
     },
 };
@@ -61,6 +65,18 @@ pub async fn begin(
         store.rename(guard, path, inode, &staging).await?;
     }
     Ok(())
+}
+
+/// The server's path of the directory that a move has taken over, if `staging` is that.
+pub async fn taken_from(store: &Store, staging: &ExportPath) -> Result<Option<String>, FsError> {
+    if !is_of_move(staging.name()) {
+        return Ok(None);
+    }
+    let work = staging.sibling(&format!("{}-notes", staging.name()));
+    let read =
+        move |export: &Export| Ok((export.read_file(&work.child("own"))?, export.read_file(&work.child("source"))?));
+    let (None, Some(source)) = store.mount.run(read).await? else { return Ok(None) };
+    Ok(String::from_utf8_lossy(&source).rsplit('/').next().map(|name| store.server_path(&staging.sibling(name))))
 }
 
 /// Makes only the copy's top directory, and returns its inode.

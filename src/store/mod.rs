@@ -22,6 +22,7 @@ pub mod long_copy;
 pub mod mirror;
 pub mod mount;
 pub mod notice;
+pub mod partial_restores;
 pub mod pins;
 pub mod reclaim;
 mod record_cache;

@@ -81,7 +81,7 @@ pub async fn take(
     // A snapshot that a move brings shares its files with the one before it, and not with those taken since.
     earlier.retain(|other| source.export.is_none() || other.taken_at < draft.taken_at);
     let previous = earlier.pop();
-    let [staging, work] = draft.staging(store.records.identity());
+    let [staging, work, aside] = draft.staging(store.records.identity());
     let request = Increment {
         from: source.export,
         source: source.directory,
@@ -90,8 +90,7 @@ pub async fn take(
         notes: draft.notes(),
         owner_list: draft.owner_list(),
         source_owner_list: draft.has_owner_list.then(|| draft.owner_list()),
-        // Where the server clones files, each snapshot gets its own.
-        previous: previous.as_ref().filter(|it| !it.has_reflinks).map(|it| (it.tree(), it.notes())),
+        previous: previous.as_ref().map(|it| (it.tree(), it.notes())),
         reserve_percent: source.reserve_percent,
         needs_lock: source.needs_lock,
     };
@@ -100,9 +99,15 @@ pub async fn take(
         export.make_common_folder(SNAPSHOT_FOLDER)?;
         // The volume may lie below a private folder, which its snapshot does not.
         export.make_private_folder(&request.staging.parent())?;
-        export.clear(&request.staging).and_then(|()| export.clear(&request.work))?;
+        [&request.staging, &request.work, &aside].into_iter().try_for_each(|path| export.clear(path))?;
         let from = request.from.map(|from| from.behind(export.gate().clone()));
-        export.copy_increment(&Increment { from, ..request }, progress)
+        let request = Increment { from, ..request };
+        let first = export.copy_increment(&request, progress)?;
+        // What another export has is a snapshot already.
+        match first.summary.source_changed && !reads_another {
+            true => export.copy_changes(&request, first, &aside, progress),
+            false => Ok(first),
+        }
     };
     let copied = store.run_in(&staging, reads_another, progress, copy).await?;
     let snapshot = Arc::new(complete(copied.summary, previous.as_deref()));

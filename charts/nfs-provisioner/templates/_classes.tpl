@@ -70,8 +70,8 @@
 {{- with include "nfs-provisioner.interval" (list (printf "%s.snapshotEvery" $key) $values.snapshotEvery) -}}
   {{- $_ := set $annotations "nfs-provisioner/snapshotEvery" . -}}
 {{- end -}}
-{{- with include "nfs-provisioner.number" (list (printf "%s.snapshotsKept" $key) $values.snapshotsKept) -}}
-  {{- if or (lt (atoi .) 1) (gt (atoi .) 1000) }}{{ fail (printf "%s.snapshotsKept is %s: write a number from 1 to 1000" $key .) }}{{ end -}}
+{{- with include "nfs-provisioner.text" $values.timeZone }}{{ $_ := set $annotations "nfs-provisioner/timeZone" . }}{{ end -}}
+{{- with include "nfs-provisioner.tiers" (list (printf "%s.snapshotsKept" $key) $values.snapshotsKept) -}}
   {{- $_ := set $annotations "nfs-provisioner/snapshotsKept" . -}}
 {{- end -}}
 {{- with include "nfs-provisioner.retention" (list (printf "%s.archiveRetention" $key) $values.archiveRetention) -}}

@@ -30,13 +30,25 @@ it ends with a line that names the variable, or puts an event on the class.
 {{- end -}}
 {{- end -}}
 
-{{/* (list KEY VALUE): the time between two snapshots. */}}
+{{/* (list KEY VALUE): the time between two snapshots, or a cron expression. */}}
 {{- define "nfs-provisioner.interval" -}}
 {{- with include "nfs-provisioner.word" (last .) -}}
   {{- $isWord := has . (list "never" "off" "false" "0" "hourly" "daily" "weekly") -}}
   {{- $isTime := or (regexMatch `^[0-9]{1,9}\s*min$` .) (include "nfs-provisioner.isTime" (list .)) -}}
-  {{- if not (or $isWord (and $isTime (regexMatch "[1-9]" .))) -}}
-    {{- fail (printf "%s is %q: write a time above zero with its unit min, h, d or w, such as 1d (m is ambiguous), or never" (first $) .) -}}
+  {{- $isCron := regexMatch `^(@[a-z]+|[-0-9a-z*?,/]+(\s+[-0-9a-z*?,/]+){4})$` . -}}
+  {{- if not (or $isWord $isCron (and $isTime (regexMatch "[1-9]" .))) -}}
+    {{- fail (printf "%s is %q: write a time above zero with its unit min, h, d or w, such as 1d (m is ambiguous), five cron fields, or never" (first $) .) -}}
+  {{- end -}}
+  {{- . -}}
+{{- end -}}
+{{- end -}}
+
+{{/* (list KEY VALUE): how many snapshots are kept. */}}
+{{- define "nfs-provisioner.tiers" -}}
+{{- with include "nfs-provisioner.word" (last .) -}}
+  {{- $isCount := and (regexMatch `^\+?[0-9]{1,9}$` .) (le 1 (atoi .)) (le (atoi .) 1000) -}}
+  {{- if not (or $isCount (regexMatch `^((last|hourly|daily|weekly|monthly|yearly)[\s=:]+[0-9]{1,4}[\s,;]*)+$` .)) -}}
+    {{- fail (printf "%s is %q: write a number from 1 to 1000, or tiers such as hourly=24,daily=7,weekly=4,monthly=6" (first $) .) -}}
   {{- end -}}
   {{- . -}}
 {{- end -}}

@@ -8,15 +8,13 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{
-    data_source::{check_source_lasted, export_read_by, is_erased_by_others, snapshot_source, source_to_clone},
-    pins::pin,
-};
+use super::data_source::{check_source_lasted, export_read_by, is_erased_by_others, snapshot_source, source_to_clone};
 use crate::{
     cluster::events::Events,
     controller::{
         copy_source::CopySource,
         mounts::{MountedExport, Mounts},
+        pins::pin,
         queue::{ReconcileResult, Requeue},
         view::ClusterView,
     },
@@ -36,7 +34,7 @@ use crate::{
             record::{DataSource, Record},
         },
         settings::{permissions::Permissions, values::bytes},
-        snapshots::error::check_owners,
+        snapshots::{error::check_owners, snapshot::Snapshot},
     },
     store::{clone, disks, handle::Store, holders::overlap, jobs::FIRST_REPORT, locks::PathGuard},
 };
@@ -142,6 +140,14 @@ impl Cloner<'_> {
         Ok(attempt.clone_step(copied, staged)?)
     }
 
+    pub async fn warn_of_caveats(&self, claim: &ClaimRef, source: &CopySource<'_>) {
+        for (id, caveat) in source.snapshot.iter().flat_map(|it| it.caveats().map(|caveat| (&it.id, caveat))) {
+            self.events
+                .warn(claim, "ProvisioningWarning", &format!("when the snapshot {id} was taken, {caveat}"))
+                .await;
+        }
+    }
+
     /// `gid` is the group that the class gives the new volume, if it gives one.
     pub async fn start(&self, guard: &PathGuard<'_>, attempt: &Attempt, gid: Option<u32>) -> ReconcileResult {
         let Attempt { plan, draft, earlier, .. } = attempt;
@@ -166,11 +172,7 @@ impl Cloner<'_> {
         if from.is_some() {
             pin(&source, &plan.claim).await?;
         }
-        for (id, caveat) in snapshot.iter().flat_map(|it| it.caveats().map(|caveat| (&it.id, caveat))) {
-            self.events
-                .warn(&plan.claim, "ProvisioningWarning", &format!("when the snapshot {id} was taken, {caveat}"))
-                .await;
-        }
+        self.warn_of_caveats(&plan.claim, &source).await;
         let origin = source.origin(self.export);
         let request = CopyRequest {
             from,
@@ -178,6 +180,7 @@ impl Cloner<'_> {
             staging: copy_path(&plan.path, &draft.pv),
             permissions: asked.or(Permissions::private_to(gid)).to_apply(),
             regroup: source.gid.zip(gid),
+            least: snapshot.as_deref().map(Snapshot::least_contents),
             owners: Owners::of(snapshot.as_deref(), may_lose_owners),
             check_room: earlier.is_some(),
             needs_lock: plan.disk.is_some() && matches!(plan.content, InitialData::Clone(_)),

@@ -2,36 +2,75 @@
 
 use std::sync::Arc;
 
-use super::undelete::no_archive;
+use super::undelete::{known_snapshots, no_archive};
 use crate::{
     controller::{
-        copy_source::{CopySource, find_snapshot},
+        copy_source::{CopySource, find_snapshot, reread_snapshots_of},
         mounts::{MountedExport, Mounts},
         view::ClusterView,
     },
     model::{
-        error::ReconcileError,
-        kubernetes::objects::{Phase, ReclaimPolicy, Volume},
-        paths::names::is_id,
+        error::{InvalidSetting, ReconcileError},
+        kubernetes::objects::{Class, Phase, ReclaimPolicy, Volume},
+        paths::names::{RESTORE_FROM, is_id},
         provision::{
-            error::CloneError,
+            error::{CloneError, PlanError, UndeleteError},
             plan::{InitialData, ProvisionPlan},
         },
         records::record::Record,
-        snapshots::content_error::ContentError,
+        snapshots::{
+            choice::{ByTime, choices},
+            content_error::ContentError,
+            schedule::time_zone,
+        },
     },
     store::handle::Store,
 };
 
-/// The ID in `restore-from`, if it is that of a snapshot in the claim's namespace. `known` is the claim's own record.
+/// The ID of the snapshot that `CLAIM@TIME` means.
+async fn snapshot_by_time(
+    mounts: &Mounts,
+    plan: &ProvisionPlan,
+    asked: &str,
+    choice: ByTime,
+    known: Option<&Record>,
+) -> Result<String, ReconcileError> {
+    reread_snapshots_of(mounts, &plan.claim.namespace).await?;
+    let mut snapshots = known_snapshots(mounts, plan);
+    // A snapshot that is taken while the copy runs must not make it start again.
+    if let Some((begun, id)) = known.and_then(|known| Some((known, known.snapshot()?))) {
+        // A finished copy needs its snapshot no longer.
+        if begun.copying().is_none() && snapshots.iter().all(|snapshot| *snapshot.id != *id) {
+            return Ok(id.into());
+        }
+        snapshots.retain(|snapshot| *snapshot.id == *id || snapshot.taken_at <= begun.created_at);
+    }
+    match choice.among(&snapshots) {
+        Some(chosen) => Ok(chosen.id.to_string()),
+        None => {
+            Err(UndeleteError::NoSnapshotThen { name: asked.into(), snapshots: choices(snapshots, &choice.claim) }
+                .into())
+        }
+    }
+}
+
+/// The snapshot of the claim's namespace that `restore-from` names, if it names one. `known` is the claim's own record.
 pub async fn snapshot_to_copy(
     mounts: &Mounts,
     store: &Store,
     plan: &ProvisionPlan,
+    class: &Class,
     known: Option<&Record>,
 ) -> Result<Option<String>, ReconcileError> {
     let InitialData::RestoreFrom(id) = &plan.content else { return Ok(None) };
-    if !is_id(id) || known.is_some_and(|known| plan.archive_in(known).is_some()) {
+    let has_own_archive = known.is_some_and(|known| plan.archive_in(known).is_some());
+    if let Some(choice) = ByTime::parse(id, &time_zone(class).map_err(PlanError::from)?).filter(|_| !has_own_archive) {
+        let setting = format!("the annotation {RESTORE_FROM}");
+        let choice =
+            choice.map_err(|expected| PlanError::from(InvalidSetting { setting, value: id.clone(), expected }))?;
+        return snapshot_by_time(mounts, plan, id, choice, known).await.map(Some);
+    }
+    if !is_id(id) || has_own_archive {
         return Ok(None);
     }
     // A finished copy needs its snapshot no longer.
@@ -55,7 +94,7 @@ pub async fn snapshot_source<'a>(
         Some(_) => find_snapshot(mounts, None, None, id).await?.ok_or_else(|| ContentError::NoSnapshot(id.into()))?,
         None => find_snapshot(mounts, None, Some(&plan.claim.namespace), id)
             .await?
-            .ok_or_else(|| no_archive(store, plan, id))?,
+            .ok_or_else(|| no_archive(mounts, store, plan, id))?,
     })
 }
 

@@ -5,8 +5,8 @@ mod data_source;
 mod expand;
 mod other_exports;
 mod own_data;
-mod pins;
 mod provision;
+mod read_only;
 mod reconcile;
 mod undelete;
 
@@ -39,8 +39,5 @@ pub async fn serve(leadership: Leadership<'_>, export: &MountedExport, mount_che
     let expander = Expander { limiter, view, api, events, metrics };
     let claims =
         ClaimReconciler { provisioner, expander, view, events, metrics, queues, restarts: Restarts::default() };
-    tokio::join!(
-        queues.claims.work("claim", 32, async |key| export.when_well(claims.reconcile(key)).await),
-        pins::serve(export, api),
-    );
+    queues.claims.work("claim", 32, async |key| export.when_well(claims.reconcile(key)).await).await;
 }

@@ -9,6 +9,7 @@ use super::{
     data_source::snapshot_to_copy,
     other_exports::home,
     own_data::lock_own_data,
+    read_only::in_place,
     undelete::{archive_to_restore, other_archives},
 };
 use crate::{
@@ -35,9 +36,10 @@ use crate::{
         },
         moving::receipt::Receipt,
         paths::{
+            address::Address,
             export_path::ExportPath,
             found::Found,
-            names::{PROVISIONER_LABEL, volume_name},
+            names::{PROVISIONER_LABEL, is_snapshot_tree, volume_name},
         },
         provision::{
             error::PlanError,
@@ -48,6 +50,7 @@ use crate::{
         },
         records::record::{Record, State},
         settings::{permissions::Permissions, values::bytes},
+        snapshots::read_only,
         text::shell_word,
     },
     store::{
@@ -88,6 +91,7 @@ impl Provisioner<'_> {
         }
         let no_class = || PlanError::NoClass { class: request.class.clone(), provisioner: request.provisioner.clone() };
         let class = view.own_class(&request.class).ok_or_else(no_class)?;
+        let class = self.as_on_this_export(class);
         let request = &*self.whole_request(claim, request, &class).await?;
         let Some(mut plan) = ProvisionPlan::new(claim, request, &class, &view.identity)? else {
             return Ok(Requeue::Never);
@@ -104,7 +108,8 @@ impl Provisioner<'_> {
         }
 
         let is_limited = plan.parameters.enforce_size == Some(true);
-        if is_limited {
+        let only_reads = read_only::is_asked_for(&request.access_modes) && plan.content != InitialData::Empty;
+        if is_limited && !only_reads {
             self.limiter.check_export().await?;
         }
         if plan.disk.is_some() {
@@ -135,10 +140,10 @@ impl Provisioner<'_> {
             let record = with_own_data(draft, own);
             disks::prepare(store, &guard, &record, Fitting::Maintain).await?;
             self.limit(&guard, &plan, &record).await?;
-            return self.publish(&plan, &record, &class).await.map(|()| Requeue::Never);
+            return self.publish(view.address(), &plan, &record, &class).await.map(|()| Requeue::Never);
         }
         let earlier = known.clone().filter(|record| record.state == State::Creating);
-        if let Some(id) = snapshot_to_copy(self.mounts, store, &plan, known.as_deref()).await? {
+        if let Some(id) = snapshot_to_copy(self.mounts, store, &plan, &class, known.as_deref()).await? {
             plan.content = InitialData::Snapshot(id);
         }
         if let InitialData::VolumeSnapshot(name) = &plan.content {
@@ -147,7 +152,14 @@ impl Provisioner<'_> {
             plan.content = InitialData::Snapshot(id);
             plan.grant = Some(grant);
         }
-        let archive = archive_to_restore(view, store, &plan, known.as_ref()).await?;
+        let may_read_in_place = only_reads && known.is_none() && matches!(plan.content, InitialData::Snapshot(_));
+        if may_read_in_place && let Some((address, record)) = in_place(&self.cloner, &plan, request, &class).await? {
+            return self.publish(&address, &plan, &record, &class).await.map(|()| Requeue::Never);
+        }
+        if is_limited && only_reads {
+            self.limiter.check_export().await?;
+        }
+        let archive = archive_to_restore(self.mounts, view, store, &plan, known.as_ref()).await?;
         let source = self.cloner.source(&plan, earlier.as_deref()).await.ok();
         plan.copied_from = source.as_ref().map(|source| source.pv.clone());
         let source = source.filter(|source| source.export.shares_store_with(self.export));
@@ -243,7 +255,15 @@ impl Provisioner<'_> {
         if is_limited || !is_routine {
             self.limit(&guard, &attempt.plan, &record).await?;
         }
-        self.publish(&attempt.plan, &record, &class).await.map(|()| Requeue::Never)
+        self.publish(view.address(), &attempt.plan, &record, &class).await.map(|()| Requeue::Never)
+    }
+
+    /// A claim gets its archive or its retained data where that is, which its class's mount options may not fit.
+    fn as_on_this_export(&self, class: Arc<Class>) -> Arc<Class> {
+        match self.view.serves_class(&class) {
+            true => class,
+            false => Arc::new(Class { mount_options: self.view.mount_options_for(&class), ..Class::clone(&class) }),
+        }
     }
 
     /// With what the cache has left out, and what the real claim behind a stand-in asks for.
@@ -375,8 +395,13 @@ impl Provisioner<'_> {
         specs.filter_map(|spec| spec.gid).chain(self.provisioning.gids.all()).collect()
     }
 
-    async fn publish(&self, plan: &ProvisionPlan, record: &Record, class: &Class) -> Result<(), ReconcileError> {
-        let address = self.view.address();
+    async fn publish(
+        &self,
+        address: &Address,
+        plan: &ProvisionPlan,
+        record: &Record,
+        class: &Class,
+    ) -> Result<(), ReconcileError> {
         let mut pv = manifests::volume(record, address, &class.topologies);
         // The label names the install, whichever of its names the class has.
         pv.metadata.labels.get_or_insert_default().insert(PROVISIONER_LABEL.into(), self.view.identity.label());
@@ -384,11 +409,14 @@ impl Provisioner<'_> {
         count_success(self.metrics, Operation::Provision, record.created_at);
         let origin = record.undeleting().map(|archive| address.server_path(&archive.directory()));
         let origin = origin.map(|archive| format!(", from the archive {archive}"));
-        let origin = origin.or(record.snapshot().map(|id| format!(", from the snapshot {id}"))).unwrap_or_default();
+        let origin = origin.or(record.snapshot().map(|id| format!(", from the snapshot {id}")));
+        let in_place = is_snapshot_tree(&record.path).then(|| ", which is the snapshot itself, read-only".into());
+        let origin = origin.or(in_place).unwrap_or_default();
         let note = format!("made PV {} on {}:{}{origin}", record.pv, address.server, address.server_path(&record.path));
         self.events.succeeded(&plan.claim, "ProvisioningSucceeded", &note).await;
-        if !plan.warnings.is_empty() || !class.mount_options.is_empty() {
-            self.warn_in_background(plan.claim.clone(), plan.warnings.clone(), class.mount_options.clone());
+        let options = if address == self.view.address() { record.spec.mount_options.to_vec() } else { Vec::new() };
+        if !plan.warnings.is_empty() || !options.is_empty() {
+            self.warn_in_background(plan.claim.clone(), plan.warnings.clone(), options);
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, sync::Arc};
 
 use crate::{
-    controller::view::ClusterView,
+    controller::{copy_source::snapshots_of, mounts::Mounts, view::ClusterView},
     model::{
         error::ReconcileError,
         kubernetes::objects::Volume,
@@ -13,6 +13,7 @@ use crate::{
             plan::{InitialData, ProvisionPlan},
         },
         records::record::{Record, State},
+        snapshots::{choice::choices, snapshot::Snapshot},
         text::{cut, quoted},
     },
     store::handle::Store,
@@ -23,6 +24,7 @@ const LISTED: usize = 8;
 
 /// `known` is the record that the claim's own PV name has already.
 pub async fn archive_to_restore(
+    mounts: &Mounts,
     view: &ClusterView,
     store: &Store,
     plan: &ProvisionPlan,
@@ -43,14 +45,16 @@ pub async fn archive_to_restore(
     if newest.as_ref().map_or(plan.content == InitialData::UndeleteIfArchived, |it| plan.may_know(it, &view.identity)) {
         return Ok(newest);
     }
-    let own: Vec<_> = named.into_iter().filter(|record| plan.may_know(record, &view.identity)).collect();
-    let refusal = match only_snapshots(store, name, &own).await? {
-        Some(refusal) => refusal,
-        None if newest.is_none() => {
-            only_stale(store, plan, name, stale).unwrap_or_else(|| no_archive(store, plan, name))
+    store.snapshots.load().await?;
+    let snapshots = known_snapshots(mounts, plan);
+    let refusal = match newest {
+        _ if snapshots.iter().any(|it| *it.claim == *name || *it.pv == *name) => {
+            let name = snapshots.iter().find(|it| *it.pv == *name).map_or(name, |it| &it.claim).to_owned();
+            UndeleteError::OnlySnapshots { snapshots: choices(snapshots, &name), name }
         }
-        None if plan.namespace_uid.is_none() => UndeleteError::NamespaceUnread(name.into()),
-        None => UndeleteError::EarlierNamespace(name.into()),
+        None => only_stale(store, plan, name, stale).unwrap_or_else(|| no_archive(mounts, store, plan, name)),
+        Some(_) if plan.namespace_uid.is_none() => UndeleteError::NamespaceUnread(name.into()),
+        Some(_) => UndeleteError::EarlierNamespace(name.into()),
     };
     Err(refusal.into())
 }
@@ -61,24 +65,9 @@ fn only_stale(store: &Store, plan: &ProvisionPlan, name: &str, stale: Vec<Arc<Re
     Some(UndeleteError::OnlyStale { name: name.into(), id: newest.id() })
 }
 
-/// Lists the newest snapshots of the volumes that have the name, if they have any.
-async fn only_snapshots(
-    store: &Store,
-    name: &str,
-    named: &[Arc<Record>],
-) -> Result<Option<UndeleteError>, ReconcileError> {
-    let mut all = Vec::new();
-    for record in named {
-        let snapshots = store.snapshots.of_volume_afresh(&record.pv).await?;
-        all.extend(snapshots.into_iter().filter(|snapshot| Some(snapshot.namespace()) == record.namespace()));
-    }
-    all.sort_by_key(|snapshot| Reverse(snapshot.taken_at));
-    let snapshots = all.iter().take(LISTED).map(|it| format!("{} of {:.0}", it.id, it.taken_at)).collect();
-    Ok((!all.is_empty()).then(|| UndeleteError::OnlySnapshots {
-        name: name.into(),
-        snapshots,
-        has_more: all.len() > LISTED,
-    }))
+/// Those of its namespace that the claim may hear of.
+pub fn known_snapshots(mounts: &Mounts, plan: &ProvisionPlan) -> Vec<Arc<Snapshot>> {
+    snapshots_of(mounts, &plan.claim.namespace, plan.namespace_uid.as_ref(), plan.parameters.auto_restore)
 }
 
 /// A warning that lists the archives which the claim's request fits besides the `chosen` one.
@@ -136,15 +125,16 @@ pub fn archive_to_come(view: &ClusterView, store: &Store, plan: &ProvisionPlan) 
 }
 
 /// Lists a few of the namespace's archives, starting with those whose names begin like the one that was asked for.
-pub fn no_archive(store: &Store, plan: &ProvisionPlan, name: &str) -> UndeleteError {
+pub fn no_archive(mounts: &Mounts, store: &Store, plan: &ProvisionPlan, name: &str) -> UndeleteError {
     let namespace = &*plan.claim.namespace;
     let identity = store.records.identity();
+    let snapshots = choices(known_snapshots(mounts, plan), name);
     let cache = store.records.cache();
     let initial = cut(name, 1);
     let before =
         cache.index().starting_at_claim(namespace, "").take_while(|record| record.claim_name() < Some(initial));
     let records = cache.index().starting_at_claim(namespace, initial).chain(before);
-    let mut choices = records
+    let mut archives = records
         .filter(|record| {
             record.state == State::Archived
                 && !record.is_stale_copy()
@@ -152,6 +142,6 @@ pub fn no_archive(store: &Store, plan: &ProvisionPlan, name: &str) -> UndeleteEr
                 && plan.may_know(record, identity)
         })
         .map(|archive| format!("{} ({})", archive.claim_name().unwrap_or_default(), archive.pv));
-    let listed = choices.by_ref().take(LISTED).collect();
-    UndeleteError::NoArchive { name: name.to_owned(), choices: listed, has_more: choices.next().is_some() }
+    let listed = archives.by_ref().take(LISTED).collect();
+    UndeleteError::NoArchive { name: name.to_owned(), choices: listed, has_more: archives.next().is_some(), snapshots }
 }

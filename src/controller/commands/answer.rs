@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use tokio::time::{Instant, sleep};
 
-use super::{archives, change, inventory::Inventory, recover, snapshots, volumes};
+use super::{archives, change, files, inventory::Inventory, recover, snapshots, volumes};
 use crate::{
     cluster::events::Events,
     controller::{leadership::Leadership, mounts::Mounts, replies::Replies, task::Conversation},
@@ -53,7 +53,7 @@ impl Answerer<'_> {
         match request {
             Request::Status => false,
             _ if area.export().is_some() => have_all_failed(),
-            Request::Archives(_) | Request::Snapshots(_) | Request::Recover { .. } => false,
+            Request::Archives(_) | Request::Snapshots(_) | Request::Files(_) | Request::Recover { .. } => false,
             Request::Volumes(_) => matches!(area, Area::Watch(_)),
             Request::Plan(_) | Request::Apply { .. } | Request::MoveStatus { .. } => true,
         }
@@ -106,7 +106,8 @@ impl Answerer<'_> {
         let Role::Leader(leadership) = self.role else {
             bail!(
                 "only the leading replica deletes or changes anything, and this one does not lead. From outside the pod, this \
-                 command finds the leader by itself. If there is none, `nfs-provisioner doctor` says why"
+                 command finds the leader by itself. If a pod has just been replaced, try again in a minute. Otherwise \
+                 `nfs-provisioner doctor` says why there is none"
             )
         };
         Ok(leadership)
@@ -189,6 +190,7 @@ impl Answerer<'_> {
                 let list = async |it: Inventory<'_>| snapshots::list(it, listing, replies).await;
                 self.for_each_export(listing.export.as_deref(), replies, list, nothing).await
             }
+            Request::Files(reading) => Ok(files::send(self.mounts()?, reading, replies).await?),
             Request::Recover { recovery, export } => {
                 let recover = async |it: Inventory<'_>| recover::answer(it, recovery.clone(), replies).await;
                 self.for_each_export(export.as_deref(), replies, recover, nothing).await

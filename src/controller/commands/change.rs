@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::{delete, inventory::Inventory};
 use crate::{
     controller::{
         cut_over::{
             adopt::{Adopt, opened_archive},
             restore::RestoreInPlace,
+            restore_only::RestoreOnly,
+            restoring::Restoring,
         },
         leadership::Leadership,
         mounts::{MountedExport, Mounts},
@@ -18,10 +22,14 @@ use crate::{
     },
     model::{
         adoption::{self, AdoptionError},
-        commands::protocol::{Change, Downtime, MoveOrder, MoveTarget, Reply, Selection},
+        commands::{
+            files::InnerPath,
+            protocol::{Change, Downtime, MoveOrder, MoveTarget, Reply, RestoreOrder, Selection},
+        },
         error::ReconcileError,
         kubernetes::objects::{ClaimRef, Volume},
         paths::exports::ExportId,
+        snapshots::choice::spread_warning,
     },
 };
 
@@ -168,8 +176,56 @@ async fn adopt(
     talk.offer(volumes.into_iter().map(|volume| Adopt { talk, volume, class, downtime, erasures })).await
 }
 
-pub async fn offer(talk: Conversation<'_>, change: &Change) -> Result<(), ReconcileError> {
+/// Those of the claims that have a volume of ours. The command hears of the others.
+async fn named_volumes(talk: Conversation<'_>, keys: &[String]) -> Vec<(ClaimRef, Arc<Volume>)> {
+    let mut found = Vec::new();
+    for key in keys {
+        match own(talk.leadership.mounts, key) {
+            Ok(bound) => found.push(bound),
+            Err(cause) => talk.not_found(cause).await,
+        }
+    }
+    found
+}
+
+async fn create_snapshots(talk: Conversation<'_>, selection: &Selection) -> Result<(), ReconcileError> {
     let mounts = talk.leadership.mounts;
+    let mut volumes = named_volumes(talk, &selection.claims).await;
+    if selection.claims.is_empty() {
+        let selected =
+            mounts.cache.volumes(|it| it.has_claim() && it.snapshot_tree.is_none() && selection.includes_volume(it));
+        volumes = selected.iter().filter_map(|volume| own(mounts, &volume.subject()).ok()).collect();
+        volumes.sort_by_key(|(claim, _)| claim.key());
+        if volumes.is_empty() {
+            let place = selection.namespace.as_ref().map_or("the cluster".into(), |it| format!("the namespace {it}"));
+            talk.not_found(format!("{place} has no claim of the provisioner {}", mounts.identity.provisioner)).await;
+        }
+    }
+    let date = Timestamp::now();
+    talk.offer(volumes.into_iter().map(|(claim, volume)| CreateSnapshot { talk, claim, volume, date })).await
+}
+
+async fn restore(talk: Conversation<'_>, order: &RestoreOrder) -> Result<(), ReconcileError> {
+    // All sources are chosen before the first claim changes.
+    let mut all = Vec::new();
+    for (claim, volume) in named_volumes(talk, &order.claims).await {
+        let key = claim.key().to_string();
+        match Restoring::new(talk, order, claim, volume).await {
+            Ok(restoring) => all.push(restoring),
+            Err(refusal) if talk.agreed.is_some() => return Err(refusal),
+            Err(refusal) => talk.pass_over(vec![key], Some(refusal)).await,
+        }
+    }
+    if let Some(warning) = spread_warning(all.iter().filter_map(|it| it.date)).filter(|_| talk.agreed.is_none()) {
+        talk.replies.advise(warning).await;
+    }
+    match &order.only {
+        Some(InnerPath(path)) => talk.offer(all.into_iter().map(|restoring| RestoreOnly { restoring, path })).await,
+        None => talk.offer(all.into_iter().map(RestoreInPlace)).await,
+    }
+}
+
+pub async fn offer(talk: Conversation<'_>, change: &Change) -> Result<(), ReconcileError> {
     match change {
         Change::DeleteArchives { ids, force, export } => {
             for export in readable(talk, export.as_deref()).await? {
@@ -182,10 +238,7 @@ pub async fn offer(talk: Conversation<'_>, change: &Change) -> Result<(), Reconc
                     .await?;
             }
         }
-        Change::CreateSnapshot { claim } => match own(mounts, claim) {
-            Ok((claim, volume)) => talk.offer([CreateSnapshot { talk, claim, volume }]).await?,
-            Err(cause) => talk.not_found(cause).await,
-        },
+        Change::CreateSnapshots(selection) => create_snapshots(talk, selection).await?,
         Change::DeleteSnapshots { ids, namespace, export } => {
             let mut tasks = Vec::new();
             for export in readable(talk, export.as_deref()).await? {
@@ -200,19 +253,7 @@ pub async fn offer(talk: Conversation<'_>, change: &Change) -> Result<(), Reconc
             tasks.dedup_by_key(|task| task.snapshot.tree());
             talk.offer(tasks).await?;
         }
-        Change::Restore { claim: key, from: id, downtime, export, ignores_owners } => match own(mounts, key) {
-            Ok((claim, volume)) => {
-                let from =
-                    export.as_deref().map(|name| mounts.identity.exports.named(name)).transpose()?.map(|it| it.id);
-                let (downtime, ignores_owners) = (*downtime, *ignores_owners);
-                let export = mounts.attending(&volume).await?;
-                mounts.await_start().await;
-                export.unless_hung(export.store().records.refresh()).await?;
-                talk.offer([RestoreInPlace { talk, export, claim, volume, id, from, downtime, ignores_owners }])
-                    .await?;
-            }
-            Err(cause) => talk.not_found(cause).await,
-        },
+        Change::Restore(order) => restore(talk, order).await?,
         Change::Move(order) => move_volumes(talk, order).await?,
         Change::Adopt { claims, class, downtime } => adopt(talk, claims, class.as_deref(), *downtime).await?,
     }

@@ -19,6 +19,7 @@ use crate::{
     controller::{
         mounts::MountedExport,
         moved::may_be_only_copy,
+        snapshots::following::heirs_of,
         task::{Conversation, Task, check_agreed},
     },
     export::FsError,
@@ -37,10 +38,12 @@ use crate::{
             lifecycle::erasing,
             record::{Record, State},
         },
+        snapshots::keeping::heir,
     },
     store::{
         deletion::{self, Started},
         erase::how_to_remove,
+        mirror,
     },
 };
 
@@ -138,7 +141,9 @@ impl Task for Delete<'_> {
                     .snapshots
                     .of_volume(record.left_by().unwrap_or(&record.pv))
                     .iter()
-                    .filter(|it| it.goes_with(record, &view.identity))
+                    .filter(|it| {
+                        it.goes_with(record, &view.identity) && heir(it, &heirs_of(view, store, record)).is_none()
+                    })
                     .count()
             }),
         });
@@ -197,6 +202,7 @@ impl Delete<'_> {
             identity: &view.identity,
             mode: view.export.mode,
             is_only_copy,
+            taken_from: mirror::taken_from(store, &directory).await?,
             target,
             needed_by: self.claim_in_need_of().await?,
             found: store.mount.find(&directory).await?,

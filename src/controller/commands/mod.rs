@@ -4,6 +4,7 @@ mod answer;
 mod archives;
 mod change;
 mod delete;
+mod files;
 mod inventory;
 mod measure;
 mod recover;

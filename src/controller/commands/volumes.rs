@@ -11,7 +11,11 @@ use super::{
 };
 use crate::{
     cluster::events::Events,
-    controller::{replies::Replies, view::ClusterView},
+    controller::{
+        replies::Replies,
+        snapshots::schedule::{schedule_of, willing_claim},
+        view::ClusterView,
+    },
     export::FsError,
     model::{
         commands::{
@@ -34,6 +38,7 @@ use crate::{
         records::record::{Record, State, Usage},
         settings::values,
     },
+    store::mirror,
 };
 
 /// A row, its directory if that is on this export, and its record.
@@ -65,6 +70,8 @@ fn as_the_cluster_has_it(view: &ClusterView, volume: &Volume) -> VolumeRow {
         export: (&*view.export).into(),
         path: place.map(|(server, path)| format!("{server}:{path}")).unwrap_or_default(),
         created_at: Some(volume.created_at),
+        snapshot_every: willing_claim(view, volume).and(schedule_of(view, volume)).map(|it| it.every.to_string()),
+        reads_snapshot: volume.snapshot_tree.as_ref().map(|tree| tree.path.name().into()),
         ..row(state, &volume.name, volume.claim.as_deref(), &volume.spec)
     }
 }
@@ -75,8 +82,8 @@ fn is_wanted(listing: &Listing, namespace: Option<&str>) -> bool {
 
 /// Our PVs on an export that cannot be read.
 pub async fn list_unread(view: &ClusterView, listing: &Listing, replies: &Replies) {
-    let is_listed =
-        |it: &Volume| view.identity.owns_volume(it) && view.locate(it).is_ok() && is_wanted(listing, it.namespace());
+    let is_here = |volume: &Volume| volume.export(&view.identity.exports) == Some(view.export.id);
+    let is_listed = |it: &Volume| view.identity.owns_volume(it) && is_here(it) && is_wanted(listing, it.namespace());
     for volume in view.cache.volumes(is_listed) {
         let on_delete =
             Some(format!("never erased while it is on {}", view.export)).filter(|_| view.export.is_draining());
@@ -87,6 +94,10 @@ pub async fn list_unread(view: &ClusterView, listing: &Listing, replies: &Replie
 
 async fn of_volume(Inventory { view, store }: Inventory<'_>, volume: &Volume) -> Result<Placed, FsError> {
     let identity = &*view.identity;
+    if let Some(tree) = view.snapshot_read_by(volume) {
+        let (fate, on_delete) = (Some("leave".into()), Some("the snapshot that it reads stays".into()));
+        return Ok((VolumeRow { fate, on_delete, ..as_the_cluster_has_it(view, volume) }, Some(tree.clone()), None));
+    }
     let directory = view.locate(volume).ok();
     let (holders, found) = match &directory {
         Some(path) => (view.holders(store, path, &volume.name).await?, store.mount.find(path).await?),
@@ -163,6 +174,8 @@ pub async fn list(
     let send = async |(mut row, directory, record): Placed| {
         let snapshots =
             row.volume.iter().filter(|_| row.state != "foreign").flat_map(|pv| store.snapshots.of_volume(pv));
+        let snapshots: Vec<_> = snapshots.collect();
+        row.first_snapshot_at = snapshots.iter().find(|it| it.kept.is_some()).map(|oldest| oldest.taken_at);
         row.last_snapshot_at = snapshots.last().map(|newest| newest.taken_at);
         row.export = inventory.export();
         if let Some(directory) = directory {
@@ -184,7 +197,7 @@ pub async fn list(
     if let Err(stopped @ QuotaError::Stopped(_)) = agent.check_ready() {
         replies.advise(format!("Warning: on {}, {}.", view.address(), stopped.explain())).await;
     }
-    let lies_on = |volume: &Volume| volume.locate(&view.identity.exports).map_or(ExportId::DEFAULT, |at| at.export);
+    let lies_on = |volume: &Volume| volume.export(&view.identity.exports).unwrap_or(ExportId::DEFAULT);
     let is_here = |volume: &Volume| view.identity.owns_volume(volume) && lies_on(volume) == view.export.id;
     let mut volumes = view.cache.volumes(|volume| is_here(volume) && is_wanted(volume.namespace()));
     volumes.retain(|volume| !store.records.of_volume(&volume.name).is_some_and(|record| record.has_reclaimed(volume)));
@@ -219,6 +232,12 @@ pub async fn list(
     }
     if is_wanted(None) {
         for stray in inventory.strays(inventory.held_by_volumes()).await? {
+            if let Some(old) = mirror::taken_from(store, &stray).await? {
+                let now = store.server_path(&stray);
+                replies
+                    .advise(format!("Warning: the files that were at {old} are in {now} until their move has ended."))
+                    .await;
+            }
             if !stray.name().starts_with(ARCHIVED) {
                 send(of_stray(stray)).await;
             }

@@ -7,6 +7,8 @@ mod drive;
 mod ending;
 mod request;
 pub mod restore;
+pub mod restore_only;
+pub mod restoring;
 
 pub use self::{
     drive::{LastChanges, recover_and_open},

@@ -1,6 +1,6 @@
 //! `restore`: gives a bound claim a copy of a snapshot or an archive. What it held becomes an archive.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, ops::Deref, slice};
 
 use bytesize::ByteSize;
 use jiff::Timestamp;
@@ -10,15 +10,14 @@ use super::{
     disk_locks::DiskLocks,
     drive::LastChanges,
     request::{CutOver, CutOverRequest},
+    restoring::{Restoring, Source},
 };
 use crate::{
     controller::{
-        copy_source::{CopySource, find_snapshot},
         disks::UNRESERVED,
         limits::limiter::{LimitedDirectory, Limiter},
-        mounts::MountedExport,
         snapshots::following::pass_on,
-        task::{Conversation, Task, check_agreed, step_row},
+        task::{Task, check_agreed, step_row},
     },
     export::{CopyRequest, Export, Fitting, Owners},
     model::{
@@ -26,50 +25,38 @@ use crate::{
             protocol::{Downtime, Outcome, PlanRow},
             rows::Step,
         },
-        csi::{disk::VolumeMode, error::DiskError},
         cut_over::{
-            check::to_evict,
+            check::{User, to_evict},
             error::{CutOverError, RestoreInPlaceError},
             intent::{Intent, Kind, Swap},
         },
         error::ReconcileError,
-        kubernetes::objects::{ClaimRef, Volume},
+        kubernetes::objects::Volume,
         moving::records::of_volume,
         paths::{
             export_path::ExportPath,
-            exports::ExportId,
             found::Found,
-            names::{copy_path, digest, fresh_volume_name},
+            names::{copy_path, fresh_volume_name},
         },
         quota::{amount::Amount, error::QuotaError},
         reclaim::step::replaced_data,
         records::blocking::{Purpose, blocker},
         settings::permissions::Permissions,
-        snapshots::error::check_owners,
+        snapshots::snapshot::Snapshot,
         space::Space,
     },
     store::{disks, intents},
     telemetry::metrics::Operation,
 };
 
-pub struct RestoreInPlace<'a> {
-    pub talk: Conversation<'a>,
-    /// The one that has the claim's volume.
-    pub export: &'a MountedExport,
-    pub claim: ClaimRef,
-    pub volume: Arc<Volume>,
-    pub id: &'a str,
-    /// The export to take the ID from, if the command names one.
-    pub from: Option<ExportId>,
-    pub downtime: Downtime,
-    pub ignores_owners: bool,
-}
+pub struct RestoreInPlace<'a>(pub Restoring<'a>);
 
-struct Source<'a> {
-    data: CopySource<'a>,
-    /// Such as "the snapshot ID of the claim NAME".
-    name: String,
-    date: Option<Timestamp>,
+impl<'a> Deref for RestoreInPlace<'a> {
+    type Target = Restoring<'a>;
+
+    fn deref(&self) -> &Restoring<'a> {
+        &self.0
+    }
 }
 
 fn unchanged(_: &Volume, old: &Value) -> Value {
@@ -97,67 +84,38 @@ impl RestoreInPlace<'_> {
         CutOverRequest {
             volumes,
             remake: &unchanged,
-            downtime: self.downtime,
+            // A pod that has started since the plan must not come back on a mixture.
+            downtime: Downtime {
+                may_restart: self.order.downtime.may_restart && self.order.claims.len() == 1,
+                ..self.order.downtime
+            },
             is_server_dead: false,
             replies: self.talk.replies,
         }
-    }
-
-    fn facts(&self) -> String {
-        digest(&format!("restore {} {}", self.volume.uid, self.id))
     }
 
     fn limiter(&self) -> Limiter<'_> {
         Limiter { view: &self.export.view, store: self.export.store(), events: self.talk.leadership.events }
     }
 
-    async fn source(&self) -> Result<Source<'_>, ReconcileError> {
-        let source = self.find_source().await?;
-        let (spec, data) = (&self.volume.spec, &source.data);
-        spec.shape().check_source(data.shape, false)?;
-        if data.shape.disk == Some(VolumeMode::Filesystem) && spec.gid.is_some_and(|gid| Some(gid) != data.gid) {
-            return Err(DiskError::OtherGroup.into());
+    /// A claim's pods start again as soon as it has its data, whatever their other claims have.
+    async fn check_pods(&self) -> Result<Vec<User>, ReconcileError> {
+        if self.order.claims.len() > 1 {
+            let (users, _) = self.talk.leadership.api.users_of(slice::from_ref(&self.claim), false).await?;
+            to_evict(&users).try_for_each(|user| Err(RestoreInPlaceError::InUseAmongSeveral(user.pod.key())))?;
         }
-        data.snapshot.iter().try_for_each(|snapshot| check_owners(snapshot, self.may_lose_owners()))?;
-        Ok(source)
+        Ok(CutOver::on(self.talk.leadership, self.export).check(&self.request()).await?.1)
     }
 
-    fn may_lose_owners(&self) -> bool {
-        let is_annotated = self.export.view.cache.claim(&self.claim.key()).is_some_and(|claim| claim.ignores_owners);
-        self.ignores_owners || is_annotated || self.volume.spec.disk.is_some()
-    }
-
-    async fn find_source(&self) -> Result<Source<'_>, ReconcileError> {
-        let (mounts, id) = (self.talk.leadership.mounts, self.id);
-        let namespace = &*self.claim.namespace;
-        let unknown = || RestoreInPlaceError::UnknownId { namespace: namespace.into(), id: id.into() };
-        let exports = mounts.distinct().filter(|export| self.from.is_none_or(|from| from == export.id()));
-        let archives = exports.filter_map(|export| Some((export, export.store().records.archive(namespace, id)?)));
-        let nearest = archives.min_by_key(|(export, archive)| (archive.is_moved_away, export.id() != self.export.id()));
-        let Some((export, archive)) = nearest else {
-            let (export, snapshot) =
-                find_snapshot(mounts, self.from, Some(namespace), id).await?.ok_or_else(unknown)?;
-            let name = format!("the snapshot {id} of the claim {}", snapshot.claim);
-            return Ok(Source {
-                name,
-                date: Some(snapshot.taken_at),
-                data: CopySource::of_snapshot((export, snapshot))?,
-            });
-        };
-        if !matches!(
-            export.unless_hung(export.store().mount.find(&archive.directory())).await?,
-            Found::Directory { .. }
-        ) {
-            return Err(unknown().into());
-        }
-        let name = format!("the archive {id} of the claim {}", archive.claim_name().unwrap_or_default());
-        let data = CopySource::of_directory(export, &archive.pv, archive.directory(), &archive.spec);
-        Ok(Source { data, name, date: archive.released_at })
-    }
-
-    fn path(&self) -> Result<ExportPath, RestoreInPlaceError> {
-        let path = self.export.view.locate_serving(&self.volume).map_err(RestoreInPlaceError::Unserved)?;
-        if path.is_root() { Err(RestoreInPlaceError::Root) } else { Ok(path) }
+    fn other_claims_of(&self, users: &[User]) -> Option<String> {
+        let others = users.iter().flat_map(|user| &user.claims).filter(|name| **name != self.claim.name);
+        let others = Vec::from_iter(BTreeSet::from_iter(others.map(String::as_str))).join(", ");
+        (!others.is_empty()).then(|| {
+            format!(
+                "Warning: its pods also use {others}, which will not go back in time. If the data belongs together, stop \
+                 the pods, and restore all claims in one command with --at."
+            )
+        })
     }
 
     /// Rule 4. Returns the inode of the volume's directory, unless that is missing.
@@ -190,9 +148,21 @@ impl RestoreInPlace<'_> {
     async fn step(&self) -> Result<Step, ReconcileError> {
         let store = self.export.store();
         let path = self.path()?;
-        let Source { data: source, name, date } = self.source().await?;
+        let found = self.source().await?;
+        let source = &found.data;
         let has_data = self.check_alone(&path).await?.is_some();
-        let (_, users) = CutOver::on(self.talk.leadership, self.export).check(&self.request()).await?;
+        let users = self.check_pods().await?;
+        let mut lack = None;
+        if let Some(snapshot) = &source.snapshot {
+            let from = source.export;
+            let count = async |progress: &_| from.unless_hung(from.store().check_complete(snapshot, progress)).await;
+            lack = match self.talk.run_with_progress("Counting", count).await {
+                Err(ReconcileError::Failed(lack)) if self.order.accepts_incomplete => {
+                    Some(format!("Warning: {}.", lack.cause))
+                }
+                counted => counted.map(|()| None)?,
+            };
+        }
         let used = match &source.snapshot {
             Some(snapshot) => Amount { bytes: snapshot.bytes, inodes: snapshot.files },
             None => {
@@ -214,18 +184,11 @@ impl RestoreInPlace<'_> {
             .map(|space| space.after(bytes))
             .transpose()?;
 
-        let date = date.map(|date| format!(", from {date:.0}")).unwrap_or_default();
         let mut notes = Vec::from_iter(has_data.then(|| "What it holds now becomes an archive.".to_owned()));
         notes.extend(DiskLocks::of(store, [(&*self.volume, &path)]).warning().await?);
-        if let Some(snapshot) = &source.snapshot {
-            notes.extend(snapshot.caveats().map(|caveat| format!("When the snapshot was taken, {caveat}.")));
-            if snapshot.lacks_owners() && !self.may_lose_owners() {
-                notes
-                    .push("Unless its owners can be set now, the restore is refused before any pod is stopped.".into());
-            }
-        }
+        notes.extend(self.notes_on(&found).into_iter().chain(lack).chain(self.other_claims_of(&users)));
         Ok(Step {
-            action: Some(format!("give it a copy of {name}{date} ({})", ByteSize(bytes))),
+            action: Some(format!("give it a copy of {} ({})", found.dated_name(), ByteSize(bytes))),
             notes,
             pods: to_evict(&users).map(|user| user.pod.clone()).collect(),
             ..Step::default()
@@ -234,14 +197,12 @@ impl RestoreInPlace<'_> {
 
     /// Returns what to tell the administrator.
     async fn restore(&self) -> Result<String, ReconcileError> {
-        let Self { talk, export, volume, .. } = self;
+        let Restoring { talk, export, volume, .. } = &self.0;
         let (view, store, cut_over) = (&export.view, export.store(), CutOver::on(talk.leadership, export));
         let _reserved = talk.leadership.cut_overs.reserve([volume.name.clone()])?;
         let path = self.path()?;
         let Source { data: source, name, .. } = self.source().await?;
-        let guard = source.export.store().lock([source.directory.clone()]).await;
-        let reading = source.export.store().sources.add((source.directory.clone(), self.claim.key()));
-        drop(guard);
+        let reading = source.keep_for(self.claim.key()).await;
         let request = self.request();
         let volumes = cut_over.await_check(&request, || Ok(())).await?;
 
@@ -273,6 +234,7 @@ impl RestoreInPlace<'_> {
             permissions: Permissions::private_to(gid.filter(|gid| Some(*gid) != source.gid)),
             regroup: source.gid.zip(gid),
             owners: Owners::of(source.snapshot.as_deref(), self.may_lose_owners()),
+            least: source.snapshot.as_deref().filter(|_| !self.order.accepts_incomplete).map(Snapshot::least_contents),
             check_room: false,
             limit: None,
             needs_lock: volume.spec.disk.is_some() && source.snapshot.is_none(),

@@ -1,8 +1,11 @@
 //! Gathers the facts by which a part of a move is refused: who else uses its directory, and what is at its destination.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use super::mover::Mover;
+use super::mover::{Method, Mover};
 use crate::{
     controller::mounts::MountedExport,
     doctor::{check_server_can_fence, mount_options_warning},
@@ -13,11 +16,12 @@ use crate::{
         error::ReconcileError,
         kubernetes::objects::Volume,
         moving::{
+            bystanders::Bystanders,
             destination::{DestinationFacts, DestinationOwner, Side, judge_copy, owner},
             error::MoveError,
             group::{Group, Item},
         },
-        paths::{export_path::ExportPath, found::Found, names::move_paths},
+        paths::{export_path::ExportPath, exports::Location, found::Found, names::move_paths},
         records::holder::Holder,
     },
     store::{
@@ -25,6 +29,9 @@ use crate::{
         holders::{overlap, with_recorded},
     },
 };
+
+/// A list of all pods and PVs is costly, so small steps in a row share one.
+const LIST_LASTS: Duration = Duration::from_secs(10);
 
 async fn side(store: &Store, volume: &Volume, path: &ExportPath) -> Result<Side, FsError> {
     let path = path.clone();
@@ -56,6 +63,26 @@ impl Mover<'_> {
             |volume: &Volume| self.from.held_by(volume).is_some_and(|path| group.top.relation(path).is_some());
         let newcomer = self.outsiders(group).into_iter().find(|volume| is_inside(volume));
         newcomer.map_or(Ok(()), |volume| Err(MoveError::Foreign(format!("the PV {}", volume.name)).into()))
+    }
+
+    pub(super) async fn check_bystanders(&self, group: &Group) -> Result<(), ReconcileError> {
+        let (api, identity) = (self.talk.leadership.api, &self.from.identity);
+        let [from, to] = [self.from.export.id, self.to.id()].map(|export| Location { export, path: group.top.clone() });
+        let replaced = match self.method {
+            Method::InPlace => return Ok(()),
+            // Pods may hang on a dead server for ever, and the copy stays where it is.
+            Method::NoCopy => Vec::new(),
+            Method::Copy(_) => vec![from, to.clone()],
+        };
+        let mut listed = self.bystanders.lock().await;
+        let (_, bystanders) = match listed.take().filter(|(at, _)| at.elapsed() < LIST_LASTS) {
+            Some(recent) => listed.insert(recent),
+            None => {
+                let (inline_mounts, erasures) = (api.inline_mounts().await?, api.erasures(identity).await?);
+                listed.insert((Instant::now(), Bystanders { inline_mounts, erasures }))
+            }
+        };
+        Ok(bystanders.check(&identity.exports, &replaced, &to)?)
     }
 
     /// Rule 19. A cut-over only goes forward, so it must not end where no node would attach a disk.

@@ -85,6 +85,7 @@ impl MoveGroups<'_> {
     async fn check(&self) -> Result<(), ReconcileError> {
         for group in &self.groups {
             self.mover.check_group(group)?;
+            self.mover.check_bystanders(group).await?;
             self.mover.check_fence(group).await?;
             self.mover.check_mount_options(group).await?;
         }
@@ -155,7 +156,12 @@ impl MoveGroups<'_> {
         }
         if let Some(source) = mover.source().filter(|source| source.check_read().is_ok()) {
             for archive in timeout(MARKING_DEADLINE, self.leave(source)).await.unwrap_or_default() {
-                said += &format!(". Its old directory is the archive {}", archive.id());
+                said += &match (&groups[..], archive.claim_name()) {
+                    ([_, _, ..], Some(claim)) => {
+                        format!(". The old directory of {claim} is the archive {}", archive.id())
+                    }
+                    _ => format!(". Its old directory is the archive {}", archive.id()),
+                };
             }
         }
         Ok(said)
@@ -185,6 +191,9 @@ impl MoveGroups<'_> {
         let request = mover.request_for(groups, &remake);
         let check_groups = || groups.iter().try_for_each(|group| mover.check_group(group));
         let volumes = mover.cut_over().await_check(&request, check_groups).await?;
+        for group in groups {
+            mover.check_bystanders(group).await?;
+        }
         let purpose = format!("the move to {}", mover.to.view.address());
         let intent = Intent { swaps, records, ..Intent::new(&mover.from.identity, Kind::Move, purpose, volumes) };
         mover.cut_over().switch(intent, &request, last).await

@@ -53,7 +53,6 @@ pub async fn unmoved(
     mounts: &Mounts,
     export: &MountedExport,
     items: Vec<Item>,
-    keeps_all_the_same: impl Fn(&Record) -> bool,
 ) -> Result<Vec<(Item, Option<ReconcileError>)>, ReconcileError> {
     let look = async |item: Item| {
         let Item::Recorded(record) = &item else { return Ok(Some((item, None))) };
@@ -61,7 +60,7 @@ pub async fn unmoved(
             return Ok(None);
         }
         let moved = has_moved(mounts, export, record).await;
-        Ok::<_, ReconcileError>((moved != Ok(true) || keeps_all_the_same(record)).then(|| (item, moved.err())))
+        Ok::<_, ReconcileError>((moved != Ok(true)).then(|| (item, moved.err())))
     };
     let found: Vec<_> = stream::iter(items).map(look).buffered(LOOKUPS_AT_ONCE).try_collect().await?;
     Ok(found.into_iter().flatten().collect())

@@ -6,6 +6,7 @@ mod groups;
 mod items;
 mod mover;
 mod plan;
+mod read_only;
 mod select;
 mod snapshots;
 mod status;

@@ -1,6 +1,6 @@
 //! The way that one step of a move takes, and the PVs that it makes.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Instant};
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -22,7 +22,7 @@ use crate::{
         cut_over::manifest::{of_kind, relocated},
         error::ReconcileError,
         kubernetes::objects::{Class, Volume},
-        moving::group::Group,
+        moving::{bystanders::Bystanders, group::Group},
         paths::exports::{ExportId, Location},
         space::Space,
     },
@@ -41,6 +41,9 @@ pub enum Method<'a> {
 /// What each export had free when the plan began, and what the steps so far leave of that.
 pub type Room = Mutex<HashMap<ExportId, Option<(u64, Space)>>>;
 
+/// As they were at that time.
+pub type ListedBystanders = tokio::sync::Mutex<Option<(Instant, Bystanders)>>;
+
 #[derive(Clone)]
 pub struct Mover<'a> {
     pub talk: Conversation<'a>,
@@ -50,6 +53,7 @@ pub struct Mover<'a> {
     pub to: &'a MountedExport,
     pub method: Method<'a>,
     pub room: &'a Room,
+    pub bystanders: &'a ListedBystanders,
 }
 
 /// The provisioner of the kind of PV that the class gives, if the volume is of the other kind and can change.
@@ -88,10 +92,8 @@ impl<'a> Mover<'a> {
     pub fn new_mount_options(&self, volume: &Volume) -> Option<Vec<String>> {
         let view = &self.to.view;
         let own = view.own_class(&volume.spec.class)?;
-        let is_sent_away = matches!(self.order.to, MoveTarget::Export(_)) && !view.serves_class(&own);
-        let mut of_export = view.cache.classes().into_iter().filter(|class| is_sent_away && view.serves_class(class));
-        let first = of_export.next().filter(|first| of_export.all(|other| other.mount_options == first.mount_options));
-        Some(first.unwrap_or(own).mount_options.clone())
+        let is_sent_away = matches!(self.order.to, MoveTarget::Export(_));
+        Some(if is_sent_away { view.mount_options_for(&own) } else { own.mount_options.clone() })
     }
 
     pub fn remake(&self, volume: &Volume, old: &Value) -> Value {

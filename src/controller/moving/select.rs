@@ -10,7 +10,8 @@ use futures::{StreamExt, stream};
 use super::{
     groups::MoveGroups,
     items::{self, LOOKUPS_AT_ONCE},
-    mover::{Method, Mover, Room, other_kind},
+    mover::{ListedBystanders, Method, Mover, Room, other_kind},
+    read_only::FollowSnapshot,
     snapshots::MoveSnapshots,
 };
 use crate::{
@@ -29,7 +30,7 @@ use crate::{
             error::MoveError,
             group::{Group, Item, by_shared_users, groups},
         },
-        paths::exports::ExportId,
+        paths::{export_path::ExportPath, exports::ExportId},
         settings::location,
         snapshots::snapshot::Snapshot,
     },
@@ -42,6 +43,7 @@ struct Leaving<'a> {
     order: &'a MoveOrder,
     from: ClusterView,
     room: &'a Room,
+    bystanders: &'a ListedBystanders,
 }
 
 impl<'a> Leaving<'a> {
@@ -68,7 +70,15 @@ impl<'a> Leaving<'a> {
             _ if !self.order.copies => Method::NoCopy,
             source => Method::Copy(source?),
         };
-        Ok(Mover { talk: self.talk, order: self.order, from: self.from.clone(), to, method, room: self.room })
+        Ok(Mover {
+            talk: self.talk,
+            order: self.order,
+            from: self.from.clone(),
+            to,
+            method,
+            room: self.room,
+            bystanders: self.bystanders,
+        })
     }
 
     fn is_asked_for(&self, volume: &Volume) -> bool {
@@ -146,7 +156,7 @@ impl<'a> Leaving<'a> {
         found.extend(directories.into_iter().map(Item::Unrecorded));
         let nearby = self.wanted(found).into_iter().flat_map(|group| group.items).collect();
         let mut unmoved = Vec::new();
-        for (item, unknown) in items::unmoved(self.mounts, source, nearby, |_| false).await? {
+        for (item, unknown) in items::unmoved(self.mounts, source, nearby).await? {
             match unknown {
                 None => unmoved.push(item),
                 Some(_) if !self.wants(&item) => {}
@@ -185,18 +195,61 @@ impl<'a> Leaving<'a> {
         Ok(by_shared_users(routed).into_iter().filter_map(task).collect())
     }
 
+    /// The snapshot on this export that a PV which is asked for only reads.
+    fn tree_read_by<'v>(&self, volume: &'v Volume) -> Option<&'v ExportPath> {
+        self.from.snapshot_read_by(volume).filter(|_| volume.has_claim() && self.is_asked_for(volume))
+    }
+
+    /// The export that has this snapshot by now, or that this move is to bring it to.
+    async fn new_place_of(&self, tree: &ExportPath) -> Result<Option<ExportId>, ReconcileError> {
+        let source = self.mounts.get(self.from.export.id).ok().filter(|it| self.order.copies && !it.is_old_address());
+        let own = source.and_then(|source| source.store().snapshots.get(&tree.parent(), tree.name()));
+        if let Some(unmoved) = own.filter(|snapshot| !snapshot.is_moved_away) {
+            return Ok(self.snapshot_destination(&unmoved));
+        }
+        for other in self.mounts.serving().filter(|other| other.id() != self.from.export.id) {
+            let catalog = &self.mounts.usable(other.id()).await?.store().snapshots;
+            if other.unless_hung(catalog.at(tree)).await?.is_some_and(|theirs| !theirs.is_moved_away) {
+                return Ok(Some(other.id()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Returns the claims that its steps are about.
+    async fn offer_readers(&self) -> Result<Vec<String>, ReconcileError> {
+        let (mut tasks, mut subjects) = (Vec::new(), Vec::new());
+        for volume in self.from.cache.volumes(|volume| self.tree_read_by(volume).is_some()) {
+            let Some(tree) = self.tree_read_by(&volume).cloned() else { continue };
+            let mover = match self.new_place_of(&tree).await {
+                Ok(None) if !self.from.export.is_draining() => continue,
+                Ok(None) => Err(MoveError::SnapshotStays(tree.name().into()).into()),
+                Ok(Some(to)) => self.mover(to).await,
+                Err(refusal) => Err(refusal),
+            };
+            subjects.push(volume.subject());
+            match mover {
+                Ok(mover) => tasks.push(FollowSnapshot { mover, volume, tree }),
+                Err(refusal) => self.talk.pass_over(vec![volume.subject()], Some(refusal)).await,
+            }
+        }
+        self.talk.offer(tasks).await.map(|()| subjects)
+    }
+
     /// A snapshot follows its volume. `None` if it is not asked for, or stays.
     fn snapshot_destination(&self, snapshot: &Snapshot) -> Option<ExportId> {
         let (view, exports) = (&self.from, &self.from.identity.exports);
         let is_named =
             self.order.with_archives && self.order.claims.includes(Some(snapshot.namespace()), Some(&snapshot.claim));
+        let tree = snapshot.tree();
+        let is_read = view.volumes_near(&tree).iter().any(|it| self.tree_read_by(it) == Some(&tree));
         let export = match view.cache.volume(&snapshot.pv).filter(|volume| !volume.is_due()) {
-            Some(volume) if !is_named && !self.is_asked_for(&volume) => None,
+            Some(volume) if !is_named && !self.is_asked_for(&volume) && (!is_read || view.may_have(&volume)) => None,
             Some(volume) => match volume.locate_serving(exports).ok().filter(|at| at.export != view.export.id) {
                 Some(location) => Some(location.export),
                 None => self.destination(&volume.spec.class).ok(),
             },
-            None if !is_named => None,
+            None if !is_named && !is_read => None,
             None => {
                 let record_on = |export: &MountedExport| export.store().records.of_volume(&snapshot.pv);
                 let others = self.mounts.serving().filter(|export| export.id() != view.export.id);
@@ -258,7 +311,7 @@ impl<'a> Leaving<'a> {
                 return Ok(subjects);
             }
         };
-        let subjects = tasks.iter().flat_map(MoveGroups::subjects).collect();
+        let mut subjects: Vec<_> = tasks.iter().flat_map(MoveGroups::subjects).collect();
         self.talk.offer(tasks).await?;
         // They are chosen only now, since a volume gets snapshots until it has moved.
         match self.snapshot_tasks().await {
@@ -275,6 +328,7 @@ impl<'a> Leaving<'a> {
                 self.talk.pass_over(vec![format!("the snapshots of {}", self.from.export)], Some(refusal)).await
             }
         }
+        subjects.extend(self.offer_readers().await?);
         Ok(subjects)
     }
 }
@@ -285,11 +339,13 @@ pub async fn offer(talk: Conversation<'_>, order: &MoveOrder) -> Result<HashSet<
     let exports = &mounts.identity.exports;
     let only = order.from.as_deref().map(|name| exports.named(name)).transpose()?;
     mounts.view_from(ExportId::DEFAULT).await_all_volumes().await?;
-    let room = &Room::default();
+    let (room, bystanders) = (&Room::default(), &ListedBystanders::default());
     let mut subjects = HashSet::new();
     for export in exports.iter().filter(|export| only.is_none_or(|only| only.id == export.id)) {
         if export.is_draining() || order.to != MoveTarget::OffDraining {
-            subjects.extend(Leaving { talk, mounts, order, from: mounts.view_from(export.id), room }.offer().await?);
+            subjects.extend(
+                Leaving { talk, mounts, order, from: mounts.view_from(export.id), room, bystanders }.offer().await?,
+            );
         }
     }
     Ok(subjects)

@@ -171,7 +171,11 @@ impl MoveSnapshots<'_> {
             let export = Some(from.mount.export.clone());
             let options =
                 SnapshotCopyOptions { export, directory: snapshot.tree(), reserve_percent: RESERVE, needs_lock: false };
-            let complete = |copy: Summary, previous: Option<&Snapshot>| with_copy(arrived.clone(), &copy, previous);
+            // One that has lost files must still show that afterwards, so only what this copy leaves out is taken off.
+            let complete = |copy: Summary, previous: Option<&Snapshot>| Snapshot {
+                files: arrived.files.saturating_sub(copy.entries - copy.made.entries),
+                ..with_copy(arrived.clone(), &copy, previous)
+            };
             let take = async |progress: &_| {
                 source.unless_hung(snapshots::take(store, &arrived, options, progress, complete)).await
             };

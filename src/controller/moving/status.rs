@@ -7,7 +7,7 @@ use crate::{
     controller::{
         leadership::Leadership,
         mounts::MountedExport,
-        moved::{is_uncompared, snapshot_has_moved},
+        moved::{doubt, snapshot_has_moved},
         unrecorded,
         view::ClusterView,
     },
@@ -17,7 +17,7 @@ use crate::{
         kubernetes::objects::Volume,
         moving::{group::Item, records::is_of_unrecorded},
         paths::{export_path::ExportPath, exports::ExportId, found::Found, names::move_paths},
-        records::record::{Record, State},
+        records::record::State,
     },
 };
 
@@ -79,15 +79,25 @@ async fn unbound(
     let (mounts, view, store) = (leadership.mounts, &export.view, export.store());
     let (directories, files) = unrecorded::survey(mounts, export).await?;
     store.snapshots.reread_all().await?;
-    let found = items::recorded(export, volumes).into_iter().chain(directories.into_iter().map(Item::Unrecorded));
+    let mut found = items::recorded(export, volumes);
     let mut rows = Vec::new();
-    let is_uncompared = |record: &Record| is_uncompared(mounts, export, record);
-    for (item, _) in items::unmoved(mounts, export, found.collect(), is_uncompared).await? {
-        let row = row_of(leadership, view, &item).await;
-        rows.push(match &item {
-            Item::Recorded(record) if is_uncompared(record) => UnmovedRow { state: "uncompared".into(), ..row },
-            _ => row,
-        });
+    for item in std::mem::take(&mut found) {
+        let state = match &item {
+            Item::Recorded(record)
+                if record.is_moved_away && store.mount.find(&record.directory()).await? != Found::Nothing =>
+            {
+                doubt(mounts, export, record).await
+            }
+            _ => None,
+        };
+        match state {
+            Some(state) => rows.push(UnmovedRow { state: state.into(), ..row_of(leadership, view, &item).await }),
+            None => found.push(item),
+        }
+    }
+    found.extend(directories.into_iter().map(Item::Unrecorded));
+    for (item, _) in items::unmoved(mounts, export, found).await? {
+        rows.push(row_of(leadership, view, &item).await);
     }
     let row = |kind: &str, state: &str, path: &ExportPath| UnmovedRow {
         kind: kind.into(),

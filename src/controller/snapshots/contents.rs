@@ -10,6 +10,7 @@ use super::{
     take::{Occasion, Snapshotter},
 };
 use crate::{
+    cluster::events::EventObject,
     controller::{
         copy_source::{Found, Unsearched, find_snapshot},
         leadership::Leadership,
@@ -143,9 +144,15 @@ impl ContentReconciler<'_> {
         export.unless_hung(export.store().records.load()).await?;
         api.mark_being_created(content, true).await?;
         let snapshotter = Snapshotter::on(self.leadership, export);
-        export
-            .unless_hung(snapshotter.take(claim, &volume, &id, Occasion::Content(&content.name), &Arc::default()))
-            .await
+        let progress = Arc::default();
+        let snapshot = export
+            .unless_hung(snapshotter.take(claim, &volume, &id, Occasion::Content(&content.name), &progress))
+            .await?;
+        for caveat in snapshot.caveats() {
+            let owner = EventObject::volume_snapshot(&content.owner);
+            self.leadership.events.warn(owner, "SnapshotWarning", &format!("when it was taken, {caveat}")).await;
+        }
+        Ok(snapshot)
     }
 
     async fn release(&self, content: &VolumeSnapshotContent) -> Result<(), ReconcileError> {

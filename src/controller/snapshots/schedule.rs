@@ -9,7 +9,10 @@ use std::{
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{following::remove_unless_needed, take::Occasion, take::Snapshotter};
+use super::{
+    following::remove_unless_needed,
+    take::{Occasion, Snapshotter},
+};
 use crate::{
     controller::{
         mounts::MountedExport,
@@ -21,7 +24,7 @@ use crate::{
         kubernetes::objects::{ClaimRef, ScheduleOverride, Volume},
         paths::{export_path::ExportPath, names::fresh_id},
         snapshots::{
-            schedule::{Schedule, time_since_last},
+            schedule::{Schedule, last_date, time_since},
             snapshot::is_claim_folder,
         },
     },
@@ -46,9 +49,9 @@ pub fn schedule_of(view: &ClusterView, volume: &Volume) -> Option<Schedule> {
     Schedule::of_class(&class).ok()?
 }
 
-/// The volume's claim, unless that is gone or has opted out.
-fn willing_claim(view: &ClusterView, volume: &Volume) -> Option<ClaimRef> {
-    let claim = view.cache.living_claim(volume.bound_claim()?)?;
+/// The volume's claim, unless that is gone, has opted out, or only reads a snapshot.
+pub fn willing_claim(view: &ClusterView, volume: &Volume) -> Option<ClaimRef> {
+    let claim = view.cache.living_claim(volume.bound_claim()?).filter(|_| volume.snapshot_tree.is_none())?;
     (claim.snapshots != ScheduleOverride::Never).then(|| claim.id.clone())
 }
 
@@ -64,13 +67,12 @@ pub fn ages(view: &ClusterView, store: &Store) -> Vec<SnapshotAge> {
         classes.filter_map(|class| Some((class.name.clone(), Schedule::of_class(&class).ok()??))).collect();
     let volumes = view.cache.volumes(|volume| schedules.contains_key(&*volume.spec.class) && view.attends(volume));
     let age = |volume: &Arc<Volume>| {
-        let passed =
-            time_since_last(&store.snapshots.of_volume(&volume.name), created_at(store, volume), Timestamp::now());
+        let last = last_date(&store.snapshots.of_volume(&volume.name), created_at(store, volume));
         Some(SnapshotAge {
             claim: willing_claim(view, volume)?,
             pv: volume.name.clone(),
-            age: passed.unwrap_or_default(),
-            interval: schedules.get(&*volume.spec.class)?.every,
+            age: time_since(last, Timestamp::now()).unwrap_or_default(),
+            interval: schedules.get(&*volume.spec.class)?.time_after(last),
         })
     };
     volumes.iter().filter_map(age).collect()
@@ -85,31 +87,33 @@ impl SnapshotScheduler<'_> {
             .filter(|it| view.attends(it))
             .and_then(|volume| Some((schedule_of(view, &volume)?, volume)));
         let Some((schedule, volume)) = scheduled else { return Ok(Requeue::Never) };
+        let now = Timestamp::now();
         let Some(claim) = willing_claim(view, &volume) else {
-            return Ok(Requeue::After(LONGEST_PAUSE.min(schedule.every)));
+            return Ok(Requeue::After(LONGEST_PAUSE.min(schedule.time_after(now))));
         };
-        let retry_pause = RETRY_PAUSE.min(schedule.every);
+        let retry_pause = |failed_at| RETRY_PAUSE.min(schedule.time_after(failed_at));
         self.failures.lock().retain(|_, at| at.elapsed() < RETRY_PAUSE);
-        if let Some(left) = self.failures.lock().get(name).and_then(|at| retry_pause.checked_sub(at.elapsed())) {
+        let passed = self.failures.lock().get(name).map(Instant::elapsed);
+        if let Some(left) = passed.and_then(|passed| retry_pause(now - passed).checked_sub(passed)) {
             return Ok(Requeue::After(left));
         }
-        match self.keep_schedule(&claim, &volume, schedule).await {
+        match self.keep_schedule(&claim, &volume, &schedule).await {
             Err(ReconcileError::Failed(cause) | ReconcileError::Refused(cause)) => {
                 events.report(&claim, "SnapshotFailed", &cause).await;
                 self.failures.lock().insert(name.clone(), Instant::now());
-                Ok(Requeue::After(retry_pause))
+                Ok(Requeue::After(retry_pause(Timestamp::now())))
             }
             other => other,
         }
     }
 
-    async fn keep_schedule(&self, claim: &ClaimRef, volume: &Volume, schedule: Schedule) -> ReconcileResult {
+    async fn keep_schedule(&self, claim: &ClaimRef, volume: &Volume, schedule: &Schedule) -> ReconcileResult {
         let Snapshotter { view, store, .. } = *self.snapshotter;
         self.snapshotter.source(volume)?;
         store.records.load().await?;
         store.snapshots.load().await?;
         let known = || store.snapshots.of_volume(&volume.name);
-        let time_left = || schedule.time_left(&known(), created_at(store, volume), Timestamp::now());
+        let time_left = || schedule.time_left(last_date(&known(), created_at(store, volume)), Timestamp::now());
         let taken = match time_left().is_zero() {
             true => self
                 .snapshotter

@@ -1,12 +1,12 @@
 //! Takes one snapshot of a bound volume.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytesize::ByteSize;
 use jiff::Timestamp;
 
 use crate::{
-    cluster::events::Events,
+    cluster::{events::Events, writes::Writer},
     controller::{
         leadership::Leadership,
         mounts::MountedExport,
@@ -21,6 +21,7 @@ use crate::{
         snapshots::{
             error::SnapshotError,
             snapshot::{SOURCE_CHANGED, Snapshot, VERSION, folder_of, next_number},
+            tiers::Tiers,
         },
     },
     store::{
@@ -34,13 +35,16 @@ use crate::{
 /// The part of the export, in percent, that no snapshot takes.
 const SCHEDULED_RESERVE: u64 = 10;
 pub const RESERVE: u64 = 1;
+/// A snapshot that waits longer for its turn gets a date of its own.
+const TOGETHER: Duration = Duration::from_secs(10);
 
 /// Why a snapshot is taken.
 #[derive(Clone, Copy)]
 pub enum Occasion<'a> {
-    Command,
+    /// All that one command takes have its date, so that `restore --at` finds them together.
+    Command(Timestamp),
     Schedule {
-        kept: u32,
+        kept: Tiers,
     },
     /// The VolumeSnapshotContent of this name.
     Content(&'a str),
@@ -49,6 +53,7 @@ pub enum Occasion<'a> {
 pub struct Snapshotter<'a> {
     pub view: &'a ClusterView,
     pub store: &'a Store,
+    pub api: &'a Writer,
     pub events: &'a Events,
     pub metrics: &'a Metrics,
     /// The PVs that are being restored or moved.
@@ -58,11 +63,10 @@ pub struct Snapshotter<'a> {
 /// `previous` is the snapshot that the copy could link to.
 pub fn with_copy(snapshot: Snapshot, copy: &Summary, previous: Option<&Snapshot>) -> Snapshot {
     Snapshot {
-        files: copy.entries,
         bytes: copy.bytes,
         linked_to: previous.filter(|_| copy.reused_bytes > 0).map(|previous| previous.id.clone()),
         linked_bytes: copy.reused_bytes,
-        has_reflinks: copy.has_reflinks,
+        has_reflinks: copy.has_reflinks || (copy.reused_bytes > 0 && previous.is_some_and(|it| it.has_reflinks)),
         has_owner_list: copy.lost_owners.is_some(),
         warnings: [&snapshot.warnings[..], &copy.warnings].concat(),
         ..snapshot
@@ -71,8 +75,8 @@ pub fn with_copy(snapshot: Snapshot, copy: &Summary, previous: Option<&Snapshot>
 
 impl<'a> Snapshotter<'a> {
     pub fn on(leadership: Leadership<'a>, export: &'a MountedExport) -> Self {
-        let Leadership { events, metrics, cut_overs, .. } = leadership;
-        Self { view: &export.view, store: export.store(), events, metrics, reserved: &cut_overs.reserved }
+        let Leadership { api, events, metrics, cut_overs, .. } = leadership;
+        Self { view: &export.view, store: export.store(), api, events, metrics, reserved: &cut_overs.reserved }
     }
 
     pub fn source(&self, volume: &Volume) -> Result<ExportPath, SnapshotError> {
@@ -101,10 +105,11 @@ impl<'a> Snapshotter<'a> {
         let _source = store.sources.add((directory.clone(), claim.key()));
         drop(guard);
 
-        let (kept, content) = match occasion {
-            Occasion::Command => (None, None),
-            Occasion::Schedule { kept } => (Some(kept), None),
-            Occasion::Content(name) => (None, Some(name.into())),
+        let started = Timestamp::now();
+        let (kept, content, taken_at) = match occasion {
+            Occasion::Command(date) => (None, None, if started < date + TOGETHER { date } else { started }),
+            Occasion::Schedule { kept } => (Some(kept), None, started),
+            Occasion::Content(name) => (None, Some(name.into()), started),
         };
         let draft = Snapshot {
             version: VERSION,
@@ -113,11 +118,12 @@ impl<'a> Snapshotter<'a> {
             cluster: view.identity.cluster.clone(),
             pv: volume.name.clone(),
             claim: claim.name.as_str().into(),
+            namespace_uid: self.api.namespace_uid(claim).await?.unwrap_or_default(),
             gid: volume.spec.gid,
             disk: volume.spec.disk,
             capacity: volume.spec.shape().bytes,
             content,
-            taken_at: Timestamp::now(),
+            taken_at,
             kept,
             folder: folder_of(&claim.namespace, &claim.name),
             ..Snapshot::default()
@@ -125,6 +131,9 @@ impl<'a> Snapshotter<'a> {
         let complete = |copy: Summary, previous: Option<&Snapshot>| Snapshot {
             number: next_number(previous, draft.taken_at),
             source_changed: copy.source_changed,
+            files: copy.made.entries,
+            // A file that was being written may have shrunk before it was read.
+            apparent_bytes: Some(if copy.source_changed { 0 } else { copy.made.apparent_bytes }),
             ..with_copy(draft.clone(), &copy, previous)
         };
         let source = SnapshotCopyOptions {
@@ -135,7 +144,7 @@ impl<'a> Snapshotter<'a> {
         };
         let snapshot =
             counting_failure(metrics, Operation::Snapshot, take(store, &draft, source, progress, complete)).await?;
-        count_success(metrics, Operation::Snapshot, draft.taken_at);
+        count_success(metrics, Operation::Snapshot, started);
 
         let caveat = if snapshot.source_changed { format!(", but {SOURCE_CHANGED}") } else { String::new() };
         let note =

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytesize::ByteSize;
+use jiff::Timestamp;
 
 use super::{
     following::{check_erasable, check_unnamed},
@@ -31,10 +32,14 @@ pub struct CreateSnapshot<'a> {
     pub talk: Conversation<'a>,
     pub claim: ClaimRef,
     pub volume: Arc<Volume>,
+    pub date: Timestamp,
 }
 
 /// Its facts are the snapshot's ID, so that the plan can give it.
 impl Task for CreateSnapshot<'_> {
+    /// The claims of one app are copied side by side, so that their snapshots are close together.
+    const AT_ONCE: usize = 16;
+
     fn subject(&self) -> String {
         self.claim.key().to_string()
     }
@@ -50,17 +55,17 @@ impl Task for CreateSnapshot<'_> {
     }
 
     async fn run(&self, id: &str) -> Result<Outcome, ReconcileError> {
-        let Self { talk, claim, volume } = self;
+        let Self { talk, claim, volume, date } = self;
         if !is_id(id) {
             return Err(ReconcileError::Outdated);
         }
         let snapshotter = Snapshotter::on(talk.leadership, talk.leadership.mounts.attending(volume).await?);
-        let take = async |progress: &_| snapshotter.take(claim, volume, id, Occasion::Command, progress).await;
+        let take = async |progress: &_| snapshotter.take(claim, volume, id, Occasion::Command(*date), progress).await;
         let snapshot = talk.run_with_progress("Copying", take).await?;
         for caveat in snapshot.caveats() {
-            talk.replies.advise(format!("Warning: {caveat}.")).await;
+            talk.replies.advise(format!("Warning: {}: {caveat}.", claim.key())).await;
         }
-        Ok(Outcome::Done(format!("took the snapshot {id}")))
+        Ok(Outcome::Done(format!("took the snapshot {id}, dated {:.0}", snapshot.taken_at)))
     }
 }
 

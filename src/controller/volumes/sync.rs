@@ -130,12 +130,17 @@ impl VolumeSyncer<'_> {
         earlier: Option<&Record>,
         live: &Record,
     ) -> Result<Option<Arc<Origin>>, ReconcileError> {
-        let is_new = earlier.is_none_or(|earlier| earlier.claim != volume.claim || earlier.has_left_its_path());
+        let is_new = earlier.is_none_or(|earlier| {
+            let is_parted = earlier.undeleting().is_some_and(|archive| archive.parting().is_some());
+            earlier.claim != volume.claim || earlier.has_left_its_path() || is_parted
+        });
         let Some(claim) = volume.bound_claim().filter(|_| is_new && volume.has_claim()) else {
             return Ok(live.origin.clone());
         };
         let namespace_uid = self.api.namespace_uid(claim).await?.unwrap_or_default();
-        Ok(Origin { namespace_uid, copied_from: live.copied_from().cloned(), left_by: None }.unless_empty())
+        let parted_from = earlier.and_then(|earlier| earlier.undeleting().unwrap_or(earlier).parting());
+        Ok(Origin { namespace_uid, copied_from: live.copied_from().cloned(), left_by: None, parted_from }
+            .unless_empty())
     }
 
     /// A backup of etcd, or Velero, can bring back a claim and its PV after the directory was archived or erased.
@@ -223,6 +228,18 @@ impl VolumeSyncer<'_> {
                 && self.view.cache.volume(&old.pv).is_none()
         };
         if let Some(past) = earlier.as_deref().and_then(Record::undeleting).or(renamed.as_deref().filter(is_replaced)) {
+            pass_on(self.view, store, past, volume).await?;
+        }
+        // A claim that is made again on its retained directory goes on with the snapshots of its earlier lives.
+        let is_earlier_life = |old: &&Arc<Record>| {
+            matches!(old.state, State::Live | State::Retained)
+                && old.path == *path
+                && old.namespace() == volume.namespace()
+                && !self.view.cache.volume(&old.pv).is_some_and(|it| it.has_claim())
+                && old.claim_name() == volume.bound_claim().map(|claim| &*claim.name)
+                && self.view.identity.owns_record(old)
+        };
+        for past in store.records.near(path).iter().filter(is_earlier_life).filter(|_| volume.has_claim()) {
             pass_on(self.view, store, past, volume).await?;
         }
         let live = live_record(volume, path, earlier.as_deref(), &self.view.identity);

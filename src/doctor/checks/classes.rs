@@ -10,6 +10,7 @@ use crate::{
         error::Explain,
         kubernetes::objects::Class,
         settings::parameters::{Parameters, class_warnings},
+        snapshots::schedule::Schedule,
     },
 };
 
@@ -60,9 +61,18 @@ pub fn set_default(class: &str, default: bool) -> String {
 /// What is wrong with a class's parameters.
 pub fn of_class(class: &Class) -> Vec<Finding> {
     let object = object(class);
-    let fix = "Correct it with the class's annotation nfs-provisioner/PARAMETER, or make the class again";
-    let unreadable =
-        Parameters::parse(class).err().map(|cause| explained("class-parameter", &object, cause.explain(), fix));
+    let fix = match class.annotations.get("meta.helm.sh/release-name") {
+        Some(release) => &format!("Correct it in the values of the Helm release {release}, and upgrade that"),
+        None => "Correct it with the class's annotation nfs-provisioner/PARAMETER, or make the class again",
+    };
+    let unreadable = Parameters::parse(class).err().map(|cause| {
+        let mut finding = explained("class-parameter", &object, cause.explain(), fix);
+        finding.cause.push_str(". Until it is corrected, new claims of the class stay Pending");
+        if Schedule::of_class(class).is_err() {
+            finding.cause.push_str(", and its claims get no scheduled snapshot");
+        }
+        finding
+    });
     let unknown = class_warnings(class).into_iter().map(|cause| warning("class-parameter", &object, cause, fix));
     unreadable.into_iter().chain(unknown).collect()
 }

@@ -1,6 +1,6 @@
 //! Claims that do not get the snapshots which their class promises, or used to.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
@@ -32,8 +32,9 @@ pub fn check(facts: &Facts, install: &Install, site: &Site, report: &mut Report)
         *last = history.last_scheduled.map(|(_, at)| at).max(*last);
     }
     let (mut all, mut without) = (0, 0);
+    let (mut covered, mut uncovered) = (Vec::new(), Vec::new());
     for (claim, volume) in facts.bound().filter(|(claim, it)| !claim.terminating && install.identity.owns_volume(it)) {
-        if install.export_of(volume) != Some(site.named.id) {
+        if install.export_of(volume) != Some(site.named.id) || volume.snapshot_tree.is_some() {
             continue;
         }
         let history = histories.and_then(|histories| histories.get(&volume.name));
@@ -42,10 +43,16 @@ pub fn check(facts: &Facts, install: &Install, site: &Site, report: &mut Report)
         let last = history.and_then(|history| history.last_scheduled).map(|(_, at)| at);
         let failure = facts.warnings_of(&claim.id.uid, "SnapshotFailed").last();
         let class = facts.class_of(install, volume).filter(|_| claim.snapshots != ScheduleOverride::Never);
-        report.findings.extend(match class.map(Schedule::of_class) {
+        let schedule = class.map(Schedule::of_class);
+        match (&schedule, history.and_then(|history| history.first)) {
+            (Some(Ok(Some(_))), Some(first)) => covered.push((first, claim.id.key())),
+            _ => uncovered.push(claim.id.key()),
+        }
+        report.findings.extend(match schedule {
             Some(Ok(Some(schedule))) if histories.is_some() => {
-                let passed = time_since(last.unwrap_or(volume.created_at), facts.now);
-                is_overdue(schedule, passed, failure.is_some()).then(|| overdue(claim, schedule, last, failure))
+                let since = last.unwrap_or(volume.created_at);
+                is_overdue(schedule.time_after(since), time_since(since, facts.now), failure.is_some())
+                    .then(|| overdue(claim, &schedule, last, failure))
             }
             // The export was not seen, so one may have been taken since.
             Some(Ok(Some(_))) => failure.map(|failure| {
@@ -63,29 +70,50 @@ pub fn check(facts: &Facts, install: &Install, site: &Site, report: &mut Report)
         let all = counted(all, "claim", "claims");
         report.notes.push(format!("On the export {}, {without} of {all} {have} no snapshot.", site.named.address));
     }
+    report
+        .notes
+        .extend(coverage(&covered, &uncovered).map(|it| format!("On the export {}, {it}.", site.named.address)));
+}
+
+/// `covered` has the claims that are on a schedule and have a snapshot, each with the date of its oldest.
+fn coverage(covered: &[(Timestamp, Arc<str>)], uncovered: &[Arc<str>]) -> Option<String> {
+    const NAMED: usize = 5;
+    let since = match covered {
+        [(first, claim)] => format!("{claim} since {first:.0}"),
+        _ => format!(
+            "{} claims, each since {:.0} or longer",
+            covered.len(),
+            covered.iter().map(|(first, _)| first).max()?
+        ),
+    };
+    let named = uncovered[..uncovered.len().min(NAMED)].join(", ");
+    Some(match uncovered.len() {
+        0 => format!("scheduled snapshots cover {since}"),
+        1..=NAMED => format!("scheduled snapshots cover {since}. They do not cover {named}"),
+        all => format!("scheduled snapshots cover {since}. They do not cover {named} and {} more", all - NAMED),
+    })
 }
 
 const OVERDUE: &str = "snapshot-overdue";
 
 /// An event outlasts its cause, so a failure counts only while a snapshot is due.
-fn is_overdue(schedule: Schedule, passed: Option<Duration>, has_failed: bool) -> bool {
+fn is_overdue(interval: Duration, passed: Option<Duration>, has_failed: bool) -> bool {
     let grace = if has_failed { Duration::ZERO } else { GRACE };
-    passed.map_or(has_failed, |passed| passed >= schedule.every.saturating_add(grace))
+    passed.map_or(has_failed, |passed| passed >= interval.saturating_add(grace))
 }
 
 fn events(claim: &ClaimFacts) -> String {
     format!("Read the claim's events: kubectl describe --namespace {} pvc/{}", claim.id.namespace, claim.id.name)
 }
 
-fn overdue(claim: &ClaimFacts, schedule: Schedule, last: Option<Timestamp>, failure: Option<&String>) -> Finding {
+fn overdue(claim: &ClaimFacts, schedule: &Schedule, last: Option<Timestamp>, failure: Option<&String>) -> Finding {
     let state = last.map_or("it has had none".into(), |last| format!("its last is from {last:.0}"));
-    let every = jiff::SignedDuration::try_from(schedule.every).unwrap_or(jiff::SignedDuration::MAX);
     let why = failure.map(|failure| format!(". The last attempt has failed: {failure}")).unwrap_or_default();
     let fix = match failure {
         Some(_) => format!("Mend that, and see that it works: nfs-provisioner snapshots create {}", claim.id.key()),
         None => format!("If the schedule is new, wait for the first copy. {}", events(claim)),
     };
-    fault(OVERDUE, &claim.object(), format!("its class promises a snapshot every {every:#}, but {state}{why}"), fix)
+    fault(OVERDUE, &claim.object(), format!("its class promises a snapshot {schedule}, but {state}{why}"), fix)
 }
 
 fn ended(claim: &ClaimFacts, last: Timestamp) -> Finding {
@@ -107,7 +135,7 @@ mod tests {
 
     #[test]
     fn a_snapshot_is_overdue_at_once_after_a_failure_and_otherwise_after_some_hours() {
-        let daily = Schedule { every: Duration::from_hours(24), kept: 7 };
+        let daily = Duration::from_hours(24);
         let judged =
             |hours: Option<u64>| [false, true].map(|it| is_overdue(daily, hours.map(Duration::from_hours), it));
         let expected = [[false, false], [false, true], [true, true], [false, true]];

@@ -62,6 +62,13 @@ pub fn check(facts: &Facts, storage: &Storage, claim: &ClaimFacts, pods: &[&Pod]
         |cause: &Unserved| explained(VOLUME_SERVER, &object, cause.explain(), "Use another provisioner for it");
     let location = match examined.install.locate(volume) {
         Ok(location) => location,
+        // It has no directory of its own, and no pod is to write in it.
+        Err(Unserved::Snapshot(_)) => {
+            let gone = facts.warnings_of(&claim.id.uid, "VolumeDirectoryMissing").last();
+            return report.findings.extend(
+                gone.map(|note| fault(DIRECTORY_MISSING, &object, note, "Make the claim again from another snapshot")),
+            );
+        }
         Err(cause) => return report.add(unserved(&cause)),
     };
     let site = examined.site(location.export);

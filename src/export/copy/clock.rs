@@ -28,7 +28,7 @@ impl ServerClock {
         Ok(Self { start, started_at: Instant::now() })
     }
 
-    fn now(&self) -> TimeSpec {
+    pub fn now(&self) -> TimeSpec {
         self.start + self.started_at.elapsed().into()
     }
 

@@ -70,7 +70,7 @@ impl<'a> DataCopier<'a> {
         if self.pass.must_reflink {
             return Err(Errno::EBUSY);
         }
-        self.pass.take_room(stat.allocated, copy)?;
+        self.pass.take_room(if self.pass.has_disk { 0 } else { stat.allocated }, copy)?;
         match self.copy_on_server(source, stat, copy) {
             Ok(false) => {}
             // The server wants one user who may use both files, and they may have been opened as two.
@@ -165,6 +165,7 @@ impl<'a> DataCopier<'a> {
     /// Starts at each file's offset. `io::copy` calls `copy_file_range`, which is the server's own copy if it has one.
     fn copy_range(&self, source: &Handle, copy: &Handle, mut left: u64) -> nix::Result<()> {
         while left > 0 {
+            self.pass.take_room_in_image(left.min(CHUNK), copy)?;
             let copied = copy.write(|mut copy| io::copy(&mut source.file().take(left.min(CHUNK)), &mut copy))?;
             self.pass.progress.bytes.fetch_add(copied, Relaxed);
             left = if copied == 0 { 0 } else { left - copied };
@@ -205,6 +206,7 @@ impl<'a> DataCopier<'a> {
             for run in has_data.chunk_by(bool::eq) {
                 let end = read.min(start + run.len() * SMALLEST_HOLE as usize);
                 if run.contains(&true) {
+                    self.pass.take_room_in_image((end - start) as u64, copy)?;
                     copy.write(|copy| copy.write_all_at(&buffer[start..end], offset + start as u64))?;
                     self.pass.progress.bytes.fetch_add((end - start) as u64, Relaxed);
                 }

@@ -9,8 +9,8 @@ use super::{
     job::Route,
     notes::{NOTES, Notes},
     owners::OwnerList,
-    pass::{Copied, Pass, Purpose},
-    room::Room,
+    pass::{Copied, Pass, Purpose, Summary},
+    room::{Lack, Room},
 };
 use crate::{
     export::{dir::Dir, error::FsError, progress::Progress, root::Export},
@@ -18,6 +18,7 @@ use crate::{
 };
 
 /// Makes a new tree whose unchanged files are those of the previous one.
+#[derive(Clone)]
 pub struct Increment {
     /// The export of the source, if it is another.
     pub from: Option<Export>,
@@ -56,13 +57,11 @@ impl Export {
         self.make_parent(work)?.open_or_make(work.name(), 0o700).map_err(self.cannot("create", work))
     }
 
-    fn room(&self, reserve_percent: u64) -> Result<Option<Room>, FsError> {
-        let status = self.inspect()?;
-        Ok((status.size > 0).then(|| Room::new(status.free, status.size / 100 * reserve_percent)))
-    }
-
-    fn no_room(&self, source: &str, reserve_percent: u64) -> FsError {
-        let free = self.inspect().map(|status| ByteSize(status.free).to_string()).unwrap_or("little".into());
+    fn no_room(&self, source: &str, reserve_percent: u64, lack: Lack) -> FsError {
+        let free = match lack {
+            Lack::Bytes => self.inspect().map(|status| ByteSize(status.free).to_string()).unwrap_or("little".into()),
+            Lack::Inodes => "too few inodes".into(),
+        };
         let cause = format!(
             "the export has too little room for a snapshot of {source}. The last {reserve_percent}% of it is kept for the volumes"
         );
@@ -76,9 +75,12 @@ impl Export {
         let from = request.from.as_ref().unwrap_or(self);
         let cannot_note = self.cannot("keep notes in", &request.work);
         let mut pass = Pass::new(Purpose::Snapshot, from, progress);
-        pass.room = self.room(*reserve_percent)?;
-        let no_room = || self.no_room(&from.server_path(source), *reserve_percent);
-        pass.take_room(0, &self.root()?).map_err(|_| no_room())?;
+        let root = self.root()?;
+        pass.room = Room::new(&root.filesystem().map_err(|errno| self.unusable(errno))?, *reserve_percent);
+        let no_room = |room: &Option<Room>| {
+            Some(self.no_room(&from.server_path(source), *reserve_percent, room.as_ref()?.lack()?))
+        };
+        pass.take_room(0, &root).map_err(|errno| no_room(&pass.room).unwrap_or_else(|| self.unusable(errno)))?;
         pass.clock =
             if request.from.is_some() { ServerClock::start(from).ok() } else { Some(ServerClock::start(self)?) };
 
@@ -102,8 +104,7 @@ impl Export {
             notes: Some(&notes),
             aside: None,
         };
-        let is_out_of_room = || pass.room.as_ref().is_some_and(Room::is_used_up);
-        let copied = self.make_pass(&pass, route).map_err(|error| if is_out_of_room() { no_room() } else { error });
+        let copied = self.make_pass(&pass, route).map_err(|error| no_room(&pass.room).unwrap_or(error));
         let copied = from.confirm_lock(source, lock, copied)?;
         notes.finish(&work).map_err(&cannot_note)?;
         let folder = self.open(&request.notes.parent())?;
@@ -112,6 +113,33 @@ impl Export {
             list.keep_as(&folder, request.owner_list.name()).map_err(self.cannot("write", &request.owner_list))?;
         }
         self.clear(&request.work).map(|()| copied)
+    }
+
+    /// Copies once more the files that changed while `first` was made, and links the others. That tree waits at `aside`,
+    /// a reserved name, and is the result if there is no room for a better one.
+    pub fn copy_changes(
+        &self,
+        request: &Increment,
+        first: Copied,
+        aside: &ExportPath,
+        progress: &Progress,
+    ) -> Result<Copied, FsError> {
+        let Increment { staging, work, notes, .. } = request;
+        self.rename(staging, first.inode, aside)?;
+        let again = Increment { previous: Some((aside.clone(), notes.clone())), ..request.clone() };
+        let mut second = match self.copy_increment(&again, progress) {
+            Err(error) if matches!(error.errno, Errno::ENOSPC | Errno::EDQUOT) => {
+                self.clear(staging).and_then(|()| self.clear(work))?;
+                return self.rename(aside, first.inode, staging).map(|()| first);
+            }
+            second => second?,
+        };
+        self.clear(aside)?;
+        // Only what both have linked is shared with the previous snapshot.
+        let Summary { bytes, reused_bytes, has_reflinks, .. } = &mut second.summary;
+        *reused_bytes = first.summary.reused_bytes.saturating_sub(*bytes - *reused_bytes);
+        *has_reflinks |= first.summary.has_reflinks;
+        Ok(second)
     }
 
     /// Makes the directory of a disk's mirror, whose first pass has to wait. Returns its inode.

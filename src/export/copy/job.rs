@@ -32,7 +32,7 @@ use crate::{
         },
         quota::{amount::Amount, error::QuotaError},
         settings::permissions::Permissions,
-        snapshots::snapshot::Snapshot,
+        snapshots::snapshot::{Contents, Snapshot},
     },
 };
 
@@ -70,6 +70,21 @@ impl Owners {
     pub fn of(source: Option<&Snapshot>, may_be_lost: bool) -> Self {
         Self { list: source.filter(|it| it.has_owner_list).map(Snapshot::owner_list), may_be_lost }
     }
+
+    pub(super) fn apply_to(&self, pass: &mut Pass) -> Result<(), FsError> {
+        let Owners { list, may_be_lost } = self;
+        pass.may_lose_owners = *may_be_lost;
+        pass.stored_owners = match list.as_ref().map(|list| pass.from.stored_owners(list)).transpose() {
+            Err(error)
+                if *may_be_lost
+                    && matches!(error.errno, Errno::ENOENT | Errno::EINVAL | Errno::EFBIG | Errno::EACCES) =>
+            {
+                None
+            }
+            stored => stored?,
+        };
+        Ok(())
+    }
 }
 
 pub struct CopyRequest {
@@ -83,6 +98,8 @@ pub struct CopyRequest {
     /// The group of the source's volume, and the one that replaces it.
     pub regroup: Option<(u32, u32)>,
     pub owners: Owners,
+    /// A source that is a snapshot, and has less than this, is not copied.
+    pub least: Option<Contents>,
     /// Measure first, so that a copy that cannot fit does not fill the export again and again.
     pub check_room: bool,
     /// The limit that the copy is to get. A source that does not fit it is not copied.
@@ -97,23 +114,16 @@ impl Export {
         let other = request.from.as_ref().map(|from| from.behind(self.gate().clone()));
         let from = other.as_ref().unwrap_or(self);
         self.clear(&request.staging)?;
+        if let Some(least) = request.least {
+            from.check_complete(&request.source, least, &Progress::default())?;
+        }
         if request.check_room || request.limit.is_some() {
             self.check_room(from, &request.source, request.limit)?;
         }
         let CopyRequest { source, staging, permissions, regroup, .. } = request;
         let mut pass = Pass::new(Purpose::Clone, from, progress);
         pass.regroup = *regroup;
-        let Owners { list, may_be_lost } = &request.owners;
-        pass.may_lose_owners = *may_be_lost;
-        pass.stored_owners = match list.as_ref().map(|list| from.stored_owners(list)).transpose() {
-            Err(error)
-                if *may_be_lost
-                    && matches!(error.errno, Errno::ENOENT | Errno::EINVAL | Errno::EFBIG | Errno::EACCES) =>
-            {
-                None
-            }
-            stored => stored?,
-        };
+        request.owners.apply_to(&mut pass)?;
         let route = Route {
             source,
             staging,
@@ -215,7 +225,7 @@ impl Export {
         let top = Directory { stat, source: walker.top(dir), copy: walker.top(copy), previous };
 
         let files = FileCopier { pass, data: DataCopier::new(pass), links, notes, extras };
-        let copied = TreeCopier { pass, files, own_top: (staging.name().as_ref(), inode) }.copy(&top);
+        let copied = TreeCopier { pass, files, own_top: (staging.name().as_ref(), inode), only: &[] }.copy(&top);
         // The source's loss explains any other error.
         from.confirm_source(source, &top.source, stat.inode)?;
         copied?;
@@ -234,7 +244,7 @@ impl Export {
     }
 
     /// A reclaim starts with a rename, so a source that is still in its place was whole throughout.
-    fn confirm_source(&self, path: &ExportPath, source: &Folder, inode: u64) -> Result<(), FsError> {
+    pub(super) fn confirm_source(&self, path: &ExportPath, source: &Folder, inode: u64) -> Result<(), FsError> {
         if self.find(path)? != (Found::Directory { inode }) {
             let message = format!("the source {} vanished while it was being copied", self.server_path(path));
             return Err(FsError::new(Errno::ENOENT, message));

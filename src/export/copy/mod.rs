@@ -16,6 +16,7 @@ mod metadata;
 mod notes;
 mod owners;
 mod parents;
+mod partial;
 mod pass;
 mod room;
 mod skipped;
@@ -23,6 +24,7 @@ mod tree;
 mod written;
 
 pub(super) use self::{
+    clock::ServerClock,
     file::suggests_change,
     skipped::mount_left_out,
     tree::{is_deleted_but_open, too_deep},
@@ -30,5 +32,6 @@ pub(super) use self::{
 pub use self::{
     incremental::{Increment, Mirroring},
     job::{CopyRequest, Owners},
+    partial::PartialCopy,
     pass::{Copied, Summary},
 };

@@ -2,16 +2,21 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use nix::sys::stat::SFlag;
+
 use super::{
     clock::ServerClock,
     owners::{OwnerList, StoredOwners},
     room::Room,
     skipped::Skipped,
 };
-use crate::export::{
-    dir::{Dir, Stat},
-    progress::Progress,
-    root::Export,
+use crate::{
+    export::{
+        dir::{Dir, Stat},
+        progress::Progress,
+        root::Export,
+    },
+    model::{quota::amount::Amount, snapshots::snapshot::Contents},
 };
 
 /// About what an entry takes beside its data.
@@ -49,13 +54,18 @@ pub struct Pass<'a> {
     source_changed: AtomicBool,
     has_gaps: AtomicBool,
     entries: AtomicU64,
+    made: AtomicU64,
+    apparent_bytes: AtomicU64,
     new_bytes: AtomicU64,
     reused_bytes: AtomicU64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
+    /// Those of the source, also if they were left out.
     pub entries: u64,
+    /// The sizes are those that the source had before it was read.
+    pub made: Contents,
     /// The space that the copy takes, counted as if it shared none.
     pub bytes: u64,
     /// The part of that which an earlier pass had copied.
@@ -106,6 +116,8 @@ impl<'a> Pass<'a> {
             source_changed: false.into(),
             has_gaps: false.into(),
             entries: 0.into(),
+            made: 0.into(),
+            apparent_bytes: 0.into(),
             new_bytes: 0.into(),
             reused_bytes: 0.into(),
         }
@@ -133,8 +145,20 @@ impl<'a> Pass<'a> {
         self.has_gaps.store(true, Relaxed);
     }
 
+    /// For a new entry.
     pub fn take_room(&self, bytes: u64, near: &Dir) -> nix::Result<()> {
-        self.room.as_ref().map_or(Ok(()), |room| room.take(bytes + ENTRY_BYTES, near))
+        self.room.as_ref().map_or(Ok(()), |room| room.take(Amount { bytes: bytes + ENTRY_BYTES, inodes: 1 }, near))
+    }
+
+    /// A disk's image takes room only as its data turns up, since most of what it has reserved may be unused.
+    pub fn take_room_in_image(&self, bytes: u64, near: &Dir) -> nix::Result<()> {
+        self.room.as_ref().filter(|_| self.has_disk).map_or(Ok(()), |room| room.take(Amount { bytes, inodes: 0 }, near))
+    }
+
+    /// For each name that the copy has got.
+    pub fn count_made(&self, stat: &Stat) {
+        self.made.fetch_add(1, Relaxed);
+        self.apparent_bytes.fetch_add(if stat.kind == SFlag::S_IFREG { stat.size } else { 0 }, Relaxed);
     }
 
     pub fn count_entry(&self) {
@@ -154,6 +178,7 @@ impl<'a> Pass<'a> {
         let reused_bytes = self.reused_bytes.load(Relaxed);
         Summary {
             entries: self.entries.load(Relaxed),
+            made: Contents { entries: self.made.load(Relaxed), apparent_bytes: self.apparent_bytes.load(Relaxed) },
             bytes: self.new_bytes.load(Relaxed) + reused_bytes,
             reused_bytes,
             has_reflinks: self.has_reflinks.load(Relaxed),

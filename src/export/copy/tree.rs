@@ -4,7 +4,7 @@
 //! anew. `ESTALE` alone never proves that an entry is gone, since a whole export can be stale: only a lookup does.
 
 use std::{
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     os::unix::ffi::OsStrExt,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -39,6 +39,8 @@ pub struct TreeCopier<'a> {
     pub files: FileCopier<'a>,
     /// The name and inode of the copy's top directory.
     pub own_top: (&'a OsStr, u64),
+    /// The names on the way to the one entry that is to be copied. Without any, all is.
+    pub only: &'a [OsString],
 }
 
 /// A directory of the source, and its counterparts.
@@ -121,7 +123,7 @@ impl TreeCopier<'_> {
 
     fn copy_entries(&self, dir: &Directory) -> Result<(), FsError> {
         let copied = AtomicU64::new(0);
-        let visited = dir.source.visit(|entry| {
+        let visit = |entry: &Entry| {
             match self.copy_entry(dir, entry)? {
                 Outcome::LeftOut => return Ok(()),
                 Outcome::Copied => {}
@@ -132,7 +134,11 @@ impl TreeCopier<'_> {
             }
             copied.fetch_add(weight(&entry.name), Relaxed);
             Ok(())
-        });
+        };
+        let visited = match self.only.get(dir.source.depth) {
+            Some(name) => Ok(visit(&Entry { name: name.clone(), inode: 0, kind: None })),
+            None => dir.source.visit(visit),
+        };
         let cannot = |errno: Errno| cannot_copy(self.pass, &dir.source.path, &dir.stat, errno.into());
         visited.map_err(cannot)??;
         self.close_directory(dir, copied.into_inner()).map_err(cannot)
@@ -230,7 +236,12 @@ impl TreeCopier<'_> {
             }
             match self.try_entry(parent, &dir, &entry.name, &stat) {
                 Err(error) if suggests_change(error.errno) && tries_left > 0 => {}
-                copied => return copied.map_err(|error| cannot_copy(self.pass, &path(), &stat, error)),
+                Err(error) => return Err(cannot_copy(self.pass, &path(), &stat, error)),
+                Ok(Outcome::LeftOut) => return Ok(Outcome::LeftOut),
+                Ok(copied) => {
+                    self.pass.count_made(&stat);
+                    return Ok(copied);
+                }
             }
         }
     }
@@ -337,6 +348,7 @@ impl TreeCopier<'_> {
             }
             extras.take_out(to, name, &existing)?;
         }
+        self.pass.take_room(0, to)?;
         let made = self.files.links.make(self.pass.access(&from.path.join(name), stat), to, name, |dir, name| {
             target.as_ref().map_or_else(|| dir.make_special(name, stat), |target| dir.symlink(name, target))
         });

@@ -117,6 +117,7 @@ fn a_copy_reads_its_source_with_its_size_and_owners_on_the_other_export() {
         permissions: Default::default(),
         regroup: None,
         owners: Owners { list: Some(path("owners")), may_be_lost: false },
+        least: None,
         check_room: true,
         limit,
         needs_lock: false,

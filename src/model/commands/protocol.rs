@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::rows::{ArchiveRow, DeletionRow, MoveStatus, SnapshotRow, Step, VolumeRow};
+use super::{
+    files::{InnerPath, Piece, Reading},
+    rows::{ArchiveRow, DeletionRow, MoveStatus, SnapshotRow, Step, VolumeRow},
+};
 use crate::model::{
     cut_over::check::PodRef, kubernetes::objects::Volume, paths::address::Address, records::record::Record,
     space::Space,
@@ -24,6 +27,7 @@ pub enum Request {
         export: Option<String>,
     },
     Snapshots(Listing),
+    Files(Reading),
     /// Says what a change would do, in steps.
     Plan(Change),
     /// Carries out the steps with these subjects, if their facts are still the ones that the plan gave.
@@ -51,27 +55,39 @@ pub enum Change {
         now: Timestamp,
         export: Option<String>,
     },
-    CreateSnapshot {
-        claim: String,
-    },
+    CreateSnapshots(Selection),
     DeleteSnapshots {
         ids: Vec<String>,
         namespace: Option<String>,
         export: Option<String>,
     },
-    Restore {
-        claim: String,
-        from: String,
-        downtime: Downtime,
-        export: Option<String>,
-        ignores_owners: bool,
-    },
+    Restore(RestoreOrder),
     Move(MoveOrder),
     Adopt {
         claims: Selection,
         class: Option<String>,
         downtime: Downtime,
     },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RestoreOrder {
+    pub claims: Vec<String>,
+    pub from: RestoreFrom,
+    /// The export to take the ID from.
+    pub export: Option<String>,
+    pub only: Option<InnerPath>,
+    pub downtime: Downtime,
+    pub ignores_owners: bool,
+    pub accepts_incomplete: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum RestoreFrom {
+    /// Of the claim's own namespace, unless one is given.
+    Id { namespace: Option<String>, id: String },
+    /// The newest snapshot up to a time, which is read in the class's zone. It is the claim's own, unless one is given.
+    Time { claim: Option<String>, time: String },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -212,6 +228,7 @@ pub enum Reply {
     /// A volume for `recover` to print.
     Recovered(Box<Record>),
     Snapshot(Box<SnapshotRow>),
+    File(Piece),
     Planned {
         key: StepKey,
         row: PlanRow,

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::csi::disk::VolumeMode;
 use crate::model::{
-    cut_over::check::PodRef, error::Explain, paths::exports::NamedExport, quota::enforcement::Enforcement,
-    records::record::Usage,
+    csi::disk::VolumeMode, cut_over::check::PodRef, error::Explain, paths::exports::NamedExport,
+    quota::enforcement::Enforcement, records::record::Usage,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -48,6 +47,13 @@ pub struct VolumeRow {
     pub created_at: Option<Timestamp>,
     /// Of its newest snapshot, of any kind.
     pub last_snapshot_at: Option<Timestamp>,
+    /// Of its oldest scheduled one.
+    pub first_snapshot_at: Option<Timestamp>,
+    /// Set if a schedule covers it.
+    pub snapshot_every: Option<String>,
+    /// The ID of the snapshot that it only reads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reads_snapshot: Option<String>,
     /// What deleting its claim would do, and why. Only a volume with a PV has this.
     pub on_delete: Option<String>,
     /// The same in one word.
@@ -229,7 +235,7 @@ pub struct UnmovedRow {
     pub namespace: Option<String>,
     pub claim: Option<String>,
     pub volume: Option<String>,
-    /// `waiting`, `moving`, `begun`, `uncompared` or `foreign`.
+    /// `waiting`, `moving`, `begun`, `uncompared`, `changed` or `foreign`.
     pub state: String,
     pub path: String,
 }

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use crate::model::{
     error::{Explain, Retry},
     paths::address::Unserved,
+    snapshots::choice::choices_sentence,
     text::quoted,
 };
 
@@ -71,6 +72,12 @@ impl Explain for CutOverError {
 pub enum RestoreInPlaceError {
     #[error("the namespace {namespace} has no snapshot or recorded archive with the ID {id}")]
     UnknownId { namespace: String, id: String },
+    #[error("the claim {claim} has no snapshot that fits the time {}", quoted(.time))]
+    NoSnapshotThen { claim: String, time: String, snapshots: Vec<String> },
+    #[error("the pod {0} uses it, and an app must not start while only some of its claims are restored")]
+    InUseAmongSeveral(String),
+    #[error("{0} exists already, and nothing is replaced")]
+    Taken(String),
     #[error("the claim's volume cannot be restored, because {0}")]
     Unserved(Unserved),
     #[error("the claim's volume is the export's root, which holds all other volumes")]
@@ -85,12 +92,17 @@ impl Explain for RestoreInPlaceError {
     fn fix(&self) -> Option<String> {
         Some(match self {
             Self::UnknownId { namespace, .. } => format!(
-                "`nfs-provisioner snapshots -n {namespace}` and `archives -n {namespace}` list them. Data never passes \
-                 from one namespace to another"
+                "`nfs-provisioner snapshots -n {namespace}` and `archives -n {namespace}` list them. For one of another \
+                 namespace, write --from NAMESPACE/ID"
             ),
+            Self::NoSnapshotThen { snapshots, .. } => choices_sentence(snapshots),
+            Self::Taken(_) => "Rename or remove it, or use `nfs-provisioner cp`".into(),
+            Self::InUseAmongSeveral(_) => "Scale the app down, restore, and scale it up again".into(),
             Self::Unserved(cause) => return cause.fix(),
             Self::Root | Self::Shared { .. } => {
-                "Make a new claim with the ID in its annotation nfs-provisioner/restore-from, and copy what you need from it".into()
+                "Take what you need from it with `restore --only PATH` or `cp`, or make a new claim with the ID in its \
+                 annotation nfs-provisioner/restore-from"
+                    .into()
             }
             Self::Obstructed(_) => "Move it away on the server".into(),
         })

@@ -10,13 +10,17 @@ use crate::model::{
         erasure::is_nfs_driver,
     },
     kubernetes::identity::Identity,
-    paths::names::{FINALIZER, PROVISIONED_BY},
-    paths::{address::Address, export_path::ExportPath, exports::Location, names::fresh_id},
+    paths::{
+        address::{Address, Unserved},
+        export_path::ExportPath,
+        exports::Location,
+        names::{BETA_MOUNT_OPTIONS, FINALIZER, PROVISIONED_BY, fresh_id},
+    },
+    snapshots::read_only::mount_options,
 };
 
 const PROTECTION: &str = "kubernetes.io/pv-protection";
 pub const ATTRIBUTES: &str = "/spec/csi/volumeAttributes";
-const BETA_MOUNT_OPTIONS: &str = "volume.beta.kubernetes.io/mount-options";
 
 pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
     object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
@@ -85,7 +89,13 @@ pub fn is_ours(manifest: &Value, identity: &Identity) -> bool {
         true => identity.answers_to(provisioner),
         false => identity.is_driver(text(manifest, "/spec/csi/driver")),
     };
-    identity.exports.locate(&server, &path).is_ok() && has_our_name
+    let is_on_an_export = match identity.exports.locate(&server, &path) {
+        Err(Unserved::Snapshot(_)) => {
+            Vec::deserialize(&manifest["spec"]["mountOptions"]).is_ok_and(|it| it == mount_options(&it))
+        }
+        located => located.is_ok(),
+    };
+    is_on_an_export && has_our_name
 }
 
 /// As `is_ours`, for the PV of another NFS driver that `adopt` may have to put back. That driver erases nothing of it.

@@ -189,6 +189,8 @@ pub struct Volume {
     pub handle: Option<Box<str>>,
     /// The directories of our exports that it may be using, whoever made it.
     pub holds: Holds,
+    /// Set if it only reads a snapshot. It then has no directory of its own, and no record.
+    pub snapshot_tree: Option<Box<Location>>,
 }
 
 impl Volume {
@@ -215,13 +217,18 @@ impl Volume {
 
     /// As `locate`, unless its export is draining or not mounted.
     pub fn locate_serving(&self, exports: &Exports) -> Result<Location, Unserved> {
-        let location = self.locate(exports)?;
-        exports.get(location.export).check_serving().map(|()| location)
+        self.export(exports).map_or(Ok(()), |export| exports.get(export).check_serving())?;
+        self.locate(exports)
+    }
+
+    /// The export that has its directory, or the snapshot that it reads.
+    pub fn export(&self, exports: &Exports) -> Option<ExportId> {
+        self.snapshot_tree.as_ref().map(|tree| tree.export).or_else(|| Some(self.locate(exports).ok()?.export))
     }
 
     /// The export whose workers look after it. Those of `default` say why none can.
     pub fn attended_by(&self, exports: &Exports) -> ExportId {
-        let export = self.locate(exports).map_or(ExportId::DEFAULT, |location| location.export);
+        let export = self.export(exports).unwrap_or(ExportId::DEFAULT);
         exports.get(export).mount_path.as_ref().map_or(ExportId::DEFAULT, |_| export)
     }
 
@@ -283,7 +290,8 @@ impl Volume {
 
 /// Counts the volumes that are on no export which serves.
 pub fn volumes_elsewhere<'a>(volumes: impl Iterator<Item = &'a Volume>, exports: &Exports) -> Option<Explanation> {
-    let is_elsewhere = |cause: &Unserved| !matches!(cause, Unserved::NotNfs | Unserved::Refused { .. });
+    let is_elsewhere =
+        |cause: &Unserved| !matches!(cause, Unserved::NotNfs | Unserved::Refused { .. } | Unserved::Snapshot(_));
     let mut elsewhere = volumes.filter_map(|it| Some((it, it.locate_serving(exports).err().filter(is_elsewhere)?)));
     let (first, cause) = elsewhere.next()?;
     let serving = exports.iter().filter(|export| export.check_serving().is_ok());

@@ -96,7 +96,7 @@ pub fn departure(record: &Record, mode: Mode, found: Found, holders: &[Holder], 
             let proof = if holders.is_empty() { archive.proof } else { Proof::Shared };
             Departure::Archive { inode, archive: Record { proof, ..archive } }
         }
-        _ => Departure::Mark(moved_away(record, mode)),
+        _ => Departure::Mark(moved_away(record, mode, archive.released_at.unwrap_or_default())),
     }
 }
 

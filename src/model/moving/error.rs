@@ -21,12 +21,20 @@ pub enum MoveError {
     MountOptions(String),
     #[error("their volume has not moved")]
     VolumeStays,
+    #[error("the snapshot {0}, which it reads, has not arrived")]
+    SnapshotStays(String),
     #[error("on the new export, {path} would overlap {export}")]
     InOtherExport { path: String, export: String },
     #[error("its directory is the same as that of {0}, or one lies inside the other")]
     Together(String),
     #[error("{0} uses the directory too, and is not this install's to move")]
     Foreign(String),
+    #[error("the pod {pod} mounts {path} without a claim, and would go on using what the move puts aside")]
+    InlineMount { pod: String, path: String },
+    #[error(
+        "the volumeHandle of the PV {pv} names a directory that overlaps {path}, and its driver erases that with the PV"
+    )]
+    Doomed { pv: String, path: String },
     #[error("the PV {0} spells the same directory in another way")]
     Spelling(Arc<str>),
     #[error("the volume is the export's root, which holds all other volumes")]
@@ -70,7 +78,10 @@ impl Explain for MoveError {
             Self::NoClass(_) => "Make that class with this install's provisioner, or name the export with --to".into(),
             Self::ToDraining(_) => "Name another export".into(),
             Self::MountOptions(_) => "It gets the mount options of that export's classes, if they agree, or else of its own".into(),
+            Self::SnapshotStays(_) => "Move that snapshot's own volume too. If the snapshot is lost, delete this claim".into(),
             Self::VolumeStays => "They follow it when you run the command again".into(),
+            Self::InlineMount { .. } => "Stop that pod, and change its nfs volume before it starts again".into(),
+            Self::Doomed { .. } => "Set that PV's reclaim policy to Retain first".into(),
             Self::Together(_) => "They can only move together: name them all, or use -A".into(),
             Self::Foreign(_) => "Move or delete that first".into(),
             Self::Spelling(_) | Self::Root => format!("Stop its pods, {NO_COPY}"),

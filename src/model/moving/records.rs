@@ -47,11 +47,25 @@ pub fn carried(record: &Record, now: Timestamp) -> Record {
 }
 
 /// For the old export, once the new one has the data. A `left` directory is never reclaimed or recovered.
-pub fn moved_away(record: &Record, mode: Mode) -> Record {
+pub fn moved_away(record: &Record, mode: Mode, now: Timestamp) -> Record {
     let state = if record.state == State::Archived { State::Archived } else { State::Left };
     // A draining export may serve again, and is still the way back then.
     let retention_seconds = record.retention_seconds.filter(|_| mode == Mode::Serving);
-    Record { state, is_moved_away: true, retention_seconds, claim_metadata: None, source: None, ..record.clone() }
+    let released_at = if state == State::Archived || record.is_moved_away { record.released_at } else { Some(now) };
+    Record {
+        state,
+        is_moved_away: true,
+        retention_seconds,
+        released_at,
+        claim_metadata: None,
+        source: None,
+        ..record.clone()
+    }
+}
+
+/// When a move left this directory, if that was in use or at its own path until then. Somebody may still write in it.
+pub fn left_at(record: &Record) -> Option<Timestamp> {
+    record.released_at.filter(|_| record.is_moved_away && (record.state == State::Left || record.left_by().is_some()))
 }
 
 /// Whether `record` only marks a directory that had no record.

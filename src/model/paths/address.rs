@@ -6,7 +6,10 @@ use std::{
     net::{IpAddr, Ipv6Addr},
 };
 
-use super::export_path::{ExportPath, PathError, components, folded};
+use super::{
+    export_path::{ExportPath, PathError, components, folded},
+    names::is_snapshot_tree,
+};
 use crate::model::{
     error::{Explain, Retry},
     settings::values::{Expected, clean},
@@ -39,6 +42,8 @@ pub enum Unserved {
     OtherExport(String),
     #[error("its path {} is refused because {cause}", quoted(.theirs))]
     Refused { theirs: String, cause: PathError },
+    #[error("it only reads the snapshot {}", .0.name())]
+    Snapshot(ExportPath),
 }
 
 impl Explain for Unserved {
@@ -59,6 +64,10 @@ impl Explain for Unserved {
             Self::Unmounted(_) => {
                 "An administrator can mount that export again, or restore its backup on another and run `nfs-provisioner \
                  move --no-copy`"
+            }
+            Self::Snapshot(_) => {
+                "It follows that snapshot when the snapshot's own volume is moved. For a volume that can change, make a \
+                 claim that is not ReadOnlyMany, with that ID in its annotation nfs-provisioner/restore-from"
             }
             Self::Refused { .. } => "Move or remove the data on the server yourself, then delete the PV",
         };
@@ -135,7 +144,10 @@ impl Address {
         }
         let rest = self.below(components(path), str::eq);
         let rest = rest.ok_or_else(|| Unserved::Path { theirs: path.to_owned(), ours: self.path.clone() })?;
-        ExportPath::parse(&rest).map_err(|cause| Unserved::Refused { theirs: path.to_owned(), cause })
+        ExportPath::parse(&rest).map_err(|cause| match ExportPath::parse_allowing_reserved(&rest) {
+            Ok(tree) if is_snapshot_tree(&tree) => Unserved::Snapshot(tree),
+            _ => Unserved::Refused { theirs: path.to_owned(), cause },
+        })
     }
 
     /// The directory that any PV with this path may be using. The server is ignored: its names cannot all be known.

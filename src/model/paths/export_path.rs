@@ -5,6 +5,8 @@ use std::{fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
+use crate::model::text::escaped;
+
 /// Names that start with this are the provisioner's own.
 pub const RESERVED: &str = ".nfs-provisioner";
 /// Where storage servers show a directory's snapshots.
@@ -12,6 +14,7 @@ pub const SNAPSHOTS: &str = ".snapshot";
 pub const MAX_NAME_BYTES: usize = 255;
 /// The longest path that the NFS mount protocol carries.
 pub const MAX_PATH_BYTES: usize = 1024;
+const MAX_TYPED_BYTES: usize = 4096;
 
 /// A path below the export's root: plain names joined by `/`. The root is the empty path.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -30,6 +33,8 @@ pub enum PathError {
     LongName,
     #[error("it is longer than {MAX_PATH_BYTES} bytes")]
     LongPath,
+    #[error("it is longer than {MAX_TYPED_BYTES} bytes")]
+    LongTyped,
 }
 
 /// Where another path lies, seen from this one.
@@ -136,6 +141,18 @@ impl ExportPath {
         self.child(&text)
     }
 
+    /// A path inside a volume, as somebody has typed it. Its names may be in any encoding.
+    pub fn of_typed(bytes: &[u8]) -> Result<Self, PathError> {
+        let mut names = bytes.split(|byte| *byte == b'/').filter(|name| !matches!(*name, [] | b"."));
+        names.try_fold(Self::default(), |path, name| match name {
+            b".." => Err(PathError::Parent),
+            _ if bytes.len() > MAX_TYPED_BYTES => Err(PathError::LongTyped),
+            _ if name.contains(&0) => Err(PathError::Control),
+            _ if name.len() > MAX_NAME_BYTES => Err(PathError::LongName),
+            _ => Ok(path.listed_child(name)),
+        })
+    }
+
     /// Whether a record or a PV can name it.
     pub fn is_recordable(&self) -> bool {
         Self::parse(&self.0).is_ok()
@@ -214,9 +231,7 @@ impl fmt::Display for ExportPath {
         if !self.0.contains(RAW_BYTE) {
             return f.write_str(&self.0);
         }
-        name_bytes(&self.0)
-            .utf8_chunks()
-            .try_for_each(|chunk| write!(f, "{}{}", chunk.valid(), chunk.invalid().escape_ascii()))
+        f.write_str(&escaped(&name_bytes(&self.0)))
     }
 }
 

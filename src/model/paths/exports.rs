@@ -100,7 +100,9 @@ impl Explain for Unavailable {
             _ if self.export.is_lost => {
                 "Restore its backup on another export, and run `nfs-provisioner move --no-copy`".into()
             }
-            Some(_) => format!("Try again in a minute. If its server is gone for good, {if_dead}"),
+            Some(_) => format!(
+                "If this lasts, `nfs-provisioner doctor` says more. Only if its server is gone for good, {if_dead}"
+            ),
             None => format!("Set {key}.mounted to true. If its server is gone for good, {if_dead}"),
         })
     }
@@ -174,11 +176,19 @@ impl Exports {
         let tried = self.iter().map(|it| Ok(Location { export: it.id, path: it.address.locate(server, path)? }));
         let distance = |tried: &Result<Location, Unserved>| match tried {
             Ok(location) => (0, location.path.names().count()),
-            Err(Unserved::Refused { .. }) => (1, 0),
+            Err(Unserved::Refused { .. } | Unserved::Snapshot(_)) => (1, 0),
             Err(Unserved::Path { .. }) => (2, 0),
             Err(_) => (3, 0),
         };
         tried.min_by_key(distance).unwrap_or(Err(Unserved::NotNfs))
+    }
+
+    /// The snapshot's tree that a PV with this server and path names. Nothing acts on such a PV's directory.
+    pub fn locate_snapshot(&self, server: &str, path: &str) -> Option<Location> {
+        self.iter().find_map(|export| match export.address.locate(server, path) {
+            Err(Unserved::Snapshot(path)) => Some(Location { export: export.id, path }),
+            _ => None,
+        })
     }
 
     /// Rule 4: every directory that a PV with this server and path may be using.

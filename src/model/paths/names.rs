@@ -6,6 +6,7 @@ use crate::model::text::cut;
 pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 pub const GID: &str = "pv.beta.kubernetes.io/gid";
+pub const BETA_MOUNT_OPTIONS: &str = "volume.beta.kubernetes.io/mount-options";
 pub const PREFIX: &str = "nfs-provisioner/";
 pub const ON_DELETE: &str = "nfs-provisioner/onDelete";
 pub const CLUSTER: &str = "nfs-provisioner/cluster";
@@ -69,6 +70,24 @@ pub fn id(pv: &str, directory: &ExportPath) -> String {
 
 pub fn is_id(text: &str) -> bool {
     text.len() == ID_DIGITS && text.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+/// Whether a snapshot's tree could have this path: `<folder>/<namespace>/<claim>/<ID>`.
+pub fn is_snapshot_tree(path: &ExportPath) -> bool {
+    matches!(Vec::from_iter(path.names())[..], [SNAPSHOT_FOLDER, _, _, id] if is_id(id))
+}
+
+/// Where `restore --only` makes its copy. It is in the volume, since nothing can be renamed into one that has a limit.
+pub fn partial_restore_path(volume: &ExportPath) -> ExportPath {
+    volume.child(&format!("{RESERVED}-restore"))
+}
+
+/// The name under which `restore --only` puts what has the name of something that exists.
+pub fn restored_name(name: &[u8], id: &str) -> Vec<u8> {
+    let end = format!(".restored-{id}");
+    let room = MAX_NAME_BYTES - end.len();
+    let start = str::from_utf8(name).map_or(&name[..name.len().min(room)], |name| cut(name, room).as_bytes());
+    [start, end.as_bytes()].concat()
 }
 
 /// Shortens only the start, since the end makes a name unique.

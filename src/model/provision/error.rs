@@ -7,6 +7,7 @@ use crate::model::{
     error::{Explain, InvalidSetting, Retry},
     paths::{address::Unserved, export_path::PathError, names::RESTORE_FROM},
     settings::parameters::ClassError,
+    snapshots::choice::choices_sentence,
     text::quoted,
 };
 
@@ -210,12 +211,13 @@ impl Explain for CloneError {
 pub enum UndeleteError {
     #[error("waiting for PV {0} to be archived, so that its data can be restored")]
     AwaitsArchive(Arc<str>),
-    /// `choices` has some of the namespace's archives.
+    /// `choices` has some of the namespace's archives, and `snapshots` the IDs and dates of its newest snapshots.
     #[error("{RESTORE_FROM} is {}, but this namespace has no archive of that name, and no snapshot", quoted(.name))]
-    NoArchive { name: String, choices: Vec<String>, has_more: bool },
-    /// `snapshots` has the ID and date of the newest ones.
+    NoArchive { name: String, choices: Vec<String>, has_more: bool, snapshots: Vec<String> },
     #[error("{RESTORE_FROM} is {}, which has snapshots but no archive", quoted(.name))]
-    OnlySnapshots { name: String, snapshots: Vec<String>, has_more: bool },
+    OnlySnapshots { name: String, snapshots: Vec<String> },
+    #[error("{RESTORE_FROM} is {}, but no snapshot fits that claim and time", quoted(.name))]
+    NoSnapshotThen { name: String, snapshots: Vec<String> },
     #[error("{RESTORE_FROM} is {}, whose only archives are what a restore has replaced or a move has left behind", quoted(.name))]
     OnlyStale { name: String, id: String },
     #[error("the archive {} is of an earlier namespace of this name, so only its ID restores it", quoted(.0))]
@@ -232,16 +234,19 @@ impl Explain for UndeleteError {
     fn fix(&self) -> Option<String> {
         Some(match self {
             Self::AwaitsArchive(_) => "If this lasts, read that PV's events".into(),
-            Self::NoArchive { choices, .. } if choices.is_empty() => {
-                "It has no archives. Correct or remove the annotation".into()
-            }
-            Self::NoArchive { choices, has_more, .. } => {
+            Self::NoArchive { choices, has_more, snapshots, .. } => {
                 let more = if *has_more { " and more" } else { "" };
-                format!("The claim can restore {}{more}. Correct or remove the annotation", choices.join(", "))
+                let archives = match choices.join(", ") {
+                    none if none.is_empty() => "It has no archives".into(),
+                    some => format!("The claim can restore {some}{more}"),
+                };
+                format!("{archives}. {}. Correct or remove the annotation", choices_sentence(snapshots))
             }
-            Self::OnlySnapshots { snapshots, has_more, .. } => {
-                let more = if *has_more { " and older ones" } else { "" };
-                format!("Set the annotation to the ID of a snapshot. There are {}{more}", snapshots.join(", "))
+            Self::OnlySnapshots { name, snapshots } => {
+                format!("Set the annotation to {name}@latest, or to an ID. {}", choices_sentence(snapshots))
+            }
+            Self::NoSnapshotThen { snapshots, .. } => {
+                format!("{}. Correct or remove the annotation", choices_sentence(snapshots))
             }
             Self::OnlyStale { id, .. } => {
                 format!("If you want that older data, set the annotation to its ID. The newest is {id}")

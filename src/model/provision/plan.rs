@@ -320,7 +320,7 @@ impl ProvisionPlan {
         let origin = Origin {
             namespace_uid: self.namespace_uid.clone().unwrap_or_default(),
             copied_from: self.copied_from.clone(),
-            left_by: None,
+            ..Origin::default()
         };
         Record {
             version: VERSION,

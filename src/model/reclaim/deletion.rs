@@ -113,6 +113,8 @@ pub struct DeletionFacts<'a> {
     pub needed_by: Option<Arc<str>>,
     /// Rule 21: a move has left it behind, and no other export is seen to have its data or its tombstone.
     pub is_only_copy: bool,
+    /// The path that it had, if it is somebody's directory that an unfinished move has taken over.
+    pub taken_from: Option<String>,
     pub force: bool,
 }
 
@@ -173,8 +175,12 @@ pub enum Refusal {
     Unproven,
     #[error("another volume has used it too, so some of its data may be another's")]
     Shared,
-    #[error("a move has left it behind, and no other export is seen to have that data, so it may be the only copy")]
+    #[error(
+        "a move has left it behind, and it has changed since, or no other export is seen to have all of that data, so it may be the only copy"
+    )]
     OnlyCopy,
+    #[error("an unfinished move has taken it over, so it has the files that were at {0}, which may be the only copy")]
+    TakenOver(String),
 }
 
 impl Explain for Refusal {
@@ -196,6 +202,10 @@ impl Explain for Refusal {
                 "Delete that first. If it is retained data in the same directory, name both IDs in one command"
             }
             Self::InUse(_) => "It is never erased",
+            Self::TakenOver(_) => {
+                "Run the move again, or give it its old name back on the server. If you are sure that nobody needs it, run \
+                 `archives delete` with its ID and --force"
+            }
             Self::ErasingInside(_) => "Try again when that erase has ended",
             Self::Unrecorded | Self::Unproven | Self::Shared | Self::OnlyCopy => {
                 "If you are sure that nobody needs it, run `archives delete` with its ID and --force"
@@ -236,7 +246,7 @@ pub fn deletion_step(facts: &DeletionFacts) -> Result<DeletionStep, Refusal> {
         return Err(Refusal::Needed(claim.clone()));
     }
     let doubt = match record {
-        None => Some(Refusal::Unrecorded),
+        None => Some(facts.taken_from.clone().map_or(Refusal::Unrecorded, Refusal::TakenOver)),
         Some(record) if record.proof == Proof::Shared || is_shared(&directory, holders) => Some(Refusal::Shared),
         Some(record) => (!record.has_proof()).then_some(Refusal::Unproven),
     };
@@ -283,6 +293,7 @@ mod tests {
                 has_volume: false,
                 needed_by: None,
                 is_only_copy: false,
+                taken_from: None,
                 mode: Mode::Serving,
                 force,
             };

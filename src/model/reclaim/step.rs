@@ -23,7 +23,7 @@ use crate::model::{
         holder::is_shared,
         live::live_record,
         proof::Proof,
-        record::{CopyOf, Record, State},
+        record::{CopyOf, Origin, Parting, Record, State},
         uid::Uid,
     },
     settings::{parameters, policy::Policy},
@@ -133,7 +133,10 @@ pub fn replaced_data(
     identity: &Identity,
     now: Timestamp,
 ) -> Record {
+    let live = live_record(volume, path, known, identity);
+    let parted_from = Some(Parting { pv: volume.name.clone(), at: now });
     Record {
+        origin: Some(Origin { parted_from, ..live.origin.as_deref().cloned().unwrap_or_default() }.into()),
         state: State::Archived,
         location: archive_paths(path, &name).next(),
         pv: name,
@@ -142,7 +145,7 @@ pub fn replaced_data(
         released_at: Some(now),
         retention_seconds: class.and_then(|class| parameters::retention(class).ok()?).and_then(seconds),
         claim_metadata: None,
-        ..live_record(volume, path, known, identity)
+        ..live
     }
 }
 

@@ -1,12 +1,16 @@
-//! Rule 24: a file which says that a directory of this export is being read for a claim that has its record elsewhere.
+//! Rule 24: a file which says that a directory of this export is being read for a claim that has no record here.
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    kubernetes::{identity::Identity, objects::ClaimRef},
+    kubernetes::{
+        identity::Identity,
+        objects::{Claim, ClaimRef, Volume},
+    },
     paths::{
         export_path::ExportPath,
-        names::{PIN_FOLDER, digest},
+        exports::ExportId,
+        names::{PIN_FOLDER, digest, volume_name},
     },
 };
 
@@ -45,6 +49,20 @@ impl Pin {
 
     pub fn is_ours(&self, identity: &Identity) -> bool {
         *self.cluster == *identity.cluster && identity.answers_to(&self.provisioner)
+    }
+
+    /// Whether its holder still reads. `claim` has its claim's UID, and `volume` is the PV that this names, if we know it.
+    pub fn is_needed(&self, export: ExportId, claim: Option<&Claim>, volume: Option<&Volume>) -> bool {
+        let Some(claim) = claim else { return false };
+        match (&claim.volume, volume) {
+            (None, _) => claim.is_waiting(),
+            (_, Some(volume)) => volume
+                .snapshot_tree
+                .as_ref()
+                .is_some_and(|tree| tree.export == export && tree.path.to_string() == self.directory),
+            // A cut-over has removed it for a moment.
+            (Some(name), None) => claim.lost || **name == volume_name(&claim.id.uid),
+        }
     }
 
     /// Whether it keeps this directory from being renamed or erased. A cluster that no longer exists reads nothing.

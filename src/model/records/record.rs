@@ -105,6 +105,17 @@ pub struct Origin {
     /// The PV that has moved to another export, and has left this archive behind.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub left_by: Option<Arc<str>>,
+    /// It is what a restore has replaced, or the undelete of that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parted_from: Option<Parting>,
+}
+
+/// Until a restore at this time, the data was that PV's.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Parting {
+    pub pv: Arc<str>,
+    #[serde(rename = "partedAt")]
+    pub at: Timestamp,
 }
 
 impl Origin {
@@ -244,6 +255,15 @@ impl Record {
             || (self.state == State::Archived
                 && self.pv_uid.is_empty()
                 && self.claim.as_ref().is_some_and(|claim| !claim.uid.is_empty() && is_of_another_pv(claim)))
+    }
+
+    /// If it is what a restore has replaced, or the undelete of that.
+    pub fn parting(&self) -> Option<Parting> {
+        // An earlier release did not note it. What a move has set aside looks alike, but was no volume of any size.
+        let is_replaced = self.is_stale_copy() && !self.is_moved_away && !self.spec.size.is_empty();
+        let replaced = self.claim.as_ref().zip(self.released_at).filter(|_| is_replaced);
+        let derived = || replaced.map(|(claim, at)| Parting { pv: names::volume_name(&claim.uid).into(), at });
+        self.origin.as_ref().and_then(|origin| origin.parted_from.clone()).or_else(derived)
     }
 
     pub fn claim_name(&self) -> Option<&str> {

@@ -13,8 +13,10 @@ use super::{
 use crate::model::{
     csi::{error::DiskError, fence},
     error::{Explain, InvalidSetting, Retry},
-    kubernetes::identity::Identity,
-    kubernetes::objects::{Class, VolumeSpec},
+    kubernetes::{
+        identity::Identity,
+        objects::{Class, VolumeSpec},
+    },
     paths::{exports::Location, names::PREFIX},
     snapshots::schedule::Schedule,
     text::quoted,
@@ -26,7 +28,7 @@ const SUB_DIR: &str = "subDir";
 const VOLUME_TYPE: &str = "volumeType";
 const SCRATCH_RETENTION: Duration = Duration::from_hours(24);
 /// The parameters that an annotation can override.
-const ADJUSTABLE: [&str; 17] = [
+const ADJUSTABLE: [&str; 18] = [
     EXPORT,
     "onDelete",
     "archiveOnDelete",
@@ -42,6 +44,7 @@ const ADJUSTABLE: [&str; 17] = [
     "measureUsage",
     "snapshotEvery",
     "snapshotsKept",
+    "timeZone",
     "enforceSize",
     "thin",
 ];

@@ -2,6 +2,8 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
+use jiff::tz::TimeZone;
+
 use crate::model::{error::InvalidSetting, paths::names::is_id};
 
 pub const DEFAULT_MOUNT_PATH: &str = "/persistentvolumes";
@@ -125,11 +127,13 @@ pub fn interval(text: &str) -> Result<Option<Duration>, Expected> {
     };
     let minutes = text.strip_suffix("min").and_then(|number| number.trim().parse::<u32>().ok());
     let time = age(&minutes.map_or(text, |minutes| format!("{}s", u64::from(minutes) * 60)));
-    time.map(Some).map_err(|_| "a time above zero in min, h, d or w, such as 1d (m is ambiguous), or never")
+    time.map(Some)
+        .map_err(|_| "a time above zero in min, h, d or w, such as 1d (m is ambiguous), five cron fields, or never")
 }
 
-pub fn snapshot_count(text: &str) -> Result<u32, Expected> {
-    clean(text).parse().ok().filter(|count| (1..=1000).contains(count)).ok_or("a number from 1 to 1000")
+pub fn time_zone(text: &str) -> Result<TimeZone, Expected> {
+    let zone = TimeZone::get(clean(text)).ok().filter(|zone| !zone.is_unknown());
+    zone.ok_or("the name of a time zone, such as Europe/Berlin or UTC")
 }
 
 pub fn archive_id(text: &str) -> Result<String, Expected> {

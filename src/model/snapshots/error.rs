@@ -33,7 +33,7 @@ pub enum SnapshotError {
     NoOwners(Arc<str>),
     #[error("the snapshot {0} is on a draining export, where nothing is erased")]
     Draining(Arc<str>),
-    #[error("the claim {claim} waits for a copy of the snapshot {id}")]
+    #[error("the claim {claim} waits for a copy of the snapshot {id}, or reads it in place")]
     Needed { id: Arc<str>, claim: Arc<str> },
 }
 
@@ -45,7 +45,7 @@ impl Explain for SnapshotError {
                 "Use the server's own snapshots for it, and annotate its claim with nfs-provisioner/snapshotEvery: never"
             }
             Self::Busy => return None,
-            Self::Unrecorded(_) => "Copy what you need from it on the server",
+            Self::Unrecorded(_) => "`nfs-provisioner ls` and `cp` give you what it has",
             Self::NoOwners(_) => return Some(format!("Choose a newer snapshot, or {IGNORE_OWNERS}")),
             Self::Draining(_) => "It is the way back after a move. Erase what you do not need on the server",
             Self::Unknown(_) => "Upgrade the provisioner",
@@ -53,7 +53,7 @@ impl Explain for SnapshotError {
                 "If that cluster no longer exists, add it to formerClusters (FORMER_CLUSTERS). If that install no longer \
                  exists, add its name to provisionerAliases (PROVISIONER_ALIASES)"
             }
-            Self::Needed { .. } => "Wait until it has that copy. If it is a Pending claim that nobody wants, delete it",
+            Self::Needed { .. } => "Wait until it has that copy, or delete that claim if nobody wants it",
         };
         Some(fix.into())
     }

@@ -1,13 +1,30 @@
 //! What keeps a snapshot from being thinned, and from going with its volume.
 
-use super::{content::VolumeSnapshotContent, content_error::ContentError, snapshot::Snapshot};
+use std::sync::Arc;
+
+use jiff::tz::TimeZone;
+
+use super::{choice::ByTime, content::VolumeSnapshotContent, content_error::ContentError, snapshot::Snapshot};
 use crate::model::{kubernetes::objects::Claim, records::record::Record};
 
-/// Whether a claim that has no volume yet names it.
-pub fn is_wanted_by(snapshot: &Snapshot, claim: &Claim) -> bool {
-    claim.is_waiting()
-        && claim.id.namespace == snapshot.namespace()
-        && claim.restore_from.as_deref() == Some(&snapshot.id)
+/// Whether a claim that has no volume yet names it, by its ID or by a time. `siblings` gives all of its volume.
+pub fn is_wanted_by(
+    snapshot: &Snapshot,
+    claim: &Claim,
+    zone: &TimeZone,
+    siblings: impl FnOnce() -> Vec<Arc<Snapshot>>,
+) -> bool {
+    let is_in_reach = claim.is_waiting() && claim.id.namespace == snapshot.namespace();
+    let Some(asked) = claim.restore_from.as_deref().filter(|_| is_in_reach) else { return false };
+    match ByTime::parse(asked, zone) {
+        Some(Ok(choice)) if choice.admits(snapshot) => choice.among(&siblings()).is_some_and(|it| it.id == snapshot.id),
+        _ => *asked == *snapshot.id,
+    }
+}
+
+/// The data that has the snapshot in its past, and was parted from its volume soonest after it.
+pub fn heir<'a>(snapshot: &Snapshot, parted: &'a [Arc<Record>]) -> Option<&'a Arc<Record>> {
+    parted.iter().filter(|record| snapshot.is_of_parted(record)).min_by_key(|record| record.parting().map(|it| it.at))
 }
 
 pub fn is_copied_by(snapshot: &Snapshot, creating: &Record) -> bool {
@@ -59,6 +76,11 @@ mod tests {
         let mut stranger = waiting.clone();
         stranger.id.namespace = "other".into();
         let bound = Claim { volume: Some("pv".into()), ..waiting.clone() };
-        assert_eq!([waiting, stranger, bound].map(|claim| is_wanted_by(&snapshot, &claim)), [true, false, false]);
+        let asking = |text: &str| Claim { restore_from: Some(text.into()), ..waiting.clone() };
+        let [then, latest] = ["data@1970-01-01t01:30", "data@latest"].map(asking);
+        let siblings = || vec![snapshot.clone().into(), crate::model::fixtures::snapshot(2, None).into()];
+        let wanted =
+            [waiting, stranger, bound, then, latest].map(|it| is_wanted_by(&snapshot, &it, &TimeZone::UTC, siblings));
+        assert_eq!(wanted, [true, false, false, true, false]);
     }
 }

@@ -1,10 +1,10 @@
 //! When a volume's next snapshot is due, and which of its older ones are thinned.
 
-use std::{cmp::Reverse, sync::Arc, time::Duration};
+use std::{cmp::Reverse, fmt, sync::Arc, time::Duration};
 
-use jiff::Timestamp;
+use jiff::{Timestamp, tz::TimeZone};
 
-use super::snapshot::Snapshot;
+use super::{every::Every, snapshot::Snapshot, tiers::Tiers};
 use crate::model::{
     error::InvalidSetting,
     kubernetes::objects::Class,
@@ -12,12 +12,17 @@ use crate::model::{
     settings::{lookup::read, values},
 };
 
-const DEFAULT_KEPT: u32 = 7;
+const DEFAULT_KEPT: Tiers = Tiers::last(7);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Schedule {
-    pub every: Duration,
-    pub kept: u32,
+    pub every: Every,
+    pub kept: Tiers,
+    pub zone: TimeZone,
+}
+
+pub fn time_zone(class: &Class) -> Result<TimeZone, InvalidSetting> {
+    Ok(read(class, "timeZone", values::time_zone)?.unwrap_or(TimeZone::UTC))
 }
 
 /// The scheduled ones, from the newest.
@@ -27,12 +32,12 @@ fn scheduled(snapshots: &[Arc<Snapshot>]) -> Vec<&Arc<Snapshot>> {
     scheduled
 }
 
-/// The time since a volume's newest scheduled snapshot, or else since the volume was made. `None` if that date is in the
-/// future, which must not put the next snapshot off.
-pub fn time_since_last(snapshots: &[Arc<Snapshot>], created_at: Timestamp, now: Timestamp) -> Option<Duration> {
-    time_since(scheduled(snapshots).first().map_or(created_at, |newest| newest.taken_at), now)
+/// The date of a volume's newest scheduled snapshot, or else when the volume was made.
+pub fn last_date(snapshots: &[Arc<Snapshot>], created_at: Timestamp) -> Timestamp {
+    scheduled(snapshots).first().map_or(created_at, |newest| newest.taken_at)
 }
 
+/// `None` if the date is in the future, which must not put the next snapshot off.
 pub fn time_since(date: Timestamp, now: Timestamp) -> Option<Duration> {
     let passed = now.duration_since(date);
     (passed > -CLOCK_SKEW).then(|| passed.try_into().unwrap_or_default())
@@ -40,19 +45,38 @@ pub fn time_since(date: Timestamp, now: Timestamp) -> Option<Duration> {
 
 impl Schedule {
     pub fn of_class(class: &Class) -> Result<Option<Self>, InvalidSetting> {
-        let kept = read(class, "snapshotsKept", values::snapshot_count)?.unwrap_or(DEFAULT_KEPT);
-        Ok(read(class, "snapshotEvery", values::interval)?.flatten().map(|every| Self { every, kept }))
+        let kept = read(class, "snapshotsKept", Tiers::parse)?.unwrap_or(DEFAULT_KEPT);
+        let zone = time_zone(class)?;
+        Ok(read(class, "snapshotEvery", Every::parse)?.flatten().map(|every| Self { every, kept, zone }))
     }
 
-    pub fn time_left(self, snapshots: &[Arc<Snapshot>], created_at: Timestamp, now: Timestamp) -> Duration {
-        time_since_last(snapshots, created_at, now).map_or(Duration::ZERO, |passed| self.every.saturating_sub(passed))
+    pub fn time_after(&self, last: Timestamp) -> Duration {
+        self.every.time_after(last, &self.zone)
+    }
+
+    /// However many times have been missed since `last`, one snapshot makes up for them.
+    pub fn time_left(&self, last: Timestamp, now: Timestamp) -> Duration {
+        time_since(last, now).map_or(Duration::ZERO, |passed| self.time_after(last).saturating_sub(passed))
     }
 
     /// A lower `snapshotsKept` counts only once a snapshot has been taken under it, which leaves time to notice a slip.
-    pub fn to_thin(self, snapshots: &[Arc<Snapshot>]) -> Vec<Arc<Snapshot>> {
+    pub fn to_thin(&self, snapshots: &[Arc<Snapshot>]) -> Vec<Arc<Snapshot>> {
         let scheduled = scheduled(snapshots);
-        let kept = scheduled.first().and_then(|newest| newest.kept).unwrap_or(0).max(self.kept);
-        scheduled.into_iter().skip(kept as usize).cloned().collect()
+        let kept = scheduled.first().and_then(|newest| newest.kept).map_or(self.kept, |then| then.with(self.kept));
+        let newest_clean = scheduled.iter().find(|snapshot| !snapshot.source_changed).map(|snapshot| &snapshot.id);
+        let stays = kept.keep(scheduled.iter().map(|snapshot| snapshot.taken_at), &self.zone);
+        let going = scheduled.iter().zip(stays).filter(|(it, stays)| !stays && Some(&it.id) != newest_clean);
+        going.map(|(snapshot, _)| Arc::clone(snapshot)).collect()
+    }
+}
+
+/// Such as "every 24h", to follow "a snapshot".
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.every {
+            Every::Interval(_) => write!(f, "every {}", self.every),
+            Every::Cron(_) => write!(f, "at \"{}\" in {}", self.every, self.zone.iana_name().unwrap_or("UTC")),
+        }
     }
 }
 
@@ -63,39 +87,55 @@ mod tests {
 
     const HOUR: Duration = Duration::from_hours(1);
 
-    fn taken(all: &[(u64, Option<u32>)]) -> Vec<Arc<Snapshot>> {
+    fn taken(all: &[(u64, Option<u16>)]) -> Vec<Arc<Snapshot>> {
         all.iter().map(|&(number, kept)| Arc::new(snapshot(number, kept))).collect()
     }
 
+    fn schedule(settings: &[(&str, &str)]) -> Schedule {
+        Schedule::of_class(&class(settings)).unwrap().unwrap()
+    }
+
+    fn thinned(kept: &str, all: &[Arc<Snapshot>]) -> Vec<u64> {
+        schedule(&[("snapshotEvery", "1h"), ("snapshotsKept", kept)]).to_thin(all).iter().map(|it| it.number).collect()
+    }
+
     #[test]
-    fn a_schedule_is_read_as_people_type_it() {
-        let every = |text| Schedule::of_class(&class(&[("snapshotEvery", text)])).map(|it| it.map(|it| it.every));
-        for (text, hours) in [("1d", 24), (" Daily\n", 24), ("'6h'", 6), ("120min", 2), ("1 week", 168)] {
-            assert_eq!(every(text), Ok(Some(HOUR * hours)), "{text}");
+    fn a_wrong_setting_is_refused_even_without_a_schedule() {
+        assert_eq!(Schedule::of_class(&class(&[("snapshotEvery", "")])), Ok(None));
+        for wrong in [("snapshotsKept", "0"), ("timeZone", "Berlin"), ("timeZone", "Etc/Unknown")] {
+            assert!(Schedule::of_class(&class(&[wrong])).is_err(), "{wrong:?}");
         }
-        assert_eq!([every("never"), every("")], [Ok(None), Ok(None)]);
-        assert!(["1m", "7", "0 2 * * *", "-1d", "forever"].iter().all(|text| every(text).is_err()));
-        assert!(Schedule::of_class(&class(&[("snapshotsKept", "0")])).is_err());
     }
 
     #[test]
     fn only_a_scheduled_snapshot_with_a_possible_date_puts_the_next_off() {
-        let schedule = Schedule { every: HOUR * 10, kept: 7 };
-        let left = |all: &[_]| schedule.time_left(&taken(all), Timestamp::UNIX_EPOCH, Timestamp::UNIX_EPOCH + HOUR * 4);
+        let (schedule, start) = (schedule(&[("snapshotEvery", "10h")]), Timestamp::UNIX_EPOCH);
+        let left = |all: &[_]| schedule.time_left(last_date(&taken(all), start), start + HOUR * 4);
         assert_eq!(left(&[]), HOUR * 6);
         assert_eq!(left(&[(1, Some(7)), (3, None)]), HOUR * 7);
         assert_eq!(left(&[(1, Some(7)), (900, Some(7))]), Duration::ZERO);
     }
 
     #[test]
+    fn times_that_were_missed_are_made_up_once() {
+        let schedule = schedule(&[("snapshotEvery", "0 11 * * *"), ("timeZone", "Asia/Tokyo")]);
+        let [last, now] = [2, 24 * 5 + 12].map(|hours| Timestamp::UNIX_EPOCH + HOUR * hours);
+        assert_eq!(schedule.time_left(last, last), HOUR * 24);
+        assert_eq!([schedule.time_left(last, now), schedule.time_left(now, now)], [Duration::ZERO, HOUR * 14]);
+    }
+
+    #[test]
     fn only_scheduled_snapshots_are_thinned_and_only_behind_enough_newer_ones() {
-        let thinned = |kept, all: &[_]| {
-            Vec::from_iter(Schedule { every: HOUR, kept }.to_thin(&taken(all)).iter().map(|it| it.number))
-        };
-        assert_eq!(thinned(2, &[(1, None), (2, Some(2)), (3, Some(2)), (4, None), (5, Some(2))]), [2]);
-        assert_eq!(thinned(1, &[(1, Some(3)), (2, Some(3)), (3, Some(3))]), [0; 0]);
-        assert_eq!(thinned(1, &[(1, Some(3)), (2, Some(3)), (3, Some(1))]), [2, 1]);
-        assert_eq!(thinned(3, &[(1, Some(1)), (2, Some(1))]), [0; 0]);
-        assert_eq!(thinned(1, &[(1, Some(0))]), [0; 0]);
+        assert_eq!(thinned("2", &taken(&[(1, None), (2, Some(2)), (3, Some(2)), (4, None), (5, Some(2))])), [2]);
+        assert_eq!(thinned("1", &taken(&[(1, Some(3)), (2, Some(3)), (3, Some(3))])), [0; 0]);
+        assert_eq!(thinned("1", &taken(&[(1, Some(3)), (2, Some(3)), (3, Some(1))])), [2, 1]);
+        assert_eq!(thinned("3", &taken(&[(1, Some(1)), (2, Some(1))])), [0; 0]);
+        assert_eq!(thinned("daily=2", &taken(&[1, 2, 25, 26, 99].map(|hour| (hour, Some(1))))), [25, 2, 1]);
+    }
+
+    #[test]
+    fn snapshots_of_a_changing_volume_never_thin_out_the_last_clean_one() {
+        let all = [1, 2, 3, 4, 5].map(|number| Snapshot { source_changed: number > 2, ..snapshot(number, Some(2)) });
+        assert_eq!(thinned("2", &all.map(Arc::new)), [3, 1]);
     }
 }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::tiers::Tiers;
 use crate::model::{
     csi::disk::{Disk, Shape},
     kubernetes::identity::Identity,
@@ -13,7 +14,7 @@ use crate::model::{
         export_path::{ExportPath, RESERVED},
         names::{self, SNAPSHOT_FOLDER, digest, erase_path, is_id},
     },
-    records::record::Record,
+    records::{record::Record, uid::Uid},
 };
 
 pub const VERSION: u32 = 1;
@@ -40,6 +41,9 @@ pub struct Snapshot {
     /// The volume that it belongs to now, and that volume's claim.
     pub pv: Arc<str>,
     pub claim: Box<str>,
+    /// Tells its namespace from a later one of the same name.
+    #[serde(skip_serializing_if = "Uid::is_empty")]
+    pub namespace_uid: Uid,
     pub gid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disk: Option<Disk>,
@@ -52,9 +56,12 @@ pub struct Snapshot {
     pub number: u64,
     pub taken_at: Timestamp,
     /// The `snapshotsKept` of its schedule. One that was asked for has none, and is never thinned.
-    pub kept: Option<u32>,
+    pub kept: Option<Tiers>,
     pub files: u64,
     pub bytes: u64,
+    /// The least that the sizes of its files add up to. In the releases that lacked it, `files` could count too many.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub apparent_bytes: Option<u64>,
     /// The snapshot whose files it shares by hard links, and their part of `bytes`.
     pub linked_to: Option<Arc<str>>,
     pub linked_bytes: u64,
@@ -74,6 +81,21 @@ pub struct Snapshot {
     pub folder: ExportPath,
     #[serde(skip)]
     pub condition: Condition,
+}
+
+/// How much a tree has, in measures that a copy to another server keeps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Contents {
+    pub entries: u64,
+    /// The sum of the regular files' sizes.
+    pub apparent_bytes: u64,
+}
+
+impl Contents {
+    /// A server may add entries of its own, so more does no harm.
+    pub fn covers(self, least: Self) -> bool {
+        self.entries >= least.entries && self.apparent_bytes >= least.apparent_bytes
+    }
 }
 
 pub fn top_folder() -> ExportPath {
@@ -97,7 +119,7 @@ fn unfinished_prefix(identity: &Identity) -> String {
 pub fn remainder_of<'a>(name: &'a str, identity: &Identity) -> Option<&'a str> {
     let erased = || name.strip_prefix(RESERVED)?.strip_prefix("-erase-");
     let rest = name.strip_prefix(&unfinished_prefix(identity)).or_else(erased)?;
-    Some(rest.trim_end_matches("-notes")).filter(|id| is_id(id))
+    Some(rest.trim_end_matches("-notes").trim_end_matches("-first")).filter(|id| is_id(id))
 }
 
 /// It follows the clock where it can, so that older snapshots which a move brings later still sort first.
@@ -151,9 +173,18 @@ impl Snapshot {
         self.disk.is_none() && (self.has_owner_list || self.has_lost_owners())
     }
 
-    /// Where its tree is made, and its notes are kept meanwhile.
-    pub fn staging(&self, identity: &Identity) -> [ExportPath; 2] {
-        ["", "-notes"].map(|ending| self.folder.child(&format!("{}{}{ending}", unfinished_prefix(identity), self.id)))
+    /// Where its tree is made, where its notes are kept meanwhile, and where a first copy waits during a second.
+    pub fn staging(&self, identity: &Identity) -> [ExportPath; 3] {
+        let prefix = unfinished_prefix(identity);
+        ["", "-notes", "-first"].map(|ending| self.folder.child(&format!("{prefix}{}{ending}", self.id)))
+    }
+
+    /// A tree that has less has lost files since it was taken.
+    pub fn least_contents(&self) -> Contents {
+        // An earlier release also counted the entries that it left out.
+        let is_exact = self.apparent_bytes.is_some() || (!self.source_changed && self.warnings.is_empty());
+        let entries = if is_exact { self.files } else { self.files / 2 };
+        Contents { entries, apparent_bytes: self.apparent_bytes.unwrap_or(0) }
     }
 
     pub fn erase_path(&self) -> ExportPath {
@@ -190,13 +221,28 @@ impl Snapshot {
     }
 
     /// Whether it is erased with the data of this record. One that is younger is of a later life of the PV.
-    /// One that was taken for a VolumeSnapshot stays: Velero deletes that object, and still counts on the snapshot.
-    /// What a move has left of it goes with the archive that the move has left.
+    /// One that somebody has asked for stays, unless it is what a move has left beside the archive that it has left.
     pub fn goes_with(&self, erased: &Record, identity: &Identity) -> bool {
         let is_left_with = self.is_moved_away && self.is_ours(identity) && erased.left_by() == Some(&self.pv);
-        self.content.is_none()
+        let is_stale_too = self.is_moved_away && erased.is_moved_away && self.content.is_none();
+        (self.kept.is_some() || is_stale_too)
             && (self.is_of(erased, identity) || is_left_with)
             && erased.released_at.is_some_and(|released_at| self.taken_at <= released_at)
+    }
+
+    /// Rule 8: whether its namespace may have had another UID than `uid`. `record` is that of its volume.
+    pub fn may_be_of_earlier_namespace(&self, record: Option<&Record>, cluster: &str, uid: Option<&Uid>) -> bool {
+        match &self.namespace_uid {
+            _ if *self.cluster != *cluster => false,
+            noted if noted.is_empty() => record.is_none_or(|record| record.is_of_earlier_namespace(cluster, uid)),
+            noted => Some(noted) != uid,
+        }
+    }
+
+    /// Whether it is of this record's data too, because a restore has parted that from its volume only since.
+    pub fn is_of_parted(&self, record: &Record) -> bool {
+        record.namespace() == Some(self.namespace())
+            && record.parting().is_some_and(|parting| parting.pv == self.pv && self.taken_at <= parting.at)
     }
 
     /// An upper bound of the space that deleting it would free. `others` are the snapshots of its volume.
@@ -230,8 +276,8 @@ mod tests {
     fn only_our_own_unfinished_trees_are_remainders() {
         let snapshot = snapshot(1, None);
         let other = Identity { cluster: "other".into(), ..identity() };
-        let [staging, work] = snapshot.staging(&identity());
-        for path in [staging, work, snapshot.erase_path()] {
+        let [staging, work, first] = snapshot.staging(&identity());
+        for path in [staging, work, first, snapshot.erase_path()] {
             assert_eq!(remainder_of(path.name(), &identity()), Some(&*snapshot.id));
         }
         for path in [snapshot.tree(), snapshot.file(), snapshot.staging(&other)[0].clone()] {
@@ -241,7 +287,7 @@ mod tests {
 
     #[test]
     fn a_snapshot_goes_only_with_the_volume_that_it_was_taken_of() {
-        let own = snapshot(1, None);
+        let own = snapshot(1, Some(7));
         let erased = Record { released_at: Some(own.taken_at), ..archive("a") };
         assert!(own.goes_with(&erased, &identity()));
         let others = [
@@ -250,7 +296,8 @@ mod tests {
             Snapshot { provisioner: "other".into(), ..own.clone() },
             Snapshot { folder: folder_of("other", "data"), ..own.clone() },
             Snapshot { condition: Condition::Unknown, ..own.clone() },
-            snapshot(2, None),
+            snapshot(1, None),
+            snapshot(2, Some(7)),
         ];
         assert!(others.iter().all(|other| !other.goes_with(&erased, &identity())));
         let named = Record { pv: "static".into(), ..erased };
