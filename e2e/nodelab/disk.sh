@@ -18,7 +18,7 @@ cp "linux/boot/vmlinuz-$kernel" vmlinuz
 debian --variant=essential --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/'{doc,man,locale}'/*' \
   --include=nfs-kernel-server,nfs-common,containerd,runc,containernetworking-plugins,dnsmasq-base \
   --include=iptables,iproute2,kmod,mount,procps,netbase,dropbear-bin,busybox-static,e2fsprogs,xfsprogs,acl \
-  --include=sqlite3,btrfs-progs,nfs-ganesha,nfs-ganesha-vfs bookworm root
+  --include=sqlite3,rsync,btrfs-progs,nfs-ganesha,nfs-ganesha-vfs bookworm root
 mv linux/lib/modules root/usr/lib/
 chroot root depmod "$kernel"
 

@@ -9,6 +9,7 @@ use std::process::Command;
 use nix::unistd::geteuid;
 use serde_json::Value;
 
+use crate::process::BY_PATH;
 use crate::{
     Export, FaultServer, Outcome, PATIENCE, Process, Proxy, TestEnv, provisioner_program, run_with_input, scratch_dir,
     until,
@@ -69,6 +70,11 @@ impl<'a> Launch<'a> {
 
     pub fn args(mut self, arguments: &[&str]) -> Self {
         self.arguments.extend(arguments.iter().map(Into::into));
+        self
+    }
+
+    pub fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
+        self.arguments.push(argument.as_ref().into());
         self
     }
 
@@ -176,8 +182,8 @@ impl<'a> Launch<'a> {
     fn command(&self) -> Command {
         let program = [self.program.clone().into()];
         let words = [&self.wrapper[..], &self.dropping_capabilities(), &program, &self.arguments].concat();
-        let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        let mut command = Command::new(BY_PATH);
+        command.args(words).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command.envs(&self.variables);
         command
     }

@@ -13,6 +13,8 @@ use nix::unistd::Pid;
 use crate::eventually;
 
 const LOG_LINES_SHOWN: usize = 60;
+/// Runs its arguments. With a bare name and a changed `PATH`, Rust would fork this large process, which is slow.
+pub(crate) const BY_PATH: &str = "/usr/bin/env";
 
 type SpawnRequest = (Command, mpsc::Sender<io::Result<Child>>);
 
@@ -33,8 +35,7 @@ impl Process {
     /// Takes the program, arguments and variables of `command`. Of our own environment, only `PATH` is inherited.
     pub fn spawn(command: &Command, log: &Path) -> Self {
         let output = File::create(log).expect("a log file");
-        // With a bare name and a changed `PATH`, Rust would fork this large process, which is slow.
-        let mut guarded = Command::new("/usr/bin/env");
+        let mut guarded = Command::new(BY_PATH);
         guarded
             .args(["setpriv", "--pdeathsig", "KILL"])
             .arg(command.get_program())

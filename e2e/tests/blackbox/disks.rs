@@ -378,3 +378,24 @@ fn space_that_a_discard_gave_up_is_reserved_again_and_a_lost_image_is_told() {
     env.controller().as_administrator().run(&["restore", "lost", "-n", &env.id, "--from", &id, "--yes"]).ok();
     assert_eq!(content(&env.export, &lost.path), "rows");
 }
+
+#[test]
+fn a_reserved_disks_snapshot_needs_room_only_for_what_it_holds() {
+    let env = TestEnv::with_plugin();
+    env.class(json!({"volumeType": "disk"}));
+    let Some(launch) = after_mounting(&env, "mount -t tmpfs -o size=25m none .") else { return };
+    let controller = launch.start();
+    let volume = env.bound(&disk_claim(&env, "data", json!({})));
+    let inside = format!("/proc/{}/root{}", controller.id(), env.export.path(&volume.path).display());
+    fs::rename(format!("{inside}/disk.new"), format!("{inside}/disk.img")).unwrap();
+    let image = File::options().write(true).open(format!("{inside}/disk.img")).unwrap();
+    image.write_all_at(&vec![1; MIB as usize], 0).unwrap();
+    let id = env.snapshot(&volume);
+    let commands: [&[&str]; 3] =
+        [&["ls", &id], &["cp", &id, "/nowhere"], &["restore", "data", "--from", &id, "--only", "a", "-y"]];
+    for command in commands {
+        assert_says(&env.controller().run(command).refused(), &["no files to list", "restore-from"]);
+    }
+    image.write_all_at(&vec![2; 12 * MIB as usize], 0).unwrap();
+    assert_says(&env.controller().run(&["snapshots", "create", "data", "-y"]).refused(), &["too little room"]);
+}

@@ -43,11 +43,13 @@ fn a_volume_moves_there_and_back_with_its_snapshots_and_leaves_archives() {
     move_to(&several, "data", "default");
     assert_eq!(env.export.read(&volume.file("since")).as_deref(), Some("since"));
     assert_eq!(status_of(&several, "fast")["left"], json!([]));
+    let first = row(&several.list("archives"), "exportName", "default")["id"].clone();
+    assert!(!several.run(&["archives", "delete", text(&first), "--dry-run"]).ok().contains("Forcing"));
     several.run(&["restore", "data", "--from", &id, "--yes"]).ok();
     assert!(!env.export.has(&volume.file("since")));
 
     // Rule 23: two moves and a restore have left three archives, and none is the claim's last data.
-    env.reclaim(&env.bound(&volume.claim));
+    env.reclaim(&env.recorded_again(&volume));
     let archives = several.list("archives");
     assert_eq!(archives.as_array().unwrap().len(), 3, "{archives:#}");
     let again = env.bound(&env.claim("data"));
@@ -227,4 +229,67 @@ fn a_suspended_command_closes_no_further_claim() {
     command.resume();
     assert!(!command.exited().success());
     assert_says(&command.log(), &["was not begun"]);
+}
+
+#[test]
+fn what_is_written_in_a_directory_after_its_move_is_listed_and_needs_force() {
+    let several = Several::new(json!({}));
+    let [written, quiet] = ["written", "quiet"].map(|name| several.env.volume(name));
+    several.run(&["move", "-A", "--to", "fast", "--yes"]).ok();
+    std::thread::sleep(A_WHILE + Duration::from_millis(200));
+    let archives = several.list("archives");
+    let [written, quiet] = [written, quiet].map(|volume| row(&archives, "claim", &volume.claim.name));
+    several.env.export.write(&format!("{}/newer", several.env.export.place_of(written)), "only here");
+
+    let left = status_of(&several, "default")["left"].take();
+    assert_eq!((&row(&left, "state", "changed")["claim"], left.as_array().unwrap().len()), (&json!("written"), 1));
+    let delete = |archive: &Value| several.run(&["archives", "delete", text(&archive["id"]), "--yes"]);
+    assert_says(&delete(written).refused(), &["changed since", "--force"]);
+    delete(quiet).ok();
+}
+
+#[test]
+fn a_pod_without_a_claim_and_another_drivers_handle_stop_a_move() {
+    let several = Several::new(json!({}));
+    let Several { env, fast, .. } = &several;
+    let volume = env.volume("data");
+    let refusal = || several.run(&["move", "data", "--to", "fast", "--yes"]).refused();
+    let mounting = |name: &str, path: String| {
+        let inline = json!({"spec": {"volumes": [{"name": "data", "nfs": {"server": "127.0.0.1", "path": path}}]}});
+        env.pod_using(name, &volume.claim, inline)
+    };
+    mounting("backup", env.export.server_path.clone());
+    for (name, path) in
+        [("source", env.export.on_server(&volume.file("inner"))), ("target", fast.on_server(&volume.path))]
+    {
+        let pod = mounting(name, path);
+        assert_says(&refusal(), &[&format!("{}/{name}", env.id), "without a claim"]);
+        env.end_pod(&pod);
+    }
+    let handle = format!("127.0.0.1#{}#", fast.server_path.trim_start_matches('/'));
+    let csi = json!({"driver": "nfs.csi.k8s.io", "volumeHandle": handle});
+    let spec = json!({"nfs": null, "csi": csi, "persistentVolumeReclaimPolicy": "Delete"});
+    let pv = path_of(&env.pv_with(&format!("{}-theirs", env.id), "", json!({"spec": spec})));
+    assert_says(&refusal(), &["-theirs", "Retain"]);
+    env.api.patch(&pv, &json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}));
+    move_to(&several, "data", "fast");
+}
+
+#[test]
+fn a_directory_that_an_unfinished_move_has_taken_over_is_said_to_be_that() {
+    let several = Several::new(json!({"pathPattern": BY_NAME}));
+    several.env.volume("data");
+    several.fast.write("data/other", "somebody's only copy");
+    several.faults.intercept(|write| match write.operation == "create" && write.path.ends_with("-notes/log") {
+        true => Answer::Fail(nix::errno::Errno::EIO),
+        false => Answer::Go,
+    });
+    several.run(&["move", "data", "--to", "fast", "--yes"]).refused();
+    let listed = several.run(&["volumes", "-o", "json"]);
+    assert_says(&listed.stderr, &[&format!("the files that were at {}", several.fast.on_server("data"))]);
+    let rows = listed.json();
+    let has_it = |row: &&Value| row["state"] == "moving" && !text(&row["path"]).ends_with("-notes");
+    let id = rows.as_array().unwrap().iter().find(has_it).unwrap()["id"].clone();
+    let refusal = several.run(&["archives", "delete", text(&id), "--yes"]).refused();
+    assert_says(&refusal, &[&several.fast.on_server("data"), "only copy", "old name"]);
 }

@@ -1,6 +1,6 @@
 //! The owner, group and mode of a new directory.
 
-mod acting;
+pub mod acting;
 
 use crate::steps::*;
 

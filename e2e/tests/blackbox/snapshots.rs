@@ -2,19 +2,12 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use nix::errno::Errno;
 
 use crate::steps::*;
-
-fn tree(volume: &Volume, id: &str) -> String {
-    format!(".nfs-provisioner-snapshots/{}/{}/{id}", volume.claim.namespace, volume.claim.name)
-}
-
-fn ids(env: &TestEnv) -> Vec<String> {
-    env.snapshots().iter().map(|row| text(&row["id"]).into()).collect()
-}
 
 fn await_no_trace(env: &TestEnv) {
     until("all of the snapshots to be erased", || {
@@ -67,7 +60,7 @@ fn a_snapshot_is_a_plain_tree_that_shares_only_unchanged_files_and_only_with_the
     }
 
     let rows = env.snapshots();
-    assert_eq!(ids(&env), [&*first, &second]);
+    assert_eq!(snapshot_ids(&env), [&*first, &second]);
     assert!(
         rows.iter().all(|row| row["sizeBytes"].as_u64() > Some(1 << 20) && row["ownBytes"].as_u64() < Some(100_000)),
         "{rows:#?}"
@@ -101,19 +94,81 @@ fn a_file_that_has_only_just_been_written_is_copied_again() {
     assert_ne!(inodes[0], inodes[1]);
 }
 
+/// Has the volume's file rewritten just after each of the next copies of it has been read.
+pub fn keep_changing(env: &TestEnv, faults: &FaultServer, volume: &Volume, times: usize) {
+    let (file, name, count) = (env.export.path(&volume.file(&volume.name)), volume.name.clone(), AtomicUsize::new(0));
+    faults.intercept(move |write| {
+        let is_of_copy =
+            write.phase == Phase::Before && write.operation == "utimes" && write.path.ends_with(&format!("/{name}"));
+        if let Some(time) = is_of_copy.then(|| count.fetch_add(1, SeqCst)).filter(|time| *time < times) {
+            fs::write(&file, format!("change {time}")).unwrap();
+            // A coarse clock could date it like the start of the next pass.
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        Answer::Go
+    });
+}
+
 #[test]
-fn a_snapshot_whose_source_changes_meanwhile_says_so() {
+fn what_changes_during_a_snapshot_is_copied_once_more_and_only_a_second_change_marks_it() {
     let (env, faults, _controller) = serving_with_faults(json!({}));
     let volume = env.volume("data");
-    let gate = faults.hold(|write| write.operation == "utimes");
-    let command = env.controller().args(&["snapshots", "create", "data", "--yes"]).spawn();
-    gate.reached();
-    assert_eq!(ids(&env), [""; 0]);
-    env.export.write(&volume.file(&volume.name), "changed");
-    gate.open();
-    assert!(command.exited().success());
-    assert_says(&command.log(), &["Warning", "different moments"]);
-    assert_eq!(env.snapshots()[0]["sourceChanged"], true);
+    env.export.write(&volume.file("quiet"), &"x".repeat(1 << 20));
+    let_files_settle();
+    let first = env.snapshot(&volume);
+    for changes in [1, 2] {
+        env.export.write(&volume.file(&volume.name), "new");
+        keep_changing(&env, &faults, &volume, changes);
+        let warnings = env.controller().run(&["snapshots", "create", "data", "--yes"]).stderr;
+        let row = env.snapshots().pop().unwrap();
+        let tree = tree(&volume, text(&row["id"]));
+        assert_eq!(env.export.read(&format!("{tree}/{}", volume.name)).as_deref(), Some("change 0"));
+        assert_eq!((warnings.contains("different moments"), &row["sourceChanged"]), (changes > 1, &json!(changes > 1)));
+        assert!(row["ownBytes"].as_u64() < Some(100_000), "{row:#}");
+    }
+    assert_eq!(env.stat(&format!("{}/quiet", tree(&volume, &first))).nlink(), 3);
+    assert!(env.export.names(&tree(&volume, "")).iter().all(|name| !name.starts_with('.')));
+}
+
+#[test]
+fn a_snapshot_that_has_lost_files_or_bytes_is_restored_only_on_request() {
+    let (env, _controller) = serving(json!({}));
+    let volume = env.volume("data");
+    plant_variety(&env.export.path(&volume.path));
+    let [thinned, cut, decorated] = [(); 3].map(|()| env.snapshot(&volume));
+    fs::remove_dir_all(env.export.path(&tree(&volume, &thinned)).join("inner")).unwrap();
+    // As rsync leaves a file that it has not finished. The others may share the old one.
+    let top = env.export.path(&tree(&volume, &cut)).join("top");
+    fs::remove_file(&top).and_then(|()| fs::write(&top, "t")).unwrap();
+    env.export.write(&format!("{}/@eaDir/top/thumbnail", tree(&volume, &decorated)), "the server's own");
+
+    let restore = |id: &str, flag: &str| env.controller().run(&["restore", "data", "--from", id, "--yes", flag]);
+    assert_says(&restore(&thinned, "--dry-run").refused(), &["incomplete", "7 of its 11 files", "--incomplete"]);
+    assert_says(&restore(&cut, "--timeout=1m").refused(), &["incomplete", "bytes", "Nothing was changed"]);
+    let claim = env.claim_with("copy", restoring(&thinned));
+    env.refused(&claim, &["incomplete", "7 of its 11 files"]);
+    let reader = env.bound(&env.claim_with("reader", crate::read_only::read_only(restoring(&thinned))));
+    env.event(&reader.claim.uid, "SnapshotWarning", &["7 of its 11 files"]);
+    let copied = env.controller().args(&["cp", &thinned]).arg(scratch_dir("workstation").join("copy")).run(&[]);
+    assert!(copied.success && copied.stderr.contains("7 of its 11 files"), "{copied:?}");
+    restore(&decorated, "--timeout=1m").ok();
+    assert_says(&restore(&thinned, "--incomplete").ok(), &["Warning", "7 of its 11 files"]);
+    assert!(env.export.has(&volume.file("top")) && !env.export.has(&volume.file("inner")));
+    assert!(env.volume_of(&claim).is_none());
+}
+
+#[test]
+fn a_scheduled_snapshot_leaves_the_last_tenth_of_the_inodes_alone() {
+    let env = with_class(json!({}));
+    let Some(launch) = after_mounting(&env, "mount -t tmpfs -o size=100m,nr_inodes=1000 none .") else { return };
+    let controller = launch.start();
+    let volume = env.bound(&env.claim("data"));
+    let inside = format!("/proc/{}/root{}", controller.id(), env.export.path(&volume.path).display());
+    (0..470).for_each(|number| fs::write(format!("{inside}/{number}"), "").unwrap());
+    env.annotate_class("snapshotEvery", "1s");
+    env.event(&volume.claim.uid, "SnapshotFailed", &["last 10%", "too few inodes"]);
+    env.annotate_class("snapshotEvery", "never");
+    env.snapshot(&volume);
 }
 
 #[test]
@@ -124,7 +179,7 @@ fn scheduled_snapshots_are_thinned_and_no_others() {
         env.filled(&env.claim_with("opted-out", annotations(json!({"nfs-provisioner/snapshotEvery": " Never"}))));
     let manual = env.snapshot(&volume);
     env.annotate_class("snapshotEvery", "1s");
-    let wanted = eventually("a scheduled snapshot", || ids(&env).into_iter().nth(1));
+    let wanted = eventually("a scheduled snapshot", || snapshot_ids(&env).into_iter().nth(1));
     // It stays Pending, since its class does not exist.
     let waiting = env.claim_with("waiting", merged(restoring(&wanted), &of_class("absent")));
     let taken = || controller.metric("operations_total", &[("operation", "snapshot"), ("result", "success")]);
@@ -135,7 +190,7 @@ fn scheduled_snapshots_are_thinned_and_no_others() {
     assert_eq!(controller.metric("volume_snapshot_age_seconds", &[("persistentvolumeclaim", "opted-out")]), None);
 
     env.annotate_class("snapshotEvery", "1d");
-    let kept = eventually("four to be left", || Some(ids(&env)).filter(|ids| ids.len() == 4));
+    let kept = eventually("four to be left", || Some(snapshot_ids(&env)).filter(|ids| ids.len() == 4));
     assert_eq!(kept[..2], [&*manual, &wanted]);
     assert!(!env.export.has(&tree(&opted_out, "")));
     assert_says(
@@ -146,7 +201,9 @@ fn scheduled_snapshots_are_thinned_and_no_others() {
     env.annotate_class("snapshotEvery", "2d");
     // A snapshot that was under way may have ended since.
     let is_thinned = |ids: Vec<String>| ids.len() == 3 && ids[0] == manual && !ids.contains(&wanted);
-    until("the one that was wanted to be thinned", || is_thinned(ids(&env)) && ids(&env).contains(&kept[3]));
+    until("the one that was wanted to be thinned", || {
+        is_thinned(snapshot_ids(&env)) && snapshot_ids(&env).contains(&kept[3])
+    });
 }
 
 #[test]
@@ -199,7 +256,7 @@ fn a_scheduled_snapshot_leaves_the_last_tenth_alone() {
         &env.controller().run(&["snapshots", "create", "data", "-y"]).refused(),
         &["too little room", "Delete snapshots"],
     );
-    let id = &ids(&env)[0];
+    let id = &snapshot_ids(&env)[0];
     assert_says(
         &env.controller().run(&["restore", "data", "--from", id, "-y"]).refused(),
         &["the copy needs", "Nothing was changed"],
@@ -221,7 +278,7 @@ fn a_new_claim_starts_from_a_snapshot_of_its_own_namespace_only() {
     assert_eq!(picture(&env.export.path(&copy.path)), then);
     assert_eq!(env.stat(&copy.file("top")).nlink(), 1);
     env.event(&copy.claim.uid, "ProvisioningSucceeded", &["from the snapshot", &id]);
-    assert_eq!(ids(&env), [id]);
+    assert_eq!(snapshot_ids(&env), [id]);
 }
 
 #[test]
@@ -245,9 +302,9 @@ fn a_claim_whose_annotation_changes_in_mid_copy_gets_the_other_snapshot() {
 fn snapshots_follow_a_volume_through_an_undelete_and_go_when_it_is_erased() {
     let (env, _controller) = serving(json!({}));
     let old = env.volume("data");
-    let id = env.snapshot(&old);
+    let id = scheduled_snapshot(&env, &old);
     env.reclaim(&old);
-    assert_eq!(ids(&env), [&*id]);
+    assert_eq!(snapshot_ids(&env), [&*id]);
     let erasing = env.other_class("erasing", json!({"onDelete": "delete"}));
     let new = env.bound(&env.claim_with("renamed", merged(restoring("data"), &erasing)));
     until("the snapshot to be the new volume's", || env.snapshots()[0]["volume"] == new.name);
@@ -266,7 +323,7 @@ fn snapshots_go_with_the_final_archive_and_stay_in_every_other_case() {
     let missing = env.filled(&env.claim_with("missing", erasing.clone()));
     let wanted = env.filled(&env.claim_with("wanted", erasing));
     let all = [&archived, &expired, &vanished, &retained, &missing, &wanted];
-    let taken = all.map(|volume| env.snapshot(volume));
+    let taken = all.map(|volume| scheduled_snapshot(&env, volume));
     env.claim_with("waiting", merged(restoring(&taken[5]), &of_class("absent")));
     env.controller().run(&["snapshots", "delete", &taken[5], "--dry-run"]).refused();
     fs::remove_dir_all(env.export.path(&missing.path)).unwrap();
@@ -274,10 +331,7 @@ fn snapshots_go_with_the_final_archive_and_stay_in_every_other_case() {
 
     fs::remove_dir_all(env.export.path(&format!("archived-{}", vanished.path))).unwrap();
     let id = env.id_of(&format!("archived-{}", archived.path));
-    assert_says(
-        &env.controller().run_typing(&["archives", "delete", &id], "y\n").stderr,
-        &["1 snapshot of the same data"],
-    );
+    assert_says(&env.controller().run(&["archives", "delete", &id, "--yes"]).ok(), &["1 snapshot of the same data"]);
     let long_ago = json!({"createdAt": "2020-01-01T00:00:00Z", "retentionSeconds": 1});
     env.edit_record(&expired, "archived", long_ago);
     env.annotate_class("archiveRetention", "1s");
@@ -307,7 +361,7 @@ fn snapshots_survive_the_loss_of_the_cluster() {
     let volume = env.volume("data");
     let id = env.snapshot(&volume);
     controller.kill();
-    assert_eq!(ids(&env), [&*id]);
+    assert_eq!(snapshot_ids(&env), [&*id]);
 
     let twin = in_second_cluster(&env, json!({}));
     let stranger = twin.start();
@@ -332,9 +386,9 @@ fn a_tree_without_its_file_can_only_be_deleted_and_a_newer_one_not_even_that() {
     assert_says(&refusal(&["snapshots", "delete", &damaged, "-n", "other"]), &["no snapshot has the ID"]);
     assert_says(&refusal(&["snapshots", "create", "dtaa"]), &["no claim", "dtaa"]);
     assert_says(&env.controller().run(&["snapshots", "delete", &damaged]).refused(), &["--yes"]);
-    assert_eq!(ids(&env).len(), 2);
+    assert_eq!(snapshot_ids(&env).len(), 2);
     env.controller().run(&["snapshots", "delete", &damaged, "--yes"]).ok();
-    assert_eq!(ids(&env), [newer]);
+    assert_eq!(snapshot_ids(&env), [newer]);
 }
 
 #[test]

@@ -128,6 +128,33 @@ pub fn plant_variety(directory: &std::path::Path) {
     run(std::process::Command::new("sh").args(["-ec", script]).current_dir(directory)).ok();
 }
 
+/// Names that a tenant may give, and that must stay what they are.
+pub const ODD_NAMES: [&[u8]; 5] = [b"with space ", b"new\nline", b"\x1b[2Jescape", b"latin-\xe9\xff", b"-rf"];
+
+/// Where the snapshot with this ID is.
+pub fn tree(volume: &Volume, id: &str) -> String {
+    format!(".nfs-provisioner-snapshots/{}/{}/{id}", volume.claim.namespace, volume.claim.name)
+}
+
+pub fn snapshot_ids(env: &TestEnv) -> Vec<String> {
+    env.snapshots().iter().map(|row| text(&row["id"]).into()).collect()
+}
+
+/// Changes what the export says of a snapshot, which the controller reads again before it acts.
+pub fn edit_snapshot(env: &TestEnv, volume: &Volume, id: &str, patch: Value) {
+    let file = format!("{}.json", tree(volume, id));
+    let description = serde_json::from_str(&env.export.read(&file).expect("a description")).expect("JSON");
+    env.export.write(&file, &merged(description, &patch).to_string());
+}
+
+/// A snapshot that counts as a scheduled one.
+pub fn scheduled_snapshot(env: &TestEnv, volume: &Volume) -> String {
+    let id = env.snapshot(volume);
+    edit_snapshot(env, volume, &id, json!({"kept": 1}));
+    env.snapshots();
+    id
+}
+
 /// The one row of a command's JSON whose `field` is `value`.
 #[track_caller]
 pub fn row<'a>(rows: &'a Value, field: &str, value: &str) -> &'a Value {
@@ -273,6 +300,14 @@ pub trait Steps {
         eventually("the PV to be made again", || {
             self.env().volume_of(&volume.claim).filter(|now| now.uid != volume.uid)
         })
+    }
+
+    /// As `rebound`, and waits until the new PV has its record, without which it has no proof.
+    #[track_caller]
+    fn recorded_again(&self, volume: &Volume) -> Volume {
+        let now = self.rebound(volume);
+        until("the record of the new PV", || self.record(&now, "live")["pvUid"] == now.uid);
+        now
     }
 
     /// Waits for the warning that keeps a claim Pending.

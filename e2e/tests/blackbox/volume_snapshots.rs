@@ -6,6 +6,8 @@ mod groups;
 mod sources;
 
 use crate::disks::{attach, block, content, disk_claim, with_disks};
+use crate::read_only::read_only;
+use crate::snapshots::keep_changing;
 use crate::steps::*;
 
 fn with_crds(parameters: Value) -> TestEnv {
@@ -21,10 +23,6 @@ fn from_snapshot(name: &str) -> Value {
 
 fn retained() -> Value {
     json!({"spec": {"deletionPolicy": "Retain"}})
-}
-
-fn ids(env: &TestEnv) -> Vec<String> {
-    env.snapshots().iter().map(|row| text(&row["id"]).into()).collect()
 }
 
 #[test]
@@ -81,7 +79,7 @@ fn a_long_copy_has_no_handle_until_it_is_whole_and_outlasts_a_crash() {
     controller.kill();
     gate.open();
     let _controller = env.start();
-    assert_eq!(vec![snapshot.ready()], ids(&env));
+    assert_eq!(vec![snapshot.ready()], snapshot_ids(&env));
     assert_eq!(
         picture(&env.export.path(env.export.place_of(&env.snapshots()[0]))),
         picture(&env.export.path(&volume.path))
@@ -101,7 +99,7 @@ fn a_claim_that_is_deleted_meanwhile_still_gets_its_snapshot_which_outlasts_the_
     controller.terminate();
     let _controller = env.controller().without("CSI_DRIVER_NAME").start();
     assert_says(&env.controller().run(&["snapshots", "delete", &id, "--yes"]).refused(), &["csi.enabled"]);
-    assert_eq!((ids(&env), env.export.find(&volume.name).len()), (vec![id], 1));
+    assert_eq!((snapshot_ids(&env), env.export.find(&volume.name).len()), (vec![id], 1));
 }
 
 #[test]
@@ -128,7 +126,7 @@ fn velero_finds_its_snapshot_after_the_volume_and_both_objects_are_gone() {
         let brief = env.imported_snapshot(&env.id, name, &id, unbound);
         env.api.delete(&brief.content_path);
         brief.gone();
-        assert_eq!(ids(&env), [""; 0]);
+        assert_eq!(snapshot_ids(&env), [""; 0]);
     }
     assert!(env.export.has(&copy.file(&volume.name)));
 }
@@ -139,22 +137,22 @@ fn a_snapshot_that_a_content_names_is_neither_thinned_nor_erased_before_the_last
     let _controller = env.start();
     let volume = env.volume("data");
     env.annotate_class("snapshotEvery", "1s");
-    let id = eventually("a scheduled snapshot", || ids(&env).into_iter().next());
+    let id = eventually("a scheduled snapshot", || snapshot_ids(&env).into_iter().next());
     let [first, second] = ["first", "second"]
         .map(|name| env.imported_snapshot(&env.id, name, &format!(" {} ", id.to_uppercase()), json!({})));
     assert_eq!([first.ready(), second.ready()], [&*id, &id]);
     env.annotate_class("snapshotsKept", "1");
-    let newer = eventually("a newer snapshot", || ids(&env).into_iter().find(|other| *other != id));
-    until("that one to be thinned", || !ids(&env).contains(&newer));
+    let newer = eventually("a newer snapshot", || snapshot_ids(&env).into_iter().find(|other| *other != id));
+    until("that one to be thinned", || !snapshot_ids(&env).contains(&newer));
     env.annotate_class("snapshotEvery", "never");
-    stays(A_WHILE, "it is kept", || ids(&env).contains(&id));
+    stays(A_WHILE, "it is kept", || snapshot_ids(&env).contains(&id));
     env.reclaim(&volume);
     first.delete();
     first.gone();
-    assert_eq!(ids(&env), [&*id]);
+    assert_eq!(snapshot_ids(&env), [&*id]);
     second.delete();
     second.gone();
-    assert_eq!(ids(&env), [""; 0]);
+    assert_eq!(snapshot_ids(&env), [""; 0]);
 }
 
 #[test]
@@ -203,7 +201,7 @@ fn what_is_not_ours_or_not_there_is_an_error_and_gives_no_data() {
     foreign_volume.gone();
     // Deleting a content alone does not take the snapshot from its VolumeSnapshot.
     env.api.delete(&real.content_path);
-    stays(A_WHILE, "the snapshot is kept", || ids(&env) == [&*id] && others.content()["status"].is_null());
+    stays(A_WHILE, "the snapshot is kept", || snapshot_ids(&env) == [&*id] && others.content()["status"].is_null());
 }
 
 #[test]
@@ -244,11 +242,46 @@ fn without_the_crds_or_the_rights_all_else_works_and_the_log_is_quiet() {
     controller.ready();
 
     env.api.patch(&path_of(role), &json!({"rules": role["rules"]}));
-    env.snapshot(&doomed);
+    scheduled_snapshot(&env, &doomed);
     assert_eq!(env.release(&doomed), Erased);
     let mentions = || controller.log().lines().filter(|line| line.contains("cannot watch")).count();
     stays(A_WHILE * 6, "nothing is logged again", || mentions() == 1);
 
     install_snapshot_crds(&env.api);
-    assert_eq!(vec![env.volume_snapshot("first", &volume, json!({})).ready()], ids(&env));
+    assert_eq!(vec![env.volume_snapshot("first", &volume, json!({})).ready()], snapshot_ids(&env));
+}
+
+#[test]
+fn a_read_only_claim_reads_a_volume_snapshot_in_place_in_the_namespace_that_its_content_allows() {
+    let env = with_crds(json!({}));
+    let _controller = env.start();
+    let volume = env.volume("data");
+    let snapshot = env.volume_snapshot("first", &volume, json!({}));
+    let id = snapshot.ready();
+    let other = env.namespace("backup");
+    let imported = env.imported_snapshot(&other, "imported", &id, retained());
+    imported.ready();
+    let reader = env.bound(&env.claim_in(&other, "reader", read_only(from_snapshot("imported"))));
+    assert_eq!((&reader.path, &reader.pv["spec"]["csi"]["readOnly"]), (&tree(&volume, &id), &json!(true)));
+    imported.delete();
+    imported.gone();
+    snapshot.delete();
+    env.event(&snapshot.content_uid, "SnapshotDeleteError", &["reader", "in place"]);
+    assert!(env.export.has(&reader.file(&volume.name)));
+    env.reclaim(&reader);
+    snapshot.gone();
+}
+
+#[test]
+fn a_volume_snapshot_of_a_volume_that_keeps_changing_gets_a_warning() {
+    let env = with_crds(json!({}));
+    let faults = FaultServer::start();
+    let _controller = env.controller().with_faults(&faults).start();
+    let volume = env.volume("data");
+    keep_changing(&env, &faults, &volume, usize::MAX);
+    let snapshot = env.volume_snapshot("torn", &volume, json!({}));
+    snapshot.ready();
+    let selector = "fieldSelector=regarding.kind=VolumeSnapshot,reason=SnapshotWarning";
+    let events = format!("/apis/events.k8s.io/v1/namespaces/{}/events?{selector}", env.id);
+    assert_says(text(&eventually("a warning", || env.api.list(&events).pop())["note"]), &["different moments"]);
 }

@@ -56,10 +56,26 @@ const PARAMETERS: &[Kind<&str>] = &[
     },
     Kind {
         names: &["snapshotEvery"],
-        accepted: &["1d", "Daily", "never", "0", "30min", "1 week", "6h 30s"],
-        refused: &["7", "1m", "0min", "1h 5min", "monthly", "0 2 * * *", "forever"],
+        accepted: &[
+            "1d",
+            "Daily",
+            "never",
+            "0",
+            "30min",
+            "1 week",
+            "6h 30s",
+            "0 2 * * *",
+            "*/15 8-18 * * Mon-Fri",
+            "@daily",
+        ],
+        refused: &["7", "1m", "0min", "1h 5min", "monthly", "0 2 * *", "0 0 2 * * *", "forever"],
     },
-    Kind { names: &["snapshotsKept"], accepted: &["1", " 14 ", "1000"], refused: &["0", "1001", "-1", "all"] },
+    Kind {
+        names: &["snapshotsKept"],
+        accepted: &["1", " 14 ", "1000", "hourly=24,daily=7", "Daily=7 weekly: 4"],
+        refused: &["0", "1001", "-1", "all", "dayly=7", "daily"],
+    },
+    Kind { names: &["timeZone"], accepted: &["Europe/Berlin", " utc"], refused: &[] },
     Kind {
         names: &["pathPattern"],
         accepted: &[

@@ -43,7 +43,15 @@ fn a_claim_whose_scheduled_snapshots_all_fail_is_a_fault_until_one_is_taken() {
     chmod(0o755).unwrap();
     description(&fixture, &failing);
     fixture.annotate_class("snapshotEvery", "1d");
-    assert!(fixture.mounted(&[]).only(&[]).notes.contains("1 of 2 claims has no snapshot"));
+    let reader = json!({"metadata": {"annotations": {"nfs-provisioner/restore-from": "failing@latest"}}, "spec": {"accessModes": ["ReadOnlyMany"]}});
+    fixture.pod_using(&env.bound(&env.claim_with("reader", reader)).claim.name, "reader", json!({}));
+    let notes = fixture.mounted(&[]).only(&[]).notes.clone();
+    let [failing, unwilling] = ["failing", "unwilling"].map(|name| fixture.key(name));
+    for words in
+        ["1 of 2 claims has no snapshot", &format!("cover {failing} since 20"), &format!("do not cover {unwilling}.")]
+    {
+        assert!(notes.contains(words), "{notes}");
+    }
 }
 
 #[test]

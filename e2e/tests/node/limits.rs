@@ -67,6 +67,9 @@ fn on_xfs_with_the_charts_agent() {
     let from = json!({"spec": {"dataSource": {"kind": "PersistentVolumeClaim", "name": "v4"}}});
     tenant.claim_with("clone", &install.name, e2e::merged(requesting("60Mi"), &from));
     let clone = tenant.bound("clone");
+    volume.run("rm first");
+    install.order(&["restore", "v4", "-n", &tenant.name, "--from", &snapshot, "--only", "first", "--yes"]);
+    assert!(volume.run("du -sm first | cut -f1").parse::<u64>().unwrap() >= 17);
     install.order(&["restore", "v4", "-n", &tenant.name, "--from", &snapshot, "--yes"]);
     for (volume, size) in [(&clone, 60), (&volume, 50)] {
         assert_eq!(export.size_of(&volume.path), size);

@@ -18,6 +18,8 @@ mod plugin;
 mod plugin_faults;
 mod quota_agent;
 mod recipes;
+mod snapshot_speed;
+mod snapshots;
 mod speed;
 mod squashing;
 mod takeover;

@@ -5,8 +5,8 @@ use serde_json::json;
 use crate::disks::postgresql;
 use crate::lab::*;
 
-const LATENCY: &str = "5ms";
-const ROUNDS: usize = 3;
+pub const LATENCY: &str = "5ms";
+pub const ROUNDS: usize = 3;
 
 /// Each work's name, its script, and how many times as fast a disk must be.
 const WORKS: [(&str, &str, f64); 3] = [
@@ -23,7 +23,7 @@ fn seconds(mount: &str, script: &str) -> f64 {
     on_node(&timed).parse().unwrap()
 }
 
-fn median(mut times: Vec<f64>) -> f64 {
+pub fn median(mut times: Vec<f64>) -> f64 {
     times.sort_by(f64::total_cmp);
     times[times.len() / 2]
 }

@@ -10,7 +10,8 @@ use crate::lab::*;
 const FOLDERS: u32 = 10;
 const FILES_EACH: u32 = 100;
 
-fn seconds_from_cold<T>(work: impl FnOnce() -> T) -> (T, f64) {
+/// The client and the server start with none of the files in memory.
+pub fn seconds_from_cold<T>(work: impl FnOnce() -> T) -> (T, f64) {
     on_node("sync; echo 2 >/proc/sys/vm/drop_caches");
     let start = Instant::now();
     (work(), start.elapsed().as_secs_f64())
@@ -60,9 +61,7 @@ fn a_large_file_on_xfs_is_snapshotted_without_being_read() {
     let values = json!({"nfs": {"mountOptions": ["nfsvers=4.2"]}, "usageInterval": "0"});
     let install = tenant.install(Export::new("timing-xfs", disk, "no_root_squash"), values).ready();
     let volume = tenant.volume("data", &install.name);
-    // Zeros are what gzip is fastest on.
     volume.run("dd if=/dev/zero of=large bs=1M count=1024 conv=fsync status=none");
-    on_node(&format!("mkdir /mnt/xfs; mount -o nfsvers=4.2 {SERVER}:{} /mnt/xfs", install.export.path));
     let used = || install.export.run("sync -f .; df -m --output=used . | tail -1").parse::<i64>().unwrap();
 
     let before = used();
@@ -70,9 +69,7 @@ fn a_large_file_on_xfs_is_snapshotted_without_being_read() {
     assert!(used() - before < 10, "the snapshot shares no blocks");
     let copy = format!(".nfs-provisioner-snapshots/{}/data/{id}/large", tenant.name);
     assert_eq!(install.export.run(&format!("stat -c %s {copy}")), (1 << 30).to_string());
-    let folder = volume.claim.default_directory();
-    let (_, tar) = seconds_from_cold(|| on_node(&format!("cd /mnt/xfs; tar czf theirs.tgz {folder}")));
-    println!("1 GiB on XFS: snapshot {ours:.1} s    tar czf {tar:.1} s    {:.1} times as fast", tar / ours);
+    println!("1 GiB on XFS: snapshot {ours:.1} s");
 }
 
 #[test]

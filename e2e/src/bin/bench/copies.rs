@@ -1,4 +1,4 @@
-//! Snapshots and moves: their time beside rsync on a slow filesystem, their space, and their memory.
+//! A move's last pass beside rsync on a slow filesystem, a snapshot's space, and the memory of both.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -76,10 +76,10 @@ pub fn beside_rsync(&Options { files, runs, delay, .. }: &Options) {
         assert_equal(source, copy);
         time
     };
-    let [mut last_passes, mut syncs, mut snapshots, mut links, mut spaces] = <[Runs; 5]>::default();
+    let [mut last_passes, mut syncs, mut spaces] = <[Runs; 3]>::default();
     for volume in &volumes {
         let [old, new] = [&former, &env.export].map(|export| export.path(&volume.path));
-        let [mirror, linked] = ["mirror", "linked"].map(|name| env.export.path(&format!("{name}-{}", volume.name)));
+        let mirror = env.export.path(&format!("mirror-{}", volume.name));
         run(&mut rsync(&["-aH"], &old, &mirror)).ok();
         let pod = env.pod_using(&volume.claim.name, &volume.claim, serde_json::json!({}));
         let arguments = ["move", &volume.claim.name, "-n", &env.id, "--restart", "--yes"];
@@ -100,17 +100,13 @@ pub fn beside_rsync(&Options { files, runs, delay, .. }: &Options) {
         let folder = env.export.path(".nfs-provisioner-snapshots");
         let before = kibibytes(&folder);
         change(&new, files, 2);
-        slow.take_calls();
-        snapshots.0.push(seconds(|| snapshot(env.controller(), volume)));
-        slow.assert_delayed(files);
+        snapshot(env.controller(), volume);
         spaces.0.push(100.0 * (kibibytes(&folder) - before) / kibibytes(&new));
         assert_equal(&new, &newest_snapshot(&env, volume));
-        links.0.push(theirs(&["-a", &format!("--link-dest={}", mirror.display())], &new, &linked));
     }
     let tree = format!("{files} files of 16 KiB, 1% changed, {delay} ms for each filesystem call");
-    let link_dest = ("`rsync -a --link-dest`", &links);
-    beside(&format!("A snapshot of {tree}"), "s", &snapshots, link_dest, Target::TimesAsFast(3.0));
-    alone("Its new space, in percent of the tree's", "%", &spaces, Target::AtMost(3.0));
+    let work = format!("The new space of a snapshot of {tree}, in percent of the tree's");
+    alone(&work, "%", &spaces, Target::AtMost(3.0));
     let work = "The last pass of their move, from the pod's end to the new PV";
     beside(work, "s", &last_passes, ("`rsync -aH --delete`", &syncs), Target::TimesAsFast(4.0));
 }

@@ -34,7 +34,7 @@ enum Group {
     Archives,
     /// Measuring, cloning and erasing --files on a slow filesystem
     Trees,
-    /// A snapshot of --files, and the last pass of their move, on a slow filesystem
+    /// The space of a snapshot of --files, and the last pass of their move on a slow filesystem
     Copies,
     /// Memory for two snapshots and a move of --copied-files
     LargeCopies,

@@ -24,7 +24,7 @@ fn shell(directory: &Path, script: &str) {
 }
 
 /// A private top of one user, with every kind of entry of two, each also inside a private folder of the other.
-fn plant_two_users(directory: &Path) {
+pub fn plant_two_users(directory: &Path) {
     for folder in ["db", "web"] {
         fs::create_dir(directory.join(folder)).unwrap();
         plant_variety(&directory.join(folder));

@@ -1,6 +1,6 @@
 //! The `server` and `share` of a VolumeSnapshotClass, as csi-driver-nfs's have them.
 
-use super::{ids, with_crds};
+use super::with_crds;
 use crate::steps::*;
 
 fn class(env: &TestEnv, name: &str, parameters: Value) -> String {
@@ -26,10 +26,10 @@ fn a_snapshot_goes_where_its_class_says_or_waits() {
     share.failed("127.0.0.1:/backups");
     folder.failed("only at the top of");
     late.failed("does not exist");
-    assert_eq!(ids(&env), [""; 0]);
+    assert_eq!(snapshot_ids(&env), [""; 0]);
 
     class(&env, "late", json!({"server": "127.0.0.1", "share": format!("{}/", env.export.server_path)}));
     env.api.patch(&elsewhere, &json!({"parameters": null}));
     assert_ne!(server.ready(), late.ready());
-    assert_eq!(ids(&env).len(), 2);
+    assert_eq!(snapshot_ids(&env).len(), 2);
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{from_snapshot, ids, retained, with_crds};
+use super::{from_snapshot, retained, with_crds};
 use crate::steps::*;
 
 #[test]
@@ -22,7 +22,7 @@ fn a_claim_that_waits_for_a_deleted_volume_snapshot_gets_its_data_so_that_it_can
     assert_eq!(picture(&env.export.path(&env.bound(&copy).path)), picture(&env.export.path(&volume.path)));
     snapshot.delete();
     snapshot.gone();
-    assert_eq!(ids(&env), [""; 0]);
+    assert_eq!(snapshot_ids(&env), [""; 0]);
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn a_retained_content_is_no_longer_ready_once_another_has_erased_their_snapshot(
     assert!(!kept.is_ready());
     kept.failed("a snapshot with the ID");
     env.refused(&env.claim_with("copy", from_snapshot("kept")), &["is not ready", "a snapshot with the ID"]);
-    assert_eq!(ids(&env), [""; 0]);
+    assert_eq!(snapshot_ids(&env), [""; 0]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use e2e::{Export, Launch, Phase, Volume, source_of, until};
 use serde_json::json;
 
 use super::scenarios::open;
-use super::snapshots::snapshotted;
+use super::snapshots::{reader_of, snapshotted};
 use super::{Goal, Run, sweep};
 use crate::tenant::{self, NESTED, SETTLING, clone_of, has_open_cut_over_on, is_on, read_mark, write_mark};
 
@@ -32,6 +32,12 @@ fn clone_from_another_export() {
 #[ignore = "slow"]
 fn clone_of_a_deleted_source_on_another_export() {
     sweep("clone_of_a_deleted_source_on_another_export", |run| cloning(run, true), serving_both);
+}
+
+#[test]
+#[ignore = "slow"]
+fn move_a_read_only_claim() {
+    sweep("move_a_read_only_claim", moving_a_reader, serving_both);
 }
 
 fn serving_both<'a>(launch: Launch<'a>, second: &Export) -> Launch<'a> {
@@ -84,6 +90,29 @@ fn moving_back<'a>(run: &'a Run) -> Goal<'a> {
     run.replica.lull();
     let has_moved = moving(run, volume, "new", [second, &env.export], "default");
     Box::new(move || has_moved() && marks_listed(run, "archives", &env.export) == ["old"])
+}
+
+/// Its snapshot has moved already. Wherever its PV points, it is read-only, and the snapshot there is whole.
+fn moving_a_reader<'a>(run: &'a Run) -> Goal<'a> {
+    let Run { env, second, .. } = run;
+    let reader = env.bound(&run.claim("reader", reader_of(&snapshotted(run, json!({})).1)));
+    let order = move |claim| run.replica.command(&["move", claim, "--to", SECOND, "--yes"]);
+    order("data").ok();
+    run.replica.lull();
+    run.begin();
+    order("reader");
+    Box::new(move || {
+        let Some(now) = env.volume_of(&reader.claim).filter(|_| !has_open_cut_over_on(env, second)) else {
+            return false;
+        };
+        let has_moved = is_on(second, &source_of(&now.pv)["path"]);
+        assert_eq!(read_mark(if has_moved { second } else { &env.export }, &reader.path), "old");
+        assert_eq!(now.pv["spec"]["mountOptions"], json!(["ro"]));
+        if !has_moved {
+            order("reader");
+        }
+        has_moved
+    })
 }
 
 /// Rule 24: a source whose claim is deleted once the copy has begun must outlast the copy, and then go.

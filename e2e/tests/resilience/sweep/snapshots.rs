@@ -1,5 +1,7 @@
 //! Sweeps of taking, thinning, deleting and using snapshots. At every pause, each listed snapshot must be whole.
 
+use std::cell::Cell;
+
 use e2e::{Volume, text};
 use serde_json::{Value, json};
 
@@ -27,6 +29,17 @@ fn take_on_schedule_and_thin() {
 #[ignore = "slow"]
 fn start_a_claim() {
     sweep("start_a_claim", starting_a_claim, |launch, _| launch);
+}
+
+#[test]
+fn restore_only() {
+    sweep("restore_only", restoring_one_file, |launch, _| launch);
+}
+
+#[test]
+#[ignore = "slow"]
+fn read_in_place() {
+    sweep("read_in_place", reading_in_place, |launch, _| launch);
 }
 
 const CREATE: [&str; 6] = ["snapshots", "create", "data", "--yes", "-o", "json"];
@@ -107,5 +120,44 @@ fn starting_a_claim<'a>(run: &'a Run) -> Goal<'a> {
     let (_, snapshot) = snapshotted(run, json!({}));
     binding(run, "copy", restore_from(text(&snapshot["id"])), |copy| {
         read_mark(&run.env.export, &copy.path) == "old" && whole_snapshots(run).len() == 1
+    })
+}
+
+pub fn reader_of(snapshot: &Value) -> Value {
+    e2e::merged(restore_from(text(&snapshot["id"])), &json!({"spec": {"accessModes": ["ReadOnlyMany"]}}))
+}
+
+/// The file is whole or absent, and the working folder goes without another command.
+fn restoring_one_file<'a>(run: &'a Run) -> Goal<'a> {
+    let (export, (volume, snapshot)) = (&run.env.export, snapshotted(run, json!({})));
+    std::fs::remove_file(export.path(&volume.file("first"))).unwrap();
+    let order =
+        move || run.replica.command(&["restore", "data", "--from", text(&snapshot["id"]), "--only", "first", "-y"]);
+    run.begin();
+    order();
+    Box::new(move || {
+        let is_tidy = !export.has(&volume.file(".nfs-provisioner-restore"));
+        let is_back = export.has(&volume.file("first"));
+        if is_tidy && !is_back {
+            order();
+        }
+        is_tidy && is_back && read_mark(export, &volume.path) == "old"
+    })
+}
+
+/// A read-only claim binds and is deleted. Its snapshot is pinned meanwhile, and untouched afterwards.
+fn reading_in_place<'a>(run: &'a Run) -> Goal<'a> {
+    let (env, (_, snapshot)) = (run.env, snapshotted(run, json!({"onDelete": "delete"})));
+    run.begin();
+    let (claim, was_bound) = (run.claim("reader", reader_of(&snapshot)), Cell::new(false));
+    Box::new(move || {
+        let is_pinned = !env.export.names(&format!(".nfs-provisioner-pins/{}", env.cluster.id())).is_empty();
+        if let Some(reader) = env.volume_of(&claim).filter(|_| !was_bound.get()) {
+            assert!(is_pinned && read_mark(&env.export, &reader.path) == "old");
+            env.delete_claim(&claim);
+            was_bound.set(true);
+            return false;
+        }
+        was_bound.get() && !is_pinned && env.pv(&claim.pv_name()).is_none() && whole_snapshots(run).len() == 1
     })
 }
