@@ -171,6 +171,8 @@ impl Provisioner<'_> {
         if let Some(earlier) = earlier.as_ref().filter(|earlier| !plan.continues(earlier, archive.as_deref())) {
             return self.start_over(&guard, earlier).await;
         }
+        // A record holds its path only while its directory exists, so the holders are looked for last.
+        let target = if is_routine { Target::ABSENT } else { create::inspect(store, &plan.path).await? };
         let holders = view.holders(store, &plan.path, &pv).await?;
         if !plan.has_default_path {
             placement::admit(&plan, &holders, view.address())?;
@@ -181,8 +183,8 @@ impl Provisioner<'_> {
         let created_at = earlier.as_ref().map_or_else(Timestamp::now, |earlier| earlier.created_at);
         let mut attempt = Attempt {
             draft: Record { created_at, ..plan.record(request, &class, &view.identity) },
-            target: if is_routine { Target::ABSENT } else { create::inspect(store, &plan.path).await? },
             address: view.address().clone(),
+            target,
             plan,
             earlier,
             holders,
