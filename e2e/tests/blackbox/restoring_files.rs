@@ -91,6 +91,8 @@ fn a_tenant_who_swaps_or_makes_things_meanwhile_loses_nothing_and_leads_it_nowhe
     let [own, copy] = ["file".into(), format!("file.restored-{id}")]
         .map(|name| fs::read_to_string(live.join("folder").join(name)).unwrap());
     assert_eq!([own, copy], ["the tenant's", "old"]);
+    assert_says(&only(&env, &id, "folder/file").run(&[]).refused(), &["exists already"]);
+    fs::remove_file(live.join(format!("folder/file.restored-{id}"))).unwrap();
 
     let (is_done, log) = meanwhile("create", &|| swap("folder"));
     assert!(!is_done && log.contains("no longer a folder"), "{log}");
