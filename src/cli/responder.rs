@@ -7,12 +7,15 @@ use anyhow::{Result, anyhow};
 use kube::Client;
 use tokio::sync::mpsc;
 
-use super::{installs, local, output, settings::Target};
 #[cfg(target_os = "linux")]
-use crate::model::commands::files::{Piece, Reading};
+use super::local;
+use super::{installs, output, settings::Target};
 use crate::{
     doctor::Workload,
-    model::commands::protocol::{ExportSummary, Reply, Request},
+    model::commands::{
+        files::{Piece, Reading},
+        protocol::{ExportSummary, Reply, Request},
+    },
 };
 
 pub enum Responder<'a> {
