@@ -241,7 +241,7 @@ fn an_archive_that_recover_has_opened_becomes_the_volume() {
     await_unadopted(&launch, &again);
 
     assert_says(&adopt(&launch, &["again"]).ok(), &["becomes this volume"]);
-    assert_eq!(launch.run(&["archives", "-o", "json"]).json(), json!([]));
     assert_eq!(env.record(&again, "live")["proof"], "none");
+    assert_eq!(launch.run(&["archives", "-o", "json"]).json(), json!([]));
     survives_a_mistake(&launch, &env.export, &again);
 }
