@@ -1,5 +1,5 @@
 # Programs other than Rust's are fetched into .tools by scripts/tools.sh. ARGS goes to the demo, the tests or the benchmark.
-LONG := $(addprefix test-long-,sweeps others variants node node-disks node-speed node-others servers)
+LONG := $(addprefix test-long-,moves sweeps others variants node node-disks node-speed node-others servers)
 .PHONY: help build demo test test-resilience test-csi test-node test-long $(LONG) lint bench
 .NOTPARALLEL:
 
@@ -12,6 +12,7 @@ TEST += $(if $(CI),--config 'target."cfg(unix)".runner = ["$(CURDIR)/scripts/as-
 NODE := NODELAB_POSTGRESQL=1 cargo test $(WORKSPACE) --test node
 NODE += --config 'target."cfg(unix)".runner = ["$(CURDIR)/e2e/nodelab/run.sh"]' -- --nocapture --test-threads 4
 SLOW := --ignored --nocapture --test-threads 4
+OF_MOVES := sweep::exports:: sweep::cut_overs::move_
 OF_DISKS := disks:: fencing:: plugin:: plugin_faults::
 OF_SPEED := speed:: timing::
 LINT := .tools/lint/bin
@@ -47,9 +48,13 @@ test-node: ## The image on a real kubelet with kernel NFS; needs root or sudo, a
 # For each suite, one part runs the ignored tests that no other part chooses. So every test belongs to a part.
 test-long: $(LONG) ## What is too slow for CI: all the parts below, each of which fits an hour
 
+test-long-moves: build ## The fault sweeps of moves
+	scripts/tools.sh kube
+	$(TEST) --test resilience -- $(SLOW) $(OF_MOVES)
+
 test-long-sweeps: build ## The other fault sweeps
 	scripts/tools.sh kube
-	$(TEST) --test resilience -- $(SLOW) sweep::
+	$(TEST) --test resilience -- $(SLOW) sweep:: $(addprefix --skip ,$(OF_MOVES))
 
 test-long-others: build ## Long histories, and every other slow test that needs no node
 	scripts/tools.sh kube helm3 prometheus

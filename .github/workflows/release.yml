@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        part: [sweeps, others, variants, node, node-disks, node-speed, node-others, servers]
+        part: [moves, sweeps, others, variants, node, node-disks, node-speed, node-others, servers]
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     steps:

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use e2e::{Claim, Cluster, Controller, TestEnv, merged};
+use e2e::{Claim, Cluster, Controller, PATIENCE, TestEnv, merged, within};
 use serde_json::{Map, Value, json};
 
 const CLAIMS: usize = 250;
@@ -40,7 +40,10 @@ fn large_pending_claims_take_little_memory_whether_they_are_ours_or_not() {
     let refused: Vec<_> = (0..CLAIMS / 2).map(|number| large_claim(&env, "refusing", number)).collect();
     let serve = |controller: &Controller, number| {
         env.event(&refused[refused.len() - 1].uid, "ProvisioningFailed", &["unreadable"]);
-        assert_eq!(env.bound(&large_claim(&env, &env.id, number)).path, format!("dir-{number}"));
+        let claim = large_claim(&env, &env.id, number);
+        // A debug build first has to read 90 MiB of claims, while the sweeps take most of the processor.
+        let volume = within(5 * PATIENCE, "a large claim to be Bound", || env.volume_of(&claim));
+        assert_eq!(volume.path, format!("dir-{number}"));
         let peak = peak_mebibytes(controller);
         println!("peak memory: {peak} MiB, and {before} MiB without the claims");
         assert!(peak < before + 16, "{peak} MiB, and {before} MiB without the claims");

@@ -26,6 +26,7 @@ fn restore_as_the_owner() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn move_to_a_new_server() {
     sweep("move_to_a_new_server", |run| moving(run, None, &[]), |launch, former| launch.leaving(former));
 }
