@@ -32,6 +32,14 @@ ENV PATH=/usr/local/bin:/sbin
 ENTRYPOINT ["/usr/local/bin/nfs-provisioner"]
 CMD ["node"]
 
+# The backup worker, on the image of restic's makers: docker buildx build --target backup .
+FROM docker.io/restic/restic:0.18.1 AS backup
+LABEL org.opencontainers.image.title="nfs-provisioner-backup"
+COPY LICENSE /LICENSE
+COPY --from=build /nfs-provisioner /usr/local/bin/nfs-provisioner
+ENTRYPOINT ["/usr/local/bin/nfs-provisioner"]
+CMD ["backup-worker"]
+
 # The controller. It is last, and so the default target.
 FROM scratch
 LABEL org.opencontainers.image.title="nfs-provisioner" org.opencontainers.image.licenses="Apache-2.0"

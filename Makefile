@@ -31,11 +31,11 @@ demo: build ## Show a claim binding and its data being archived; ARGS=--keep lea
 
 # CI runs these four tiers. They leave out only the tests that are marked `#[ignore]`.
 test: build ## Unit tests, and black-box tests against a real control plane
-	scripts/tools.sh kube helm3 prometheus
+	scripts/tools.sh kube helm3 prometheus backup
 	$(TEST) -- $(ARGS)
 
 test-resilience: build ## Crashes, outages, fault sweeps and random histories
-	scripts/tools.sh kube
+	scripts/tools.sh kube backup
 	$(TEST) --test resilience -- $(ARGS)
 
 test-csi: build ## The life of a volume once more, with csi PVs
@@ -53,16 +53,16 @@ test-long-moves: build ## The fault sweeps of moves
 	$(TEST) --test resilience -- $(SLOW) $(OF_MOVES)
 
 test-long-sweeps: build ## The other fault sweeps
-	scripts/tools.sh kube
+	scripts/tools.sh kube backup
 	$(TEST) --test resilience -- $(SLOW) sweep:: $(addprefix --skip ,$(OF_MOVES))
 
 test-long-others: build ## Long histories, and every other slow test that needs no node
-	scripts/tools.sh kube helm3 prometheus
+	scripts/tools.sh kube helm3 prometheus backup
 	$(TEST) -- $(SLOW)
 	$(TEST) --test resilience -- $(SLOW) --skip sweep::
 
 test-long-variants: build ## cargo install, and the black-box tests on the oldest Kubernetes and with csi PVs
-	scripts/tools.sh kube kube-oldest
+	scripts/tools.sh kube kube-oldest backup
 	scripts/check-install.sh
 	KUBE_TOOLS=kube-oldest $(TEST) --test blackbox
 	PV_KIND=csi $(TEST) --test blackbox
@@ -97,7 +97,7 @@ lint: ## Formatting, clippy, the build for macOS, licences, shell, workflows, th
 
 # The benchmark plays the floor, so it is optimised too.
 bench: ## Time the release binary beside a floor measured in the same run
-	scripts/tools.sh kube
+	scripts/tools.sh kube backup
 	cargo build --locked --release
 	NFS_PROVISIONER_BIN=target/release/nfs-provisioner cargo run --locked -p e2e --bin bench \
 	  --target-dir target/bench --config profile.dev.opt-level=2 -- $(ARGS)

@@ -11,6 +11,7 @@ packages_of() {
     kube-oldest) echo etcd=3.4.16 kubernetes-server=1.24.3 kubernetes-client=1.24.3 kubernetes-helm=3.14.4 ;;
     helm3) echo kubernetes-helm=3.19.0 ;;
     node) echo kubernetes-node=1.34.3 ;;
+    backup) echo restic=0.18.1 rclone=1.73.3 minio-server=2025.01.20 ;;
     prometheus) echo prometheus=2.34.0 ;;
     lint) echo shellcheck=0.11.0 actionlint=1.7.12 cargo-deny=0.19.0 ;;
     # A standard library fits only its own compiler. The machine's C compiler links the build scripts.

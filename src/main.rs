@@ -17,8 +17,12 @@ mod node;
 #[cfg(target_os = "linux")]
 mod quota;
 #[cfg(target_os = "linux")]
+mod restic;
+#[cfg(target_os = "linux")]
 mod store;
 mod telemetry;
+#[cfg(target_os = "linux")]
+mod worker;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -16,10 +16,10 @@ use syn::{
 /// From the top. The modules of one layer do not import each other.
 const LAYERS: [&[&str]; 7] = [
     &["cli"],
-    &["controller", "node", "quota"],
+    &["controller", "node", "quota", "worker"],
     &["doctor"],
     &["store"],
-    &["cluster", "export", "nfs_rpc"],
+    &["cluster", "export", "nfs_rpc", "restic"],
     &["telemetry"],
     &["model"],
 ];

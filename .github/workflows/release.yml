@@ -63,6 +63,7 @@ jobs:
     env:
       TAG: ${{ needs.names.outputs.image }}:${{ needs.names.outputs.version }}-${{ matrix.arch }}
       NODE_TAG: ${{ needs.names.outputs.image }}-node:${{ needs.names.outputs.version }}-${{ matrix.arch }}
+      BACKUP_TAG: ${{ needs.names.outputs.image }}-backup:${{ needs.names.outputs.version }}-${{ matrix.arch }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -74,6 +75,7 @@ jobs:
           password: ${{ secrets.GITHUB_TOKEN }}
       - run: docker build --tag "$TAG" . && docker push "$TAG"
       - run: docker build --target node --tag "$NODE_TAG" . && docker push "$NODE_TAG"
+      - run: docker build --target backup --tag "$BACKUP_TAG" . && docker push "$BACKUP_TAG"
 
   # The commands, for administrators' workstations.
   command:
@@ -146,7 +148,7 @@ jobs:
           password: ${{ secrets.GITHUB_TOKEN }}
       - name: Publish each image for both architectures
         run: |
-          for image in "$IMAGE" "$IMAGE-node"; do
+          for image in "$IMAGE" "$IMAGE-node" "$IMAGE-backup"; do
             docker buildx imagetools create --tag "$image:$VERSION" "$image:$VERSION-amd64" "$image:$VERSION-arm64"
           done
       - name: Publish the chart, with that image as its default

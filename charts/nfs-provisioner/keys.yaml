@@ -65,10 +65,19 @@ storageClass:
   measureUsage: scalar
   snapshotEvery: scalar
   snapshotsKept: scalar
+  backupEvery: scalar
+  backupsKept: scalar
+  backupFrom: text
   timeZone: scalar
   enforceSize: scalar
   thin: scalar
 extraStorageClasses: classes
+backup:
+  repository: text
+  secret: text
+  name: text
+  image: text
+  resources: map
 csi:
   enabled: scalar
   driverName: text

@@ -106,7 +106,7 @@ storageClass:
   gidMax: ""
   # -- Erase archives after this long, such as 30d (never).
   archiveRetention: ""
-  # -- Give a new claim the newest archive of its namespace and name (false).
+  # -- Give a new claim the newest archive or backup of its namespace and name (false).
   autoRestore: ""
   # -- Measure the space that each volume uses (true).
   measureUsage: ""
@@ -115,6 +115,12 @@ storageClass:
   # -- The number of scheduled snapshots that each volume keeps, or tiers such as hourly=24,daily=7,weekly=4,monthly=6 (7).
   # With --set, write each comma as \, or use spaces instead.
   snapshotsKept: ""
+  # -- Send a backup of each volume this often, written like snapshotEvery (never). It needs the values below `backup`.
+  backupEvery: ""
+  # -- Written like snapshotsKept (daily=7,weekly=4,monthly=6).
+  backupsKept: ""
+  # -- snapshot, or volume to read the live directory, which needs no room on the export (snapshot).
+  backupFrom: ""
   # -- The zone in which cron expressions, tiers and times to restore are read, such as Europe/Berlin (UTC).
   timeZone: ""
   # -- Make each claim's size a real limit (no). It needs the quota agent on the server: see docs/quotas.md.
@@ -128,6 +134,19 @@ storageClass:
 extraStorageClasses: []
 #  - name: nfs-scratch
 #    onDelete: delete
+
+# Backups to a restic repository. They add one container to the provisioner's pod. See docs/backups.md.
+backup:
+  # -- restic's URL, such as s3:https://s3.example.com/bucket or rest:https://backup.example.com/home. It turns backups on.
+  repository: ""
+  # -- Required then. A Secret in the release's namespace, with RESTIC_PASSWORD and the keys of the back end.
+  secret: ""
+  # -- Required then. The name of this site, such as home. Keep it when you rebuild the cluster, and give no other cluster the same.
+  name: ""
+  # -- The Dockerfile's target `backup`, with its tag or digest. Empty means image.repository with -backup, and image.tag.
+  image: ""
+  # -- Empty asks for 32Mi, with a limit of 1Gi.
+  resources: {}
 
 # The node plugin: one privileged pod on each node, which needs Kubernetes 1.29. Classes choose it with csi: true.
 csi:

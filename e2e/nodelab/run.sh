@@ -20,7 +20,7 @@ if [ -z "${NODELAB_SYSROOT:-}" ]; then
   export NODELAB_SOURCE=${NODELAB_SOURCE:-$REPO} CARGO_HOME=${CARGO_HOME:-$HOME/.cargo}
   NODELAB_SYSROOT=$(rustc --print sysroot)
   export NODELAB_SYSROOT
-  "$REPO/scripts/tools.sh" kube node
+  "$REPO/scripts/tools.sh" kube node backup
   cargo fetch --quiet --locked --manifest-path "$NODELAB_SOURCE/Cargo.toml"
 fi
 ((EUID == 0)) || exec sudo --preserve-env "$0" "$@"

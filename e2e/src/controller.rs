@@ -110,6 +110,13 @@ impl<'a> Launch<'a> {
         self.as_unsquashed_root()
     }
 
+    /// The backup worker's container has these too, if it can act as owners.
+    pub(crate) fn as_worker(mut self) -> Self {
+        self.capabilities
+            .extend(self.capabilities.contains(&"setuid").then_some(["kill", "fowner"]).into_iter().flatten());
+        self.args(&["backup-worker"])
+    }
+
     /// Serves this export in place of the environment's.
     pub fn serving(self, export: &Export) -> Self {
         self.env("NFS_PATH", &export.server_path).env("MOUNT_PATH", &export.dir)

@@ -5,11 +5,11 @@ use std::{path::Path, process::ExitCode};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, error::ErrorKind};
 
 use super::{
-    adopt, archives, cp, doctor, ls, move_volumes, output, parser::hide_unset, preflight, recover, restore, snapshots,
-    version, volumes, words::command_first,
+    adopt, archives, backups, cp, doctor, ls, move_volumes, output, parser::hide_unset, preflight, recover, restore,
+    snapshots, version, volumes, words::command_first,
 };
 #[cfg(target_os = "linux")]
-use super::{in_pod, node, quota_agent, run};
+use super::{backup_worker, in_pod, node, quota_agent, run};
 
 /// Under this name kubectl finds the program, and runs it for `kubectl nfs`.
 const PLUGIN: &str = "kubectl-nfs";
@@ -40,11 +40,13 @@ enum Command {
     Archives(archives::Args),
     /// List the snapshots, take some, or delete some
     Snapshots(snapshots::Args),
-    /// List a folder of a snapshot or an archive
+    /// List the backups, take, verify or delete some, or make their repository
+    Backups(backups::Args),
+    /// List a folder of a snapshot, an archive or a backup
     Ls(ls::Args),
-    /// Bring a file or a folder of a snapshot or an archive to this machine
+    /// Bring a file or a folder of a snapshot, an archive or a backup to this machine
     Cp(cp::Args),
-    /// Give an existing claim a copy of a snapshot or an archive, or of one file or folder in it
+    /// Give an existing claim a copy of a snapshot, an archive or a backup, or of one file or folder in it
     Restore(restore::Args),
     /// Bring volumes to another export, or make them as their class says now
     Move(move_volumes::Args),
@@ -58,6 +60,9 @@ enum Command {
     /// Run on each node as the CSI plugin that mounts directories and disks
     #[cfg(target_os = "linux")]
     Node(node::Args),
+    /// Run beside the controller, and start restic for it
+    #[cfg(target_os = "linux")]
+    BackupWorker(backup_worker::Args),
     /// Print the version of this command, and of each install
     Version(version::Args),
     /// Print a shell's completion script
@@ -92,6 +97,7 @@ async fn dispatch(matches: &ArgMatches) -> anyhow::Result<ExitCode> {
         Some(Command::Volumes(args)) => volumes::run(args).await,
         Some(Command::Archives(args)) => archives::run(args).await,
         Some(Command::Snapshots(args)) => snapshots::run(args).await,
+        Some(Command::Backups(args)) => backups::run(args).await,
         Some(Command::Ls(args)) => ls::run(args).await,
         Some(Command::Cp(args)) => cp::run(args).await,
         Some(Command::Restore(args)) => restore::run(args).await,
@@ -102,6 +108,8 @@ async fn dispatch(matches: &ArgMatches) -> anyhow::Result<ExitCode> {
         Some(Command::QuotaAgent(args)) => quota_agent::run(args).await,
         #[cfg(target_os = "linux")]
         Some(Command::Node(args)) => node::run(args).await,
+        #[cfg(target_os = "linux")]
+        Some(Command::BackupWorker(args)) => backup_worker::run(args).await,
         Some(Command::Version(args)) => version::run(args).await,
         Some(Command::Completion { shell }) => completion(shell),
         #[cfg(target_os = "linux")]

@@ -58,6 +58,9 @@ pub struct Args {
     /// The pause between scans of a volume's size
     #[arg(long, env, default_value = UNSET, value_parser = optional(values::duration))]
     usage_interval: Optional<Duration>,
+    /// The site's name, if the install has backups
+    #[arg(long, env, default_value = UNSET, value_parser = optional(values::site))]
+    backup_name: Optional<String>,
     /// The owner of new directories
     #[arg(long, env, default_value = UNSET, value_parser = optional(values::id))]
     nfs_default_uid: Optional<u32>,

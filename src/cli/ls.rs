@@ -1,4 +1,4 @@
-//! `ls`: lists a folder of a snapshot or an archive.
+//! `ls`: lists a folder of a snapshot, an archive or a backup.
 
 use std::{ffi::OsString, process::ExitCode};
 
@@ -23,7 +23,7 @@ const SORTED_AT_ONCE: usize = 10_000;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A snapshot or an archive, as `snapshots` and `archives` show them
+    /// A snapshot, an archive or a backup, as their lists show them
     #[arg(value_name = "ID")]
     id: OsString,
     /// From the top of the volume [default: that top]

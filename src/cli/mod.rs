@@ -2,6 +2,9 @@
 
 mod adopt;
 mod archives;
+#[cfg(target_os = "linux")]
+mod backup_worker;
+mod backups;
 mod change;
 mod cp;
 mod delete;

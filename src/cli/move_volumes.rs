@@ -42,6 +42,9 @@ pub struct Args {
     /// Bind each claim to the directory that is on the new export already, as after restoring a dead server's backup
     #[arg(long, conflicts_with = "archives")]
     no_copy: bool,
+    /// Restore each volume's newest backup to the new export, and bind its claim to that. It is for a dead server
+    #[arg(long, conflicts_with_all = ["archives", "no_copy", "status"])]
+    from_backups: bool,
     /// Go on even if some files would get another owner than they have
     #[arg(long, conflicts_with_all = ["no_copy", "status"])]
     ignore_owners: bool,
@@ -134,7 +137,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         from: args.export.name(),
         to: args.to.map_or(if args.to_class { MoveTarget::Class } else { MoveTarget::OffDraining }, MoveTarget::Export),
         with_archives: args.archives,
-        copies: !args.no_copy,
+        copies: !args.no_copy && !args.from_backups,
+        from_backups: args.from_backups,
         ignores_owners: args.ignore_owners,
         downtime,
     };

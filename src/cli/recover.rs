@@ -14,7 +14,7 @@ use super::{
 use crate::{
     cluster::manifests,
     model::{
-        commands::protocol::{Recovery, Reply, Request},
+        commands::protocol::{BackupRequest, Recovery, Reply, Request},
         kubernetes::identity,
         paths::address::Address,
         records::record::Record,
@@ -49,6 +49,9 @@ pub struct Args {
     #[arg(long, requires = "archive", value_name = "NAME")]
     #[arg(default_value = UNSET, value_parser = optional(values::object_name))]
     claim: Optional<String>,
+    /// Print a claim for each backed-up volume that the cluster lacks. It asks for that volume's newest backup
+    #[arg(long, conflicts_with_all = ["archive", "lost", "cluster", "include_retained", "export"])]
+    from_backups: bool,
     /// Both kinds of table mean YAML here
     #[arg(short, long, value_enum, default_value = "yaml", ignore_case = true)]
     output: Format,
@@ -90,7 +93,37 @@ fn objects(args: &Args, exports: &[(Address, Vec<Record>)]) -> Result<Vec<Value>
     Ok(volumes.chain(claims).collect::<Result<_, _>>()?)
 }
 
+fn print(objects: &[Value], format: Format) -> Result<()> {
+    if format == Format::Json {
+        format.print(&json!({"apiVersion": "v1", "kind": "List", "items": objects}), String::new)?;
+    } else {
+        let documents = objects.iter().map(|object| Ok(output::yaml(object)?.trim_end().to_owned()));
+        output::print(&documents.collect::<Result<Vec<_>>>()?.join("\n---\n"))?;
+    }
+    Ok(())
+}
+
+async fn from_backups(args: &Args) -> Result<ExitCode> {
+    let mut claims = Vec::new();
+    let take = |reply| {
+        if let Reply::Recovered(record) = reply {
+            claims.extend(record.claim.as_ref().map(|claim| to_value(manifests::claim(&record, claim))).transpose()?);
+        }
+        Ok(())
+    };
+    let failures =
+        Responder::ask_repositories(&args.target, BackupRequest::Recover { namespace: args.scope.namespace() }, take)
+            .await?;
+    if !claims.is_empty() {
+        print(&claims, args.output)?;
+    }
+    Ok(failures.report())
+}
+
 pub async fn run(args: Args) -> Result<ExitCode> {
+    if args.from_backups {
+        return from_backups(&args).await;
+    }
     let recovery = args.recovery()?;
     let is_of_one_export = !matches!(recovery, Recovery::Cluster { .. }) || args.target.export.nfs_path.is_some();
     let request = Request::Recover { recovery, export: args.export.name() };
@@ -134,12 +167,6 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             names.join(" and ")
         );
     }
-    let objects = objects(&args, &exports)?;
-    if args.output == Format::Json {
-        args.output.print(&json!({"apiVersion": "v1", "kind": "List", "items": objects}), String::new)?;
-    } else {
-        let documents = objects.iter().map(|object| Ok(output::yaml(object)?.trim_end().to_owned()));
-        output::print(&documents.collect::<Result<Vec<_>>>()?.join("\n---\n"))?;
-    }
+    print(&objects(&args, &exports)?, args.output)?;
     Ok(failures.report())
 }

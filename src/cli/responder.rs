@@ -14,7 +14,7 @@ use crate::{
     doctor::Workload,
     model::commands::{
         files::{Piece, Reading},
-        protocol::{ExportSummary, Reply, Request},
+        protocol::{BackupRequest, ExportSummary, Reply, Request},
     },
 };
 
@@ -96,6 +96,28 @@ impl<'a> Responder<'a> {
         }
         not_found.into_iter().filter(|_| exports.is_empty()).for_each(|cause| failures.note(Err(anyhow!(cause))));
         Ok((exports, failures))
+    }
+
+    /// Asks each install. That one has no repository, or not the backup, matters only if it is so for all.
+    pub async fn ask_repositories(
+        target: &'a Target,
+        request: BackupRequest,
+        mut take: impl FnMut(Reply) -> Result<()>,
+    ) -> Result<Failures> {
+        let (all, request) = (Self::all(target).await?, Request::Backups(request));
+        let (mut failures, mut not_found) = (Failures::default(), Vec::new());
+        for source in &all {
+            let take = |reply| {
+                let Reply::NotFound(cause) = reply else { return take(reply) };
+                not_found.push(cause);
+                Ok(())
+            };
+            failures.note(source.ask(&request, take).await);
+        }
+        if not_found.len() == all.len() {
+            not_found.into_iter().for_each(|cause| failures.note(Err(anyhow!(cause))));
+        }
+        Ok(failures)
     }
 
     /// Gives `take` what the first install that knows the ID sends. An error of `take` ends that at once.

@@ -27,10 +27,10 @@ pub struct Args {
     /// Several need --at, and their pods stopped
     #[arg(id = "CLAIM", value_name = "[NAMESPACE/]CLAIM", required = true, value_parser = defaulted(values::claim))]
     claims: Vec<String>,
-    /// A snapshot or an archive, as `snapshots` and `archives` show them. Name its namespace if that is another
+    /// A snapshot, an archive or a backup, as their lists show them. Name its namespace if that is another
     #[arg(long, value_name = "[NAMESPACE/]ID", required_unless_present = "at", value_parser = defaulted(source))]
     from: Option<RestoreFrom>,
-    /// Take each claim's newest snapshot up to this time: latest, 2027-03-01 or 2027-03-01T14:30, in its class's timeZone
+    /// Take each claim's newest snapshot or backup up to this time: latest, 2027-03-01 or 2027-03-01T14:30, in its class's timeZone
     #[arg(long, value_name = "TIME", conflicts_with = "from", value_parser = defaulted(time))]
     at: Option<String>,
     /// Put only this file or folder back, while the pods run. If it exists, the copy goes beside it

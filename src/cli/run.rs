@@ -2,6 +2,7 @@
 
 use std::{
     net::{Ipv6Addr, SocketAddr, ToSocketAddrs},
+    path::PathBuf,
     process::ExitCode,
     time::Duration,
 };
@@ -12,8 +13,8 @@ use nix::sys::stat::{Mode, umask};
 use tracing::Level;
 
 use super::{
-    parser::{Optional, UNSET, defaulted, optional},
-    settings::{ClusterSettings, ExportSettings, NameSettings, OtherExports},
+    parser::{Optional, UNSET, defaulted, optional, required},
+    settings::{ClusterSettings, ExportSettings, NameSettings, OtherExports, path},
 };
 use crate::{
     controller::{self, Settings},
@@ -21,6 +22,7 @@ use crate::{
         permissions::Permissions,
         values::{self, Expected, clean},
     },
+    store::repository::BackupSettings,
     telemetry::{http, log},
 };
 
@@ -60,6 +62,12 @@ pub struct Args {
     /// The pause between scans of a volume's usage; 0 turns them off
     #[arg(long, env, default_value = "6h", value_parser = defaulted(values::duration))]
     usage_interval: Duration,
+    /// The socket of the backup worker. It turns backups on
+    #[arg(long, env, default_value = UNSET, value_parser = optional(path))]
+    backup_socket: Optional<PathBuf>,
+    /// The name of this site among the backups, such as home. It stays when the cluster is rebuilt
+    #[arg(long, env, default_value = UNSET, value_parser = optional(values::site))]
+    backup_name: Optional<String>,
     /// text or json
     #[arg(long, env, default_value = "text", value_parser = defaulted(log_format))]
     log_format: log::Format,
@@ -99,6 +107,11 @@ impl Args {
         let identity = self.names.identity(self.others.beside(self.export.address()?, self.export.mount_path())?)?;
         let defaults =
             Permissions { mode: self.nfs_default_mode, uid: self.nfs_default_uid, gid: self.nfs_default_gid };
+        let backups = (self.backup_socket.is_some() || self.backup_name.is_some()).then(|| {
+            let site = required("BACKUP_NAME", &self.backup_name)?.into();
+            anyhow::Ok(BackupSettings { site, socket: required("BACKUP_SOCKET", &self.backup_socket)? })
+        });
+        let backups = backups.transpose()?;
         let client = self.cluster.connect().await?;
         Ok(Settings {
             namespace: self.pod_namespace.clone().unwrap_or_else(|| client.default_namespace().to_owned()),
@@ -109,6 +122,7 @@ impl Args {
             exports: self.export.mounted(&identity.exports),
             identity,
             defaults,
+            backups,
             client,
         })
     }

@@ -87,7 +87,7 @@ type Column = (&'static str, bool, fn(&VolumeRow) -> String);
 fn print_volumes(rows: &[VolumeRow], format: Format) -> Result<Totals> {
     let volumes = || rows.iter().filter(|row| row.fate.is_some());
     let is_wide = format == Format::Wide;
-    let columns: [Column; 18] = [
+    let columns: [Column; 19] = [
         ("NAMESPACE", true, |row| row.namespace.clone().unwrap_or_default()),
         ("CLAIM", true, |row| row.claim.clone().unwrap_or_default()),
         ("CLASS", true, |row| row.class.clone().unwrap_or_default()),
@@ -100,6 +100,9 @@ fn print_volumes(rows: &[VolumeRow], format: Format) -> Result<Totals> {
         ("MEASURED", true, |row| table::age(row.used.measured_at)),
         ("SNAPSHOT", true, |row| table::age(row.last_snapshot_at)),
         ("COVERED", volumes().any(|row| row.snapshot_every.is_some()), coverage),
+        ("BACKUP", volumes().any(|row| row.backup_every.is_some() || row.last_backup_at.is_some()), |row| {
+            table::age(row.last_backup_at)
+        }),
         ("AGE", true, |row| table::age(row.created_at)),
         ("ON-DELETE", true, |row| row.fate.clone().unwrap_or_default()),
         ("SCHEDULE", is_wide, |row| row.snapshot_every.clone().unwrap_or_default()),

@@ -30,7 +30,7 @@ use crate::model::{
     settings::{
         lookup::{look_up, switch},
         policy,
-        values::{boolean, bytes, clean, interval},
+        values::{boolean, bytes, clean},
     },
 };
 
@@ -138,11 +138,8 @@ pub fn claim(claim: &PersistentVolumeClaim) -> Claim {
             .keys()
             .any(|key| key.contains("nfs") && names::resembles(key, names::ON_DELETE)),
         restores_too_late: false,
-        snapshots: match look_up(claim.annotations(), names::SNAPSHOT_EVERY).map(interval) {
-            None => ScheduleOverride::AsItsClass,
-            Some(Ok(None)) => ScheduleOverride::Never,
-            Some(_) => ScheduleOverride::Ignored,
-        },
+        snapshots: ScheduleOverride::of(claim.annotations(), names::SNAPSHOT_EVERY),
+        backups: ScheduleOverride::of(claim.annotations(), names::BACKUP_EVERY),
         ignores_owners: switch(claim.annotations(), names::IGNORE_OWNERS) == Ok(true),
     }
 }

@@ -117,7 +117,7 @@ pub fn volume(record: &Record, address: &Address, topologies: &Topologies) -> Pe
     PersistentVolume { metadata: metadata(record), spec: Some(pv_spec), status: None }
 }
 
-/// A claim that binds to the record's PV and no other.
+/// A claim that binds to the record's PV and no other, if it names one.
 pub fn claim(record: &Record, id: &ClaimRef) -> PersistentVolumeClaim {
     let spec = PersistentVolumeClaimSpec {
         access_modes: Some(record.spec.access_modes.to_vec()),
@@ -125,7 +125,7 @@ pub fn claim(record: &Record, id: &ClaimRef) -> PersistentVolumeClaim {
         // Even if empty, since an absent one would become the default class.
         storage_class_name: Some(record.spec.class.to_string()),
         volume_mode: volume_mode(&record.spec),
-        volume_name: Some(record.pv.to_string()),
+        volume_name: unless_empty(&record.pv),
         ..PersistentVolumeClaimSpec::default()
     };
     let name = Some(id.name.to_string());

@@ -8,20 +8,24 @@ use super::mounts::{MountedExport, Mounts};
 use crate::{
     export::{Export, FsError},
     model::{
+        backups::{description::Backup, failure::Trouble},
         csi::disk::Shape,
         error::ReconcileError,
-        kubernetes::objects::VolumeSpec,
+        kubernetes::objects::{ClaimRef, VolumeSpec},
         paths::{
             export_path::ExportPath,
             exports::{ExportId, NamedExport},
         },
-        records::{record::CopyOf, uid::Uid},
+        records::{
+            record::{CopyOf, Record},
+            uid::Uid,
+        },
         snapshots::{
             error::check_usable,
             snapshot::{Snapshot, top_folder},
         },
     },
-    store::registry::Registered,
+    store::{fetch::Fetch, registry::Registered},
 };
 
 pub struct CopySource<'a> {
@@ -32,11 +36,13 @@ pub struct CopySource<'a> {
     pub gid: Option<u32>,
     pub shape: Shape,
     pub snapshot: Option<Arc<Snapshot>>,
+    /// Set if that snapshot is in the repository. `export` is then the one that it is to come to.
+    pub backup: Option<Arc<Backup>>,
 }
 
 impl<'a> CopySource<'a> {
     pub fn of_directory(export: &'a MountedExport, pv: &Arc<str>, directory: ExportPath, spec: &VolumeSpec) -> Self {
-        Self { export, pv: pv.clone(), directory, gid: spec.gid, shape: spec.shape(), snapshot: None }
+        Self { export, pv: pv.clone(), directory, gid: spec.gid, shape: spec.shape(), snapshot: None, backup: None }
     }
 
     /// Fails unless a claim may be given it.
@@ -47,7 +53,24 @@ impl<'a> CopySource<'a> {
 
     pub fn of_any_snapshot((export, snapshot): Found<'a>) -> Self {
         let (pv, directory, gid, shape) = (snapshot.pv.clone(), snapshot.tree(), snapshot.gid, snapshot.shape());
-        Self { export, pv, directory, gid, shape, snapshot: Some(snapshot) }
+        Self { export, pv, directory, gid, shape, snapshot: Some(snapshot), backup: None }
+    }
+
+    pub fn of_backup(destination: &'a MountedExport, backup: &Arc<Backup>) -> Self {
+        Self { backup: Some(backup.clone()), ..Self::of_any_snapshot((destination, backup.snapshot.clone())) }
+    }
+
+    /// The backup is not thinned until the result is dropped.
+    pub fn fetch_for(&self, mounts: &Mounts, claim: Arc<str>) -> Option<Fetch> {
+        Some(Fetch::new(self.export.store(), mounts.repository.as_ref()?, self.backup.as_ref()?, claim))
+    }
+
+    /// The lineage that a claim continues if it gets this snapshot or backup.
+    pub fn lineage_for(&self, claim: &ClaimRef) -> Option<Arc<str>> {
+        let snapshot =
+            self.snapshot.as_ref().filter(|it| it.namespace() == claim.namespace && *it.claim == *claim.name)?;
+        let noted = || self.export.store().records.of_volume(&snapshot.pv)?.lineage_for(claim);
+        Some(self.backup.as_ref().map(|backup| backup.lineage.clone()).or_else(noted).unwrap_or(snapshot.pv.clone()))
     }
 
     /// Rule 15: it is neither renamed nor erased until the result is dropped.
@@ -134,20 +157,59 @@ pub async fn find_snapshot<'a>(
     answer
 }
 
-/// Our snapshots of a namespace that need no ID, as far as memory knows. So none is what a move has left behind (rule
+/// The backup with this ID, of one namespace or of any. `None` also if backups are off.
+pub async fn find_backup(
+    mounts: &Mounts,
+    namespace: Option<&str>,
+    id: &str,
+) -> Result<Option<Arc<Backup>>, ReconcileError> {
+    let Some(repository) = &mounts.repository else { return Ok(None) };
+    let found = repository.catalog().await?.find(namespace, id).cloned();
+    // Another site may have taken it since.
+    found.is_none().then(|| repository.doubt());
+    Ok(found)
+}
+
+/// What a claim of this namespace on `destination` may be given: the snapshot with this ID, or else its backup.
+pub async fn find_source<'a>(
+    mounts: &'a Mounts,
+    on: Option<ExportId>,
+    destination: &'a MountedExport,
+    namespace: &str,
+    id: &str,
+) -> Result<Option<CopySource<'a>>, ReconcileError> {
+    let local =
+        async { find_snapshot(mounts, on, Some(namespace), id).await?.map(CopySource::of_snapshot).transpose() };
+    match local.await {
+        Ok(Some(source)) => Ok(Some(source)),
+        otherwise => match find_backup(mounts, Some(namespace), id).await {
+            Ok(Some(backup)) => Ok(Some(CopySource::of_backup(destination, &backup))),
+            unfound => otherwise.and(unfound.map(|_| None)),
+        },
+    }
+}
+
+/// Our snapshots and backups of a namespace that need no ID, as far as memory knows. So none is what a move has left behind (rule
 /// 23), or of an earlier namespace than that of `uid` (rule 8), unless the caller `trusts_earlier`.
 pub fn snapshots_of(mounts: &Mounts, namespace: &str, uid: Option<&Uid>, trusts_earlier: bool) -> Vec<Arc<Snapshot>> {
-    let on = |export: &MountedExport| {
-        let (store, identity) = (export.store(), &mounts.identity);
-        let mut all = store.snapshots.all(Some(namespace));
-        all.retain(|it| {
-            let is_earlier =
-                it.may_be_of_earlier_namespace(store.records.of_volume(&it.pv).as_deref(), &identity.cluster, uid);
-            it.is_ours(identity) && !it.is_moved_away && (trusts_earlier || !is_earlier)
-        });
-        all
+    let identity = &mounts.identity;
+    let may_know = |it: &Snapshot, record: Option<Arc<Record>>| {
+        trusts_earlier || !it.may_be_of_earlier_namespace(record.as_deref(), &identity.cluster, uid)
     };
-    mounts.distinct().flat_map(on).collect()
+    let mut all = Vec::new();
+    for store in mounts.distinct().map(MountedExport::store) {
+        let counts = |it: &Arc<Snapshot>| {
+            it.is_ours(identity) && !it.is_moved_away && may_know(it, store.records.of_volume(&it.pv))
+        };
+        all.extend(store.snapshots.all(Some(namespace)).into_iter().filter(counts));
+    }
+    let catalog = mounts.backups();
+    let backups = catalog
+        .iter()
+        .flat_map(|catalog| catalog.own())
+        .filter(|it| it.namespace == namespace && may_know(&it.snapshot, None));
+    all.extend(backups.map(|backup| backup.snapshot.clone()));
+    all
 }
 
 /// Comes before a choice by time, which an export that cannot be read would turn into that of an older snapshot.
@@ -156,5 +218,9 @@ pub async fn reread_snapshots_of(mounts: &Mounts, namespace: &str) -> Result<(),
         let export = mounts.usable(export.id).await?;
         export.unless_hung(export.store().snapshots.reread(&top_folder().child(namespace))).await?;
     }
-    Ok(())
+    let Some(repository) = mounts.repository.as_ref().filter(|it| it.last_seen().is_none()) else { return Ok(()) };
+    let read = repository.catalog().await;
+    // A snapshot of the right time must not wait for `backups init`.
+    let is_missing = repository.known.borrow().trouble.as_ref().is_some_and(|it| it.trouble == Trouble::NoRepository);
+    if is_missing { Ok(()) } else { read.map(drop) }
 }

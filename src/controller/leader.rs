@@ -6,7 +6,7 @@ use futures::future::join_all;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::{
-    claims, classes,
+    backups, claims, classes,
     commands::Role,
     cut_over,
     leadership::{Leadership, Provisioning},
@@ -29,7 +29,7 @@ use crate::{
 pub async fn lead(replica: &Replica, read_only: &Mounts, lease_guard: &LeaseGuard) {
     let Replica { settings, metrics, events, cut_overs, .. } = replica;
     let guarded = lease_guard.clone();
-    let (mounts, notices) = read_only.for_leader(&WriteGate::new(move || guarded.holds()));
+    let (mounts, notices) = read_only.for_leader(&WriteGate::new(move || guarded.holds()), settings.backups.as_ref());
     let mounts = &Arc::new(mounts);
     replica.set_leading(Some(mounts.clone()));
     let api = &Writer::new(settings.client.clone(), mounts.cache.clone(), lease_guard.clone());
@@ -39,6 +39,7 @@ pub async fn lead(replica: &Replica, read_only: &Mounts, lease_guard: &LeaseGuar
     tokio::join!(
         join_all(served),
         snapshots::serve_contents(leadership),
+        backups::keep_up(leadership),
         replica.answer_commands(Role::Leader(leadership))
     );
 }
@@ -62,6 +63,7 @@ async fn serve(
             cut_over::restore_only::erase_unfinished(export),
             records::serve(leadership, export),
             snapshots::serve(leadership, export),
+            backups::serve(leadership, export),
             limits::serve(leadership, export),
             usage::serve(leadership, export, replica.space_of(export.id())),
         );

@@ -1,5 +1,6 @@
 //! The controller: a folder of reconcilers for each subject, and the campaign for the right to run them.
 
+mod backups;
 mod campaign;
 mod claims;
 mod classes;
@@ -24,6 +25,7 @@ mod records;
 mod replica;
 mod replies;
 mod restarts;
+mod scheduler;
 mod settings;
 mod snapshots;
 mod task;

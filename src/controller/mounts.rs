@@ -34,6 +34,10 @@ use crate::{
     },
     telemetry::health::{Area, Health},
 };
+use crate::{
+    model::backups::{catalog::Catalog, error::BackupError},
+    store::repository::{BackupSettings, Repository},
+};
 
 /// How long a command waits for the first look at an export. By then one that hangs is known to.
 const PATIENCE: Duration = Duration::from_secs(12);
@@ -56,6 +60,8 @@ pub struct MountedExport {
 pub struct Mounts {
     pub identity: Arc<Identity>,
     pub cache: Arc<Cache>,
+    /// Only the leader has it, and only if backups are on.
+    pub repository: Option<Repository>,
     mounted: Vec<MountedExport>,
     began_at: Instant,
 }
@@ -163,21 +169,41 @@ impl Mounts {
             )
         };
         let mounted = exports.iter().map(mount).collect();
-        Self { identity, cache, mounted, began_at: Instant::now() }
+        Self { identity, cache, repository: None, mounted, began_at: Instant::now() }
     }
 
     /// Those of one leadership, each with the notices of its store.
-    pub fn for_leader(&self, gate: &WriteGate) -> (Self, Vec<UnboundedReceiver<Notice>>) {
+    pub fn for_leader(
+        &self,
+        gate: &WriteGate,
+        backups: Option<&BackupSettings>,
+    ) -> (Self, Vec<UnboundedReceiver<Notice>>) {
         let lead = |export: &MountedExport| {
             let (notifier, notices) = Notifier::channel();
             let store = export.own.for_leader(gate.clone(), notifier);
             (MountedExport::new(export.view.clone(), export.health.clone(), store, false), notices)
         };
         let (mounted, notices) = self.mounted.iter().map(lead).unzip();
+        let repository = backups.map(|settings| Repository::new(settings.clone(), gate.clone()));
         (
-            Self { identity: self.identity.clone(), cache: self.cache.clone(), mounted, began_at: Instant::now() },
+            Self {
+                identity: self.identity.clone(),
+                cache: self.cache.clone(),
+                repository,
+                mounted,
+                began_at: Instant::now(),
+            },
             notices,
         )
+    }
+
+    pub fn repository(&self) -> Result<&Repository, BackupError> {
+        self.repository.as_ref().ok_or(BackupError::NotSet)
+    }
+
+    /// The backups that were last seen.
+    pub fn backups(&self) -> Option<Arc<Catalog>> {
+        self.repository.as_ref()?.last_seen()
     }
 
     pub fn iter(&self) -> std::slice::Iter<'_, MountedExport> {

@@ -13,6 +13,7 @@ use crate::model::{
         plan::ProvisionPlan,
     },
     records::record::RecordKey,
+    snapshots::schedule::Scheduled,
 };
 
 #[derive(Default)]
@@ -24,6 +25,8 @@ pub struct Queues {
     pub pins: Queue<Arc<str>>,
     /// The PVs whose class has a schedule.
     pub schedules: Queue<Arc<str>>,
+    /// Those whose class has one for backups.
+    pub backups: Queue<Arc<str>>,
     pub snapshot_folders: Queue<ExportPath>,
     /// The PVs that may have or need a limit.
     pub limits: Queue<Arc<str>>,
@@ -36,6 +39,10 @@ pub struct Queues {
 }
 
 impl Queues {
+    pub fn scheduled(&self) -> [(Scheduled, &Queue<Arc<str>>); 2] {
+        [(Scheduled::Snapshots, &self.schedules), (Scheduled::Backups, &self.backups)]
+    }
+
     pub fn note_blocked(&self, plan: &ProvisionPlan) {
         if !plan.is_plain() {
             self.blocked.lock().insert(plan.claim.key(), Dependencies::of(plan));

@@ -7,15 +7,17 @@ use kube::Api;
 use parking_lot::Mutex;
 use tokio::{net::UnixListener, sync::watch, time::sleep};
 
+use super::backups;
 use super::{
     commands::{self, Answerer, Role},
     limits::census::limit_census,
     mounts::{MountedExport, Mounts},
     open_cut_overs::OpenCutOvers,
+    scheduler::ages,
     settings::Settings,
-    snapshots::schedule::ages,
     view::export_of_claim,
 };
+use crate::model::{backups::catalog::Catalog, commands::protocol::BackupStatus, snapshots::schedule::Scheduled};
 use crate::{
     cluster::{
         FORBIDDEN,
@@ -194,9 +196,10 @@ impl Replica {
         }
     }
 
-    fn census(&self) -> Vec<Census> {
+    fn census(&self) -> (Vec<Census>, Option<BackupStatus>) {
         let leading = self.leading.lock().clone();
         let (claims, volumes) = (self.waiting_claims(), self.waiting_volumes());
+        let catalog = leading.as_ref().and_then(|mounts| mounts.backups());
         let count = |export: &Arc<NamedExport>| {
             let id = export.id;
             let led = leading.as_ref().and_then(|mounts| mounts.distinct().find(|mounted| mounted.id() == id));
@@ -207,14 +210,15 @@ impl Replica {
                 space: *self.spaces[id.0].borrow(),
                 export_healthy: export.mount_path.is_some()
                     && self.health.is_well_in_all(|area| area.export() == Some(id)),
-                ..led.map(leaders_census).unwrap_or_default()
+                ..led.map(|export| leaders_census(export, catalog.as_deref())).unwrap_or_default()
             }
         };
-        self.settings.identity.exports.iter().filter(|export| !export.is_lost).map(count).collect()
+        let exports = self.settings.identity.exports.iter().filter(|export| !export.is_lost);
+        (exports.map(count).collect(), leading.as_deref().and_then(backups::status))
     }
 }
 
-fn leaders_census(export: &MountedExport) -> Census {
+fn leaders_census(export: &MountedExport, backups: Option<&Catalog>) -> Census {
     let (view, store) = (&export.view, export.store());
     let in_state = |state| store.records.select(|it| it.state == state && view.identity.owns_record(it));
     let mut live = in_state(State::Live);
@@ -226,7 +230,11 @@ fn leaders_census(export: &MountedExport) -> Census {
         quota_agent_ready,
         limited,
         records: Some((live, in_state(State::Archived))),
-        snapshots: store.snapshots.is_loaded().then(|| (snapshots(), ages(view, store))),
+        snapshots: store
+            .snapshots
+            .is_loaded()
+            .then(|| (snapshots(), ages(Scheduled::Snapshots, view, store, |it| store.snapshots.of_volume(&it.name)))),
+        backups: backups.map(|catalog| backups::ages(export, catalog)).unwrap_or_default(),
         ..Census::default()
     }
 }

@@ -7,6 +7,7 @@ use kube::Client;
 use crate::{
     export::Export,
     model::{kubernetes::identity::Identity, paths::exports::ExportId, settings::permissions::Permissions},
+    store::repository::BackupSettings,
 };
 
 pub struct Settings {
@@ -23,4 +24,5 @@ pub struct Settings {
     pub lease_duration: Option<Duration>,
     pub usage_interval: Option<Duration>,
     pub defaults: Permissions,
+    pub backups: Option<BackupSettings>,
 }

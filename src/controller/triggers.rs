@@ -4,14 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::{mounts::MountedExport, queue::Queue, records::queue_expiring, snapshots::schedule::schedule_of};
+use super::{mounts::MountedExport, queue::Queue, records::queue_expiring, scheduler::schedule_of};
 use crate::{
     cluster::{cache::Changed, events::Events},
     model::{
         kubernetes::objects::{Claim, Class, Phase, Volume},
         paths::{export_path::ExportPath, names::volume_name},
         records::{proof::Proof, record::State},
-        snapshots::{schedule::Schedule, snapshot::top_folder},
+        snapshots::snapshot::top_folder,
     },
     store::notice::Notice,
 };
@@ -80,8 +80,10 @@ impl Triggers<'_> {
         let MountedExport { view, queues, .. } = self.export;
         let is_of_it = |volume: &Volume| *volume.spec.class == class.name;
         queues.classes.add(class.name.clone());
-        if view.identity.owns_class(class) && matches!(Schedule::of_class(class), Ok(Some(_))) {
-            self.for_volumes(is_of_it, &queues.schedules);
+        for (kind, queue) in queues.scheduled() {
+            if view.identity.owns_class(class) && matches!(kind.of_class(class), Ok(Some(_))) {
+                self.for_volumes(is_of_it, queue);
+            }
         }
         if self.may_have_limits(&class.name) {
             self.for_volumes(is_of_it, &queues.limits);
@@ -141,7 +143,9 @@ impl Triggers<'_> {
             queues.records.add(self.export.store().records.key_of(&volume.name));
         } else {
             queues.volumes.add(volume.name.clone());
-            schedule_of(view, volume).inspect(|_| queues.schedules.add(volume.name.clone()));
+            for (kind, queue) in queues.scheduled() {
+                schedule_of(kind, view, volume).inspect(|_| queue.add(volume.name.clone()));
+            }
         }
         if self.may_have_limits(&volume.spec.class) {
             queues.limits.add(volume.name.clone());

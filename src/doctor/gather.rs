@@ -24,7 +24,10 @@ use super::{
 };
 use crate::{
     cluster::{self, ApiError, access, convert, patiently},
-    model::{commands::protocol::Status, kubernetes::identity::Identity, kubernetes::objects::Volume},
+    model::{
+        commands::protocol::Status,
+        kubernetes::{identity::Identity, objects::Volume},
+    },
 };
 
 const DEFAULT_CLASS: [&str; 2] =
@@ -234,8 +237,10 @@ async fn examine(client: &Client, install: Install, facts: &Facts, report: &mut 
         }
     }
     if let Some(workload) = &install.workload {
-        // A pod is ready while one export works, so only the pod can tell of the others.
-        let pods = facts.pods_of(workload).filter(|pod| !is_ready(pod) || install.has_several_exports());
+        // A pod is ready while one export works, so only the pod can tell of the others, and of its backups.
+        let pods = facts
+            .pods_of(workload)
+            .filter(|pod| !is_ready(pod) || install.has_several_exports() || install.backup_name.is_some());
         for container in pods.filter_map(|pod| container_in(workload, pod)) {
             match status_of(client, &container).await {
                 Ok(status) => drop(examined.statuses.insert(container.pod, status)),

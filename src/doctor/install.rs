@@ -47,6 +47,8 @@ pub struct Install {
     pub defaults: Permissions,
     /// Zero if scans are off.
     pub usage_interval: Duration,
+    /// Set if backups are on.
+    pub backup_name: Option<String>,
     /// Absent when only the variables are known, as inside the pod.
     pub workload: Option<Workload>,
 }
@@ -177,6 +179,7 @@ impl Install {
                 gid: read.optional("NFS_DEFAULT_GID", values::id)?,
             },
             usage_interval: read.optional("USAGE_INTERVAL", values::duration)?.unwrap_or(Duration::from_hours(6)),
+            backup_name: read.optional("BACKUP_NAME", values::site)?,
             workload: None,
         })
     }

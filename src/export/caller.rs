@@ -13,16 +13,7 @@ use parking_lot::Mutex;
 use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::model::acting::Acting;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Owner {
-    pub uid: u32,
-    pub gid: u32,
-}
-
-impl Owner {
-    pub const ROOT: Self = Self { uid: 0, gid: 0 };
-}
+pub use crate::model::acting::Owner;
 
 pub fn has_capabilities(wanted: CapabilitySet) -> bool {
     capabilities(None).is_ok_and(|sets| sets.effective.contains(wanted))

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::model::paths::{
     export_path::{ExportPath, SNAPSHOTS},
-    names::SNAPSHOT_FOLDER,
+    names::{FETCH_FOLDER, SNAPSHOT_FOLDER},
 };
 
 impl Export {
@@ -62,7 +62,7 @@ impl Export {
                 let is_known = explained.contains(&path)
                     || OWN_FOLDERS.contains(&path.name())
                     || is_probe(path.name())
-                    || [SNAPSHOT_FOLDER, SNAPSHOTS, "lost+found"].contains(&path.name());
+                    || [FETCH_FOLDER, SNAPSHOT_FOLDER, SNAPSHOTS, "lost+found"].contains(&path.name());
                 match is_known {
                     true => {}
                     false if !dir.is_directory(&entry) => files.push(path),

@@ -31,6 +31,7 @@ mod records;
 mod root;
 mod sample;
 mod scan;
+mod sending;
 mod stat;
 #[cfg(test)]
 mod tests;
@@ -43,7 +44,7 @@ mod write_gate;
 pub use self::{
     caller::{Caller, Owner},
     compare::Comparison,
-    copy::{Copied, CopyRequest, Increment, Mirroring, Owners, PartialCopy, Summary},
+    copy::{Copied, CopyRequest, Fetched, Increment, ListedOwners, Mirroring, Owners, PartialCopy, Summary},
     dir::Stat,
     disks::{DiskLock, Fitted, Fitting, disk_directory_mode},
     erase::Erased,
@@ -54,6 +55,7 @@ pub use self::{
     projects::{Change, ProjectDir, Quotas, WishWatch},
     records::{ChangeStamp, RawRecord, RecordFolder},
     root::Export,
+    sending::Surveyed,
     threads::Threads,
     write_gate::WriteGate,
 };

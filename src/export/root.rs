@@ -20,6 +20,7 @@ use super::{
     walkers::Walkers,
     write_gate::{WriteGate, WritesInFlight},
 };
+use crate::model::backups::call::Place;
 use crate::model::{
     acting::Acting,
     paths::{
@@ -111,6 +112,18 @@ impl Export {
 
     pub(super) fn mount_path(&self) -> &Path {
         &self.mount.path
+    }
+
+    /// How the backup worker finds what has this path and inode.
+    pub fn place_of(&self, path: &ExportPath, inode: u64) -> Place {
+        let Mount { path: mount_path, address, accept_local, .. } = &*self.mount;
+        Place {
+            mount_path: mount_path.clone(),
+            address: address.clone(),
+            accepts_local: *accept_local,
+            path: path.to_string(),
+            inode,
+        }
     }
 
     pub fn server_path(&self, path: &ExportPath) -> String {

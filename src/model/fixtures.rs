@@ -6,6 +6,10 @@ use jiff::Timestamp;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::{
+    backups::{
+        catalog::Catalog,
+        description::{Backup, Description},
+    },
     kubernetes::{
         identity::Identity,
         objects::{ClaimRef, Class, Phase, ReclaimPolicy, Request, Volume, VolumeSpec},
@@ -151,6 +155,23 @@ pub fn snapshot(number: u64, kept: Option<u16>) -> Snapshot {
         folder: folder_of("app", "data"),
         ..Snapshot::default()
     }
+}
+
+/// Of the site `home`, and sent from snapshot `number`.
+pub fn backup(number: u64, lineage: &str) -> Backup {
+    Backup {
+        site: "home".into(),
+        namespace: "app".into(),
+        lineage: lineage.into(),
+        snapshot: snapshot(number, Some(7)).into(),
+        data: Some(format!("data-{number}").into()),
+        ..Backup::default()
+    }
+}
+
+pub fn catalog(backups: impl IntoIterator<Item = Backup>) -> Catalog {
+    let add = |catalog: Catalog, backup: Backup| catalog.with(backup.id().into(), Description::Backup(backup.into()));
+    backups.into_iter().fold(Catalog::new("home".into()), add)
 }
 
 pub fn holder(hold: Hold, at: &str) -> Holder {

@@ -2,6 +2,7 @@
 
 pub mod acting;
 pub mod adoption;
+pub mod backups;
 pub mod commands;
 pub mod csi;
 pub mod cut_over;

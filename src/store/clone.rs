@@ -2,7 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{erase::empty, handle::Store, locks::PathGuard, notice::Notice};
+use super::{
+    erase::empty,
+    fetch::{Fetch, fill},
+    handle::Store,
+    locks::PathGuard,
+    notice::Notice,
+};
 use crate::{
     export::{Copied, CopyRequest, Erased, Export, Progress},
     model::{
@@ -19,6 +25,7 @@ pub async fn start(
     guard: &PathGuard<'_>,
     record: Record,
     request: CopyRequest,
+    backup: Option<Fetch>,
 ) -> Result<(), ReconcileError> {
     store.records.save(guard, record.clone()).await?;
     let pv = record.pv.clone();
@@ -26,7 +33,7 @@ pub async fn start(
     let when_ended = move || notifier.send(Notice::CopyEnded(Arc::new(record)));
     let copy = move |export: &Export, progress: &Progress| match request.from {
         Some(_) => export.behind(export.gate().unawaited()).copy(&request, progress),
-        None => export.copy(&request, progress),
+        None => fill(export, request, backup, progress),
     };
     store.copies.start(&pv, copy, when_ended);
     Ok(())

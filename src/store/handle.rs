@@ -41,6 +41,8 @@ pub struct Store {
     /// Rule 15: the directories that a snapshot, a restore or a move reads, each with the claim that this is for.
     /// None of those goes on after a restart, so no record needs to say it.
     pub sources: Registry<(ExportPath, Arc<str>)>,
+    /// The folders into which backups are being restored.
+    pub(super) fetches: Registry<ExportPath>,
     /// The directories that a long job writes in.
     pub(super) stagings: Registry<ExportPath>,
     pub(super) notifier: Notifier,
@@ -72,6 +74,7 @@ impl Store {
             pins: Pins::new(mount.clone()),
             export,
             sources: Registry::default(),
+            fetches: Registry::default(),
             stagings: Registry::default(),
             mount,
             records,

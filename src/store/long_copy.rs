@@ -10,7 +10,7 @@ use std::{
 
 use super::handle::Store;
 use crate::{
-    export::{Comparison, Copied, CopyRequest, Export, FsError, Pace, Progress, Threads, WriteGate},
+    export::{Comparison, Export, FsError, Pace, Progress, Surveyed, Threads, WriteGate},
     model::{
         paths::{export_path::ExportPath, found::Found},
         quota::amount::Amount,
@@ -20,7 +20,7 @@ use crate::{
 
 const PAUSE: Duration = Duration::from_millis(50);
 
-struct CancelOnDrop(Arc<AtomicBool>);
+pub(super) struct CancelOnDrop(pub Arc<AtomicBool>);
 
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {
@@ -29,7 +29,7 @@ impl Drop for CancelOnDrop {
 }
 
 /// Runs `work` behind `gate`, which also closes when the future is dropped.
-async fn run<T: Send + 'static>(
+pub(super) async fn run<T: Send + 'static>(
     export: &Export,
     gate: &WriteGate,
     progress: &Arc<Progress>,
@@ -66,12 +66,6 @@ impl Store {
         run(export, &gate, progress, work).await
     }
 
-    pub async fn copy(&self, request: CopyRequest, progress: &Arc<Progress>) -> Result<Copied, FsError> {
-        let staging = request.staging.clone();
-        self.run_in(&staging, request.from.is_some(), progress, move |export, progress| export.copy(&request, progress))
-            .await
-    }
-
     /// Erases a directory that we filled ourselves.
     pub async fn clear(&self, staging: &ExportPath) -> Result<(), FsError> {
         let path = staging.clone();
@@ -97,6 +91,14 @@ impl Store {
         let (tree, least) = (snapshot.tree(), snapshot.least_contents());
         let check = move |export: &Export, progress: &Progress| export.check_complete(&tree, least, progress);
         run(&self.mount.export, self.mount.export.gate(), progress, check).await
+    }
+
+    pub async fn survey_for_backup(&self, tree: &ExportPath) -> Result<Surveyed, FsError> {
+        let tree = tree.clone();
+        run(&self.mount.export, self.mount.export.gate(), &Arc::default(), move |export, _| {
+            export.survey_for_backup(&tree)
+        })
+        .await
     }
 
     pub async fn has_changed_within(&self, directory: ExportPath, time: Duration) -> Result<bool, FsError> {

@@ -133,6 +133,17 @@ pub async fn rename_into_place(
     Ok(drop_notes(store, path).await?)
 }
 
+/// As `rename_into_place`, for a backup that has been restored to `staging`.
+pub async fn give_path(
+    store: &Store,
+    guard: &PathGuard<'_>,
+    staging: &ExportPath,
+    inode: u64,
+    path: &ExportPath,
+) -> Result<(), ReconcileError> {
+    store.rename(guard, staging, inode, path).await
+}
+
 /// Once the copy has its path.
 pub async fn drop_notes(store: &Store, path: &ExportPath) -> Result<(), FsError> {
     let [_, work] = move_paths(path);

@@ -9,6 +9,7 @@ pub mod create;
 pub mod deletion;
 pub mod disks;
 pub mod erase;
+pub mod fetch;
 mod folder_changes;
 pub mod handle;
 pub mod health;
@@ -31,6 +32,7 @@ mod record_index;
 mod record_map;
 pub mod records;
 pub mod registry;
+pub mod repository;
 pub mod snapshots;
 pub mod swap;
 #[cfg(test)]

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use super::handle::Store;
+use super::{
+    fetch::{Fetch, Part},
+    handle::Store,
+};
 use crate::{
-    export::{Export, FsError, PartialCopy, Progress, Summary},
+    export::{Export, FsError, Owners, PartialCopy, Progress, Summary},
     model::{
         cut_over::intent::folder,
         paths::{
@@ -29,6 +32,7 @@ fn erase_work(export: &Export, volume: &ExportPath, marker: &ExportPath) -> Resu
 pub async fn copy(
     store: &Store,
     request: PartialCopy,
+    backup: Option<Fetch>,
     progress: &Arc<Progress>,
 ) -> Result<(ExportPath, Summary), FsError> {
     let (work, marker) = (partial_restore_path(&request.volume), marker(store, &request.volume));
@@ -36,10 +40,17 @@ pub async fn copy(
     let leading = store.mount.export.clone();
     let reads_another = request.from.is_some();
     let copy = move |export: &Export, progress: &Progress| {
+        let put_back = |request: &PartialCopy| export.copy_partly(request, &marker.parent(), progress);
+        let of_backup = |fetch: Fetch| {
+            fetch.with(export, Part::Only(&request.path), progress, |fetched| {
+                let owners = Owners { list: fetched.owner_list.clone(), ..request.owners };
+                put_back(&PartialCopy { source: fetched.tree.clone(), owners, ..request.clone() })
+            })
+        };
         let mut copied = export
             .make_common_folder(CUT_OVER_FOLDER)
             .and_then(|()| export.write_file(&marker, request.volume.to_string().as_bytes()))
-            .and_then(|()| export.copy_partly(&request, &marker.parent(), progress));
+            .and_then(|()| backup.map_or_else(|| put_back(&request), of_backup));
         let erase = || erase_work(&leading, &request.volume, &marker);
         // Nothing erases it before the next leader, so one lost reply must not be the end of it.
         if let Err(error) = erase().or_else(|_| erase()) {

@@ -14,6 +14,7 @@ use prometheus::{
 };
 
 use crate::model::{
+    commands::protocol::BackupStatus,
     kubernetes::objects::ClaimRef,
     quota::enforcement::InForce,
     records::record::{Record, Usage},
@@ -32,11 +33,12 @@ pub enum Operation {
     Restore,
     Move,
     Adopt,
+    Backup,
 }
 
 const PREFIX: &str = "nfs_provisioner";
-const OPERATIONS: [&str; 9] =
-    ["provision", "reclaim", "expand", "expire", "measure", "snapshot", "restore", "move", "adopt"];
+const OPERATIONS: [&str; 10] =
+    ["provision", "reclaim", "expand", "expire", "measure", "snapshot", "restore", "move", "adopt", "backup"];
 const RESULTS: [&str; 2] = ["success", "failure"];
 
 type Records = Vec<Arc<Record>>;
@@ -66,7 +68,7 @@ impl OfVolume for Measured {
     }
 }
 
-impl OfVolume for SnapshotAge {
+impl OfVolume for ScheduleAge {
     fn claim(&self) -> &ClaimRef {
         &self.claim
     }
@@ -87,12 +89,29 @@ impl OfVolume for Limited {
 }
 
 const VOLUMES_PER_PIECE: usize = 256;
-const SNAPSHOT_FAMILIES: [Family<SnapshotAge>; 2] = [
+const SNAPSHOT_FAMILIES: [Family<ScheduleAge>; 2] = [
     ("volume_snapshot_age_seconds", "Time since the volume's last scheduled snapshot, or since it was made", |it| {
         it.age.as_secs_f64()
     }),
     ("volume_snapshot_interval_seconds", "The snapshotEvery of the volume's class", |it| it.interval.as_secs_f64()),
 ];
+const BACKUP_FAMILIES: [Family<ScheduleAge>; 2] = [
+    ("volume_backup_age_seconds", "Time since the volume's last scheduled backup, or since it was made", |it| {
+        it.age.as_secs_f64()
+    }),
+    ("volume_backup_interval_seconds", "The backupEvery of the volume's class", |it| it.interval.as_secs_f64()),
+];
+
+const REPOSITORY_FAMILIES: [Family<BackupStatus>; 3] = [
+    ("backups", "Backups of this site, when the repository was last read", |it| it.backups as f64),
+    ("backup_repository_healthy", "1 while the repository can be read whole, and its upkeep works", |it| {
+        it.trouble.is_none().into()
+    }),
+    ("backup_check_failed", "1 if data that was read back from the repository was damaged", |it| {
+        it.damage.is_some().into()
+    }),
+];
+
 const ENFORCEMENT_FAMILIES: [Family<Limited>; 1] =
     [("volume_size_enforced", "1 if the volume's limit is in force, 0 if it lacks one", |it| {
         it.in_force.is_some_and(|it| it.root.check().is_ok()).into()
@@ -112,7 +131,7 @@ const USAGE_FAMILIES: [Family<Measured>; 5] = [
 ];
 
 /// Of a volume that has a schedule.
-pub struct SnapshotAge {
+pub struct ScheduleAge {
     pub claim: ClaimRef,
     pub pv: Arc<str>,
     pub age: Duration,
@@ -140,18 +159,22 @@ pub struct Census {
     /// The records of live volumes, and of archives. Only the leader's are current.
     pub records: Option<(Records, Records)>,
     /// The number of snapshots, and the age of each volume's newest. Only the leader has them.
-    pub snapshots: Option<(usize, Vec<SnapshotAge>)>,
+    pub snapshots: Option<(usize, Vec<ScheduleAge>)>,
+    /// The age of each volume's newest, once the leader has read the repository.
+    pub backups: Vec<ScheduleAge>,
     /// Absent on a standby, and where nothing asks for a limit.
     pub quota_agent_ready: Option<bool>,
     pub limited: Vec<Limited>,
 }
+
+type TakeCensus = dyn Fn() -> (Vec<Census>, Option<BackupStatus>) + Send + Sync;
 
 pub struct Metrics {
     registry: Registry,
     operations: IntCounterVec,
     durations: HistogramVec,
     pub leader: IntGauge,
-    pub census: OnceLock<Box<dyn Fn() -> Vec<Census> + Send + Sync>>,
+    pub census: OnceLock<Box<TakeCensus>>,
 }
 
 fn opts(name: &str, help: &str) -> Opts {
@@ -262,9 +285,13 @@ impl Metrics {
 
     /// The text in pieces, each made when it is asked for, so that a scrape of many volumes takes little memory.
     pub fn render(&self) -> impl Iterator<Item = Result<String>> + use<> {
-        let exports = self.census.get().map(|take| take()).unwrap_or_default();
-        let totals = TextEncoder.encode_to_string(&[self.registry.gather(), totals(&exports)].concat());
-        let (mut volumes, mut ages, mut limited) = (Vec::new(), Vec::new(), Vec::new());
+        let (exports, repository) = self.census.get().map(|take| take()).unwrap_or_default();
+        let of_repository = |status| {
+            REPOSITORY_FAMILIES.map(|(name, help, value)| gauge_family(name, help, vec![sample(&[], value(status))]))
+        };
+        let repository = repository.iter().flat_map(of_repository).collect();
+        let totals = TextEncoder.encode_to_string(&[self.registry.gather(), totals(&exports), repository].concat());
+        let (mut volumes, mut ages, mut backups, mut limited) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for census in exports {
             let export = || iter::repeat(census.export.clone());
             let counted = |it: &Limited| Some((it.pv.clone(), Usage::counted(it.in_force?.used?, it.seen_at)));
@@ -275,6 +302,7 @@ impl Metrics {
             };
             volumes.extend(export().zip(census.records.into_iter().flat_map(|(live, _)| live).filter_map(measured)));
             ages.extend(export().zip(census.snapshots.into_iter().flat_map(|(_, ages)| ages)));
+            backups.extend(export().zip(census.backups));
             limited.extend(export().zip(census.limited));
         }
         // A former cluster's record of the same PV would repeat a series.
@@ -282,7 +310,8 @@ impl Metrics {
         volumes.dedup_by(|(_, one), (_, other)| one.pv() == other.pv());
         let in_force = limited.iter().filter(|(_, volume)| volume.in_force.is_some()).cloned().collect();
         let limits = pieces(ENFORCEMENT_FAMILIES, limited).chain(pieces(LIMIT_FAMILIES, in_force));
-        iter::once(totals).chain(pieces(USAGE_FAMILIES, volumes)).chain(pieces(SNAPSHOT_FAMILIES, ages)).chain(limits)
+        let ages = pieces(SNAPSHOT_FAMILIES, ages).chain(pieces(BACKUP_FAMILIES, backups));
+        iter::once(totals).chain(pieces(USAGE_FAMILIES, volumes)).chain(ages).chain(limits)
     }
 }
 
@@ -301,7 +330,7 @@ mod tests {
         };
         let metrics = Metrics::new().unwrap();
         let volumes = (0..count).chain(0..count).map(volume).collect::<Records>();
-        let census = move || vec![Census { records: Some((volumes.clone(), Vec::new())), ..Census::default() }];
+        let census = move || (vec![Census { records: Some((volumes.clone(), Vec::new())), ..Census::default() }], None);
         assert!(metrics.census.set(Box::new(census)).is_ok());
 
         let text = metrics.render().collect::<Result<String>>().unwrap();

@@ -67,12 +67,18 @@
   {{- end -}}
 {{- end -}}
 {{- with include "nfs-provisioner.word" $values.export }}{{ $_ := set $annotations "nfs-provisioner/export" . }}{{ end -}}
-{{- with include "nfs-provisioner.interval" (list (printf "%s.snapshotEvery" $key) $values.snapshotEvery) -}}
-  {{- $_ := set $annotations "nfs-provisioner/snapshotEvery" . -}}
+{{- range $parameter, $reader := dict "snapshotEvery" "interval" "snapshotsKept" "tiers" "backupEvery" "interval" "backupsKept" "tiers" -}}
+  {{- with include (printf "nfs-provisioner.%s" $reader) (list (printf "%s.%s" $key $parameter) (get $values $parameter)) -}}
+    {{- $_ := set $annotations (printf "nfs-provisioner/%s" $parameter) . -}}
+  {{- end -}}
 {{- end -}}
 {{- with include "nfs-provisioner.text" $values.timeZone }}{{ $_ := set $annotations "nfs-provisioner/timeZone" . }}{{ end -}}
-{{- with include "nfs-provisioner.tiers" (list (printf "%s.snapshotsKept" $key) $values.snapshotsKept) -}}
-  {{- $_ := set $annotations "nfs-provisioner/snapshotsKept" . -}}
+{{- if include "nfs-provisioner.text" $values.backupFrom -}}
+  {{- $_ := set $annotations "nfs-provisioner/backupFrom" (include "nfs-provisioner.choice" (list (printf "%s.backupFrom" $key) $values.backupFrom "snapshot" "volume")) -}}
+{{- end -}}
+{{- $every := get $annotations "nfs-provisioner/backupEvery" | lower -}}
+{{- if not (or (has $every (list "" "never" "off" "false" "0")) (include "nfs-provisioner.backupName" $root)) -}}
+  {{- fail (printf "%s.backupEvery is set, but there is nowhere to send backups: set backup.repository, backup.secret and backup.name" $key) -}}
 {{- end -}}
 {{- with include "nfs-provisioner.retention" (list (printf "%s.archiveRetention" $key) $values.archiveRetention) -}}
   {{- $_ := set $annotations "nfs-provisioner/archiveRetention" . -}}

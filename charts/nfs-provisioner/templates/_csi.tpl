@@ -13,15 +13,7 @@
 {{- end -}}
 
 {{- define "nfs-provisioner.nodeImage" -}}
-{{- $image := include "nfs-provisioner.image" . -}}
-{{- with include "nfs-provisioner.text" .Values.csi.image -}}
-  {{- . -}}
-{{- else -}}
-  {{- if contains "@" $image -}}
-    {{- fail "csi.image is empty, and the provisioner's image is pinned by a digest: give the node plugin's image with its own digest" -}}
-  {{- end -}}
-  {{- regexReplaceAll `(:[^/:]*)$` $image "-node${1}" -}}
-{{- end -}}
+{{- include "nfs-provisioner.imageOfTarget" (list . "node" "csi.image" .Values.csi.image "node plugin") -}}
 {{- end -}}
 
 {{/* (list ROOT KEY VALUES CLASS): gives CLASS the provisioner and the type that VALUES ask for. */}}

@@ -20,6 +20,19 @@
 {{- with $digest }}@{{ . }}{{ end -}}
 {{- end -}}
 
+{{/* (list ROOT TARGET KEY VALUE PART): the image of another of the Dockerfile's targets. */}}
+{{- define "nfs-provisioner.imageOfTarget" -}}
+{{- $image := include "nfs-provisioner.image" (first .) -}}
+{{- with include "nfs-provisioner.text" (index . 3) -}}
+  {{- . -}}
+{{- else -}}
+  {{- if contains "@" $image -}}
+    {{- fail (printf "%s is empty, and the provisioner's image is pinned by a digest: give the %s's image with its own digest" (index . 2) (last .)) -}}
+  {{- end -}}
+  {{- regexReplaceAll `(:[^/:]*)$` $image (printf "-%s${1}" (index . 1)) -}}
+{{- end -}}
+{{- end -}}
+
 {{/* (list KEY VALUE) */}}
 {{- define "nfs-provisioner.pullPolicy" -}}
 {{- include "nfs-provisioner.choice" (concat . (list "IfNotPresent" "Always" "Never")) -}}
@@ -68,6 +81,8 @@
     false "a time from 1s to 365d, with its unit, such as 15s"))
   "USAGE_INTERVAL" (include "nfs-provisioner.duration" (list "usageInterval" .Values.usageInterval
     true "a time of at most 365d, with its unit, such as 6h, or 0 for no scans"))
+  "BACKUP_NAME" (include "nfs-provisioner.backupName" .)
+  "BACKUP_SOCKET" (include "nfs-provisioner.backupName" . | empty | ternary "" "/backup-socket/socket")
   "HTTP_ADDR" (include "nfs-provisioner.text" .Values.httpAddress)
   "LOG_FORMAT" (include "nfs-provisioner.choice" (list "log.format" (.Values.log).format "text" "json"))
   "LOG_LEVEL" (include "nfs-provisioner.choice" (list "log.level" (.Values.log).level "info" "error" "warn" "debug" "trace")) -}}

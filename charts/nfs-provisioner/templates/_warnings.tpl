@@ -107,7 +107,8 @@ To move them, name their export in nfs.former.server and nfs.former.path, and ru
     "topologySpreadConstraints" "podLabels" "extraEnv" "extraVolumes" "extraVolumeMounts") -}}
 {{- if include "nfs-provisioner.on" (list "storageClass.create" (.Values.storageClass).create) -}}
   {{- $_ := set $sections "storageClass." (list "export" "mountOptions" "allowedTopologies" "allowSharing" "mountPermissions" "uid"
-    "gid" "allowClaimPermissions" "gidMin" "gidMax" "archiveRetention" "autoRestore" "measureUsage" "snapshotEvery" "snapshotsKept" "timeZone") -}}
+    "gid" "allowClaimPermissions" "gidMin" "gidMax" "archiveRetention" "autoRestore" "measureUsage" "snapshotEvery" "snapshotsKept" "timeZone"
+    "backupEvery" "backupsKept" "backupFrom") -}}
 {{- end -}}
 {{- $found := dict -}}
 {{- range $prefix, $names := $sections -}}

@@ -73,6 +73,30 @@ spec:
           annotations:
             summary: {{ `The snapshot of {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} on the export {{ $labels.export }} is {{ $value | humanizeDuration }} overdue.` | quote }}
             runbook_url: {{ printf "%s#nfsprovisionersnapshotoverdue" $runbook | quote }}
+        - alert: NfsProvisionerBackupOverdue
+          expr: {{ printf "max by (job, export, namespace, persistentvolumeclaim) (nfs_provisioner_volume_backup_age_seconds%s - nfs_provisioner_volume_backup_interval_seconds%s) > 3600" $job $job | quote }}
+          for: 1h
+          labels:
+            severity: warning
+          annotations:
+            summary: {{ `The backup of {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} is {{ $value | humanizeDuration }} overdue.` | quote }}
+            runbook_url: {{ printf "%s#nfsprovisionerbackupoverdue" $runbook | quote }}
+        - alert: NfsProvisionerBackupRepositoryFailing
+          expr: {{ printf "min by (job) (nfs_provisioner_backup_repository_healthy%s) == 0" $job | quote }}
+          for: 30m
+          labels:
+            severity: warning
+          annotations:
+            summary: {{ `The backup repository cannot be read, or its upkeep fails.` | quote }}
+            runbook_url: {{ printf "%s#nfsprovisionerbackuprepositoryfailing" $runbook | quote }}
+        - alert: NfsProvisionerBackupCheckFailed
+          expr: {{ printf "max by (job) (nfs_provisioner_backup_check_failed%s) == 1" $job | quote }}
+          for: 1m
+          labels:
+            severity: critical
+          annotations:
+            summary: {{ `Data that was read back from the backup repository is damaged.` | quote }}
+            runbook_url: {{ printf "%s#nfsprovisionerbackupcheckfailed" $runbook | quote }}
         - alert: NfsProvisionerQuotaAgentDown
           expr: {{ printf "max by (job, export) (nfs_provisioner_quota_agent_ready%s) == 0" $job | quote }}
           for: 5m

@@ -5,6 +5,7 @@
   {{- if eq .name "default" }}{{ $_ := set . "volume" (quote .volume) }}{{ end -}}
   {{- if .mountPath }}{{ $mounted = append $mounted . }}{{ end -}}
 {{- end -}}
+{{- $hasBackups := include "nfs-provisioner.backupName" . -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -69,9 +70,16 @@ spec:
             - name: {{ .volume }}
               mountPath: {{ quote .mountPath }}
             {{- end }}
+            {{- if $hasBackups }}
+            - name: backup-socket
+              mountPath: /backup-socket
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
+        {{- if $hasBackups }}
+        {{- include "nfs-provisioner.backupContainer" (list . $mounted) | nindent 8 }}
+        {{- end }}
       volumes:
         {{- range $mounted }}
         - name: {{ .volume }}
@@ -81,6 +89,9 @@ spec:
           persistentVolumeClaim:
             claimName: {{ quote .rootName }}
           {{- end }}
+        {{- end }}
+        {{- if $hasBackups }}
+        {{- include "nfs-provisioner.backupVolumes" . | nindent 8 }}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}

@@ -66,7 +66,7 @@ fn a_snapshot_and_an_archive_are_listed_and_copied_whatever_their_names() {
     let id = &snapshot_ids(&env)[0];
     cp(&env, format!("{id}:top"), &dangling).refused();
     assert_says(&cp(&env, format!("{id}:absent"), &here.join("none")).refused(), &["has nothing at"]);
-    assert_says(&cp(&env, "0123456789ab:top", &here.join("none")).refused(), &["no snapshot or archive"]);
+    assert_says(&cp(&env, "0123456789ab:top", &here.join("none")).refused(), &["no snapshot, archive or backup"]);
     assert!(!here.join("none").exists());
     assert_untouched(&env.outside());
 

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use e2e::{Process, SimulatedQuotas, TestEnv, eventually, free_port, scratch_dir, text, tool, until};
+use e2e::{Process, Repository, SimulatedQuotas, TestEnv, eventually, free_port, scratch_dir, text, tool, until};
 use serde_json::{Value, json};
 
 use crate::alerts::{MONITORED, rules};
@@ -54,13 +54,15 @@ fn every_query_has_an_answer() {
     let dashboard: Value = serde_json::from_str(text(files.values().next().unwrap())).unwrap();
 
     let env = TestEnv::new();
-    env.class(json!({"snapshotEvery": "1d"}));
+    env.class(json!({"snapshotEvery": "1d", "backupEvery": "1d"}));
     let limiting = format!("{}-limiting", env.id);
     env.class_with(json!({"metadata": {"name": limiting}, "parameters": {"enforceSize": "true"}}));
     let quotas = SimulatedQuotas::on(&env.export);
     let _agent = quotas.start_agent(&env);
     env.claim_with("limited", json!({"spec": {"storageClassName": limiting}}));
-    let controller = env.controller().with_quotas(&quotas).env("USAGE_INTERVAL", "1s").start();
+    let repository = Repository::rest();
+    let _worker = repository.worker(env.controller());
+    let controller = env.controller().backing_up(&repository).with_quotas(&quotas).env("USAGE_INTERVAL", "1s").start();
     let prometheus = Prometheus::scraping(&controller.address());
     let volume = env.bound(&env.claim("data"));
     env.export.write(&volume.file("file"), &"x".repeat(2 << 20));

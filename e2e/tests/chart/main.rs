@@ -2,6 +2,7 @@
 
 mod agreement;
 mod alerts;
+mod backups;
 mod classes;
 mod dashboard;
 mod exports;

@@ -10,8 +10,8 @@ use crate::lab::*;
 
 /// An application as a StatefulSet of one pod, with a claim at `/data`.
 #[derive(Clone, Copy)]
-struct App {
-    name: &'static str,
+pub struct App {
+    pub name: &'static str,
     user: u32,
     image: &'static str,
     start: &'static str,
@@ -25,7 +25,7 @@ struct App {
     owners: &'static str,
 }
 
-const WEB: App = App {
+pub const WEB: App = App {
     name: "web",
     user: 33,
     image: BUSYBOX,
@@ -39,7 +39,7 @@ const WEB: App = App {
     owners: "stat -c '%n %F %u:%g %a' . index.html config.php logo uploads uploads/photo",
 };
 
-const POSTGRESQL: App = App {
+pub const POSTGRESQL: App = App {
     name: "db",
     user: 999,
     image: "localhost/postgresql:lab",
@@ -53,14 +53,14 @@ const POSTGRESQL: App = App {
 };
 
 /// An application that has been deployed under some name.
-struct Instance<'a> {
+pub struct Instance<'a> {
     tenant: &'a Tenant,
     app: App,
     name: String,
 }
 
 impl<'a> Instance<'a> {
-    fn deploy(tenant: &'a Tenant, app: App, name: String) -> Self {
+    pub fn deploy(tenant: &'a Tenant, app: App, name: String) -> Self {
         tenant.stateful_set_with(&name, 1, "data", &tenant.name, |spec| {
             *spec = pod_spec(app.user, &["data"]);
             spec["containers"][0]["image"] = app.image.into();
@@ -75,21 +75,21 @@ impl<'a> Instance<'a> {
         Self::deploy(self.tenant, self.app, name)
     }
 
-    fn claim(&self) -> String {
+    pub fn claim(&self) -> String {
         format!("data-{}-0", self.name)
     }
 
-    fn volume(&self) -> Volume {
+    pub fn volume(&self) -> Volume {
         self.tenant.bound(&self.claim())
     }
 
-    fn owners(&self) -> String {
+    pub fn owners(&self) -> String {
         self.volume().run(self.app.owners)
     }
 
     /// Stores a word, and then finds exactly these, of which it is the last.
     #[track_caller]
-    fn goes_on_to(&self, words: &[&str]) {
+    pub fn goes_on_to(&self, words: &[&str]) {
         let name = format!("{}-0", self.name);
         let pod = self.tenant.pod_named(&name);
         until(&format!("{name} to answer"), || {
@@ -131,13 +131,13 @@ fn install_as_the_readme_says(tenant: &Tenant, export: Export, more_values: &str
 
 /// What a command lists in the install's own namespace, which is also the tenant's.
 #[track_caller]
-fn listed(install: &Install, arguments: &[&str]) -> Vec<Value> {
+pub fn listed(install: &Install, arguments: &[&str]) -> Vec<Value> {
     let scope = ["-n", &install.namespace, "-o", "json", "--provisioner-name", &install.provisioner()];
     serde_json::from_value(workstation(&[arguments, &scope].concat()).json()).expect("a list")
 }
 
 #[track_caller]
-fn assert_no_findings(install: &Install) {
+pub fn assert_no_findings(install: &Install) {
     let report = workstation(&["doctor", "-o", "json", "--provisioner-name", &install.provisioner()]);
     assert_eq!(report.json()["findings"], json!([]));
 }

@@ -1,5 +1,6 @@
 //! The image on a real kubelet with kernel NFS. These tests run only inside `e2e/nodelab/run.sh`: `make test-node`.
 
+mod backups;
 mod commands;
 mod copying;
 mod data;

@@ -1,6 +1,7 @@
 //! The controller under crashes, lost replies, stale caches, pauses and a hung or full export.
 
 mod api_server;
+mod backups;
 mod full;
 mod handover;
 mod history;

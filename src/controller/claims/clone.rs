@@ -3,7 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -39,6 +39,7 @@ use crate::{
     store::{clone, disks, handle::Store, holders::overlap, jobs::FIRST_REPORT, locks::PathGuard},
 };
 
+const LONGEST_FETCH_PAUSE: Duration = Duration::from_hours(1);
 const STARTS_AGAIN: &str = "The copy starts again when that entry, the claim or its class changes";
 
 /// A copy that would fail again as things stand.
@@ -47,6 +48,8 @@ pub struct FailedCopy {
     request: Request,
     class: Arc<Class>,
     error: FsError,
+    /// Nothing shows that a backup can be read again, and each attempt may download all of it.
+    not_before: Option<Instant>,
 }
 
 pub struct Cloner<'a> {
@@ -59,6 +62,8 @@ pub struct Cloner<'a> {
     pub failed: Mutex<HashMap<String, FailedCopy>>,
     /// The PVs whose running copy reads a volume that another provisioner may erase.
     pub at_risk: Mutex<HashSet<Arc<str>>>,
+    /// When the copy of a backup began, for each PV that is getting one.
+    pub fetching: Mutex<HashMap<Arc<str>, Instant>>,
 }
 
 impl Cloner<'_> {
@@ -80,21 +85,31 @@ impl Cloner<'_> {
         if let Some(mut error) = self.store.copies.collect_failure(&pv) {
             let mut failed = self.failed.lock();
             failed.retain(|_, copy| self.view.cache.living_claim(&copy.claim).is_some());
-            if error.retry() == Retry::AfterChange {
-                error.fix = Some(error.fix.map_or_else(|| STARTS_AGAIN.into(), |fix| format!("{fix}. {STARTS_AGAIN}")));
+            let began = self.fetching.lock().remove(&*pv).filter(|_| !error.is_gate_closed());
+            let not_before = began.map(|began| Instant::now() + (began.elapsed() * 4).min(LONGEST_FETCH_PAUSE));
+            if error.retry() == Retry::AfterChange || not_before.is_some() {
+                if not_before.is_none() {
+                    error.fix =
+                        Some(error.fix.map_or_else(|| STARTS_AGAIN.into(), |fix| format!("{fix}. {STARTS_AGAIN}")));
+                }
                 let copy = FailedCopy {
                     claim: claim.clone(),
                     request: request.clone(),
                     class: class.clone(),
                     error: error.clone(),
+                    not_before,
                 };
                 failed.insert(pv, copy);
             }
             return Err(error.into());
         }
         let is_asked_alike = |copy: &&FailedCopy| copy.request == *request && copy.class == *class;
-        let error = self.failed.lock().get(&pv).filter(is_asked_alike).map(|copy| copy.error.clone());
-        if let Some(error) = error {
+        let error =
+            self.failed.lock().get(&pv).filter(is_asked_alike).map(|copy| (copy.error.clone(), copy.not_before));
+        if let Some((error, _)) = error.clone().filter(|(_, not_before)| *not_before > Some(Instant::now())) {
+            return Err(ReconcileError::Refused(error.explain()));
+        }
+        if let Some((error, None)) = error {
             let record = self.store.records.of_volume(&pv.as_str().into());
             let read =
                 record.and_then(|record| export_read_by(self.mounts, self.export, &record)).unwrap_or(self.export);
@@ -112,7 +127,7 @@ impl Cloner<'_> {
     ) -> Result<CopySource<'_>, ReconcileError> {
         match &plan.content {
             InitialData::Clone(name) => source_to_clone(self.mounts, self.export, plan, name, earlier).await,
-            InitialData::Snapshot(id) => snapshot_source(self.mounts, self.store, plan, id).await,
+            InitialData::Snapshot(id) => snapshot_source(self.mounts, self.export, plan, id).await,
             _ => Err(ReconcileError::Outdated),
         }
     }
@@ -160,7 +175,9 @@ impl Cloner<'_> {
         draft.spec.shape().check_source(source.shape, plan.grant.is_some_and(|grant| grant.may_change_mode))?;
         if let Some(disk) = plan.disk.filter(|_| earlier.is_none()) {
             // A copy that has begun would keep `restore` from mending the source.
-            source.export.unless_hung(disks::check_image(source.export.store(), &source.directory)).await?;
+            if source.backup.is_none() {
+                source.export.unless_hung(disks::check_image(source.export.store(), &source.directory)).await?;
+            }
             disks::check_room(self.store, &plan.path, disk, &draft.spec.size).await?;
         }
         // The owners inside a disk stay as they are.
@@ -196,7 +213,10 @@ impl Cloner<'_> {
             ..draft.clone()
         };
         // The files keep the source's group unless the class gives another, and a pod needs that group to use them.
-        clone::start(self.store, guard, record.with_gid(gid.or(source.gid)), request).await?;
+        let backup = source.fetch_for(self.mounts, plan.claim.key());
+        self.fetching.lock().retain(|pv, _| *pv != draft.pv && self.store.copies.has(pv));
+        self.fetching.lock().extend(backup.is_some().then(|| (draft.pv.clone(), Instant::now())));
+        clone::start(self.store, guard, record.with_gid(gid.or(source.gid)), request, backup).await?;
         Ok(Requeue::After(FIRST_REPORT))
     }
 }

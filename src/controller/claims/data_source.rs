@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::undelete::{known_snapshots, no_archive};
 use crate::{
     controller::{
-        copy_source::{CopySource, find_snapshot, reread_snapshots_of},
+        copy_source::{CopySource, find_snapshot, find_source, reread_snapshots_of},
         mounts::{MountedExport, Mounts},
         view::ClusterView,
     },
@@ -24,7 +24,6 @@ use crate::{
             schedule::time_zone,
         },
     },
-    store::handle::Store,
 };
 
 /// The ID of the snapshot that `CLAIM@TIME` means.
@@ -54,10 +53,10 @@ async fn snapshot_by_time(
     }
 }
 
-/// The snapshot of the claim's namespace that `restore-from` names, if it names one. `known` is the claim's own record.
+/// The snapshot or the backup of the claim's namespace that `restore-from` names, if it names one. `known` is the claim's own record.
 pub async fn snapshot_to_copy(
     mounts: &Mounts,
-    store: &Store,
+    export: &MountedExport,
     plan: &ProvisionPlan,
     class: &Class,
     known: Option<&Record>,
@@ -77,25 +76,24 @@ pub async fn snapshot_to_copy(
     if known.and_then(Record::snapshot) == Some(id) {
         return Ok(Some(id.clone()));
     }
-    if store.records.archive(&plan.claim.namespace, id).is_some() {
+    if export.store().records.archive(&plan.claim.namespace, id).is_some() {
         return Ok(None);
     }
-    let found = find_snapshot(mounts, None, Some(&plan.claim.namespace), id).await?;
-    Ok(found.map(CopySource::of_snapshot).transpose()?.map(|_| id.clone()))
+    Ok(find_source(mounts, None, export, &plan.claim.namespace, id).await?.map(|_| id.clone()))
 }
 
 pub async fn snapshot_source<'a>(
     mounts: &'a Mounts,
-    store: &Store,
+    export: &'a MountedExport,
     plan: &ProvisionPlan,
     id: &str,
 ) -> Result<CopySource<'a>, ReconcileError> {
-    CopySource::of_snapshot(match plan.grant {
-        Some(_) => find_snapshot(mounts, None, None, id).await?.ok_or_else(|| ContentError::NoSnapshot(id.into()))?,
-        None => find_snapshot(mounts, None, Some(&plan.claim.namespace), id)
-            .await?
-            .ok_or_else(|| no_archive(mounts, store, plan, id))?,
-    })
+    if plan.grant.is_some() {
+        let found = find_snapshot(mounts, None, None, id).await?;
+        return CopySource::of_snapshot(found.ok_or_else(|| ContentError::NoSnapshot(id.into()))?);
+    }
+    let found = find_source(mounts, None, export, &plan.claim.namespace, id).await?;
+    Ok(found.ok_or_else(|| no_archive(mounts, export.store(), plan, id))?)
 }
 
 /// The export from which a copy that has begun on `own` reads.

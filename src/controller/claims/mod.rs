@@ -1,5 +1,6 @@
 //! Gives the claims of one export their volumes, and grows them.
 
+mod auto_restore;
 mod clone;
 mod data_source;
 mod expand;
@@ -19,8 +20,16 @@ pub async fn serve(leadership: Leadership<'_>, export: &MountedExport, mount_che
     let Leadership { settings, mounts, api, events, metrics, provisioning, .. } = leadership;
     let (view, store, queues) = (&export.view, export.store(), &export.queues);
     let limiter = &Limiter { view, store, events };
-    let cloner =
-        Cloner { mounts, export, view, store, events, failed: Default::default(), at_risk: Default::default() };
+    let cloner = Cloner {
+        mounts,
+        export,
+        view,
+        store,
+        events,
+        failed: Default::default(),
+        at_risk: Default::default(),
+        fetching: Default::default(),
+    };
     let defaults = settings.defaults;
     let provisioner = Provisioner {
         cloner,

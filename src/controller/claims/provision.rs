@@ -5,6 +5,7 @@ use std::{borrow::Cow, collections::HashSet, sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use super::{
+    auto_restore::start_of,
     clone::Cloner,
     data_source::snapshot_to_copy,
     other_exports::home,
@@ -16,6 +17,7 @@ use crate::{
     cluster::{events::Events, manifests, writes::Writer},
     controller::{
         classes::MountChecks,
+        copy_source::CopySource,
         disks,
         leadership::Provisioning,
         limits::limiter::{LimitedDirectory, Limiter},
@@ -100,6 +102,7 @@ impl Provisioner<'_> {
         let Some(_alone) = self.provisioning.claims.add_alone(claim.key()) else {
             return Ok(Requeue::After(TURN_PAUSE));
         };
+        plan.content = start_of(self.mounts, &plan).await?.unwrap_or(plan.content);
         if !self.is_home(&plan).await? {
             return Ok(Requeue::Never);
         }
@@ -143,7 +146,7 @@ impl Provisioner<'_> {
             return self.publish(view.address(), &plan, &record, &class).await.map(|()| Requeue::Never);
         }
         let earlier = known.clone().filter(|record| record.state == State::Creating);
-        if let Some(id) = snapshot_to_copy(self.mounts, store, &plan, &class, known.as_deref()).await? {
+        if let Some(id) = snapshot_to_copy(self.mounts, self.export, &plan, &class, known.as_deref()).await? {
             plan.content = InitialData::Snapshot(id);
         }
         if let InitialData::VolumeSnapshot(name) = &plan.content {
@@ -162,6 +165,8 @@ impl Provisioner<'_> {
         let archive = archive_to_restore(self.mounts, view, store, &plan, known.as_ref()).await?;
         let source = self.cloner.source(&plan, earlier.as_deref()).await.ok();
         plan.copied_from = source.as_ref().map(|source| source.pv.clone());
+        plan.lineage = self.lineage(&plan, source.as_ref(), archive.as_deref());
+        let starts_in_place = source.is_none() && archive.is_none();
         let source = source.filter(|source| source.export.shares_store_with(self.export));
         let origin = archive.as_ref().map(|archive| archive.directory()).or(source.map(|source| source.directory));
         let guard = store.lock(paths_to_lock(&plan, earlier.as_deref(), origin)).await;
@@ -173,6 +178,7 @@ impl Provisioner<'_> {
         }
         // A record holds its path only while its directory exists, so the holders are looked for last.
         let target = if is_routine { Target::ABSENT } else { create::inspect(store, &plan.path).await? };
+        plan.lineage.take_if(|_| starts_in_place && target.is_blank);
         let holders = view.holders(store, &plan.path, &pv).await?;
         if !plan.has_default_path {
             placement::admit(&plan, &holders, view.address())?;
@@ -258,6 +264,17 @@ impl Provisioner<'_> {
             self.limit(&guard, &attempt.plan, &record).await?;
         }
         self.publish(view.address(), &attempt.plan, &record, &class).await.map(|()| Requeue::Never)
+    }
+
+    /// A claim that gets its own name's data back continues that data's backups.
+    fn lineage(&self, plan: &ProvisionPlan, source: Option<&CopySource>, archive: Option<&Record>) -> Option<Arc<str>> {
+        let near = if plan.has_default_path { Vec::new() } else { self.store.records.near(&plan.path) };
+        let retained =
+            near.iter().filter(|it| it.path == plan.path && matches!(it.state, State::Live | State::Retained));
+        match source {
+            Some(source) => source.lineage_for(&plan.claim),
+            None => archive.or(retained.max_by_key(|it| it.created_at).map(|it| &**it))?.lineage_for(&plan.claim),
+        }
     }
 
     /// A claim gets its archive or its retained data where that is, which its class's mount options may not fit.
@@ -411,7 +428,13 @@ impl Provisioner<'_> {
         count_success(self.metrics, Operation::Provision, record.created_at);
         let origin = record.undeleting().map(|archive| address.server_path(&archive.directory()));
         let origin = origin.map(|archive| format!(", from the archive {archive}"));
-        let origin = origin.or(record.snapshot().map(|id| format!(", from the snapshot {id}")));
+        let is_backup = |id| {
+            self.mounts.iter().all(|it| it.store().snapshots.with_id(id).is_none())
+                && self.mounts.backups().is_some_and(|it| it.find(None, id).is_some())
+        };
+        let origin = origin.or(record
+            .snapshot()
+            .map(|id| format!(", from the {} {id}", if is_backup(id) { "backup" } else { "snapshot" })));
         let in_place = is_snapshot_tree(&record.path).then(|| ", which is the snapshot itself, read-only".into());
         let origin = origin.or(in_place).unwrap_or_default();
         let note = format!("made PV {} on {}:{}{origin}", record.pv, address.server, address.server_path(&record.path));

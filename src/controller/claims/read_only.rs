@@ -45,7 +45,9 @@ pub async fn in_place(
     let started = Timestamp::now();
     let source = cloner.source(plan, None).await?;
     let view = &source.export.view;
-    if !source.snapshot.as_ref().is_some_and(|it| can_be_mounted(it, view.export.mode, plan.ignores_owners)) {
+    if source.backup.is_some()
+        || !source.snapshot.as_ref().is_some_and(|it| can_be_mounted(it, view.export.mode, plan.ignores_owners))
+    {
         return Ok(None);
     }
     pin_for_mounting(&source, &plan.claim).await?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use tokio::time::{Instant, sleep};
 
-use super::{archives, change, files, inventory::Inventory, recover, snapshots, volumes};
+use super::{archives, backups, change, files, inventory::Inventory, recover, snapshots, volumes};
 use crate::{
     cluster::events::Events,
     controller::{leadership::Leadership, mounts::Mounts, replies::Replies, task::Conversation},
@@ -52,9 +52,10 @@ impl Answerer<'_> {
         let have_all_failed = || self.mounts().is_ok_and(|mounts| mounts.iter().all(|export| is_troubled(export.id())));
         match request {
             Request::Status => false,
+            Request::Backups(_) if area.export().is_some() => false,
             _ if area.export().is_some() => have_all_failed(),
             Request::Archives(_) | Request::Snapshots(_) | Request::Files(_) | Request::Recover { .. } => false,
-            Request::Volumes(_) => matches!(area, Area::Watch(_)),
+            Request::Volumes(_) | Request::Backups(_) => matches!(area, Area::Watch(_)),
             Request::Plan(_) | Request::Apply { .. } | Request::MoveStatus { .. } => true,
         }
     }
@@ -85,13 +86,14 @@ impl Answerer<'_> {
         }
     }
 
-    fn status(&self) -> Status {
+    async fn status(&self) -> Status {
         let troubles = self.health.troubles();
         let unused = |(area, cause): &(Area, String)| {
             let name = self.mounts().ok()?.identity.exports.get(area.export()?).name.clone();
             Some(UnusedExport { name, overlaps: matches!(area, Area::Overlap(_)), cause: cause.clone() })
         };
         Status {
+            backups: if let Ok(mounts) = self.mounts() { backups::status(mounts).await.map(Box::new) } else { None },
             version: env!("CARGO_PKG_VERSION").into(),
             unused_exports: troubles.iter().filter_map(unused).collect(),
             troubles: troubles.into_iter().map(|(_, cause)| cause).collect(),
@@ -172,14 +174,23 @@ impl Answerer<'_> {
         let nothing = async |_: &NamedExport| {};
         match &request {
             Request::Status => {
-                replies.send(Reply::Status(self.status())).await;
+                replies.send(Reply::Status(self.status().await)).await;
                 Ok(())
             }
             Request::Volumes(listing) => {
                 let mounts = self.mounts()?;
-                let list = async |it: Inventory<'_>| volumes::list(it, self.events(), listing, replies).await;
-                let unread =
-                    async |it: &NamedExport| volumes::list_unread(&mounts.view_from(it.id), listing, replies).await;
+                if let Some(repository) = &mounts.repository
+                    && let Err(error) = repository.catalog().await
+                {
+                    replies.advise(format!("Warning: the last backups may not be shown: {error}.")).await;
+                }
+                let backups = mounts.backups();
+                let list = async |it: Inventory<'_>| {
+                    volumes::list(it, self.events(), backups.as_deref(), listing, replies).await
+                };
+                let unread = async |it: &NamedExport| {
+                    volumes::list_unread(&mounts.view_from(it.id), backups.as_deref(), listing, replies).await
+                };
                 self.for_each_export(listing.export.as_deref(), replies, list, unread).await
             }
             Request::Archives(listing) => {
@@ -190,7 +201,15 @@ impl Answerer<'_> {
                 let list = async |it: Inventory<'_>| snapshots::list(it, listing, replies).await;
                 self.for_each_export(listing.export.as_deref(), replies, list, nothing).await
             }
-            Request::Files(reading) => Ok(files::send(self.mounts()?, reading, replies).await?),
+            Request::Files(reading) => Ok(files::send(self.mounts()?, self.leadership().ok(), reading, replies).await?),
+            Request::Backups(request) => {
+                let talk = Conversation { leadership: self.leadership()?, replies, agreed: None };
+                if change::lacks_repository(talk).await {
+                    Ok(())
+                } else {
+                    Ok(Box::pin(backups::answer(talk, request)).await?)
+                }
+            }
             Request::Recover { recovery, export } => {
                 let recover = async |it: Inventory<'_>| recover::answer(it, recovery.clone(), replies).await;
                 self.for_each_export(export.as_deref(), replies, recover, nothing).await

@@ -1,12 +1,13 @@
 //! Turns the request of each command that changes something into its tasks.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
 use super::{delete, inventory::Inventory};
 use crate::{
     controller::{
+        backups::tasks::{CreateBackup, of_gone_volumes, offer_deletion},
         cut_over::{
             adopt::{Adopt, opened_archive},
             restore::RestoreInPlace,
@@ -22,11 +23,12 @@ use crate::{
     },
     model::{
         adoption::{self, AdoptionError},
+        backups::description::Backup,
         commands::{
             files::InnerPath,
             protocol::{Change, Downtime, MoveOrder, MoveTarget, Reply, RestoreOrder, Selection},
         },
-        error::ReconcileError,
+        error::{Explain, ReconcileError},
         kubernetes::objects::{ClaimRef, Volume},
         paths::exports::ExportId,
         snapshots::choice::spread_warning,
@@ -188,7 +190,8 @@ async fn named_volumes(talk: Conversation<'_>, keys: &[String]) -> Vec<(ClaimRef
     found
 }
 
-async fn create_snapshots(talk: Conversation<'_>, selection: &Selection) -> Result<(), ReconcileError> {
+/// The volumes that a command is to copy.
+async fn selected_volumes(talk: Conversation<'_>, selection: &Selection) -> Vec<(ClaimRef, Arc<Volume>)> {
     let mounts = talk.leadership.mounts;
     let mut volumes = named_volumes(talk, &selection.claims).await;
     if selection.claims.is_empty() {
@@ -201,8 +204,17 @@ async fn create_snapshots(talk: Conversation<'_>, selection: &Selection) -> Resu
             talk.not_found(format!("{place} has no claim of the provisioner {}", mounts.identity.provisioner)).await;
         }
     }
-    let date = Timestamp::now();
-    talk.offer(volumes.into_iter().map(|(claim, volume)| CreateSnapshot { talk, claim, volume, date })).await
+    volumes
+}
+
+/// Says so if this install has none, since another may. It waits for one that is being read for the first time.
+pub async fn lacks_repository(talk: Conversation<'_>) -> bool {
+    let repository = talk.leadership.mounts.repository();
+    match &repository {
+        Ok(repository) => repository.await_first_read(Duration::from_mins(2)).await,
+        Err(lack) => talk.not_found(lack.explain().to_string()).await,
+    }
+    repository.is_err()
 }
 
 async fn restore(talk: Conversation<'_>, order: &RestoreOrder) -> Result<(), ReconcileError> {
@@ -226,6 +238,8 @@ async fn restore(talk: Conversation<'_>, order: &RestoreOrder) -> Result<(), Rec
 }
 
 pub async fn offer(talk: Conversation<'_>, change: &Change) -> Result<(), ReconcileError> {
+    let is_in =
+        |namespace: &Option<String>, backup: &Backup| namespace.as_ref().is_none_or(|it| backup.namespace == it);
     match change {
         Change::DeleteArchives { ids, force, export } => {
             for export in readable(talk, export.as_deref()).await? {
@@ -238,7 +252,26 @@ pub async fn offer(talk: Conversation<'_>, change: &Change) -> Result<(), Reconc
                     .await?;
             }
         }
-        Change::CreateSnapshots(selection) => create_snapshots(talk, selection).await?,
+        Change::CreateSnapshots(selection) => {
+            let (volumes, date) = (selected_volumes(talk, selection).await, Timestamp::now());
+            talk.offer(volumes.into_iter().map(|(claim, volume)| CreateSnapshot { talk, claim, volume, date })).await?
+        }
+        Change::CreateBackups(_) | Change::DeleteBackups { .. } | Change::PruneBackups { .. }
+            if lacks_repository(talk).await => {}
+        Change::CreateBackups(selection) => {
+            let volumes = selected_volumes(talk, selection).await;
+            talk.offer(volumes.into_iter().map(|(claim, volume)| CreateBackup { talk, claim, volume })).await?
+        }
+        Change::DeleteBackups { ids, namespace } => {
+            let catalog = talk.leadership.mounts.repository()?.read().await?;
+            let is_named = |it: &&Arc<Backup>| ids.iter().any(|id| id == it.id()) && is_in(namespace, it);
+            offer_deletion(talk, &Vec::from_iter(catalog.all().iter().filter(is_named).cloned())).await?
+        }
+        Change::PruneBackups { namespace, older_than, now } => {
+            let mut backups = of_gone_volumes(talk.leadership.mounts, *older_than, *now).await?;
+            backups.retain(|backup| is_in(namespace, backup));
+            offer_deletion(talk, &backups).await?
+        }
         Change::DeleteSnapshots { ids, namespace, export } => {
             let mut tasks = Vec::new();
             for export in readable(talk, export.as_deref()).await? {

@@ -1,18 +1,21 @@
-//! `ls` and `cp`: finds the snapshot or the archive that has an ID, and sends what is in it.
+//! `ls` and `cp`: finds the snapshot, the archive or the backup that has an ID, and sends what is in it.
 
 use std::sync::Arc;
 
 use super::inventory::Inventory;
 use crate::{
     controller::{
-        copy_source::{CopySource, find_snapshot},
+        copy_source::{CopySource, find_backup, find_snapshot},
+        leadership::Leadership,
         mounts::{MountedExport, Mounts},
         replies::Replies,
+        task::Conversation,
     },
     export::Threads,
     model::{
+        backups::description::Backup,
         commands::{
-            files::{BrowseError, Reading},
+            files::{BrowseError, InnerPath, Piece, Reading},
             protocol::Reply,
         },
         error::ReconcileError,
@@ -20,6 +23,7 @@ use crate::{
         paths::exports::ExportId,
         snapshots::snapshot::Condition,
     },
+    store::fetch::{self, Fetch},
 };
 
 struct Browsed<'a> {
@@ -70,7 +74,38 @@ async fn archive<'a>(
     }))
 }
 
-pub async fn send(mounts: &Mounts, reading: &Reading, replies: &Replies) -> Result<(), ReconcileError> {
+/// `cp` restores into a folder of an export first, since restic hands out neither holes nor links in any other way.
+async fn send_backup(talk: Conversation<'_>, backup: &Arc<Backup>, reading: &Reading) -> Result<(), ReconcileError> {
+    let (mounts, Reading { id, path: InnerPath(path), is_whole, .. }) = (talk.leadership.mounts, reading.clone());
+    let (repository, send) = (mounts.repository()?, talk.replies.blocking());
+    if backup.snapshot.disk.is_some() {
+        return Err(BrowseError::Disk(id).into());
+    }
+    let is_found = if is_whole {
+        for caveat in backup.snapshot.caveats() {
+            talk.replies.advise(format!("Warning: when the backup was taken, {caveat}.")).await;
+        }
+        let well = mounts.serving().find(|export| export.check().is_ok());
+        let export = mounts.usable(well.map_or(ExportId::DEFAULT, MountedExport::id)).await?;
+        let fetch = Fetch::new(export.store(), repository, backup, backup.claim_key().into());
+        let send = move |piece| send(Reply::File(piece));
+        let browse = async |progress: &_| {
+            export.unless_hung(fetch::browse(export.store(), fetch, path.clone(), progress, send)).await
+        };
+        talk.run_with_progress("Downloading", browse).await?
+    } else {
+        repository.browse(backup, &path, move |entry| _ = send(Reply::File(Piece::Entry(entry.into())))).await?
+    };
+    if is_found { Ok(()) } else { Err(BrowseError::NoSuchPath { id, path: path.to_string() }.into()) }
+}
+
+/// Only the leader, which has `leadership`, reads backups.
+pub async fn send(
+    mounts: &Mounts,
+    leadership: Option<Leadership<'_>>,
+    reading: &Reading,
+    replies: &Replies,
+) -> Result<(), ReconcileError> {
     let Reading { id, path, is_whole, .. } = reading.clone();
     let on = match reading.export.as_deref().map(|name| mounts.identity.exports.named(name)).transpose() {
         Ok(named) => named.map(|export| export.id),
@@ -81,11 +116,18 @@ pub async fn send(mounts: &Mounts, reading: &Reading, replies: &Replies) -> Resu
     };
     // An export that cannot be searched for a snapshot matters only if no other has such an archive.
     let found = match snapshot(mounts, on, &id).await {
-        Ok(Some(found)) => Some(found),
-        otherwise => archive(mounts, on, &id).await?.map_or(otherwise, |found| Ok(Some(found)))?,
+        Ok(Some(found)) => Ok(Some(found)),
+        otherwise => archive(mounts, on, &id).await?.map_or(otherwise, |found| Ok(Some(found))),
     };
-    let Some(Browsed { source, claim, warnings }) = found else {
-        let cause = format!("no snapshot or archive has the ID {id}. `snapshots` and `archives` list the IDs");
+    if let Some(leadership) = leadership.filter(|_| !matches!(found, Ok(Some(_))))
+        && let Some(backup) = find_backup(mounts, None, &id).await?
+    {
+        return send_backup(Conversation { leadership, replies, agreed: None }, &backup, reading).await;
+    }
+    let Some(Browsed { source, claim, warnings }) = found? else {
+        let cause = format!(
+            "no snapshot, archive or backup has the ID {id}. `snapshots`, `archives` and `backups` list the IDs"
+        );
         replies.send(Reply::NotFound(cause)).await;
         return Ok(());
     };

@@ -2,6 +2,7 @@
 
 mod answer;
 mod archives;
+mod backups;
 mod change;
 mod delete;
 mod files;

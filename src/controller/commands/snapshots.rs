@@ -18,6 +18,7 @@ fn row(inventory: Inventory<'_>, snapshot: &Snapshot) -> SnapshotRow {
     let kind = match snapshot.condition {
         Condition::Whole if snapshot.kept.is_some() => "scheduled",
         Condition::Whole if snapshot.content.is_some() => "volumesnapshot",
+        Condition::Whole if snapshot.is_for_backup => "backup",
         Condition::Whole => "manual",
         Condition::Unrecorded => "unrecorded",
         Condition::Unknown => "unknown",

@@ -12,12 +12,14 @@ use super::{
 use crate::{
     cluster::events::Events,
     controller::{
+        backups::backups_of,
         replies::Replies,
-        snapshots::schedule::{schedule_of, willing_claim},
+        scheduler::{schedule_of, willing_claim},
         view::ClusterView,
     },
     export::FsError,
     model::{
+        backups::catalog::Catalog,
         commands::{
             protocol::{Listing, Reply},
             rows::{Limit, VolumeRow},
@@ -37,6 +39,7 @@ use crate::{
         },
         records::record::{Record, State, Usage},
         settings::values,
+        snapshots::schedule::Scheduled,
     },
     store::mirror,
 };
@@ -65,12 +68,15 @@ fn as_the_cluster_has_it(view: &ClusterView, volume: &Volume) -> VolumeRow {
         Phase::Released => "released",
         _ => "live",
     };
+    let every =
+        |kind| willing_claim(kind, view, volume).and(schedule_of(kind, view, volume)).map(|it| it.every.to_string());
     let place = volume.nfs.as_ref().or(volume.csi.as_deref());
     VolumeRow {
         export: (&*view.export).into(),
         path: place.map(|(server, path)| format!("{server}:{path}")).unwrap_or_default(),
         created_at: Some(volume.created_at),
-        snapshot_every: willing_claim(view, volume).and(schedule_of(view, volume)).map(|it| it.every.to_string()),
+        snapshot_every: every(Scheduled::Snapshots),
+        backup_every: every(Scheduled::Backups),
         reads_snapshot: volume.snapshot_tree.as_ref().map(|tree| tree.path.name().into()),
         ..row(state, &volume.name, volume.claim.as_deref(), &volume.spec)
     }
@@ -81,13 +87,22 @@ fn is_wanted(listing: &Listing, namespace: Option<&str>) -> bool {
 }
 
 /// Our PVs on an export that cannot be read.
-pub async fn list_unread(view: &ClusterView, listing: &Listing, replies: &Replies) {
+pub async fn list_unread(view: &ClusterView, backups: Option<&Catalog>, listing: &Listing, replies: &Replies) {
     let is_here = |volume: &Volume| volume.export(&view.identity.exports) == Some(view.export.id);
     let is_listed = |it: &Volume| view.identity.owns_volume(it) && is_here(it) && is_wanted(listing, it.namespace());
     for volume in view.cache.volumes(is_listed) {
         let on_delete =
             Some(format!("never erased while it is on {}", view.export)).filter(|_| view.export.is_draining());
-        let row = VolumeRow { fate: Some("unknown".into()), on_delete, ..as_the_cluster_has_it(view, &volume) };
+        let last_backup = backups
+            .zip(volume.claim.as_ref())
+            .and_then(|(catalog, claim)| catalog.of_volume(claim, &volume.name, None).pop());
+        let last_backup_at = last_backup.map(|newest| newest.snapshot.taken_at);
+        let row = VolumeRow {
+            fate: Some("unknown".into()),
+            on_delete,
+            last_backup_at,
+            ..as_the_cluster_has_it(view, &volume)
+        };
         replies.send(Reply::Volume(Box::new(row))).await;
     }
 }
@@ -163,10 +178,11 @@ fn of_stray(path: ExportPath) -> Placed {
     (VolumeRow { id, state: state.into(), ..VolumeRow::default() }, Some(path), None)
 }
 
-/// Only the leader has `events`.
+/// Only the leader has `events` and `backups`.
 pub async fn list(
     inventory: Inventory<'_>,
     events: Option<&Events>,
+    backups: Option<&Catalog>,
     listing: &Listing,
     replies: &Replies,
 ) -> Result<(), ReconcileError> {
@@ -177,6 +193,9 @@ pub async fn list(
         let snapshots: Vec<_> = snapshots.collect();
         row.first_snapshot_at = snapshots.iter().find(|it| it.kept.is_some()).map(|oldest| oldest.taken_at);
         row.last_snapshot_at = snapshots.last().map(|newest| newest.taken_at);
+        let volume = row.volume.as_ref().and_then(|pv| view.cache.volume(pv));
+        let last_backup = backups.zip(volume).and_then(|(catalog, volume)| backups_of(catalog, store, &volume).pop());
+        row.last_backup_at = last_backup.map(|newest| newest.snapshot.taken_at);
         row.export = inventory.export();
         if let Some(directory) = directory {
             row.path = store.server_path(&directory);

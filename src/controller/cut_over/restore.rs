@@ -153,7 +153,7 @@ impl RestoreInPlace<'_> {
         let has_data = self.check_alone(&path).await?.is_some();
         let users = self.check_pods().await?;
         let mut lack = None;
-        if let Some(snapshot) = &source.snapshot {
+        if let Some(snapshot) = source.snapshot.as_ref().filter(|_| source.backup.is_none()) {
             let from = source.export;
             let count = async |progress: &_| from.unless_hung(from.store().check_complete(snapshot, progress)).await;
             lack = match self.talk.run_with_progress("Counting", count).await {
@@ -178,6 +178,7 @@ impl RestoreInPlace<'_> {
         let bytes = used.bytes;
         let status = store.mount.run(Export::inspect).await?;
         let takes_space = source.other_than(self.export).is_some()
+            || source.backup.is_some()
             || !source.snapshot.as_ref().is_some_and(|snapshot| snapshot.has_reflinks);
         Space::reported(status.size, status.free)
             .filter(|_| takes_space)
@@ -203,20 +204,16 @@ impl RestoreInPlace<'_> {
         let path = self.path()?;
         let Source { data: source, name, .. } = self.source().await?;
         let reading = source.keep_for(self.claim.key()).await;
+        let backup = source.fetch_for(talk.leadership.mounts, self.claim.key());
         let request = self.request();
         let volumes = cut_over.await_check(&request, || Ok(())).await?;
 
         let known = store.records.of_volume(&volume.name);
         let class = view.own_class(&volume.spec.class);
-        let archive = replaced_data(
-            volume,
-            &path,
-            known.as_deref(),
-            class.as_deref(),
-            fresh_volume_name().into(),
-            &view.identity,
-            Timestamp::now(),
-        );
+        let replaced_now = |name| {
+            replaced_data(volume, &path, known.as_deref(), class.as_deref(), name, &view.identity, Timestamp::now())
+        };
+        let archive = replaced_now(fresh_volume_name().into());
         let limited = self.limit(&path).await?.map(|limit| LimitedDirectory {
             pv: archive.pv.clone(),
             path: path.clone(),
@@ -243,12 +240,12 @@ impl RestoreInPlace<'_> {
         let mut intent = Intent::new(&view.identity, Kind::Restore, format!("the restore from {name}"), volumes);
         intent.swaps = vec![swap.clone()];
         // A backup has brought the PV back, and its record is still that of its archive.
-        let is_unrecorded = known.is_some_and(|known| known.has_left_its_path());
+        let is_unrecorded = known.as_ref().is_some_and(|known| known.has_left_its_path());
         intent.records.extend(is_unrecorded.then(|| of_volume(volume, &path, None, false, &view.identity)));
         let prepared = async {
             // The next leader erases a copy that this one leaves unfinished.
             intents::save(store, &intent).await?;
-            let copying = async |progress: &_| source.export.unless_hung(store.copy(copy, progress)).await;
+            let copying = async |progress: &_| source.export.unless_hung(store.copy(copy, backup, progress)).await;
             let copied = talk.run_with_progress("Copying", copying).await?;
             for warning in copied.summary.warnings_for(volume.spec.disk.is_some()) {
                 talk.replies.advise(format!("Warning: {warning}.")).await;
@@ -272,6 +269,8 @@ impl RestoreInPlace<'_> {
         };
         drop(reading);
         let outgoing = swap.outgoing;
+        // A backup may have been taken during the copy, and the archive must count as newer than that.
+        swap.archive = Some(replaced_now(archive.pv.clone()));
         intent.swaps = vec![swap];
         let last_check = async {
             let is_same = self.check_alone(&path).await? == outgoing;
@@ -280,6 +279,7 @@ impl RestoreInPlace<'_> {
         let locks = DiskLocks::of(store, [(&**volume, &path)]);
         let last = LastChanges { pass: Box::pin(locks.await_all(talk.replies)), check: Box::pin(last_check) };
         cut_over.switch(intent, &request, last).await?;
+        talk.leadership.mounts.repository.iter().for_each(|repository| repository.upkeep_due.notify_one());
         // As after an undelete, so that the snapshots of this claim's data do not go with its archive.
         let earlier = store.records.of_volume(&source.pv).filter(|_| source.snapshot.is_none());
         if let Some(earlier) = earlier.filter(|it| it.claim.as_ref().is_some_and(|it| it.key() == self.claim.key()))

@@ -55,7 +55,13 @@ impl<'a> RestoreOnly<'a> {
         let source = self.restoring.source().await?;
         // A copy takes no name that is reserved, so to it there is none.
         let is_copied = !self.path.names().any(|name| is_reserved(name.as_bytes()));
-        if is_copied && has(source.data.export, source.data.directory.join(self.path)).await? {
+        let is_there = match &source.data.backup {
+            Some(backup) => {
+                self.restoring.talk.leadership.mounts.repository()?.browse(backup, self.path, |_| {}).await?
+            }
+            None => has(source.data.export, source.data.directory.join(self.path)).await?,
+        };
+        if is_copied && is_there {
             return Ok(source);
         }
         Err(BrowseError::NoSuchPath { id: self.restoring.id.clone(), path: self.path.to_string() }.into())
@@ -98,7 +104,15 @@ impl<'a> RestoreOnly<'a> {
             owners: Owners::of(source.snapshot.as_deref(), restoring.may_lose_owners()),
         };
         let copy = async |progress: &_| {
-            source.export.unless_hung(partial_restores::copy(export.store(), request, progress)).await
+            source
+                .export
+                .unless_hung(partial_restores::copy(
+                    export.store(),
+                    request,
+                    source.fetch_for(talk.leadership.mounts, claim.key()),
+                    progress,
+                ))
+                .await
         };
         let (placed, summary) = talk.run_with_progress("Copying", copy).await?;
         for warning in summary.warnings_for(false) {

@@ -6,7 +6,7 @@ use jiff::{Timestamp, tz::TimeZone};
 
 use crate::{
     controller::{
-        copy_source::{CopySource, find_snapshot, reread_snapshots_of, snapshots_of},
+        copy_source::{CopySource, find_source, reread_snapshots_of, snapshots_of},
         leadership::Leadership,
         mounts::MountedExport,
         task::Conversation,
@@ -119,7 +119,7 @@ impl<'a> Restoring<'a> {
     }
 
     pub async fn source(&self) -> Result<Source<'a>, ReconcileError> {
-        let source = self.find_source().await?;
+        let source = self.find().await?;
         let (spec, data) = (&self.volume.spec, &source.data);
         if self.order.only.is_some() && data.shape.disk.is_some() {
             return Err(BrowseError::Disk(self.id.clone()).into());
@@ -132,7 +132,7 @@ impl<'a> Restoring<'a> {
         Ok(source)
     }
 
-    async fn find_source(&self) -> Result<Source<'a>, ReconcileError> {
+    async fn find(&self) -> Result<Source<'a>, ReconcileError> {
         let (mounts, Self { id, namespace, .. }) = (self.talk.leadership.mounts, self);
         let unknown = || RestoreInPlaceError::UnknownId { namespace: namespace.clone(), id: id.clone() };
         let source = |data, kind: &str, claim: &str, date| {
@@ -143,10 +143,10 @@ impl<'a> Restoring<'a> {
         let archives = exports.filter_map(|export| Some((export, export.store().records.archive(namespace, id)?)));
         let nearest = archives.min_by_key(|(export, archive)| (archive.is_moved_away, export.id() != self.export.id()));
         let Some((export, archive)) = nearest else {
-            let (export, snapshot) =
-                find_snapshot(mounts, self.from, Some(namespace), id).await?.ok_or_else(unknown)?;
-            let data = CopySource::of_snapshot((export, snapshot.clone()))?;
-            return Ok(source(data, "snapshot", &snapshot.claim, Some(snapshot.taken_at)));
+            let data = find_source(mounts, self.from, self.export, namespace, id).await?.ok_or_else(unknown)?;
+            let snapshot = data.snapshot.clone().unwrap_or_default();
+            let kind = if data.backup.is_some() { "backup" } else { "snapshot" };
+            return Ok(source(data, kind, &snapshot.claim, Some(snapshot.taken_at)));
         };
         if !matches!(
             export.unless_hung(export.store().mount.find(&archive.directory())).await?,

@@ -52,12 +52,20 @@ fn check_complete(summary: &Summary) -> Result<(), MoveError> {
 }
 
 impl Mover<'_> {
-    fn archive_at(&self, path: &ExportPath, group: &Group, pv: String) -> Record {
+    pub(super) fn may_lose_owners(&self, group: &Group) -> bool {
+        let cache = &self.from.cache;
+        let ignores =
+            |claim: &ClaimRef| cache.claim(&claim.key()).is_some_and(|it| it.id == *claim && it.ignores_owners);
+        let all_ignore = group.volumes().all(|(volume, _)| volume.claim.as_deref().is_some_and(ignores));
+        self.order.ignores_owners || (group.has_volume() && all_ignore)
+    }
+
+    pub(super) fn archive_at(&self, path: &ExportPath, group: &Group, pv: String) -> Record {
         set_aside(path, pv.into(), group.first_claim(), &self.from.identity, Timestamp::now())
     }
 
     /// The records of what has been set aside would otherwise hold the new data's path.
-    async fn drop_records_in(&self, guard: &PathGuard<'_>, top: &ExportPath) -> Result<(), ReconcileError> {
+    pub(super) async fn drop_records_in(&self, guard: &PathGuard<'_>, top: &ExportPath) -> Result<(), ReconcileError> {
         let (view, store) = (&self.to.view, self.to.store());
         for record in store.records.near(top) {
             if top.contains(&record.directory())
@@ -142,17 +150,16 @@ impl<'a> GroupCopy<'a> {
         Ok(copy)
     }
 
-    fn may_lose_owners(&self) -> bool {
-        let cache = &self.mover.from.cache;
-        let ignores =
-            |claim: &ClaimRef| cache.claim(&claim.key()).is_some_and(|it| it.id == *claim && it.ignores_owners);
-        let all_ignore = self.group.volumes().all(|(volume, _)| volume.claim.as_deref().is_some_and(ignores));
-        self.mover.order.ignores_owners || (self.group.has_volume() && all_ignore)
-    }
-
     async fn pass(&self, progress: &Arc<Progress>) -> Result<Copied, ReconcileError> {
         let from = &self.source.store().mount.export;
-        let pass = mirror::pass(self.mover.to.store(), from, &self.aside, self.group, self.may_lose_owners(), progress);
+        let pass = mirror::pass(
+            self.mover.to.store(),
+            from,
+            &self.aside,
+            self.group,
+            self.mover.may_lose_owners(self.group),
+            progress,
+        );
         self.source.unless_hung(pass).await
     }
 

@@ -107,6 +107,10 @@ impl MoveGroups<'_> {
         let to = self.places(mover.to.named());
         let (action, copy) = match mover.method {
             Method::InPlace => (format!("bind it to {to}, which is the same directory, so nothing is copied"), None),
+            Method::NoCopy if mover.order.from_backups => (
+                format!("restore {} from backups to {to}", ByteSize(size_bytes)),
+                Some(mover.transfer(top.map_or("", Item::kind), size_bytes, size_bytes).await?),
+            ),
             Method::NoCopy => (format!("bind it to what is at {to}"), None),
             Method::Copy(_) => (
                 format!("copy {} from {} to {to}", ByteSize(size_bytes), self.places(&mover.from.export)),
@@ -145,6 +149,10 @@ impl MoveGroups<'_> {
             // They are of an attempt that was undone. One that stays only keeps the old directory in the lists.
             drop(arrivals.bury(uncompared).await);
         } else {
+            for group in groups.iter().filter(|_| mover.order.from_backups && matches!(mover.method, Method::NoCopy)) {
+                let archive = Box::pin(mover.restore_from_backups(group)).await?;
+                said.extend(archive.map(|archive| format!(". What was there before is the archive {}", archive.id())));
+            }
             check_again().await?;
             let mut records = Vec::new();
             if matches!(mover.method, Method::NoCopy) {

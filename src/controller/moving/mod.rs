@@ -2,6 +2,7 @@
 
 mod checks;
 mod copy;
+mod from_backups;
 mod groups;
 mod items;
 mod mover;

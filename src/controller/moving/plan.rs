@@ -84,6 +84,7 @@ impl Mover<'_> {
         let limit_warning = self.check_limits(group).await?;
         match self.method {
             Method::InPlace => self.check_present(group).await?,
+            Method::NoCopy if self.order.from_backups => self.plan_from_backups(group, estimate).await?,
             Method::NoCopy => {
                 estimate.notes.extend(self.check_copies(group).await?);
                 estimate.notes.push(

@@ -3,27 +3,24 @@
 mod contents;
 pub mod following;
 pub mod grant;
-pub mod schedule;
+mod schedule;
 pub mod take;
 pub mod tasks;
 
 use futures::future::select_all;
 
-use self::{
-    contents::ContentReconciler,
-    schedule::{SnapshotScheduler, reconcile_folder},
-    take::Snapshotter,
-};
-use super::{leadership::Leadership, mounts::MountedExport, queue::Queue};
-use crate::cluster::contents::follow_contents;
+use self::{contents::ContentReconciler, schedule::reconcile_folder, take::Snapshotter};
+use super::{leadership::Leadership, mounts::MountedExport, queue::Queue, scheduler::Scheduler};
+use crate::{cluster::contents::follow_contents, model::snapshots::schedule::Scheduled};
 
 pub async fn serve(leadership: Leadership<'_>, export: &MountedExport) {
-    let schedules =
-        SnapshotScheduler { snapshotter: &Snapshotter::on(leadership, export), failures: Default::default() };
+    let (snapshotter, schedules) =
+        (Snapshotter::on(leadership, export), Scheduler::new(Scheduled::Snapshots, &export.view, leadership.events));
+    let keep = async |claim: &_, volume: &_, schedule: &_| snapshotter.keep_schedule(claim, volume, schedule).await;
     let queues = &export.queues;
     tokio::join!(
         // One at a time, so that two cannot both count on the same free space.
-        queues.schedules.work("schedule", 1, async |name| export.when_well(schedules.reconcile(name)).await),
+        queues.schedules.work("schedule", 1, async |name| export.when_well(schedules.reconcile(name, keep)).await),
         queues
             .snapshot_folders
             .work("snapshots", 4, async |folder| export.when_well(reconcile_folder(export, folder)).await),

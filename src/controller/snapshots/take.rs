@@ -26,7 +26,7 @@ use crate::{
     },
     store::{
         handle::Store,
-        registry::Registry,
+        registry::{Registered, Registry},
         snapshots::{SnapshotCopyOptions, take},
     },
     telemetry::metrics::{Metrics, Operation},
@@ -48,6 +48,7 @@ pub enum Occasion<'a> {
     },
     /// The VolumeSnapshotContent of this name.
     Content(&'a str),
+    Backup,
 }
 
 pub struct Snapshotter<'a> {
@@ -87,31 +88,39 @@ impl<'a> Snapshotter<'a> {
         }
     }
 
-    pub async fn take(
+    /// The volume's directory, which is neither renamed nor erased until the result is dropped.
+    pub async fn keep_source(
+        &self,
+        claim: &ClaimRef,
+        volume: &Volume,
+        occasion: Occasion<'_>,
+    ) -> Result<(ExportPath, Registered<(ExportPath, Arc<str>)>), ReconcileError> {
+        let Self { view, store, .. } = *self;
+        let directory = self.source(volume)?;
+        // Rule 15. The lock keeps a reclaim from passing between this look at the claim and the entry that protects it.
+        let _guard = store.lock([directory.clone()]).await;
+        // The snapshot-controller keeps a deleted claim until its VolumeSnapshot is ready.
+        let counts = |it: &Arc<Claim>| it.id == *claim && (!it.terminating || matches!(occasion, Occasion::Content(_)));
+        view.cache.claim(&claim.key()).filter(counts).ok_or(ReconcileError::Outdated)?;
+        Ok((directory.clone(), store.sources.add((directory, claim.key()))))
+    }
+
+    /// What is known of a snapshot before its copy.
+    pub async fn draft(
         &self,
         claim: &ClaimRef,
         volume: &Volume,
         id: &str,
         occasion: Occasion<'_>,
-        progress: &Arc<Progress>,
-    ) -> Result<Arc<Snapshot>, ReconcileError> {
-        let Self { view, store, events, metrics, .. } = *self;
-        let directory = self.source(volume)?;
-        // Rule 15. The lock keeps a reclaim from passing between this look at the claim and the entry that protects it.
-        let guard = store.lock([directory.clone()]).await;
-        // The snapshot-controller keeps a deleted claim until its VolumeSnapshot is ready.
-        let counts = |it: &Arc<Claim>| it.id == *claim && (!it.terminating || matches!(occasion, Occasion::Content(_)));
-        view.cache.claim(&claim.key()).filter(counts).ok_or(ReconcileError::Outdated)?;
-        let _source = store.sources.add((directory.clone(), claim.key()));
-        drop(guard);
-
-        let started = Timestamp::now();
+    ) -> Result<Snapshot, ReconcileError> {
+        let (view, started) = (self.view, Timestamp::now());
         let (kept, content, taken_at) = match occasion {
             Occasion::Command(date) => (None, None, if started < date + TOGETHER { date } else { started }),
             Occasion::Schedule { kept } => (Some(kept), None, started),
+            Occasion::Backup => (None, None, started),
             Occasion::Content(name) => (None, Some(name.into()), started),
         };
-        let draft = Snapshot {
+        Ok(Snapshot {
             version: VERSION,
             id: id.into(),
             provisioner: view.identity.provisioner.as_str().into(),
@@ -125,9 +134,24 @@ impl<'a> Snapshotter<'a> {
             content,
             taken_at,
             kept,
+            is_for_backup: matches!(occasion, Occasion::Backup),
             folder: folder_of(&claim.namespace, &claim.name),
             ..Snapshot::default()
-        };
+        })
+    }
+
+    pub async fn take(
+        &self,
+        claim: &ClaimRef,
+        volume: &Volume,
+        id: &str,
+        occasion: Occasion<'_>,
+        progress: &Arc<Progress>,
+    ) -> Result<Arc<Snapshot>, ReconcileError> {
+        let Self { store, events, metrics, .. } = *self;
+        let (directory, _kept) = self.keep_source(claim, volume, occasion).await?;
+        let started = Timestamp::now();
+        let draft = self.draft(claim, volume, id, occasion).await?;
         let complete = |copy: Summary, previous: Option<&Snapshot>| Snapshot {
             number: next_number(previous, draft.taken_at),
             source_changed: copy.source_changed,
@@ -140,7 +164,7 @@ impl<'a> Snapshotter<'a> {
             export: None,
             directory,
             needs_lock: volume.spec.disk.is_some(),
-            reserve_percent: if kept.is_some() { SCHEDULED_RESERVE } else { RESERVE },
+            reserve_percent: if draft.kept.is_some() || draft.is_for_backup { SCHEDULED_RESERVE } else { RESERVE },
         };
         let snapshot =
             counting_failure(metrics, Operation::Snapshot, take(store, &draft, source, progress, complete)).await?;
@@ -149,7 +173,9 @@ impl<'a> Snapshotter<'a> {
         let caveat = if snapshot.source_changed { format!(", but {SOURCE_CHANGED}") } else { String::new() };
         let note =
             format!("took the snapshot {id}, of {} files and {}{caveat}", snapshot.files, ByteSize(snapshot.bytes));
-        events.note(claim, "SnapshotTaken", &note).await;
+        if !snapshot.is_for_backup {
+            events.note(claim, "SnapshotTaken", &note).await;
+        }
         if snapshot.lacks_owners() {
             let fix = store.mount.export.acting().fix();
             let warning = format!(

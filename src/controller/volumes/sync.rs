@@ -139,7 +139,8 @@ impl VolumeSyncer<'_> {
         };
         let namespace_uid = self.api.namespace_uid(claim).await?.unwrap_or_default();
         let parted_from = earlier.and_then(|earlier| earlier.undeleting().unwrap_or(earlier).parting());
-        Ok(Origin { namespace_uid, copied_from: live.copied_from().cloned(), left_by: None, parted_from }
+        let lineage = live.noted_lineage().cloned();
+        Ok(Origin { namespace_uid, lineage, copied_from: live.copied_from().cloned(), left_by: None, parted_from }
             .unless_empty())
     }
 

@@ -10,7 +10,7 @@ use crate::{
         error::Explain,
         kubernetes::objects::Class,
         settings::parameters::{Parameters, class_warnings},
-        snapshots::schedule::Schedule,
+        snapshots::schedule::Scheduled,
     },
 };
 
@@ -68,8 +68,10 @@ pub fn of_class(class: &Class) -> Vec<Finding> {
     let unreadable = Parameters::parse(class).err().map(|cause| {
         let mut finding = explained("class-parameter", &object, cause.explain(), fix);
         finding.cause.push_str(". Until it is corrected, new claims of the class stay Pending");
-        if Schedule::of_class(class).is_err() {
-            finding.cause.push_str(", and its claims get no scheduled snapshot");
+        for (kind, name) in [(Scheduled::Snapshots, "snapshots"), (Scheduled::Backups, "backups")] {
+            finding
+                .cause
+                .extend(kind.of_class(class).is_err().then(|| format!(". Its schedule of {name} has stopped")));
         }
         finding
     });

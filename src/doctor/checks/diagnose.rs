@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::{
-    abandoned, access,
+    abandoned, access, backups,
     causes::{Cause, put_causes_first},
     classes, export, limits, owners, pending, plugin,
     pods::claim_name,
@@ -38,6 +38,7 @@ pub fn diagnose(facts: &Facts, report: &mut Report) {
         abandoned::check(facts, install, report);
         report.findings.extend(plugin::check(facts, install));
         reclaim::check(facts, install, report);
+        backups::check(facts, examined, report);
         let matters = |site: &&Site| site.named.mount_path.is_some() && !facts.follows_another(install, site.named.id);
         for site in examined.sites.iter().filter(matters) {
             let mut part = Report { findings: unused::check(examined, site), ..Report::default() };

@@ -2,6 +2,7 @@
 
 mod abandoned;
 mod access;
+mod backups;
 mod causes;
 pub mod classes;
 mod diagnose;

@@ -15,7 +15,7 @@ use crate::{
             parameters::{Parameters, retention},
             policy::Policy,
         },
-        snapshots::schedule::Schedule,
+        snapshots::schedule::Scheduled,
         text::counted,
     },
 };
@@ -76,7 +76,7 @@ pub fn of_volumes(facts: &Facts, install: &Install, site: &Site) -> Option<Findi
     // Archiving is one rename, so an install that only archives does all that it promises.
     let copies_or_erases = |volume: &Volume| {
         facts.class_of(install, volume).is_some_and(|class| {
-            matches!(Schedule::of_class(class), Ok(Some(_)))
+            matches!(Scheduled::Snapshots.of_class(class), Ok(Some(_)))
                 || matches!(retention(class), Ok(Some(_)))
                 || Policy::effective(volume, Some(class)) == Ok(Policy::Delete)
         })

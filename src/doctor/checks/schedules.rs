@@ -12,7 +12,7 @@ use crate::{
     },
     model::{
         kubernetes::objects::ScheduleOverride,
-        snapshots::schedule::{Schedule, time_since},
+        snapshots::schedule::{Schedule, Scheduled, time_since},
         text::counted,
     },
 };
@@ -43,7 +43,7 @@ pub fn check(facts: &Facts, install: &Install, site: &Site, report: &mut Report)
         let last = history.and_then(|history| history.last_scheduled).map(|(_, at)| at);
         let failure = facts.warnings_of(&claim.id.uid, "SnapshotFailed").last();
         let class = facts.class_of(install, volume).filter(|_| claim.snapshots != ScheduleOverride::Never);
-        let schedule = class.map(Schedule::of_class);
+        let schedule = class.map(|class| Scheduled::Snapshots.of_class(class));
         match (&schedule, history.and_then(|history| history.first)) {
             (Some(Ok(Some(_))), Some(first)) => covered.push((first, claim.id.key())),
             _ => uncovered.push(claim.id.key()),
@@ -97,7 +97,7 @@ fn coverage(covered: &[(Timestamp, Arc<str>)], uncovered: &[Arc<str>]) -> Option
 const OVERDUE: &str = "snapshot-overdue";
 
 /// An event outlasts its cause, so a failure counts only while a snapshot is due.
-fn is_overdue(interval: Duration, passed: Option<Duration>, has_failed: bool) -> bool {
+pub fn is_overdue(interval: Duration, passed: Option<Duration>, has_failed: bool) -> bool {
     let grace = if has_failed { Duration::ZERO } else { GRACE };
     passed.map_or(has_failed, |passed| passed >= interval.saturating_add(grace))
 }

@@ -8,7 +8,7 @@ use crate::{
         finding::{Finding, warning},
         install::Install,
     },
-    model::{kubernetes::objects::Volume, snapshots::schedule::Schedule},
+    model::{kubernetes::objects::Volume, snapshots::schedule::Scheduled},
 };
 
 fn is_mounted_by_a_provisioner(facts: &Facts, install: &Install, volume: &Volume) -> bool {
@@ -26,7 +26,7 @@ fn is_mounted_by_a_provisioner(facts: &Facts, install: &Install, volume: &Volume
 pub fn exposed(facts: &Facts, storage: &Storage, install: &Install, site: &Site) -> Vec<Finding> {
     let mut classes = facts.classes_on(install, site.named.id);
     let has_snapshots = site.export.as_ref().is_some_and(|export| export.has_snapshots)
-        || classes.any(|class| matches!(Schedule::of_class(class), Ok(Some(_))));
+        || classes.any(|class| matches!(Scheduled::Snapshots.of_class(class), Ok(Some(_))));
     let is_root =
         |volume: &&Volume| install.locate(volume).is_ok_and(|it| it.export == site.named.id && it.path.is_root());
     let roots = storage.volumes.iter().filter(|_| has_snapshots && facts.focus.is_none()).filter(is_root);

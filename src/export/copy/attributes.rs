@@ -17,7 +17,7 @@ const INHERITANCE_FLAGS: u32 = 0b1011;
 /// Linux allows no more for a value, or for the list of names.
 const MOST_BYTES: usize = 64 << 10;
 
-type Attributes = BTreeMap<Vec<u8>, Vec<u8>>;
+pub type Attributes = BTreeMap<Vec<u8>, Vec<u8>>;
 
 /// Whether an NFSv4 ACL says more than a mode can. Servers make one up for every file.
 fn says_more_than_a_mode(acl: &[u8]) -> bool {
@@ -44,7 +44,7 @@ fn filled(read: impl FnOnce(SpareCapacity<u8>) -> rustix::io::Result<usize>) -> 
     Ok(bytes)
 }
 
-fn read(handle: &Handle) -> nix::Result<Attributes> {
+pub fn read(handle: &Handle) -> nix::Result<Attributes> {
     let names = match handle.call(|| filled(|buffer| flistxattr(handle.file(), buffer))) {
         Err(Errno::EOPNOTSUPP) => Vec::new(),
         names => names?,

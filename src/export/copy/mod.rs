@@ -8,6 +8,7 @@ mod clock;
 mod data;
 mod disk;
 mod extras;
+mod fetched;
 mod file;
 mod incremental;
 mod job;
@@ -24,12 +25,14 @@ mod tree;
 mod written;
 
 pub(super) use self::{
+    attributes::read as read_attributes,
     clock::ServerClock,
     file::suggests_change,
     skipped::mount_left_out,
     tree::{is_deleted_but_open, too_deep},
 };
 pub use self::{
+    fetched::{Fetched, ListedOwners},
     incremental::{Increment, Mirroring},
     job::{CopyRequest, Owners},
     partial::PartialCopy,

@@ -30,11 +30,11 @@ const WRITTEN_AT_ONCE: usize = 64 << 10;
 const MAX_ENTRIES: usize = 2_000_000;
 
 /// `depth` is that of the tree's top.
-fn below_top(path: &EntryPath, depth: usize) -> PathBuf {
+pub fn below_top(path: &EntryPath, depth: usize) -> PathBuf {
     path.to_path_buf().iter().skip(depth).collect()
 }
 
-fn key(path: &[u8]) -> [u8; 8] {
+pub fn key(path: &[u8]) -> [u8; 8] {
     digest(&SHA256, path).as_ref().first_chunk().copied().unwrap_or_default()
 }
 

@@ -32,6 +32,7 @@ use crate::{
     },
 };
 
+#[derive(Clone)]
 pub struct PartialCopy {
     /// The export of the source, if it is another.
     pub from: Option<Export>,

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     files::{InnerPath, Piece, Reading},
-    rows::{ArchiveRow, DeletionRow, MoveStatus, SnapshotRow, Step, VolumeRow},
+    rows::{ArchiveRow, BackupRow, DeletionRow, MoveStatus, SnapshotRow, Step, VolumeRow},
 };
 use crate::model::{
-    cut_over::check::PodRef, kubernetes::objects::Volume, paths::address::Address, records::record::Record,
-    space::Space,
+    cut_over::check::PodRef, error::Explanation, kubernetes::objects::Volume, paths::address::Address,
+    records::record::Record, space::Space,
 };
 
 /// Enough for the IDs of twice as many records as an export should have.
@@ -28,6 +28,7 @@ pub enum Request {
     },
     Snapshots(Listing),
     Files(Reading),
+    Backups(BackupRequest),
     /// Says what a change would do, in steps.
     Plan(Change),
     /// Carries out the steps with these subjects, if their facts are still the ones that the plan gave.
@@ -38,6 +39,15 @@ pub enum Request {
     MoveStatus {
         export: Option<String>,
     },
+}
+
+/// What is asked of the repository without a plan.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum BackupRequest {
+    List { namespace: Option<String> },
+    Recover { namespace: Option<String> },
+    Init { starts_empty: bool },
+    Verify { id: Option<String> },
 }
 
 /// Claims are named as `namespace/name`.
@@ -60,6 +70,16 @@ pub enum Change {
         ids: Vec<String>,
         namespace: Option<String>,
         export: Option<String>,
+    },
+    CreateBackups(Selection),
+    DeleteBackups {
+        ids: Vec<String>,
+        namespace: Option<String>,
+    },
+    PruneBackups {
+        namespace: Option<String>,
+        older_than: Duration,
+        now: Timestamp,
     },
     Restore(RestoreOrder),
     Move(MoveOrder),
@@ -137,6 +157,8 @@ pub struct MoveOrder {
     pub to: MoveTarget,
     pub with_archives: bool,
     pub copies: bool,
+    /// What is not copied comes from each volume's newest backup.
+    pub from_backups: bool,
     pub ignores_owners: bool,
     pub downtime: Downtime,
 }
@@ -176,6 +198,23 @@ pub struct Status {
     /// Those of them that hold up only one export.
     #[serde(default)]
     pub unused_exports: Vec<UnusedExport>,
+    /// Only a leader that has a repository says this.
+    #[serde(default)]
+    pub backups: Option<Box<BackupStatus>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct BackupStatus {
+    /// What keeps the repository from being read, or from being kept up.
+    pub trouble: Option<Explanation>,
+    /// What was found when data was read back.
+    pub damage: Option<Explanation>,
+    pub checked_at: Option<Timestamp>,
+    pub refuses_deletions: bool,
+    /// The number of this site's.
+    pub backups: usize,
+    /// For each PV that has a schedule: the time since its last backup, and that between two.
+    pub ages: BTreeMap<Arc<str>, (Duration, Duration)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -228,6 +267,7 @@ pub enum Reply {
     /// A volume for `recover` to print.
     Recovered(Box<Record>),
     Snapshot(Box<SnapshotRow>),
+    Backup(Box<BackupRow>),
     File(Piece),
     Planned {
         key: StepKey,

@@ -51,6 +51,10 @@ pub struct VolumeRow {
     pub first_snapshot_at: Option<Timestamp>,
     /// Set if a schedule covers it.
     pub snapshot_every: Option<String>,
+    /// Of its newest backup, of any kind.
+    pub last_backup_at: Option<Timestamp>,
+    /// Set if a schedule of backups covers it.
+    pub backup_every: Option<String>,
     /// The ID of the snapshot that it only reads.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reads_snapshot: Option<String>,
@@ -155,7 +159,7 @@ pub struct SnapshotRow {
     pub claim: String,
     pub volume: String,
     pub cluster: String,
-    /// `scheduled`, `manual`, `unrecorded` or `unknown`.
+    /// `scheduled`, `manual`, `volumesnapshot`, `backup`, `unrecorded` or `unknown`.
     pub kind: String,
     #[serde(flatten)]
     pub export: OnExport,
@@ -173,7 +177,28 @@ pub struct SnapshotRow {
     pub stale: bool,
 }
 
-/// One thing that `snapshots create`, `snapshots delete`, `restore`, `move` or `adopt` would do.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct BackupRow {
+    pub id: String,
+    pub namespace: String,
+    pub claim: String,
+    pub volume: String,
+    pub site: String,
+    /// The first PV that has had this data under this claim name.
+    pub lineage: String,
+    /// `scheduled` or `manual`.
+    pub kind: String,
+    pub taken_at: Timestamp,
+    pub files: u64,
+    pub size_bytes: u64,
+    pub source_changed: bool,
+    pub warnings: Vec<String>,
+    /// The ID by which restic knows its files. An empty volume has none.
+    pub restic_snapshot: Option<String>,
+}
+
+/// One thing that `restore`, `move`, `adopt`, or a command below `snapshots` or `backups`, would do.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Step {

@@ -58,11 +58,12 @@ pub struct Claim {
     /// We saw it get its `restore_from` when it had a volume already.
     pub restores_too_late: bool,
     pub snapshots: ScheduleOverride,
+    pub backups: ScheduleOverride,
     /// Rule 25: by `nfs-provisioner/ignore-owners` it accepts data whose owners cannot be kept.
     pub ignores_owners: bool,
 }
 
-/// What a claim's annotation `nfs-provisioner/snapshotEvery` says.
+/// What a claim's annotation `nfs-provisioner/snapshotEvery` or `nfs-provisioner/backupEvery` says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ScheduleOverride {
     #[default]
@@ -79,7 +80,9 @@ impl Claim {
 
     pub fn has_ignored_annotation(&self) -> bool {
         self.volume.is_some()
-            && (self.has_policy || self.restores_too_late || self.snapshots == ScheduleOverride::Ignored)
+            && (self.has_policy
+                || self.restores_too_late
+                || [self.snapshots, self.backups].contains(&ScheduleOverride::Ignored))
     }
 
     /// This claim, with what only a comparison with its `earlier` state can tell.

@@ -21,9 +21,13 @@ pub const RESTORE_FROM: &str = "nfs-provisioner/restore-from";
 pub const IGNORE_OWNERS: &str = "nfs-provisioner/ignore-owners";
 pub const PROVISIONER_LABEL: &str = "nfs-provisioner/provisioner";
 pub const SNAPSHOT_EVERY: &str = "nfs-provisioner/snapshotEvery";
+pub const BACKUP_EVERY: &str = "nfs-provisioner/backupEvery";
+/// As the value of `RESTORE_FROM`, it asks for an empty volume.
+pub const RESTORE_NOTHING: &str = "none";
 pub const SNAPSHOT_FOLDER: &str = ".nfs-provisioner-snapshots";
 pub const CUT_OVER_FOLDER: &str = ".nfs-provisioner-cut-overs";
 pub const ARRIVAL_FOLDER: &str = ".nfs-provisioner-arrivals";
+pub const FETCH_FOLDER: &str = ".nfs-provisioner-fetches";
 pub const PIN_FOLDER: &str = ".nfs-provisioner-pins";
 pub const QUOTA_FOLDER: &str = ".nfs-provisioner-quotas";
 pub const ARCHIVED: &str = "archived-";

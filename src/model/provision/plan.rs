@@ -12,12 +12,15 @@ use crate::model::{
     kubernetes::{
         claim_metadata::Entries,
         identity::Identity,
-        objects::{Claim, ClaimRef, Class, Request, VolumeSpec},
+        objects::{Claim, ClaimRef, Class, Request, ScheduleOverride, VolumeSpec},
+        purpose::Purpose,
     },
     paths::{
         export_path::{ExportPath, MAX_PATH_BYTES, PathError},
         exports::{ExportId, Exports},
-        names::{self, IGNORE_OWNERS, PERMISSION_PREFIX, PREFIX, RESTORE_FROM, SNAPSHOT_EVERY},
+        names::{
+            self, BACKUP_EVERY, IGNORE_OWNERS, PERMISSION_PREFIX, PREFIX, RESTORE_FROM, RESTORE_NOTHING, SNAPSHOT_EVERY,
+        },
     },
     records::{
         archive::means_restore,
@@ -39,7 +42,7 @@ pub enum InitialData {
     Empty,
     /// A copy of this claim of the same namespace.
     Clone(String),
-    /// A copy of the snapshot with this ID. Only the export can tell that ID from an archive's, so a plan starts without it.
+    /// A copy of the snapshot or the backup with this ID. Nothing tells that ID from an archive's, so a plan starts without it.
     Snapshot(String),
     /// A copy of the snapshot behind this VolumeSnapshot. It becomes `Snapshot` once the cluster has told the ID.
     VolumeSnapshot(String),
@@ -75,6 +78,10 @@ pub struct ProvisionPlan {
     pub namespace_uid: Option<Uid>,
     /// The PV behind its data source, once that is known.
     pub copied_from: Option<Arc<str>>,
+    /// The lineage of backups that it continues, once that is known.
+    pub lineage: Option<Arc<str>>,
+    /// Rule 26: it asks for no data, and is not to bind empty if its name has a backup.
+    pub may_have_backup: bool,
     pub warnings: Vec<String>,
 }
 
@@ -101,7 +108,7 @@ fn unknown_annotations(request: &Request) -> Result<Vec<String>, PlanError> {
     let unreadable = switch(&request.annotations, IGNORE_OWNERS).err();
     let mut warnings = Vec::from_iter(unreadable.map(|cause| format!("{cause}, so it counts as false")));
     let is_known = |key: &&String| {
-        [RESTORE_FROM, SNAPSHOT_EVERY, IGNORE_OWNERS].iter().any(|known| key.eq_ignore_ascii_case(known))
+        [RESTORE_FROM, SNAPSHOT_EVERY, BACKUP_EVERY, IGNORE_OWNERS].iter().any(|known| key.eq_ignore_ascii_case(known))
     };
     for key in request.annotations.keys().filter(|key| !is_known(key)) {
         let shown = quoted(key);
@@ -109,7 +116,7 @@ fn unknown_annotations(request: &Request) -> Result<Vec<String>, PlanError> {
             return Err(PlanError::MistypedRestore(key.clone()));
         }
         if key.starts_with(PREFIX) {
-            warnings.push(format!("the annotation {shown} has no effect on a claim, which takes only {RESTORE_FROM}, {SNAPSHOT_EVERY}, {IGNORE_OWNERS} and k8s-sigs.io/nfs-directory-mode, -uid and -gid"));
+            warnings.push(format!("the annotation {shown} has no effect on a claim, which takes only {RESTORE_FROM}, {SNAPSHOT_EVERY}, {BACKUP_EVERY}, {IGNORE_OWNERS} and k8s-sigs.io/nfs-directory-mode, -uid and -gid"));
         }
     }
     Ok(warnings)
@@ -119,8 +126,14 @@ fn content(claim: &ClaimRef, request: &Request, parameters: &Parameters) -> Resu
     let restore = look_up(&request.annotations, RESTORE_FROM).map(|name| clean(name).to_ascii_lowercase());
     // A tool may copy the annotation from the real claim, whose data it brings itself.
     let restore = restore.filter(|_| !request.purpose.is_stand_in);
+    let wants_nothing = restore.as_deref() == Some(RESTORE_NOTHING);
+    let restore = restore.filter(|_| !wants_nothing);
     let Some(source) = &request.source else {
-        let unasked = if parameters.auto_restore { InitialData::UndeleteIfArchived } else { InitialData::Empty };
+        let unasked = if parameters.auto_restore && !wants_nothing {
+            InitialData::UndeleteIfArchived
+        } else {
+            InitialData::Empty
+        };
         return Ok(restore.map_or(unasked, InitialData::RestoreFrom));
     };
     match (source.group.as_str(), source.kind.as_str()) {
@@ -248,6 +261,10 @@ impl ProvisionPlan {
             path,
             has_default_path,
             incumbents_path,
+            may_have_backup: content == InitialData::UndeleteIfArchived
+                && request.purpose == Purpose::default()
+                && ScheduleOverride::of(&request.annotations, BACKUP_EVERY) != ScheduleOverride::Never,
+            lineage: None,
             content,
             grant: None,
             disk: disk(request, &parameters, asked)?,
@@ -320,6 +337,7 @@ impl ProvisionPlan {
         let origin = Origin {
             namespace_uid: self.namespace_uid.clone().unwrap_or_default(),
             copied_from: self.copied_from.clone(),
+            lineage: self.lineage.clone(),
             ..Origin::default()
         };
         Record {

@@ -108,6 +108,9 @@ pub struct Origin {
     /// It is what a restore has replaced, or the undelete of that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parted_from: Option<Parting>,
+    /// It began with the data of an earlier volume of its claim's name, and continues the backups of this PV.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lineage: Option<Arc<str>>,
 }
 
 /// Until a restore at this time, the data was that PV's.
@@ -241,6 +244,16 @@ impl Record {
 
     pub fn copied_from(&self) -> Option<&Arc<str>> {
         self.origin.as_ref()?.copied_from.as_ref()
+    }
+
+    pub fn noted_lineage(&self) -> Option<&Arc<str>> {
+        self.origin.as_ref()?.lineage.as_ref()
+    }
+
+    /// The lineage that a claim continues if it gets this data.
+    pub fn lineage_for(&self, claim: &ClaimRef) -> Option<Arc<str>> {
+        let pv = self.parting().map(|parting| parting.pv).or(self.left_by().cloned()).unwrap_or(self.pv.clone());
+        (self.claim.as_ref()?.key() == claim.key()).then(|| self.noted_lineage().cloned().unwrap_or(pv))
     }
 
     pub fn left_by(&self) -> Option<&Arc<str>> {

@@ -3,7 +3,7 @@
 use super::policy::Policy;
 use crate::model::{
     kubernetes::objects::{Claim, Class, ScheduleOverride, Volume},
-    paths::names::{ON_DELETE, RESTORE_FROM, SNAPSHOT_EVERY},
+    paths::names::{BACKUP_EVERY, ON_DELETE, RESTORE_FROM, SNAPSHOT_EVERY},
 };
 
 pub fn of_bound_claim(claim: &Claim, volume: &Volume) -> Vec<String> {
@@ -21,9 +21,10 @@ pub fn of_bound_claim(claim: &Claim, volume: &Volume) -> Vec<String> {
              has the annotation from the start"
         )
     });
-    let schedule = (claim.snapshots == ScheduleOverride::Ignored).then(|| {
+    let schedules = [(claim.snapshots, SNAPSHOT_EVERY), (claim.backups, BACKUP_EVERY)];
+    let schedule = schedules.into_iter().filter(|(asked, _)| *asked == ScheduleOverride::Ignored).map(|(_, key)| {
         format!(
-            "on a claim, the annotation {SNAPSHOT_EVERY} can only be never, so the schedule of its class applies. An \
+            "on a claim, the annotation {key} can only be never, so the schedule of its class applies. An \
              administrator can set it on the class {}",
             volume.spec.class
         )

@@ -3,7 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::values::{self, Expected, clean};
-use crate::model::{error::InvalidSetting, kubernetes::objects::Class, paths::names::PREFIX};
+use crate::model::{
+    error::InvalidSetting,
+    kubernetes::objects::{Class, ScheduleOverride},
+    paths::names::PREFIX,
+};
 
 /// The values of a key in any letter case, that of its exact spelling first. An empty value is unset.
 fn spellings<'a>(map: &'a BTreeMap<String, String>, key: &str) -> impl Iterator<Item = &'a str> {
@@ -44,4 +48,14 @@ pub fn read<T>(class: &Class, name: &str, parse: fn(&str) -> Result<T, Expected>
         value: value.to_owned(),
         expected,
     })
+}
+
+impl ScheduleOverride {
+    pub fn of(annotations: &BTreeMap<String, String>, key: &str) -> Self {
+        match look_up(annotations, key).map(values::interval) {
+            None => Self::AsItsClass,
+            Some(Ok(None)) => Self::Never,
+            Some(_) => Self::Ignored,
+        }
+    }
 }

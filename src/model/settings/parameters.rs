@@ -18,7 +18,7 @@ use crate::model::{
         objects::{Class, VolumeSpec},
     },
     paths::{exports::Location, names::PREFIX},
-    snapshots::schedule::Schedule,
+    snapshots::schedule::Scheduled,
     text::quoted,
 };
 
@@ -28,7 +28,7 @@ const SUB_DIR: &str = "subDir";
 const VOLUME_TYPE: &str = "volumeType";
 const SCRATCH_RETENTION: Duration = Duration::from_hours(24);
 /// The parameters that an annotation can override.
-const ADJUSTABLE: [&str; 18] = [
+const ADJUSTABLE: [&str; 21] = [
     EXPORT,
     "onDelete",
     "archiveOnDelete",
@@ -45,6 +45,9 @@ const ADJUSTABLE: [&str; 18] = [
     "snapshotEvery",
     "snapshotsKept",
     "timeZone",
+    "backupEvery",
+    "backupsKept",
+    "backupFrom",
     "enforceSize",
     "thin",
 ];
@@ -82,6 +85,11 @@ pub fn measures_usage(class: &Class) -> Result<bool, InvalidSetting> {
 /// Unset differs from false: it leaves the limits that volumes have. A disk needs no quota to keep to its size.
 pub fn enforces_size(class: &Class) -> Result<Option<bool>, InvalidSetting> {
     Ok(read(class, "enforceSize", values::boolean)?.filter(|_| makes_disks(class) != Ok(true)))
+}
+
+/// Whether backups read the volume itself, and not a snapshot.
+pub fn backs_up_live(class: &Class) -> Result<bool, InvalidSetting> {
+    Ok(read(class, "backupFrom", values::is_volume)?.unwrap_or(false))
 }
 
 fn makes_disks(class: &Class) -> Result<bool, InvalidSetting> {
@@ -179,7 +187,9 @@ impl Parameters {
         read(class, "archiveOnDelete", values::boolean)?;
         retention(class)?;
         measures_usage(class)?;
-        Schedule::of_class(class)?;
+        Scheduled::Snapshots.of_class(class)?;
+        Scheduled::Backups.of_class(class)?;
+        backs_up_live(class)?;
         Ok(Self {
             location: Location::default(),
             pattern,

@@ -41,6 +41,23 @@ pub fn boolean(text: &str) -> Result<bool, Expected> {
     }
 }
 
+/// A class's `backupFrom`.
+pub fn is_volume(text: &str) -> Result<bool, Expected> {
+    match &*clean(text).to_ascii_lowercase() {
+        "snapshot" => Ok(false),
+        "volume" => Ok(true),
+        _ => Err("snapshot or volume"),
+    }
+}
+
+/// The name of a site, which restic has as the name of a host.
+pub fn site(text: &str) -> Result<String, Expected> {
+    object_name(text)
+        .ok()
+        .filter(|name| name.len() <= 63)
+        .ok_or("a name of at most 63 letters, digits, dashes and dots, such as home")
+}
+
 pub fn is_disk(text: &str) -> Result<bool, Expected> {
     match clean(text).to_ascii_lowercase().as_str() {
         "disk" => Ok(true),

@@ -1,4 +1,4 @@
-//! A class's `snapshotEvery`: a length of time, or a cron expression.
+//! A class's `snapshotEvery` or `backupEvery`: a length of time, or a cron expression.
 
 use std::{fmt, sync::Arc, time::Duration};
 

@@ -1,4 +1,4 @@
-//! When a volume's next snapshot is due, and which of its older ones are thinned.
+//! When a volume's next snapshot or backup is due, and which of its older ones are thinned.
 
 use std::{cmp::Reverse, fmt, sync::Arc, time::Duration};
 
@@ -7,12 +7,45 @@ use jiff::{Timestamp, tz::TimeZone};
 use super::{every::Every, snapshot::Snapshot, tiers::Tiers};
 use crate::model::{
     error::InvalidSetting,
-    kubernetes::objects::Class,
+    kubernetes::objects::{Claim, Class, ScheduleOverride, VolumeSpec},
     records::age::CLOCK_SKEW,
     settings::{lookup::read, values},
 };
 
-const DEFAULT_KEPT: Tiers = Tiers::last(7);
+/// What a class can have on a schedule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scheduled {
+    Snapshots,
+    Backups,
+}
+
+impl Scheduled {
+    pub fn of_class(self, class: &Class) -> Result<Option<Schedule>, InvalidSetting> {
+        let (every, kept, default) = match self {
+            Self::Snapshots => ("snapshotEvery", "snapshotsKept", Tiers::last(7)),
+            Self::Backups => ("backupEvery", "backupsKept", Tiers::OF_BACKUPS),
+        };
+        let kept = read(class, kept, Tiers::parse)?.unwrap_or(default);
+        let zone = time_zone(class)?;
+        Ok(read(class, every, Every::parse)?.flatten().map(|every| Schedule { every, kept, zone }))
+    }
+
+    /// For events.
+    pub fn reason_of_failure(self) -> &'static str {
+        match self {
+            Self::Snapshots => "SnapshotFailed",
+            Self::Backups => "BackupFailed",
+        }
+    }
+
+    /// Nobody wants a scratch volume back after a disaster.
+    pub fn is_wanted(self, claim: &Claim, spec: &VolumeSpec) -> bool {
+        match self {
+            Self::Snapshots => claim.snapshots != ScheduleOverride::Never,
+            Self::Backups => claim.backups != ScheduleOverride::Never && !spec.is_scratch,
+        }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Schedule {
@@ -44,12 +77,6 @@ pub fn time_since(date: Timestamp, now: Timestamp) -> Option<Duration> {
 }
 
 impl Schedule {
-    pub fn of_class(class: &Class) -> Result<Option<Self>, InvalidSetting> {
-        let kept = read(class, "snapshotsKept", Tiers::parse)?.unwrap_or(DEFAULT_KEPT);
-        let zone = time_zone(class)?;
-        Ok(read(class, "snapshotEvery", Every::parse)?.flatten().map(|every| Self { every, kept, zone }))
-    }
-
     pub fn time_after(&self, last: Timestamp) -> Duration {
         self.every.time_after(last, &self.zone)
     }
@@ -92,7 +119,7 @@ mod tests {
     }
 
     fn schedule(settings: &[(&str, &str)]) -> Schedule {
-        Schedule::of_class(&class(settings)).unwrap().unwrap()
+        Scheduled::Snapshots.of_class(&class(settings)).unwrap().unwrap()
     }
 
     fn thinned(kept: &str, all: &[Arc<Snapshot>]) -> Vec<u64> {
@@ -101,9 +128,9 @@ mod tests {
 
     #[test]
     fn a_wrong_setting_is_refused_even_without_a_schedule() {
-        assert_eq!(Schedule::of_class(&class(&[("snapshotEvery", "")])), Ok(None));
+        assert_eq!(Scheduled::Snapshots.of_class(&class(&[("snapshotEvery", "")])), Ok(None));
         for wrong in [("snapshotsKept", "0"), ("timeZone", "Berlin"), ("timeZone", "Etc/Unknown")] {
-            assert!(Schedule::of_class(&class(&[wrong])).is_err(), "{wrong:?}");
+            assert!(Scheduled::Snapshots.of_class(&class(&[wrong])).is_err(), "{wrong:?}");
         }
     }
 

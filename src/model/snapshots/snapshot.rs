@@ -52,6 +52,9 @@ pub struct Snapshot {
     /// The VolumeSnapshotContent for which it was taken.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub content: Option<Box<str>>,
+    /// It was taken to be sent as a backup, and stays as the base of the next.
+    #[serde(rename = "backup", skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_backup: bool,
     /// Rule 17: a volume's snapshots are put in order by this, and not by their dates.
     pub number: u64,
     pub taken_at: Timestamp,
@@ -84,7 +87,8 @@ pub struct Snapshot {
 }
 
 /// How much a tree has, in measures that a copy to another server keeps.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Contents {
     pub entries: u64,
     /// The sum of the regular files' sizes.
@@ -111,7 +115,7 @@ pub fn is_claim_folder(folder: &ExportPath) -> bool {
 }
 
 /// Two installs can have one claim's folder, so each has names of its own for what it has not finished.
-fn unfinished_prefix(identity: &Identity) -> String {
+pub fn unfinished_prefix(identity: &Identity) -> String {
     format!("{RESERVED}-copy-{}-", digest(&format!("{}/{}", identity.cluster, identity.provisioner)))
 }
 
@@ -225,7 +229,7 @@ impl Snapshot {
     pub fn goes_with(&self, erased: &Record, identity: &Identity) -> bool {
         let is_left_with = self.is_moved_away && self.is_ours(identity) && erased.left_by() == Some(&self.pv);
         let is_stale_too = self.is_moved_away && erased.is_moved_away && self.content.is_none();
-        (self.kept.is_some() || is_stale_too)
+        (self.kept.is_some() || self.is_for_backup || is_stale_too)
             && (self.is_of(erased, identity) || is_left_with)
             && erased.released_at.is_some_and(|released_at| self.taken_at <= released_at)
     }

@@ -1,4 +1,4 @@
-//! A class's `snapshotsKept`: a number, or tiers such as `hourly=24,daily=7`.
+//! A class's `snapshotsKept` or `backupsKept`: a number, or tiers such as `hourly=24,daily=7`.
 
 use std::{collections::HashSet, fmt};
 
@@ -31,6 +31,9 @@ const TIERS: [(&str, Period); 6] = [
 pub struct Tiers([u16; TIERS.len()]);
 
 impl Tiers {
+    /// `daily=7,weekly=4,monthly=6`.
+    pub const OF_BACKUPS: Self = Self([0, 0, 7, 4, 6, 0]);
+
     pub const fn last(count: u16) -> Self {
         Self([count, 0, 0, 0, 0, 0])
     }

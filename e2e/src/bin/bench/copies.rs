@@ -16,8 +16,8 @@ use crate::trees::{FILES_IN_A_FOLDER, erasing_env, plant};
 
 const FILE_BYTES: usize = 16 << 10;
 /// A copy reads a file again that had changed this shortly before the last one.
-const SETTLING: Duration = Duration::from_millis(2100);
-const LONGEST_COMMAND: Duration = Duration::from_secs(1800);
+pub const SETTLING: Duration = Duration::from_millis(2100);
+pub const LONGEST_COMMAND: Duration = Duration::from_secs(1800);
 
 /// Volumes on a former export, which `fill` is given one by one.
 fn left_behind(env: &TestEnv, count: usize, fill: impl Fn(&Path)) -> (Export, Vec<Volume>) {
@@ -46,7 +46,7 @@ pub fn snapshot(launch: Launch, volume: &Volume) {
     finish(&launch.args(&["snapshots", "create", &volume.claim.name, "--yes"]).spawn());
 }
 
-fn assert_equal(one: &Path, other: &Path) {
+pub fn assert_equal(one: &Path, other: &Path) {
     run(Command::new("diff").arg("-r").args([one, other])).ok();
 }
 

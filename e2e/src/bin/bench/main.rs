@@ -2,6 +2,7 @@
 //! `docs/performance.md` gives the method.
 
 mod archives;
+mod backups;
 mod bursts;
 mod busy;
 mod copies;
@@ -10,6 +11,7 @@ mod exports;
 mod floor;
 mod footprint;
 mod load;
+mod many_backups;
 mod profile;
 mod report;
 mod seed;
@@ -44,6 +46,12 @@ enum Group {
     Exports,
     /// Moving claims that are in use, and a volume with --snapshots
     Moves,
+    /// Backing up and restoring --backed-up-files, beside restic alone
+    Backups,
+    /// Lists, claims and memory beside --backups
+    ManyBackups,
+    /// restic's memory for a backup and a restore of --copied-files
+    LargeBackup,
 }
 
 /// Measures the binary that NFS_PROVISIONER_BIN names, and prints a table. A missed target is not an error.
@@ -54,7 +62,7 @@ struct Options {
     /// Runs of each row
     #[arg(long, default_value_t = 3, value_parser = at_least(1))]
     runs: usize,
-    /// Runs of large-burst and moves
+    /// Runs of large-burst, moves and backups
     #[arg(long, default_value_t = 1, value_parser = at_least(1))]
     large_runs: usize,
     /// Claims in a burst
@@ -84,6 +92,12 @@ struct Options {
     /// Snapshots that move, which are compared with a tenth as many
     #[arg(long, default_value_t = 1_000, value_parser = at_least(10))]
     snapshots: usize,
+    /// Files of 4 KiB that are backed up
+    #[arg(long, default_value_t = 100_000, value_parser = at_least(100))]
+    backed_up_files: usize,
+    /// Backups in the repository
+    #[arg(long, default_value_t = 5_000, value_parser = at_least(1))]
+    backups: usize,
     /// Milliseconds added to each call on a slow filesystem
     #[arg(long, default_value_t = 5, value_parser = at_least(1))]
     delay: usize,
@@ -111,6 +125,9 @@ fn main() {
             Group::Busy => busy::measure(&options),
             Group::Exports => exports::serve(&options),
             Group::Moves => exports::move_between(&options),
+            Group::Backups => backups::beside_restic(&options),
+            Group::ManyBackups => many_backups::measure(&options),
+            Group::LargeBackup => backups::memory(&options),
         }
         eprintln!("({group:?} took {:.0?})", start.elapsed());
     }
