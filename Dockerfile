@@ -8,12 +8,12 @@ RUN target=$(rustc --print host-tuple) \
  && RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target "$target" \
  && cp "target/$target/release/nfs-provisioner" /nfs-provisioner
 
-# Debian's NFS client and e2fsprogs, with the libraries that they load and nothing else: the node plugin is privileged.
+# Debian's NFS client, e2fsprogs and dmsetup, with the libraries that they load and nothing else: the node plugin is privileged.
 FROM docker.io/library/debian:bookworm-slim AS tools
 RUN apt-get update -qq \
- && apt-get install -qq -y --no-install-recommends nfs-common e2fsprogs netbase >/dev/null
+ && apt-get install -qq -y --no-install-recommends nfs-common e2fsprogs dmsetup netbase >/dev/null
 # Each package's entry and copyright come along, so that scanners know what is in the image.
-RUN programs='/sbin/mount.nfs /sbin/mke2fs /sbin/resize2fs /sbin/e2fsck' \
+RUN programs='/sbin/mount.nfs /sbin/mke2fs /sbin/resize2fs /sbin/e2fsck /sbin/dmsetup' \
  && files="$programs $(ldd $programs | grep -o '/[^ ]* ' | sort -u)" \
  && mkdir -p /out/run /out/var/lib/dpkg/status.d \
  && cp -L --parents $files /etc/mke2fs.conf /etc/netconfig /etc/protocols /etc/rpc /etc/services /etc/os-release /out \

@@ -1,5 +1,5 @@
 # Programs other than Rust's are fetched into .tools by scripts/tools.sh. ARGS goes to the demo, the tests or the benchmark.
-LONG := $(addprefix test-long-,moves sweeps others variants node node-disks node-speed node-others servers)
+LONG := $(addprefix test-long-,moves sweeps others variants node node-disks node-healing node-copies node-backups node-speed node-others servers)
 .PHONY: help build demo test test-resilience test-csi test-node test-long $(LONG) lint bench
 .NOTPARALLEL:
 
@@ -13,7 +13,9 @@ NODE := NODELAB_POSTGRESQL=1 cargo test $(WORKSPACE) --test node
 NODE += --config 'target."cfg(unix)".runner = ["$(CURDIR)/e2e/nodelab/run.sh"]' -- --nocapture --test-threads 4
 SLOW := --ignored --nocapture --test-threads 4
 OF_MOVES := sweep::exports:: sweep::cut_overs::move_
-OF_DISKS := disks:: fencing:: plugin:: plugin_faults::
+OF_HEALING := healing::
+OF_COPIES := live_copies:: live_copy_faults::
+OF_DISKS := disks:: disk_settings:: fencing:: plugin:: plugin_faults::
 OF_SPEED := speed:: timing::
 LINT := .tools/lint/bin
 # The black-box tests mostly wait.
@@ -73,11 +75,20 @@ test-long-node: ## CI's node tests, on images that are optimised as a release's
 test-long-node-disks: ## The slow node tests of the node plugin and disks, on two nodes
 	NODELAB_TWO_NODES=1 $(NODE) --ignored $(OF_DISKS)
 
+test-long-node-healing: ## Disks whose server forgets its clients
+	NODELAB_TWO_NODES=1 $(NODE) --ignored $(OF_HEALING)
+
+test-long-node-copies: ## Snapshots of disks that are in use, and a fault at each of their steps
+	NODELAB_TWO_NODES=1 $(NODE) --ignored $(OF_COPIES)
+
+test-long-node-backups: ## The drills, in which the server and the cluster are lost
+	$(NODE) --ignored backups::
+
 test-long-node-speed: ## The node tests that measure time or memory, each alone on the node
 	NODELAB_TWO_NODES=1 $(NODE) --ignored $(OF_SPEED)
 
 test-long-node-others: ## The other slow node tests
-	$(NODE) --ignored $(addprefix --skip ,$(OF_DISKS) $(OF_SPEED) journey::)
+	$(NODE) --ignored $(addprefix --skip ,$(OF_DISKS) $(OF_HEALING) $(OF_COPIES) $(OF_SPEED) backups:: journey::)
 
 test-long-servers: ## The journey on every stand-in server
 	NODELAB_ZFS=1 $(NODE) --include-ignored journey::

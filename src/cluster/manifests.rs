@@ -12,7 +12,7 @@ use k8s_openapi::{
 };
 
 use crate::model::{
-    csi::attributes,
+    csi::{attributes, disk::VolumeMode},
     kubernetes::{
         claim_metadata::Entries,
         identity,
@@ -87,10 +87,14 @@ pub fn volume(record: &Record, address: &Address, topologies: &Topologies) -> Pe
     let spec = &record.spec;
     let read_only = names::is_snapshot_tree(&record.path).then_some(true);
     let nfs = NFSVolumeSource { server: address.server.clone(), path: address.server_path(&record.path), read_only };
+    let mut volume_attributes = attributes::write(address, &record.path, spec.disk, spec.gid);
+    if spec.shape().disk == Some(VolumeMode::Block) && !spec.mount_options.is_empty() {
+        volume_attributes.insert(attributes::MOUNT_OPTIONS.into(), spec.mount_options.join(","));
+    }
     let csi = spec.driver.as_deref().map(|driver| CSIPersistentVolumeSource {
         driver: driver.into(),
         volume_handle: attributes::handle(&record.pv, &format!("{}:{}", nfs.server, nfs.path)),
-        volume_attributes: Some(attributes::write(address, &record.path, spec.disk, spec.gid)),
+        volume_attributes: Some(volume_attributes),
         read_only,
         ..CSIPersistentVolumeSource::default()
     });

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
+use k8s_openapi::api::{
+    core::v1::{Container, Pod},
+    policy::v1::PodDisruptionBudget,
+};
 use kube::{
     Api, Client, ResourceExt,
     api::{ListParams, PostParams},
@@ -12,6 +15,7 @@ use serde_json::json;
 
 use super::{error::ApiError, list::list_converted, request::admitted, watch::name_selector, writes::Writer};
 use crate::model::{
+    csi::node_files::DiskUser,
     cut_over::check::{Budget, PodRef, User},
     error::{Explain, ReconcileError, Retry},
     kubernetes::objects::ClaimRef,
@@ -26,7 +30,7 @@ struct ListError(&'static str, ApiError);
 
 impl Explain for ListError {
     fn fix(&self) -> Option<String> {
-        let fix = "Only `restore`, `move` and `adopt` need that right. Give the provisioner's ClusterRole the verb list on pods and on \
+        let fix = "Only `restore`, `move`, `adopt` and a disk that has stopped need that right. Give the provisioner's ClusterRole the verb list on pods and on \
                    poddisruptionbudgets, as the chart does";
         self.1.lacks_access().then(|| fix.into())
     }
@@ -66,6 +70,29 @@ fn user(pod: &Pod, budgets: &[(Budget, Selector)]) -> Option<User> {
     })
 }
 
+/// The pod as a user of this claim's disk, if it has started and has it.
+pub fn disk_user(pod: &Pod, claim: &str) -> Option<DiskUser> {
+    let (spec, status) = (pod.spec.as_ref()?, pod.status.as_ref()?);
+    // An init container may be the one that fails.
+    let is_in_init = || status.init_container_statuses.iter().flatten().any(|it| it.container_id.is_some());
+    status.phase.as_deref().filter(|phase| *phase == "Running" || *phase == "Pending" && is_in_init())?;
+    let volumes = spec.volumes.iter().flatten().filter(|volume| match &volume.persistent_volume_claim {
+        Some(named) => named.claim_name == claim,
+        None => volume.ephemeral.is_some() && format!("{}-{}", pod.name_any(), volume.name) == claim,
+    });
+    let volumes = Some(Vec::from_iter(volumes.map(|volume| &volume.name))).filter(|names| !names.is_empty())?;
+    let has_disk = |container: &&Container| {
+        let devices = container.volume_devices.iter().flatten().map(|device| &device.name);
+        container.volume_mounts.iter().flatten().map(|mount| &mount.name).chain(devices).any(|it| volumes.contains(&it))
+    };
+    let users = Vec::from_iter(spec.containers.iter().chain(spec.init_containers.iter().flatten()).filter(has_disk));
+    let states = status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
+    let starts = states
+        .filter(|state| users.iter().any(|container| container.name == state.name))
+        .filter_map(|state| Some(state.state.as_ref()?.running.as_ref()?.started_at.as_ref()?.0));
+    Some(DiskUser { name: pod.name_any(), node: spec.node_name.clone()?, running_since: starts.min() })
+}
+
 fn budget(budget: &PodDisruptionBudget) -> Option<(Budget, Selector)> {
     let selector = budget.spec.as_ref()?.selector.clone()?.try_into().ok()?;
     let allowed = budget.status.as_ref().and_then(|status| usize::try_from(status.disruptions_allowed).ok());
@@ -100,6 +127,12 @@ impl Writer {
             all_budgets.extend(budgets.into_iter().map(|(budget, _)| budget));
         }
         Ok((users, all_budgets))
+    }
+
+    pub async fn disk_users(&self, claim: &ClaimRef) -> Result<Vec<DiskUser>, ReconcileError> {
+        let pods = Api::namespaced(self.client.clone(), &claim.namespace);
+        let listed = list_converted(&pods, ListParams::default(), |pod| disk_user(pod, &claim.name)).await;
+        Ok(listed.map_err(|error| ListError("pods", error))?)
     }
 
     /// Of the pods of all namespaces that may have something mounted.

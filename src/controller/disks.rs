@@ -35,8 +35,14 @@ pub async fn maintain(store: &Store, events: &Events, guard: &PathGuard<'_>, vol
     if store.check_not_being_copied(path).is_err() {
         return;
     }
+    // A block that the image shares with a snapshot needs new space when it is written.
+    let shares_blocks = || {
+        let source = store.records.of_volume(&volume.name).and_then(|record| record.copied_from().cloned());
+        let mut relatives = source.iter().chain([&volume.name]).flat_map(|pv| store.snapshots.of_volume(pv));
+        relatives.any(|snapshot| snapshot.has_reflinks)
+    };
     match disks::fit(store, guard, path, disk, &volume.spec.size, Fitting::Maintain).await {
-        Ok(Fitted { space, unreserved_bytes, .. }) if is_at_risk(space, unreserved_bytes) => {
+        Ok(Fitted { space, unreserved_bytes }) if is_at_risk(space, unreserved_bytes > 0 || shares_blocks()) => {
             events.warn(claim, "DiskSpaceAtRisk", AT_RISK).await
         }
         Err(error) if !error.is_gate_closed() => events.warn(claim, "DiskWarning", &error.to_string()).await,

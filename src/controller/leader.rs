@@ -15,7 +15,7 @@ use super::{
     overlap::after_comparing,
     pins, records,
     replica::Replica,
-    snapshots,
+    snapshots, stopped_disks,
     triggers::Triggers,
     usage, volumes,
 };
@@ -65,6 +65,7 @@ async fn serve(
             snapshots::serve(leadership, export),
             backups::serve(leadership, export),
             limits::serve(leadership, export),
+            stopped_disks::watch(leadership, export),
             usage::serve(leadership, export, replica.space_of(export.id())),
         );
     };

@@ -28,6 +28,7 @@ mod restarts;
 mod scheduler;
 mod settings;
 mod snapshots;
+mod stopped_disks;
 mod task;
 mod triggers;
 mod unrecorded;

@@ -16,6 +16,7 @@ use crate::{
     cluster::cache::Cache,
     export::{Export, FsError, WriteGate},
     model::{
+        backups::{catalog::Catalog, error::BackupError},
         error::ReconcileError,
         kubernetes::{identity::Identity, objects::Volume},
         paths::{
@@ -31,12 +32,12 @@ use crate::{
     store::{
         handle::Store,
         notice::{Notice, Notifier},
+        repository::{BackupSettings, Repository},
     },
-    telemetry::health::{Area, Health},
-};
-use crate::{
-    model::backups::{catalog::Catalog, error::BackupError},
-    store::repository::{BackupSettings, Repository},
+    telemetry::{
+        health::{Area, Health},
+        metrics::StrandedPod,
+    },
 };
 
 /// How long a command waits for the first look at an export. By then one that hangs is known to.
@@ -55,6 +56,8 @@ pub struct MountedExport {
     is_open: watch::Sender<bool>,
     /// On a draining export: the directories that have no record, once it has been read.
     pub unrecorded: Mutex<Option<Vec<ExportPath>>>,
+    /// The pods whose disk has stopped, at the last look.
+    pub stranded: Mutex<Vec<StrandedPod>>,
 }
 
 pub struct Mounts {
@@ -76,6 +79,7 @@ impl MountedExport {
             same_as: OnceLock::new(),
             is_open: watch::Sender::new(is_open),
             unrecorded: Mutex::default(),
+            stranded: Mutex::default(),
         }
     }
 

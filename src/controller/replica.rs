@@ -7,8 +7,8 @@ use kube::Api;
 use parking_lot::Mutex;
 use tokio::{net::UnixListener, sync::watch, time::sleep};
 
-use super::backups;
 use super::{
+    backups,
     commands::{self, Answerer, Role},
     limits::census::limit_census,
     mounts::{MountedExport, Mounts},
@@ -17,7 +17,6 @@ use super::{
     settings::Settings,
     view::export_of_claim,
 };
-use crate::model::{backups::catalog::Catalog, commands::protocol::BackupStatus, snapshots::schedule::Scheduled};
 use crate::{
     cluster::{
         FORBIDDEN,
@@ -27,6 +26,8 @@ use crate::{
         incumbent,
     },
     model::{
+        backups::catalog::Catalog,
+        commands::protocol::BackupStatus,
         kubernetes::{
             identity::{incumbent_locks, lock_name},
             objects::{Claim, Volume},
@@ -36,6 +37,7 @@ use crate::{
             names::volume_name,
         },
         records::record::State,
+        snapshots::schedule::Scheduled,
         space::Space,
     },
     store::health::probe,
@@ -229,6 +231,7 @@ fn leaders_census(export: &MountedExport, backups: Option<&Catalog>) -> Census {
     Census {
         quota_agent_ready,
         limited,
+        stranded: export.stranded.lock().clone(),
         records: Some((live, in_state(State::Archived))),
         snapshots: store
             .snapshots

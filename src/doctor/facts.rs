@@ -18,6 +18,7 @@ use crate::{
     model::{
         acting::Acting,
         commands::protocol::Status,
+        csi::node_files::Stop,
         error::Explanation,
         kubernetes::objects::{ClaimRef, Class, Phase, Request, ScheduleOverride, Volume},
         paths::{
@@ -151,6 +152,8 @@ pub struct ExportFacts {
     pub directories: BTreeMap<Arc<str>, Option<Permissions>>,
     /// By the PV of each disk whose image is gone.
     pub lost_images: BTreeMap<Arc<str>, Explanation>,
+    /// By the PV of each disk.
+    pub disk_stops: BTreeMap<Arc<str>, Vec<Stop>>,
     pub limits: Option<LimitFacts>,
     /// By each PV that has a snapshot of ours.
     pub histories: Option<BTreeMap<Arc<str>, History>>,

@@ -132,7 +132,9 @@ async fn look_at_directories(
 ) -> Result<(), FsError> {
     for (volume, path) in question.directories.iter().cloned() {
         if question.disks.contains(&volume) {
-            let path = path.clone();
+            let (noted, path) = (path.clone(), path.clone());
+            let stops = unless_skipped(report, "a disk's directory", mount.ask(move |it| it.disk_stops(&noted)).await)?;
+            found.disk_stops.insert(volume.clone(), stops.unwrap_or_default());
             if let Err(gone @ FsError { errno: Errno::ENOENT, .. }) = mount.ask(move |it| it.check_image(&path)).await {
                 found.lost_images.insert(volume.clone(), gone.explain());
             }

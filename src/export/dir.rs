@@ -5,6 +5,7 @@ use std::{
     ffi::{OsStr, OsString},
     fs::File,
     io,
+    ops::Range,
     os::{fd::AsRawFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
 };
@@ -105,6 +106,18 @@ impl Handle {
             caller: Caller::Ourselves,
             shuns_delegations: false,
         })
+    }
+
+    /// For a node, which mounts a disk's directory by itself, and may not be allowed to read it as root.
+    pub fn mounted_at(mount: &Path) -> nix::Result<Self> {
+        use rustix_fs::AtFlags as Flags;
+        let fd = fcntl::open(mount, OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())?;
+        let stat = rustix_fs::statx(&fd, "", Flags::EMPTY_PATH | Flags::STATX_DONT_SYNC, StatxFlags::empty());
+        if !stat.map_err(errno)?.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
+            return Err(Errno::ENODEV);
+        }
+        let (path, gate) = (EntryPath::default(), WriteGate::new(|| true));
+        Ok(Self { file: fd.into(), path, gate, caller: Caller::Ourselves, shuns_delegations: true })
     }
 
     /// From here down, a call that the server refuses us is made as an owner.
@@ -377,9 +390,10 @@ impl Handle {
         }
     }
 
-    /// Gives the file at least this size, and space for all of it. Its data stays.
-    pub fn allocate(&self, bytes: u64) -> nix::Result<()> {
-        let allocate = || rustix_fs::fallocate(&self.file, rustix_fs::FallocateFlags::empty(), 0, bytes).map_err(errno);
+    /// Gives the file space for these bytes, and so at least that size. Its data stays.
+    pub fn allocate(&self, Range { start, end }: Range<u64>) -> nix::Result<()> {
+        let flags = rustix_fs::FallocateFlags::empty();
+        let allocate = || rustix_fs::fallocate(&self.file, flags, start, end - start).map_err(errno);
         self.change("allocate", "".as_ref(), || self.call(allocate))
     }
 

@@ -1,6 +1,6 @@
 //! Makes, grows, reserves and locks the image of a disk.
 
-use std::fs::TryLockError;
+use std::{fs::TryLockError, ops::Range};
 
 use bytesize::ByteSize;
 use nix::{
@@ -10,15 +10,16 @@ use nix::{
 };
 
 use super::{
-    dir::{Dir, Handle, Stat, errno, if_present},
+    dir::{Dir, Handle, Stat, errno, if_present, is_obstructed},
     error::FsError,
     mount_table::Mounted,
     probe::space,
     root::Export,
 };
 use crate::model::{
+    acting::Acting,
     csi::{
-        disk::{Disk, IMAGE, IMAGE_NAMES, UNFORMATTED, has_room},
+        disk::{Disk, IMAGE, IMAGE_NAMES, UNFORMATTED, has_room, reservations},
         fence,
     },
     paths::export_path::ExportPath,
@@ -74,11 +75,6 @@ impl Drop for HeldImage {
     }
 }
 
-/// The mode of a disk's directory. Nodes come as root, so only another user of ours has to let others in.
-pub fn disk_directory_mode() -> u32 {
-    if geteuid().is_root() { 0o700 } else { 0o777 }
-}
-
 fn find_image(dir: &Dir) -> nix::Result<Option<(&'static str, Stat)>> {
     for name in IMAGE_NAMES {
         match if_present(dir.stat_afresh(name.as_ref()))? {
@@ -91,12 +87,17 @@ fn find_image(dir: &Dir) -> nix::Result<Option<(&'static str, Stat)>> {
 }
 
 /// Returns the bytes that have space afterwards. ZFS reports success, and reserves nothing. The image never shrinks.
-fn extend(image: Handle, from: u64, to: u64, reserves: bool) -> nix::Result<u64> {
-    let is_allocated = match reserves.then(|| image.allocate(to)) {
-        Some(Err(Errno::EOPNOTSUPP)) | None => false,
-        Some(allocated) => allocated.map(|()| true)?,
-    };
-    if to > from && !is_allocated {
+fn extend(image: Handle, from: u64, to: u64, pieces: impl Iterator<Item = Range<u64>>) -> nix::Result<u64> {
+    for piece in pieces {
+        match image.allocate(piece) {
+            Err(Errno::EOPNOTSUPP) => break,
+            allocated => allocated?,
+        }
+        if image.stat_afresh("".as_ref())?.allocated >= to {
+            break;
+        }
+    }
+    if to > from && image.stat_afresh("".as_ref())?.size < to {
         image.write(|file| file.set_len(to))?;
     }
     let allocated = image.stat_afresh("".as_ref())?.allocated;
@@ -104,6 +105,11 @@ fn extend(image: Handle, from: u64, to: u64, reserves: bool) -> nix::Result<u64>
 }
 
 impl Export {
+    /// Nodes come to a disk as root, and else as its owner. Only one that may do neither needs to be let in.
+    pub fn disk_directory_mode(&self) -> u32 {
+        if geteuid().is_root() || self.acting() != Acting::TurnedOff { 0o700 } else { 0o777 }
+    }
+
     fn no_room_for_disk(&self, directory: &ExportPath, bytes: u64) -> FsError {
         let cause = format!(
             "the export has no room to reserve {} for the disk {}",
@@ -164,8 +170,9 @@ impl Export {
             return Err(self.no_room_for_disk(directory, bytes));
         }
         if reserves || bytes > size {
-            let image = dir.open_image(name.as_ref(), found.is_none().then(|| disk_directory_mode() & 0o666));
-            let extended = extend(image.map_err(&cannot)?, size, bytes, reserves);
+            let image = dir.open_image(name.as_ref(), found.is_none().then(|| self.disk_directory_mode() & 0o666));
+            let pieces = reservations(size, bytes, missing, space).take_while(|_| reserves);
+            let extended = extend(image.map_err(&cannot)?, size, bytes, pieces);
             // Half a reservation must not keep the export full.
             allocated =
                 extended.inspect_err(|_| _ = found.is_none() && dir.unlink(name.as_ref()).is_ok()).map_err(&cannot)?;
@@ -208,17 +215,19 @@ impl Export {
         }
     }
 
-    /// The error of a copy that had no lock, and that the server could not make in one call.
-    pub(super) fn cannot_copy_disk(&self, directory: &ExportPath, lock: &DiskLock) -> FsError {
-        let (state, fix) = match lock {
-            DiskLock::Unfenced(why) => {
-                (format!("cannot be locked, since {why}"), "Put nfsvers=4.2 in the chart's nfs.mountOptions")
+    /// What is in the way of the image, or closed to us, is nothing that a node could have attached.
+    pub fn is_attached(&self, directory: &ExportPath) -> Result<bool, FsError> {
+        match self.lock_disk(directory) {
+            // It is closed here and now, because an open file cannot be erased.
+            Ok(DiskLock::Held(mut held)) => {
+                drop(held.image.take());
+                Ok(false)
             }
-            _ => ("is attached to a node".into(), "Stop the pods that use the disk until it has been copied"),
-        };
-        let cause =
-            format!("the disk {} {state}, and the server cannot clone a file in one call", self.server_path(directory));
-        FsError::new(Errno::EBUSY, cause)
-            .with_fix(format!("{fix}. A server with XFS or btrfs and NFS 4.2 can copy a disk that is in use"))
+            Ok(lock) => Ok(matches!(lock, DiskLock::InUse)),
+            Err(FsError { errno, .. }) if is_obstructed(errno) || matches!(errno, Errno::EINVAL | Errno::EACCES) => {
+                Ok(false)
+            }
+            Err(error) => Err(error),
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 
 use nix::{errno::Errno, sys::stat::SFlag, unistd::geteuid};
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     dir::{Dir, errno, if_present, is_obstructed},
@@ -18,6 +19,12 @@ use crate::model::{
 const MAX_BYTES: u64 = 8 << 20;
 /// A file that is stale this many times in a row is not being replaced: the export is stale.
 const REOPENINGS: usize = 20;
+
+fn read_whole(file: Dir) -> nix::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.file().take(MAX_BYTES).read_to_end(&mut bytes).map_err(errno)?;
+    Ok(bytes)
+}
 
 impl Export {
     /// Makes a folder at the root in which every cluster may write, whichever user it comes as.
@@ -64,11 +71,6 @@ impl Export {
     }
 
     pub fn read_file(&self, path: &ExportPath) -> Result<Option<Vec<u8>>, FsError> {
-        let read_whole = |file: Dir| {
-            let mut bytes = Vec::new();
-            file.file().take(MAX_BYTES).read_to_end(&mut bytes).map_err(errno)?;
-            Ok(bytes)
-        };
         let read = self.descend(&path.parent())?.and_then(|folder| folder.read_newest(path.name(), read_whole));
         if_present(read).map_err(self.cannot("read", path))
     }
@@ -116,6 +118,18 @@ impl Dir {
         reads.find(|read| !matches!(read, Err(Errno::ESTALE))).unwrap_or(Err(Errno::ESTALE))
     }
 
+    /// What is not a regular file with such a value counts as absent.
+    pub fn read_json<T: DeserializeOwned>(&self, name: &str) -> nix::Result<Option<T>> {
+        if if_present(self.stat_entry(name.as_ref()))?.is_none_or(|stat| stat.kind != SFlag::S_IFREG) {
+            return Ok(None);
+        }
+        Ok(if_present(self.read_newest(name, read_whole))?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+    }
+
+    pub fn write_json(&self, name: &str, value: &impl Serialize) -> nix::Result<()> {
+        self.replace_file(name, &serde_json::to_vec(value).map_err(errno)?).map(drop)
+    }
+
     /// Returns the new file's inode.
     pub(super) fn replace_file(&self, name: &str, bytes: &[u8]) -> nix::Result<u64> {
         let draft = format!("{name}.new");
@@ -129,7 +143,7 @@ impl Dir {
     }
 
     /// Creates a file in the place of any that has this name.
-    pub(super) fn create_anew(&self, name: &str) -> nix::Result<Self> {
+    pub fn create_anew(&self, name: &str) -> nix::Result<Self> {
         let create = || self.create(name.as_ref(), 0o644);
         match create() {
             Err(Errno::EEXIST) => self.unlink(name.as_ref()).and_then(|()| create()),
@@ -137,7 +151,7 @@ impl Dir {
         }
     }
 
-    pub(super) fn remove_file(&self, name: &str) -> nix::Result<()> {
+    pub fn remove_file(&self, name: &str) -> nix::Result<()> {
         for name in [&format!("{name}.new"), name] {
             if self.stat_entry(name.as_ref()).err() != Some(Errno::ENOENT) {
                 self.unlink(name.as_ref())?;

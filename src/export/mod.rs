@@ -23,6 +23,7 @@ mod listing;
 mod make_room;
 mod measure;
 mod mount_table;
+mod node_files;
 mod nursery;
 mod probe;
 mod progress;
@@ -45,8 +46,8 @@ pub use self::{
     caller::{Caller, Owner},
     compare::Comparison,
     copy::{Copied, CopyRequest, Fetched, Increment, ListedOwners, Mirroring, Owners, PartialCopy, Summary},
-    dir::Stat,
-    disks::{DiskLock, Fitted, Fitting, disk_directory_mode},
+    dir::{Dir, Handle, Stat},
+    disks::{DiskLock, Fitted, Fitting},
     erase::Erased,
     error::FsError,
     measure::Pace,

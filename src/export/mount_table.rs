@@ -53,7 +53,10 @@ pub struct MountEntry {
     /// `server:/path`, for NFS.
     pub source: String,
     pub filesystem: String,
+    /// Those of the filesystem.
     pub options: Vec<String>,
+    /// Those of this mount, such as `ro` and `noexec`.
+    pub flags: Vec<String>,
 }
 
 /// Every mount, from the oldest. No mount is touched, so this never waits for a server.
@@ -63,6 +66,7 @@ pub fn mounts() -> io::Result<Vec<MountEntry>> {
         Some(MountEntry {
             point: unescaped(mount.mount_point.to_str()?).into(),
             options: options_of(&mount),
+            flags: mount.mount_options.into_keys().collect(),
             device: mount.majmin,
             root: mount.root,
             source: unescaped(&mount.mount_source.unwrap_or_default()),

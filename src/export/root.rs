@@ -1,6 +1,7 @@
 //! The export: opens its root, finds paths below it, and names them in errors as the server does.
 
 use std::{
+    collections::BTreeSet,
     ffi::OsString,
     os::unix::ffi::OsStringExt,
     path::{Path, PathBuf},
@@ -11,6 +12,7 @@ use std::{
 };
 
 use nix::{errno::Errno, sys::statfs::NFS_SUPER_MAGIC};
+use parking_lot::Mutex;
 
 use super::{
     advice,
@@ -20,9 +22,9 @@ use super::{
     walkers::Walkers,
     write_gate::{WriteGate, WritesInFlight},
 };
-use crate::model::backups::call::Place;
 use crate::model::{
     acting::Acting,
+    backups::call::Place,
     paths::{
         address::Address,
         export_path::{ExportPath, RESERVED, name_bytes},
@@ -51,6 +53,8 @@ struct Mount {
     /// The device that was last seen to be NFS.
     nfs_device: AtomicU64,
     in_flight: WritesInFlight,
+    /// The disks of which a job is asking a node for a copy.
+    asked: Mutex<BTreeSet<ExportPath>>,
 }
 
 pub(super) fn os_name(name: &str) -> OsString {
@@ -66,6 +70,7 @@ impl Export {
             accept_local,
             nfs_device: AtomicU64::new(u64::MAX),
             in_flight: WritesInFlight::default(),
+            asked: Mutex::default(),
         };
         Self {
             mount: Arc::new(mount),
@@ -100,6 +105,10 @@ impl Export {
     /// Waits until no write is in flight on this export. If every gate is closed by then, no write can follow.
     pub async fn settled(&self) {
         self.mount.in_flight.ended().await;
+    }
+
+    pub(super) fn asked(&self) -> &Mutex<BTreeSet<ExportPath>> {
+        &self.mount.asked
     }
 
     pub(super) fn walkers(&self) -> &Walkers {

@@ -25,8 +25,8 @@ impl Acting {
     /// `can_set_ids`: the process has `CAP_SETUID` and `CAP_SETGID`.
     pub fn new(is_wanted: bool, is_root: bool, can_set_ids: bool) -> Self {
         match (is_root, is_wanted, can_set_ids) {
-            (false, ..) => Self::NotRoot,
             (_, false, _) => Self::TurnedOff,
+            (false, ..) => Self::NotRoot,
             (.., false) => Self::NoCapabilities,
             _ => Self::AsOwner,
         }

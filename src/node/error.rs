@@ -62,15 +62,28 @@ pub enum NodeError {
     )]
     NoImage(String),
     #[error(
-        "the disk {image} has no ext4 that can be mounted ({error}). It is never formatted again. Run e2fsck on a copy of \
-         it on the server, or use `nfs-provisioner restore` with a snapshot"
+        "the disk {image} has no ext4 that can be mounted. It is never formatted again. Run e2fsck on a copy of it on \
+         the server, or use `nfs-provisioner restore` with a snapshot. The cause: {cause}"
     )]
-    Unmountable { image: String, error: io::Error },
+    Unmountable { image: String, cause: String },
     #[error(
-        "the disk has stopped on this node, because another node took it over or the export refused its writes. Delete the \
-         other pods that use it here, and it is attached afresh"
+        "the disk has stopped on this node, and cannot be attached again beside its pods, because {0}. Delete the other pods \
+         that use it here, and it is attached afresh"
     )]
-    Stopped,
+    Stopped(String),
+    #[error("another node has had it since, or the export has refused its writes")]
+    NotFree,
+    #[error(
+        "device-mapper is not under the disk. An earlier release has attached it, or the node lacks the module dm_mod, or the \
+         node can clone a file through its mount and the provisioner cannot"
+    )]
+    NoMapper,
+    #[error("the pod wrote more during the copy than there was room for, or the server has refused a write")]
+    SnapshotSpoilt,
+    #[error("the copy does not fit its budget")]
+    NoRoom,
+    #[error("{0}")]
+    CopyEnded(&'static str),
     #[error("the disk's device {0:?} is still mounted or open on this node")]
     StillOpen(PathBuf),
     #[error("the disk's image has {has} bytes, and {wanted} are asked for")]

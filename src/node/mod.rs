@@ -1,16 +1,22 @@
-//! The CSI node plugin. It has no credentials, and no state but the mount table and the loop devices, so it may end at
+//! The CSI node plugin. It has no credentials, and no state but the mount table and the block devices, so it may end at
 //! any moment.
 #![expect(clippy::disallowed_methods, reason = "a node has no leader's fence to pass")]
 
+mod attached;
+mod block_device;
+mod copy;
 mod directory;
 mod disk;
 mod error;
 mod ext4;
 mod grpc;
+mod heal;
 mod image;
 mod loops;
+mod mapper;
 mod messages;
 mod mounts;
+mod netdev;
 mod programs;
 mod request;
 mod serve;
@@ -19,6 +25,7 @@ mod settings;
 mod single_writer;
 mod top_directory;
 mod turns;
+mod watch;
 
 pub use self::{
     serve::{check_registered, serve},

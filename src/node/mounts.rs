@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use rustix::mount::{self, MountFlags, UnmountFlags};
+use rustix::mount::{self, UnmountFlags};
 
 use super::{
     error::{NodeError, Result, cannot},
@@ -49,15 +49,8 @@ pub fn mount_nfs(source: &str, target: &Path, options: &[String]) -> Result<()> 
     })
 }
 
-pub fn bind(source: &Path, target: &Path, read_only: bool) -> Result<()> {
-    let action = format!("mount {source:?} at {target:?}");
-    mount::mount_bind(source, target).map_err(cannot(&action))?;
-    if read_only
-        && let Err(errno) = mount::mount_remount(target, MountFlags::BIND | MountFlags::RDONLY | MountFlags::NODEV, "")
-    {
-        return remove(target).and(Err(cannot(action)(errno)));
-    }
-    Ok(())
+pub fn bind(source: &Path, target: &Path) -> Result<()> {
+    mount::mount_bind(source, target).map_err(cannot(format!("mount {source:?} at {target:?}")))
 }
 
 fn try_unmount(work: Work, path: &Path, flags: UnmountFlags) -> Result<()> {

@@ -1,8 +1,8 @@
-//! Runs the programs of the NFS client and of e2fsprogs.
+//! Runs the programs of the NFS client, of e2fsprogs and of device-mapper.
 
 use std::{
     os::unix::process::CommandExt,
-    process::{Command, Stdio},
+    process::{Command, Output, Stdio},
     sync::mpsc,
     thread,
     time::Duration,
@@ -15,10 +15,29 @@ use nix::{
 
 use super::error::{NodeError, Result, cannot};
 
+/// For a program that is not safe to kill in the middle, and that only waits while the server does.
+pub const NO_DEADLINE: Duration = Duration::MAX;
+
+/// Returns what the program has printed.
+pub fn run(action: &str, command: &mut Command, deadline: Duration) -> Result<String> {
+    let output = finish(action, command, deadline)?;
+    match output.status.success() {
+        true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+        false => Err(NodeError::Program { action: action.into(), output: complaint(&output) }),
+    }
+}
+
+/// What a program that has failed says, in one line.
+pub fn complaint(output: &Output) -> String {
+    let said = String::from_utf8_lossy(&[&*output.stderr, &output.stdout].join(&b' ')).into_owned();
+    let words = said.split_whitespace().collect::<Vec<_>>().join(" ");
+    if words.is_empty() { output.status.to_string() } else { words }
+}
+
 /// A program that is not done by the deadline is killed with all that it has started, and reaped.
-pub fn run(action: &str, command: &mut Command, deadline: Duration) -> Result<()> {
+pub fn finish(action: &str, command: &mut Command, deadline: Duration) -> Result<Output> {
     let start = format!("start {:?}, which the node plugin's image has", command.get_program());
-    let command = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).process_group(0);
+    let command = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
     let child = command.spawn().map_err(cannot(start))?;
     let group = Pid::from_raw(child.id().cast_signed());
     let (sender, ended) = mpsc::channel();
@@ -29,15 +48,7 @@ pub fn run(action: &str, command: &mut Command, deadline: Duration) -> Result<()
         _ = killpg(group, Signal::SIGKILL);
         return Err(NodeError::Program { action: action.into(), output: format!("it timed out after {deadline:?}") });
     };
-    let output = output.map_err(cannot(action))?;
-    if output.status.success() {
-        return Ok(());
-    }
-    let words = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
-    Err(NodeError::Program {
-        action: action.into(),
-        output: if words.is_empty() { output.status.to_string() } else { words },
-    })
+    output.map_err(cannot(action))
 }
 
 #[cfg(test)]

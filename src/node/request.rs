@@ -9,7 +9,7 @@ use super::{
 };
 use crate::model::{
     csi::{
-        attributes::{AttributeMap, Attributes},
+        attributes::{AttributeMap, Attributes, MOUNT_OPTIONS},
         disk::{Disk, VolumeMode},
     },
     paths::{
@@ -77,7 +77,8 @@ impl Wanted {
         let export = &exports.get(export).address;
         let group = values::optional("the pod's fsGroup", &mount.volume_mount_group, values::id)?;
         let server = address::server(&server).unwrap_or_else(|_| export.server.clone());
-        let options = mount.mount_flags.iter().map(|option| option.trim());
+        let of_block = context.get(MOUNT_OPTIONS).filter(|_| mode == VolumeMode::Block);
+        let options = mount.mount_flags.iter().chain(of_block).map(|option| option.trim());
         let options: Vec<_> = options.filter(|option| !option.is_empty()).map(String::from).collect();
         Ok(Self {
             source: format!("{server}:{}", export.server_path(&directory)),

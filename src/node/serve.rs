@@ -16,12 +16,14 @@ use tonic::Status;
 use super::{
     error,
     grpc::unary,
+    mapper,
     messages::{
         Capabilities, Capability, DriverInfo, EXPAND_VOLUME, GET_VOLUME_STATS, NodeInfo, PluginInfo,
         RegistrationStatus, Rpc, SINGLE_NODE_MULTI_WRITER, STAGE_UNSTAGE_VOLUME, VOLUME_MOUNT_GROUP,
     },
     service,
     settings::Settings,
+    watch as disks,
 };
 
 const CAPABILITIES: [i32; 5] =
@@ -126,6 +128,7 @@ pub async fn serve(settings: Settings) -> Result<()> {
     fs::create_dir_all(settings.own_folder()).with_context(|| format!("cannot create {:?}", settings.own_folder()))?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    disks::resume_all(&settings);
     let (registered, readiness) = watch::channel(false);
     let csi = axum::serve(listen(&settings.csi_socket())?, csi_routes(&settings));
     let registration = axum::serve(listen(&registration_socket)?, registration_routes(&settings, registered));
@@ -134,10 +137,12 @@ pub async fn serve(settings: Settings) -> Result<()> {
         ended = csi => ended.map_err(Into::into),
         ended = registration => ended.map_err(Into::into),
         ended = report_readiness(&settings, readiness) => ended,
+        () = disks::watch(&settings) => Ok(()),
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     };
     // This deregisters the plugin. Mounts and devices stay as they are.
     drop(fs::remove_file(registration_socket));
+    mapper::stop_suspending();
     outcome
 }

@@ -5,9 +5,11 @@ use std::{path::Path, time::Duration};
 use rustix::fs::statvfs;
 
 use super::{
+    attached::Attached,
     directory,
     disk::Attachment,
     error::{NodeError, Result, cannot},
+    heal::heal,
     messages::{BYTES, Capacity, ExpandRequest, INODES, PathRequest, PublishRequest, StageRequest, Stats, Usage},
     mounts,
     request::{Wanted, capability, handle, kubelet_path, volume_path},
@@ -26,7 +28,7 @@ pub fn stage(settings: &Settings, request: StageRequest) -> Result<()> {
     let attachment = Attachment::of(settings, handle(&request.volume_id)?);
     let capability = capability(request.volume_capability)?;
     // Kubelet repeats the call after its own restart, and must then not forget the disk. Publish checks it for each pod.
-    if attachment.device()?.is_some() {
+    if attachment.current()?.is_some() {
         return Ok(());
     }
     let wanted = Wanted::new(&settings.exports, &request.volume_context, &capability)?;
@@ -70,12 +72,17 @@ pub fn publish(settings: &Settings, request: PublishRequest) -> Result<()> {
             return Ok(());
         }
         // Kubelet does not stage again for a pod that replaces another, although the disk may have stopped meanwhile.
-        let (attachment, staging) = turns::run(Work::Attach, &attachment.place(), ATTACH_DEADLINE, move || {
-            attachment.stage(&wanted, disk, &staging)?;
-            attachment.prepare_for_pod(&wanted, &staging, read_only)?;
-            Ok((attachment, staging))
+        let attachment = turns::run(Work::Attach, &attachment.place(), ATTACH_DEADLINE, {
+            let (wanted, staging) = (wanted.clone(), staging.clone());
+            move || {
+                match attachment.has_pods(&staging)? {
+                    true => heal(&attachment).map_err(|cause| NodeError::Stopped(cause.to_string()))?,
+                    false => attachment.stage(&wanted, disk, &staging)?,
+                }
+                attachment.prepare_for_pod(&wanted, &staging, read_only).map(|()| attachment)
+            }
         })?;
-        attachment.bind(disk, &staging, &target, read_only)
+        attachment.publish(&wanted, &target, read_only)
     })
 }
 
@@ -89,8 +96,8 @@ pub fn expand(settings: &Settings, request: ExpandRequest) -> Result<Capacity> {
     let attachment = Attachment::of(settings, handle(&request.volume_id)?);
     let path = volume_path(settings, &request.volume_path)?;
     let wanted = request.capacity_range.unwrap_or_default();
-    turns::run(Work::Attach, &attachment.place(), CALL_DEADLINE, move || match attachment.device()? {
-        Some(device) => Ok(Capacity { bytes: signed(attachment.grow(&device, wanted.bytes.max(0).unsigned_abs())?) }),
+    turns::run(Work::Attach, &attachment.place(), CALL_DEADLINE, move || match attachment.current()? {
+        Some(current) => Ok(Capacity { bytes: signed(attachment.grow(&current, wanted.bytes.max(0).unsigned_abs())?) }),
         // A directory has nothing to grow.
         None if mounts::at(&path)?.is_some() => Ok(wanted),
         None => Err(NodeError::NotMounted(path)),
@@ -121,8 +128,8 @@ pub fn stats(settings: &Settings, request: PathRequest) -> Result<Stats> {
     if mounts::at(&path)?.is_none() {
         return Err(NodeError::NotMounted(path));
     }
-    let usage = match attachment.device()?.filter(|device| !device.ends_when_unused()) {
-        Some(block) => vec![Usage { total: signed(block.bytes()), unit: BYTES, ..Usage::default() }],
+    let usage = match attachment.current()?.filter(Attached::is_block) {
+        Some(block) => vec![Usage { total: signed(block.top().bytes()), unit: BYTES, ..Usage::default() }],
         None => turns::run(Work::Stats, &path.clone(), STATS_DEADLINE, move || usage_at(&path))?,
     };
     Ok(Stats { usage })

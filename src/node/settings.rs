@@ -14,12 +14,17 @@ pub struct Settings {
 
 impl Settings {
     /// A socket's path has at most 107 bytes, which a driver's whole name might not leave.
-    fn short_name(&self) -> String {
+    pub fn short_name(&self) -> String {
         format!("nfs-{}", digest(&self.driver))
     }
 
     pub fn own_folder(&self) -> PathBuf {
         self.kubelet_dir.join("plugins").join(self.short_name())
+    }
+
+    /// Where the directories of attached disks are mounted.
+    pub fn disks_folder(&self) -> PathBuf {
+        self.own_folder().join("disks")
     }
 
     pub fn csi_socket(&self) -> PathBuf {

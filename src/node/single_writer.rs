@@ -31,7 +31,7 @@ pub fn admit(attachment: &Attachment, wanted: &Wanted, staging: Option<&Path>, t
     let turn = turns::take(Work::SingleWriter, &attachment.place())?;
     let mut uses = mounts::all()?;
     if wanted.disk.is_some() {
-        uses = attachment.device()?.map(|device| device.among(uses)).unwrap_or_default();
+        uses = attachment.uses()?;
     } else {
         // Several PVs may share a directory, and each of them has a writer of its own.
         uses.retain(|mount| {

@@ -20,6 +20,9 @@ pub enum Work {
     Publish,
     SingleWriter,
     Attach,
+    Watch,
+    Copy,
+    EndCopy,
     Stats,
     Look,
     Unmount,
@@ -40,6 +43,10 @@ pub fn take(work: Work, place: &Path) -> Result<Turn> {
     let key = (work, place.to_owned());
     let is_free = RUNNING.lock().insert(key.clone());
     if is_free { Ok(Turn(key)) } else { Err(NodeError::Busy) }
+}
+
+pub fn is_taken(work: Work, place: &Path) -> bool {
+    RUNNING.lock().contains(&(work, place.to_owned()))
 }
 
 /// Waits for `job` until the deadline. A job that is late goes on, and the same work is refused until it has ended.

@@ -5,7 +5,10 @@ use std::time::Duration;
 use super::{handle::Store, locks::PathGuard};
 use crate::{
     export::{DiskLock, Fitted, Fitting, FsError},
-    model::{csi::disk::Disk, paths::export_path::ExportPath},
+    model::{
+        csi::{disk::Disk, node_files::Stop},
+        paths::export_path::ExportPath,
+    },
 };
 
 const LOCK_PAUSE: Duration = Duration::from_millis(500);
@@ -39,6 +42,22 @@ pub async fn fit(
 pub async fn try_lock(store: &Store, directory: &ExportPath) -> Result<DiskLock, FsError> {
     let directory = directory.clone();
     store.mount.run(move |export| export.lock_disk(&directory)).await
+}
+
+pub async fn is_attached(store: &Store, directory: &ExportPath) -> Result<bool, FsError> {
+    let directory = directory.clone();
+    store.mount.run(move |export| export.is_attached(&directory)).await
+}
+
+/// The notes of the nodes on which the disk has stopped. It also erases what an earlier request for a copy has left.
+pub async fn look_after(store: &Store, directory: &ExportPath) -> Result<Vec<Stop>, FsError> {
+    let directory = directory.clone();
+    store.mount.run(move |export| export.look_after_disk(&directory)).await
+}
+
+pub async fn forget_stop(store: &Store, directory: &ExportPath, stop: &Stop) -> Result<(), FsError> {
+    let note = directory.child(&Stop::file(&stop.node));
+    store.mount.run(move |export| export.remove_file(&note)).await
 }
 
 /// Waits until no node has the disk. A node writes its last data after the pods have ended, and only then lets go.

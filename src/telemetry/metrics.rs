@@ -49,6 +49,9 @@ type Family<T> = (&'static str, &'static str, fn(&T) -> f64);
 trait OfVolume {
     fn claim(&self) -> &ClaimRef;
     fn pv(&self) -> &str;
+    fn pod(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// A volume that has been measured.
@@ -88,6 +91,20 @@ impl OfVolume for Limited {
     }
 }
 
+impl OfVolume for StrandedPod {
+    fn claim(&self) -> &ClaimRef {
+        &self.claim
+    }
+
+    fn pv(&self) -> &str {
+        &self.pv
+    }
+
+    fn pod(&self) -> Option<&str> {
+        Some(&self.pod)
+    }
+}
+
 const VOLUMES_PER_PIECE: usize = 256;
 const SNAPSHOT_FAMILIES: [Family<ScheduleAge>; 2] = [
     ("volume_snapshot_age_seconds", "Time since the volume's last scheduled snapshot, or since it was made", |it| {
@@ -112,6 +129,8 @@ const REPOSITORY_FAMILIES: [Family<BackupStatus>; 3] = [
     }),
 ];
 
+const DISK_FAMILIES: [Family<StrandedPod>; 1] =
+    [("volume_disk_stopped", "1 for each pod whose disk has stopped, and which must be deleted", |_| 1.0)];
 const ENFORCEMENT_FAMILIES: [Family<Limited>; 1] =
     [("volume_size_enforced", "1 if the volume's limit is in force, 0 if it lacks one", |it| {
         it.in_force.is_some_and(|it| it.root.check().is_ok()).into()
@@ -121,7 +140,11 @@ const LIMIT_FAMILIES: [Family<Limited>; 2] = [
     ("volume_limit_inodes", "Inodes at which new files fail", |it| it.in_force.map_or(0, |it| it.limit.inodes) as f64),
 ];
 const USAGE_FAMILIES: [Family<Measured>; 5] = [
-    ("volume_used_bytes", "Bytes that the volume took at its last scan", |it| it.usage.bytes as f64),
+    ("volume_used_bytes", "Bytes that the volume took at its last scan", |it| {
+        // An image is rounded up, and the server counts its own bookkeeping too. No pod can write past a disk's size.
+        let most = if it.record.spec.disk.is_some() { bytes(&it.record.spec.size) } else { u64::MAX };
+        it.usage.bytes.min(most) as f64
+    }),
     ("volume_used_inodes", "Inodes that the volume took at its last scan", |it| it.usage.inodes as f64),
     ("volume_requested_bytes", "Bytes that the volume's claim asked for", |it| bytes(&it.record.spec.size) as f64),
     ("volume_usage_partial", "1 if the last scan could not read everything", |it| it.usage.partial.into()),
@@ -147,6 +170,14 @@ pub struct Limited {
     pub seen_at: Timestamp,
 }
 
+/// A pod whose disk has stopped.
+#[derive(Clone)]
+pub struct StrandedPod {
+    pub claim: ClaimRef,
+    pub pv: Arc<str>,
+    pub pod: String,
+}
+
 /// What is counted anew on each export for each scrape, so that no series outlives its volume.
 #[derive(Default)]
 pub struct Census {
@@ -165,6 +196,7 @@ pub struct Census {
     /// Absent on a standby, and where nothing asks for a limit.
     pub quota_agent_ready: Option<bool>,
     pub limited: Vec<Limited>,
+    pub stranded: Vec<StrandedPod>,
 }
 
 type TakeCensus = dyn Fn() -> (Vec<Census>, Option<BackupStatus>) + Send + Sync;
@@ -243,7 +275,7 @@ fn volume_series<T: OfVolume>((name, help, value): Family<T>, volumes: &Placed<T
             ("persistentvolume", volume.pv()),
             ("persistentvolumeclaim", &claim.name),
         ];
-        sample(&labels, value(volume))
+        sample(&Vec::from_iter(labels.into_iter().chain(volume.pod().map(|pod| ("pod", pod)))), value(volume))
     });
     let text = TextEncoder.encode_to_string(&[gauge_family(name, help, samples.collect())])?;
     Ok(text.split_inclusive('\n').filter(|line| start == 0 || !line.starts_with('#')).collect())
@@ -292,6 +324,7 @@ impl Metrics {
         let repository = repository.iter().flat_map(of_repository).collect();
         let totals = TextEncoder.encode_to_string(&[self.registry.gather(), totals(&exports), repository].concat());
         let (mut volumes, mut ages, mut backups, mut limited) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut stranded = Vec::new();
         for census in exports {
             let export = || iter::repeat(census.export.clone());
             let counted = |it: &Limited| Some((it.pv.clone(), Usage::counted(it.in_force?.used?, it.seen_at)));
@@ -304,6 +337,7 @@ impl Metrics {
             ages.extend(export().zip(census.snapshots.into_iter().flat_map(|(_, ages)| ages)));
             backups.extend(export().zip(census.backups));
             limited.extend(export().zip(census.limited));
+            stranded.extend(export().zip(census.stranded));
         }
         // A former cluster's record of the same PV would repeat a series.
         volumes.sort_unstable_by(|(_, one), (_, other)| one.pv().cmp(other.pv()));
@@ -311,7 +345,11 @@ impl Metrics {
         let in_force = limited.iter().filter(|(_, volume)| volume.in_force.is_some()).cloned().collect();
         let limits = pieces(ENFORCEMENT_FAMILIES, limited).chain(pieces(LIMIT_FAMILIES, in_force));
         let ages = pieces(SNAPSHOT_FAMILIES, ages).chain(pieces(BACKUP_FAMILIES, backups));
-        iter::once(totals).chain(pieces(USAGE_FAMILIES, volumes)).chain(ages).chain(limits)
+        iter::once(totals)
+            .chain(pieces(USAGE_FAMILIES, volumes))
+            .chain(ages)
+            .chain(limits)
+            .chain(pieces(DISK_FAMILIES, stranded))
     }
 }
 

@@ -65,6 +65,14 @@ spec:
           annotations:
             summary: {{ `{{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} on the export {{ $labels.export }} uses {{ $value | humanizePercentage }} of its request.` | quote }}
             runbook_url: {{ printf "%s#nfsprovisionervolumeoverrequest" $runbook | quote }}
+        - alert: NfsProvisionerDiskStopped
+          expr: {{ printf "max by (job, export, namespace, persistentvolumeclaim, pod) (nfs_provisioner_volume_disk_stopped%s) == 1" $job | quote }}
+          for: 2m
+          labels:
+            severity: critical
+          annotations:
+            summary: {{ `The disk of {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} on the export {{ $labels.export }} has stopped. Delete the pod {{ $labels.pod }}.` | quote }}
+            runbook_url: {{ printf "%s#nfsprovisionerdiskstopped" $runbook | quote }}
         - alert: NfsProvisionerSnapshotOverdue
           expr: {{ printf "max by (job, export, namespace, persistentvolumeclaim) (nfs_provisioner_volume_snapshot_age_seconds%s - nfs_provisioner_volume_snapshot_interval_seconds%s) > 3600" $job $job | quote }}
           for: 1h

@@ -96,6 +96,9 @@ spec:
             # New loop devices appear only in the node's own /dev.
             - name: dev
               mountPath: /dev
+            # Here systemd reads that a disk's mount needs the network.
+            - name: libmount
+              mountPath: /run/mount
       volumes:
         - name: kubelet
           hostPath:
@@ -105,4 +108,8 @@ spec:
           hostPath:
             path: /dev
             type: Directory
+        - name: libmount
+          hostPath:
+            path: /run/mount
+            type: DirectoryOrCreate
 {{- end }}

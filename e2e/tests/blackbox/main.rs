@@ -17,6 +17,7 @@ mod dates;
 mod deleting;
 mod demo;
 mod disks;
+mod disks_in_use;
 mod election;
 mod erasing;
 mod expansion;

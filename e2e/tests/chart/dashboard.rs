@@ -87,7 +87,8 @@ fn every_query_has_an_answer() {
     }
 
     // The alerts' own tests use made-up series. This checks the rules against the real names and labels.
-    for rule in rules(&rendered) {
+    // Only a stopped disk has a series, which `blackbox/disks_in_use.rs` checks.
+    for rule in rules(&rendered).iter().filter(|rule| rule["alert"] != "NfsProvisionerDiskStopped") {
         let words = text(&rule["expr"]).split(['(', ' ', ')']);
         words.filter(|word| word.starts_with("nfs_provisioner_")).for_each(|series| drop(prometheus.answer(series)));
     }

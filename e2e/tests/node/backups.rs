@@ -30,6 +30,9 @@ fn apply<'a>(
         "storageClass": {"autoRestore": true, "backupEvery": "2min"},
     });
     let install = tenant.install(export, merged(base, values));
+    if values["csi"]["enabled"] == true {
+        tenant.disk_claim("data-db-0", "drill-on-a-disk", "64Mi", json!({}));
+    }
     (install, [WEB, POSTGRESQL].map(|app| Instance::deploy(tenant, app, app.name.into())))
 }
 
@@ -101,14 +104,27 @@ fn tenant(name: &str) -> Tenant {
 #[test]
 #[ignore = "slow"]
 fn the_server_and_the_cluster_are_lost() {
-    let (tenant, repository) = (tenant("drill"), Repository::s3(HOST));
-    let name = &*tenant.name;
-    let (install, apps) = apply(&tenant, StandIn::APPLIANCE.export(name), &repository, &json!({}));
+    lose_all("drill", &json!({}));
+}
+
+#[test]
+#[ignore = "slow"]
+fn both_are_lost_with_postgresql_on_a_disk() {
+    let class = json!({"name": "drill-on-a-disk", "csi": true, "volumeType": "disk", "autoRestore": true, "backupEvery": "2min"});
+    lose_all("drill-disk", &json!({"csi": {"enabled": true}, "extraStorageClasses": [class]}));
+}
+
+fn lose_all(name: &str, values: &Value) {
+    let (tenant, repository) = (tenant(name), Repository::s3(HOST));
+    let (install, apps) = apply(&tenant, StandIn::APPLIANCE.export(name), &repository, values);
     let owners = back_up(&install, &apps);
     let worker = ["exec", &format!("deployment/{name}"), "-c", "backup", "--", "nfs-provisioner", "doctor"];
     assert!(tenant.kubectl(&worker).refused().contains("kubeconfig"), "the worker has a token");
 
     let volumes = apps.each_ref().map(Instance::volume);
+    // Their pods end only while the node plugin is there.
+    tenant.kubectl(&["delete", "statefulsets", "--all", "--cascade=foreground"]).ok();
+    volumes.iter().filter(|volume| volume.is_disk()).for_each(|volume| install.await_detached(volume));
     helm(&["uninstall", name, "--namespace", name, "--wait"]).ok();
     kubectl(&["delete", "namespace", name, "--timeout=5m"]).ok();
     for volume in volumes {
@@ -119,7 +135,7 @@ fn the_server_and_the_cluster_are_lost() {
     let _id = NewId::give();
 
     create_namespace(name);
-    let (_install, apps) = apply(&tenant, install.export, &repository, &json!({}));
+    let (_install, apps) = apply(&tenant, install.export, &repository, values);
     assert_back(&apps, &owners);
 }
 

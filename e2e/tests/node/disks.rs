@@ -86,7 +86,7 @@ fn an_attached_disk_is_cloned_and_snapshotted_in_one_call_and_restored_in_place(
 
 #[test]
 #[ignore = "slow"]
-fn on_a_squashing_server_that_cannot_clone_owners_apply_and_copies_wait_for_the_lock() {
+fn on_a_squashing_server_that_cannot_clone_owners_apply_and_a_disk_in_use_is_cloned() {
     let tenant = Tenant::new("disk-squashed");
     let install = &*SQUASHED_PLUGIN;
     // The provisioner can write in this folder only as its owner, and a node never acts as one.
@@ -101,20 +101,15 @@ fn on_a_squashing_server_that_cannot_clone_owners_apply_and_copies_wait_for_the_
         "999:5000 2770\n1000:5000 644\n"
     );
 
-    let copy = tenant.disk_claim("copy", &class, "32Mi", clone_of("data"));
-    event(&copy.uid, "ProvisioningFailed", &["is attached to a node", "cannot clone"]);
-    let snapshot =
-        ["snapshots", "create", "data", "-n", &tenant.name, "--yes", "--provisioner-name", &install.provisioner()];
-    assert!(workstation(&snapshot).refused().contains("is attached to a node"));
-    pod.end();
-    tenant.bound("copy");
+    tenant.bound(&tenant.disk_claim("copy", &class, "32Mi", clone_of("data")).name);
     assert_eq!(tenant.pod("reader", 999, &["copy"]).run("cat /copy/table").ok(), "rows\n");
+    pod.end();
     install.assert_detached_and_clean(&volume);
 
-    // The controller has just read the image, on this very node. Its lock must still be the server's.
+    // The controller has just read the image, on this very node. The next lock must still be the server's.
     install.snapshot(&volume.claim);
     tenant.pod("again", 999, &["data"]).run("true").ok();
-    assert!(workstation(&snapshot).refused().contains("is attached to a node"));
+    assert!(!install.locks_on(&volume).is_empty());
 }
 
 /// Rule 19.
@@ -123,13 +118,10 @@ fn a_node_holds_the_lock_at_the_server_while_a_disk_is_attached() {
     let tenant = Tenant::new("disk-locked");
     let class = PLUGIN.disk_class();
     let files = tenant.disk("files", &class, "16Mi");
-    let raw = tenant.bound(&tenant.disk_claim("raw", &class, "16Mi", json!({"spec": {"volumeMode": "Block"}})).name);
+    let raw = tenant.block_disk("raw", &class, "16Mi");
     // The first pod's filesystem is locked as `disk.new`, and the second pod's as `disk.img`.
     for name in ["first", "second"] {
-        let pod = tenant.pod_changed(name, 0, &["files", "raw"], |spec| {
-            spec["containers"][0]["volumeMounts"].as_array_mut().unwrap().pop();
-            spec["containers"][0]["volumeDevices"] = json!([{"name": "raw", "devicePath": "/dev/raw"}]);
-        });
+        let pod = tenant.pod_changed(name, 0, &["files", "raw"], last_as_device);
         pod.run("echo rows >>/files/table; sync /files/table").ok();
         for volume in [&files, &raw] {
             let locks = PLUGIN.locks_on(volume);

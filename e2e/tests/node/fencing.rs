@@ -20,15 +20,15 @@ const WRITE: &str = r#"number=0
     done
     echo failed; exec sleep 100000"#;
 
-struct Writer<'a> {
-    pod: Pod,
-    name: &'a str,
+pub struct Writer<'a> {
+    pub pod: Pod,
+    pub name: &'a str,
     node: &'a str,
     log: String,
 }
 
 impl<'a> Writer<'a> {
-    fn start(tenant: &Tenant, claim: &str, name: &'a str, node: &'a str) -> Self {
+    pub fn start(tenant: &Tenant, claim: &str, name: &'a str, node: &'a str) -> Self {
         let pod = tenant.pod_changed(name, 1000, &["data"], |spec| {
             spec["nodeName"] = node.into();
             spec["tolerations"] = json!([{"operator": "Exists"}]);
@@ -45,7 +45,7 @@ impl<'a> Writer<'a> {
         )
     }
 
-    fn synced(&self) -> usize {
+    pub fn synced(&self) -> usize {
         on_guest(self.node, &self.last_synced_script()).parse().unwrap()
     }
 
@@ -54,7 +54,7 @@ impl<'a> Writer<'a> {
     }
 
     #[track_caller]
-    fn goes_on(&self) {
+    pub fn goes_on(&self) {
         let before = self.synced();
         until(&format!("{} to write", self.name), || self.synced() >= before + 5);
         assert!(!self.has_failed(), "a write of {} has failed", self.name);
@@ -67,7 +67,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Gives its name and the last number that it has logged.
-    fn end(self) -> (&'a str, usize) {
+    pub fn end(self) -> (&'a str, usize) {
         let synced = self.synced();
         self.pod.end();
         (self.name, synced)
@@ -76,7 +76,7 @@ impl<'a> Writer<'a> {
 
 /// `writers` are in the order in which they had the disk.
 #[track_caller]
-fn assert_whole(install: &Install, volume: &Volume, writers: &[(&str, usize)]) {
+pub fn assert_whole(install: &Install, volume: &Volume, writers: &[(&str, usize)]) {
     install.assert_detached_and_clean(volume);
     let text = install.export.run(&format!("debugfs -R 'cat lines' {}/disk.img 2>/dev/null | tr -s ' '", volume.path));
     let mut lines = text.lines().map(str::trim).peekable();
@@ -92,6 +92,7 @@ fn a_node_is_cut_off(tenant: &Tenant, install: &Install) {
     let volume = tenant.disk("cut", &install.disk_class(), "64Mi");
     let first = Writer::start(tenant, "cut", "cut-first", NODE);
     first.goes_on();
+    assert!(first.pod.run("grep ' /data ' /proc/mounts").ok().starts_with("/dev/dm-"));
     let second = Writer::start(tenant, "cut", "cut-second", SECOND_NODE);
     second.waits();
 
@@ -131,6 +132,32 @@ fn an_idle_node_is_cut_off(tenant: &Tenant, install: &Install) {
     event(&third.pod.uid(), "FailedMount", &["has stopped on this node"]);
     idle.end();
     third.goes_on();
+    assert_whole(install, &volume, &[second, third.end()]);
+}
+
+/// Its container keeps restarting, and would write at once to a disk that had been healed.
+fn a_node_comes_back_while_and_after_another_has_the_disk(tenant: &Tenant, install: &Install) {
+    let volume = tenant.disk("back", &install.disk_class(), "64Mi");
+    let late = tenant.pod_changed("late", 1000, &["back"], |spec| {
+        let write = "while echo late >>/back/late && sync /back/late; do sleep 0.2; done";
+        spec["containers"][0]["command"] = json!(["sh", "-c", write]);
+    });
+    late.run("until [ -s /back/late ]; do sleep 1; done").ok();
+    let cut = Repair("iptables -D OUTPUT -d 10.77.0.4 -j DROP");
+    on_node("iptables -I OUTPUT -d 10.77.0.4 -j DROP");
+    let second = Writer::start(tenant, "back", "back-second", SECOND_NODE);
+    second.goes_on();
+    let late_bytes = second.pod.run("wc -c </data/late").ok();
+    drop(cut);
+    event(&volume.claim.uid, "DiskStopped", &["the pod late", "another node has had it"]);
+    second.goes_on();
+    let second = second.end();
+    install.await_detached(&volume);
+    stays(Duration::from_secs(25), "the first node leaves the disk alone", || install.locks_on(&volume).is_empty());
+    let third = Writer::start(tenant, "back", "back-third", SECOND_NODE);
+    third.goes_on();
+    assert_eq!(third.pod.run("wc -c </data/late").ok(), late_bytes);
+    late.end();
     assert_whole(install, &volume, &[second, third.end()]);
 }
 
@@ -217,6 +244,7 @@ fn a_disk_has_one_writer_whatever_happens() {
     install.plugin_on(SECOND_NODE);
     a_node_is_cut_off(&tenant, &install);
     an_idle_node_is_cut_off(&tenant, &install);
+    a_node_comes_back_while_and_after_another_has_the_disk(&tenant, &install);
     the_server_and_the_plugins_restart(&tenant, &install);
     the_export_fills(&tenant, &install);
     a_node_is_killed(&tenant, &install);

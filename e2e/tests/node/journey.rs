@@ -84,7 +84,10 @@ impl<'a> Instance<'a> {
     }
 
     pub fn owners(&self) -> String {
-        self.volume().run(self.app.owners)
+        let volume = self.volume();
+        let pod = self.tenant.pod_named(&format!("{}-0", self.name));
+        let top = if volume.is_disk() { pod.mount_of(&volume) } else { volume.path };
+        on_node(&format!("cd {top}\n{}", self.app.owners))
     }
 
     /// Stores a word, and then finds exactly these, of which it is the last.

@@ -28,7 +28,7 @@ use crate::{
         view::ClusterView,
     },
     doctor::check_server_can_fence,
-    export::{Fitting, disk_directory_mode},
+    export::Fitting,
     model::{
         csi::disk::Shape,
         error::ReconcileError,
@@ -207,7 +207,11 @@ impl Provisioner<'_> {
                 );
                 attempt.plan.warnings.extend(warning.into_iter().chain(inherited));
                 attempt.plan.warnings.extend(self.incumbents_directory(&attempt.plan).await?);
-                let new = attempt.new_directory(|| self.taken_gids(&pv), self.defaults, disk_directory_mode())?;
+                let new = attempt.new_directory(
+                    || self.taken_gids(&pv),
+                    self.defaults,
+                    store.mount.export.disk_directory_mode(),
+                )?;
                 let _gid = new.record.spec.gid.map(|gid| self.provisioning.gids.add(gid));
                 self.check_new_disk(&attempt).await?;
                 self.prepare(&guard, &attempt, is_routine).await?;

@@ -37,6 +37,7 @@ use crate::{
         settings::{ignored::overruled_policy, policy::Policy},
     },
     store::{
+        disks,
         handle::Store,
         locks::PathGuard,
         reclaim::{carry_out, survey},
@@ -139,6 +140,9 @@ impl Reclaimer<'_> {
         path: &ExportPath,
     ) -> Result<Option<Class>, ReconcileError> {
         let Self { view, store, .. } = *self;
+        if volume.spec.disk.is_some() && disks::is_attached(store, path).await? {
+            return Err(ReclaimError::Attached(store.server_path(path)).into());
+        }
         store.records.refresh().await?;
         let earlier = self.earlier_outcome(guard, volume, path).await?;
         let name = outcome_name(volume, earlier.as_deref());

@@ -6,6 +6,7 @@ mod backups;
 mod causes;
 pub mod classes;
 mod diagnose;
+mod disks;
 pub mod export;
 mod limits;
 mod mounting;

@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::{Container, Pod};
 use serde_json::json;
 
 use super::{
+    disks,
     mounting::{self, DIRECTORY_MISSING},
     pods::{claim_name, pod_object},
     server,
@@ -111,10 +112,8 @@ pub fn check(facts: &Facts, storage: &Storage, claim: &ClaimFacts, pods: &[&Pod]
     };
     // Pods never see a disk's directory.
     if volume.spec.disk.is_some() {
-        let lost = site.export.as_ref().and_then(|export| export.lost_images.get(&volume.name));
-        return report
-            .findings
-            .extend(lost.map(|lost| explained("image-missing", &object, lost.clone(), "Restore it")));
+        let found = site.export.iter().flat_map(|export| disks::check(export, claim, volume, &path, pods));
+        return report.findings.extend(found);
     }
     let directory = permissions.map(|permissions| Directory { path, permissions, was_seen: seen.is_some() });
     check_writers(facts, site, claim, volume, pods, directory.as_ref(), report);

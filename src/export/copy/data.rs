@@ -15,7 +15,10 @@ use nix::{
 };
 
 use super::pass::Pass;
-use crate::export::dir::{Handle, Stat, errno};
+use crate::{
+    export::dir::{Handle, Stat, errno},
+    model::csi::disk::runs_of_data,
+};
 
 /// The bytes that are copied between two checks of the gate.
 const CHUNK: u64 = 32 << 20;
@@ -198,19 +201,10 @@ impl<'a> DataCopier<'a> {
             source.gate.check()?;
             let wanted = usize::try_from(size - offset).map_or(BUFFER_BYTES, |left| left.min(BUFFER_BYTES));
             let read = source.file().read_at(&mut buffer[..wanted], offset).map_err(errno)?;
-            let has_data: Vec<_> = buffer[..read]
-                .chunks(SMALLEST_HOLE as usize)
-                .map(|block| block.iter().any(|byte| *byte != 0))
-                .collect();
-            let mut start = 0;
-            for run in has_data.chunk_by(bool::eq) {
-                let end = read.min(start + run.len() * SMALLEST_HOLE as usize);
-                if run.contains(&true) {
-                    self.pass.take_room_in_image((end - start) as u64, copy)?;
-                    copy.write(|copy| copy.write_all_at(&buffer[start..end], offset + start as u64))?;
-                    self.pass.progress.bytes.fetch_add((end - start) as u64, Relaxed);
-                }
-                start = end;
+            for run in runs_of_data(&buffer[..read]) {
+                self.pass.take_room_in_image(run.len() as u64, copy)?;
+                copy.write(|copy| copy.write_all_at(&buffer[run.clone()], offset + run.start as u64))?;
+                self.pass.progress.bytes.fetch_add(run.len() as u64, Relaxed);
             }
             offset = if read == 0 { size } else { offset + read as u64 };
         }

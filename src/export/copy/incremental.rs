@@ -57,7 +57,7 @@ impl Export {
         self.make_parent(work)?.open_or_make(work.name(), 0o700).map_err(self.cannot("create", work))
     }
 
-    fn no_room(&self, source: &str, reserve_percent: u64, lack: Lack) -> FsError {
+    pub(super) fn no_room(&self, source: &str, reserve_percent: u64, lack: Lack) -> FsError {
         let free = match lack {
             Lack::Bytes => self.inspect().map(|status| ByteSize(status.free).to_string()).unwrap_or("little".into()),
             Lack::Inodes => "too few inodes".into(),
@@ -105,7 +105,7 @@ impl Export {
             aside: None,
         };
         let copied = self.make_pass(&pass, route).map_err(|error| no_room(&pass.room).unwrap_or(error));
-        let copied = from.confirm_lock(source, lock, copied)?;
+        let copied = self.finish_disk(&pass, (source, staging), lock, copied)?;
         notes.finish(&work).map_err(&cannot_note)?;
         let folder = self.open(&request.notes.parent())?;
         work.rename(NOTES.as_ref(), &folder, request.notes.name().as_ref()).map_err(&cannot_note)?;
@@ -142,7 +142,7 @@ impl Export {
         Ok(second)
     }
 
-    /// Makes the directory of a disk's mirror, whose first pass has to wait. Returns its inode.
+    /// Makes the directory for a disk's copy that no pass is making yet. Returns its inode.
     pub fn make_staging(&self, staging: &ExportPath) -> Result<u64, FsError> {
         self.open_work(staging)?;
         self.open_to_nodes(staging)?;

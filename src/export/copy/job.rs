@@ -135,7 +135,7 @@ impl Export {
             aside: None,
         };
         let lock = from.lock_for(&mut pass, source, request.needs_lock)?;
-        from.confirm_lock(source, lock, self.make_pass(&pass, route))
+        self.finish_disk(&pass, (source, staging), lock, self.make_pass(&pass, route))
             .inspect_err(|_| drop(self.clear(&request.staging)))
     }
 

@@ -28,7 +28,7 @@ use crate::{
         root::Export,
         walk::{Folder, MAX_DEPTH},
     },
-    model::{paths::export_path::is_reserved, snapshots::error::IGNORE_OWNERS},
+    model::{csi::node_files::is_node_file, paths::export_path::is_reserved, snapshots::error::IGNORE_OWNERS},
 };
 
 /// How often an entry is tried if it keeps changing while it is copied.
@@ -216,7 +216,8 @@ impl TreeCopier<'_> {
         let dir = parent.source.dir().map_err(cannot_reach)?;
         if !self.is_part_of_volume(&dir, entry) {
             let is_own_work = parent.source.depth == 0 && entry.name == self.own_top.0;
-            if !is_deleted_but_open(entry.name.as_bytes()) && !is_own_work {
+            let is_of_node = self.pass.has_disk && is_node_file(entry.name.as_bytes());
+            if !is_deleted_but_open(entry.name.as_bytes()) && !is_own_work && !is_of_node {
                 self.pass.skipped.not_of_volume.add(path());
             }
             return Ok(Outcome::LeftOut);

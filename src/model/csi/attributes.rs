@@ -20,6 +20,8 @@ use crate::model::{
 pub type AttributeMap = BTreeMap<String, String>;
 
 const VOLUME_TYPE: &str = "volumeType";
+/// Kubelet passes on no mount options for a Block volume, so its PV has them here too.
+pub const MOUNT_OPTIONS: &str = "mountOptions";
 /// The variables of csi-driver-nfs's `subDir`, and the attributes from which it fills them in when it mounts.
 const VARIABLES: [(&str, &str); 3] = [
     ("${pvc.metadata.name}", "csi.storage.k8s.io/pvc/name"),

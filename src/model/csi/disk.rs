@@ -1,5 +1,7 @@
 //! A volume that is one image file in its directory.
 
+use std::{iter, ops::Range};
+
 use serde::{Deserialize, Serialize};
 
 use super::error::DiskError;
@@ -84,9 +86,30 @@ pub fn has_room(space: Option<Space>, bytes: u64) -> bool {
     space.is_none_or(|space| bytes <= space.free.saturating_sub(space.size / 100))
 }
 
+/// The pieces in which an image's space is asked for, the new end first. ZFS and XFS refuse a request for more than is
+/// free, even if the file has most of it already.
+pub fn reservations(old_size: u64, size: u64, missing: u64, space: Option<Space>) -> impl Iterator<Item = Range<u64>> {
+    let piece = missing.max(space.map_or(size, |space| space.size / 200)).max(BLOCK_BYTES);
+    let earlier = (0..old_size.div_ceil(piece)).map(move |index| index * piece..old_size.min((index + 1) * piece));
+    iter::once(old_size..size).filter(|end| !end.is_empty()).chain(earlier)
+}
+
+/// The runs of whole blocks that are not all zeros, and so cannot be holes in a copy.
+pub fn runs_of_data(bytes: &[u8]) -> Vec<Range<usize>> {
+    let mut runs: Vec<Range<usize>> = Vec::new();
+    let blocks = (0..).step_by(BLOCK_BYTES as usize).zip(bytes.chunks(BLOCK_BYTES as usize));
+    for (start, block) in blocks.filter(|(_, block)| block.iter().any(|byte| *byte != 0)) {
+        match runs.last_mut().filter(|run| run.end == start) {
+            Some(run) => run.end += block.len(),
+            None => runs.push(start..start + block.len()),
+        }
+    }
+    runs
+}
+
 /// Whether a disk that lacks space of its own must be warned of the export's.
-pub fn is_at_risk(space: Option<Space>, unreserved_bytes: u64) -> bool {
-    unreserved_bytes > 0 && space.is_some_and(|space| space.free < space.size / 5)
+pub fn is_at_risk(space: Option<Space>, lacks_own_space: bool) -> bool {
+    lacks_own_space && space.is_some_and(|space| space.free < space.size / 5)
 }
 
 #[cfg(test)]
@@ -109,6 +132,15 @@ mod tests {
         for (number, (volume, source, may_change_mode, fits)) in cases.into_iter().enumerate() {
             assert_eq!(volume.check_source(source, may_change_mode).is_ok(), fits, "case {number}");
         }
+    }
+
+    #[test]
+    fn no_request_for_space_is_larger_than_what_is_missing_or_surely_free() {
+        let space = Space::reported(200 << 20, 3 << 20);
+        let pieces = Vec::from_iter(reservations(100 << 20, 101 << 20, 2 << 20, space));
+        assert_eq!((&pieces[0], pieces.len()), (&(100 << 20..101 << 20), 51));
+        assert!(pieces.iter().all(|piece| piece.end - piece.start <= 2 << 20));
+        assert_eq!(pieces.iter().map(|piece| piece.end - piece.start).sum::<u64>(), 101 << 20);
     }
 
     #[test]

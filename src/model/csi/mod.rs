@@ -4,4 +4,6 @@ pub mod attributes;
 pub mod disk;
 pub mod erasure;
 pub mod error;
+pub mod ext4_layout;
 pub mod fence;
+pub mod node_files;

@@ -71,6 +71,10 @@ pub fn relocated(manifest: &Value, address: &Address, path: &ExportPath, mount_o
         remove(&mut manifest, "/metadata/annotations", BETA_MOUNT_OPTIONS);
         set(&mut manifest, "/spec", "mountOptions", options.into());
     }
+    if manifest["spec"]["volumeMode"] == "Block" {
+        let options = Vec::<String>::deserialize(&manifest["spec"]["mountOptions"]).unwrap_or_default();
+        set(&mut manifest, ATTRIBUTES, attributes::MOUNT_OPTIONS, options.join(",").into());
+    }
     manifest
 }
 

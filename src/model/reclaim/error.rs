@@ -22,6 +22,8 @@ pub enum ReclaimError {
     NoArchiveName(String),
     #[error("erasing waits for {0}, which is still open")]
     StillOpen(String),
+    #[error("waiting for a node to detach the disk {0}, whose lock it still holds")]
+    Attached(String),
     #[error("cannot list the PVs, so the provisioner cannot tell who else uses the directory")]
     VolumesUnknown,
 }
@@ -41,6 +43,11 @@ impl Explain for ReclaimError {
             }
             Self::NoArchiveName(_) => Some("On the server, move the directories with those names away".into()),
             Self::StillOpen(_) => Some("Stop the pod or process that uses it".into()),
+            Self::Attached(_) => Some(
+                "If this lasts, a pod was deleted by force and still runs, or its node's plugin is down. The lock of a \
+                 node that is dead ends with the server's lease"
+                    .into(),
+            ),
             Self::Stays(_) | Self::AwaitsClass(_) | Self::VolumesUnknown => None,
         }
     }
@@ -49,7 +56,7 @@ impl Explain for ReclaimError {
         match self {
             Self::Stays(KeepReason::ErasingInside(_)) | Self::AwaitsClass(_) | Self::BeingCopied { .. } => Retry::Wait,
             Self::Stays(_) | Self::NoArchiveName(_) | Self::Draining(_) => Retry::AfterChange,
-            Self::StillOpen(_) | Self::VolumesUnknown => Retry::Backoff,
+            Self::StillOpen(_) | Self::Attached(_) | Self::VolumesUnknown => Retry::Backoff,
         }
     }
 }

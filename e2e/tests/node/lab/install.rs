@@ -81,6 +81,11 @@ impl Install {
         text(&serde_json::from_str::<Value>(&taken).expect("JSON")[0]["id"]).into()
     }
 
+    /// Where a snapshot is on the server.
+    pub fn snapshot_path(&self, claim: &Claim, id: &str) -> String {
+        format!("{}/.nfs-provisioner-snapshots/{}/{}/{id}", self.export.path, claim.namespace, claim.name)
+    }
+
     #[track_caller]
     pub fn ready(self) -> Self {
         self.await_ready();

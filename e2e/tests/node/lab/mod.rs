@@ -19,7 +19,7 @@ use serde_json::json;
 
 pub use export::Export;
 pub use install::{APPLIANCE, Install, OPEN_V3, OPEN_V4, SQUASHED_V3, SQUASHED_V4};
-pub use plugin::{PLUGIN, SQUASHED_PLUGIN, needs_two_nodes};
+pub use plugin::{APPLIANCE_PLUGIN, PLUGIN, SQUASHED_PLUGIN, last_as_device, needs_two_nodes};
 pub use pod::{Pod, pod_spec};
 pub use quotas::{EXT4, XFS, agent_command};
 pub use stand_in::StandIn;

@@ -6,8 +6,8 @@ use e2e::{Claim, merged, text};
 use serde_json::{Value, json};
 
 use super::{
-    API, Export, Install, NODE, SERVER_NAME, Tenant, Volume, create_namespace, eventually, kubectl, on_guest, on_node,
-    until,
+    APART, API, Export, Install, NODE, SERVER_NAME, StandIn, Tenant, Volume, create_namespace, eventually, kubectl,
+    on_guest, on_node, until,
 };
 
 /// On XFS, which can clone a file.
@@ -18,6 +18,13 @@ pub static PLUGIN: LazyLock<Install> = LazyLock::new(|| {
 /// On ext4, which cannot.
 pub static SQUASHED_PLUGIN: LazyLock<Install> =
     LazyLock::new(|| shared("squashed-plugin", Export::squashed("squashed-plugin")));
+
+/// On the `appliance`, which cannot either.
+pub static APPLIANCE_PLUGIN: LazyLock<Install> = LazyLock::new(|| {
+    create_namespace("nas-plugin");
+    let values = json!({"nfs": {"mountOptions": ["nfsvers=4.1"]}});
+    Install::with_plugin("nas-plugin", StandIn::APPLIANCE.export("nas-plugin"), values).with_ready_plugin()
+});
 
 fn shared(name: &str, export: Export) -> Install {
     create_namespace(name);
@@ -39,6 +46,19 @@ impl Install {
             "extraStorageClasses": [{"name": format!("{name}-disk"), "csi": true, "volumeType": "disk"}],
         });
         Self::helm(name, name, export, merged(base, &values))
+    }
+
+    /// With the plugin on both nodes, and 1 GiB on the server that is apart from them, which is like the `appliance`.
+    #[track_caller]
+    pub fn on_both_nodes(name: &str) -> Self {
+        needs_two_nodes();
+        let btrfs = format!(
+            r#"truncate -s 1G ../{name}.img; mkfs.btrfs -q ../{name}.img; mount -o loop ../{name}.img "$PWD"; chown 1025:100 "$PWD""#
+        );
+        let export = Export::on(APART, name, &btrfs, "root_squash,anonuid=1025,anongid=100");
+        let values =
+            json!({"nfs": {"mountOptions": ["nfsvers=4.1"]}, "csi": {"tolerations": [{"operator": "Exists"}]}});
+        Self::with_plugin(name, export, values).with_ready_plugin()
     }
 
     #[track_caller]
@@ -113,6 +133,11 @@ impl Install {
 }
 
 impl Tenant {
+    #[track_caller]
+    pub fn block_disk(&self, name: &str, class: &str, size: &str) -> Volume {
+        self.bound(&self.disk_claim(name, class, size, json!({"spec": {"volumeMode": "Block"}})).name)
+    }
+
     /// A ReadWriteOnce claim of this size, changed by a merge patch.
     #[track_caller]
     pub fn disk_claim(&self, name: &str, class: &str, size: &str, patch: Value) -> Claim {
@@ -127,6 +152,10 @@ impl Tenant {
 }
 
 impl Volume {
+    pub fn is_disk(&self) -> bool {
+        self.pv["spec"]["csi"]["volumeAttributes"]["volumeType"] == "disk"
+    }
+
     /// Asks for this size, and waits until the claim has it and says nothing more of resizing.
     #[track_caller]
     pub fn grow_to(&self, size: &str) {
@@ -145,4 +174,11 @@ impl Volume {
             .lines()
             .count()
     }
+}
+
+/// Gives the pod's last volume to its container as the device `/dev/raw`.
+pub fn last_as_device(spec: &mut Value) {
+    let container = &mut spec["containers"][0];
+    let name = container["volumeMounts"].as_array_mut().unwrap().pop().unwrap()["name"].take();
+    container["volumeDevices"] = json!([{"name": name, "devicePath": "/dev/raw"}]);
 }

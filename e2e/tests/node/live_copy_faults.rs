@@ -1,0 +1,144 @@
+//! Something fails at each step of a snapshot of a disk that is in use. The pod loses no write, and nothing is left over.
+
+use std::thread;
+
+use crate::fencing::{Writer, assert_whole};
+use crate::lab::*;
+
+/// Patterns for the plugin's calls of `dmsetup`, in their order.
+const STEPS: [&str; 8] = [
+    "*create*notable*",
+    "*load*\\ snapshot\\ *",
+    "*load*snapshot-origin*",
+    "*suspend*",
+    COPYING,
+    "*status*",
+    "*load*linear*",
+    "*resume*nolockfs*",
+];
+const COPYING: &str = "*resume*-snapshot*";
+
+struct Scene<'a> {
+    install: &'a Install,
+    volume: Volume,
+    writer: Writer<'a>,
+    node: &'a str,
+}
+
+impl Scene<'_> {
+    /// Asks for a snapshot, stops the plugin at that step, and gives `fault` its process id. Returns what the command says.
+    fn fail_at(&self, step: &str, fault: impl FnOnce(&str)) -> e2e::Outcome {
+        let plugin = self.install.plugin_process(self.node);
+        // It uses only the shell's own commands, which are quick enough to see a short-lived child.
+        let stop_there = format!(
+            r#"renice -n -10 $$ >/dev/null; SECONDS=0
+            while ((SECONDS < 120)); do for list in /proc/{plugin}/task/*/children; do
+              children=; read -r children <$list || true
+              for child in $children; do
+                words=(); mapfile -d '' words </proc/$child/cmdline || true
+                if [[ ${{words[*]}} == {step} ]]; then kill -STOP {plugin}; sleep 2; exit; fi
+              done
+            done; done 2>/dev/null; false"#
+        );
+        let claim = &self.volume.claim;
+        let order = ["snapshots", "create", &claim.name, "-n", &claim.namespace, "--yes"];
+        thread::scope(|scope| {
+            let command = scope.spawn(|| {
+                thread::sleep(std::time::Duration::from_secs(2));
+                workstation(&[&order[..], &["--provisioner-name", &self.install.provisioner()]].concat())
+            });
+            on_guest(self.node, &stop_there);
+            fault(&plugin);
+            let outcome = command.join().unwrap();
+            println!("At {step}: {}{}", outcome.stdout, outcome.stderr);
+            outcome
+        })
+    }
+
+    fn resume(&self, plugin: &str) {
+        on_guest(self.node, &format!("kill -CONT {plugin}"));
+    }
+
+    #[track_caller]
+    fn assert_well(&self) {
+        self.writer.goes_on();
+        let files = format!(
+            "ls -A {} | grep -v stop-; find . -name '.nfs0*' -o -name '.nfs-provisioner-disk-cow*'",
+            self.volume.path
+        );
+        until("no file to be left", || self.install.export.run(&files) == ".nfs-provisioner-disk-holder\ndisk.img");
+        let devices = "dmsetup table | grep -v -e ' linear ' -e '^No devices' || true; grep -l '\\.nfs0' /sys/block/loop*/loop/backing_file || true";
+        until("no device to be left", || on_guest(self.node, devices).is_empty());
+        let snapshots = format!("for image in .nfs-provisioner-snapshots/*/{}/*/disk.img", self.volume.claim.name);
+        self.install.export.run(&format!(
+            "{snapshots}; do [ ! -e $image ] || {{ e2fsck -fn $image >&2; debugfs -R 'cat large' $image 2>/dev/null | cmp - /tmp/large; }}; done"
+        ));
+    }
+}
+
+/// It is one test, because it ends with the lab's second node dead.
+#[test]
+#[ignore = "needs two nodes"]
+fn a_failure_loses_the_snapshot_and_never_a_write() {
+    let tenant = Tenant::alone("copy-faults");
+    let install = &Install::on_both_nodes(&tenant.name);
+    let volume = tenant.disk("data", &install.disk_class(), "128Mi");
+    let writer = Writer::start(&tenant, "data", "first", SECOND_NODE);
+    writer.pod.run("seq 500000 >/data/large; sync").ok();
+    on_guest(APART, "seq 500000 >/tmp/large");
+    let scene = Scene { install, volume, writer, node: SECOND_NODE };
+    install.snapshot(&scene.volume.claim);
+
+    for step in STEPS {
+        let outcome = scene.fail_at(step, |plugin| {
+            let pod = install.plugin_on(SECOND_NODE);
+            on_guest(SECOND_NODE, &format!("kill -KILL {plugin}"));
+            // A new pod starts at once, where kubelet would back off.
+            tenant.kubectl(&["delete", "pod", e2e::text(&pod["metadata"]["name"])]).ok();
+        });
+        assert!(!outcome.success);
+        scene.assert_well();
+    }
+
+    scene.fail_at(COPYING, |plugin| {
+        on_guest(APART, "rpc.nfsd 0; sleep 5; rpc.nfsd");
+        scene.resume(plugin);
+    });
+    scene.assert_well();
+
+    // The pod must not write meanwhile: on this server a full export stops any disk.
+    let outcome = scene.fail_at(COPYING, |plugin| {
+        on_guest(SECOND_NODE, "pkill -STOP -f '^sh -c number=0'; sync");
+        install.export.run("dd if=/dev/zero of=most bs=1M 2>/dev/null || true; sync -f .; dd if=/dev/zero of=rest bs=4k 2>/dev/null || true");
+        scene.resume(plugin);
+    });
+    install.export.run("rm most rest; sync -f .");
+    on_guest(SECOND_NODE, "pkill -CONT -f '^sh -c number=0'");
+    assert!(!outcome.success);
+    scene.assert_well();
+
+    scene.fail_at(COPYING, |plugin| {
+        on_node("pkill -KILL -nf '^/usr/local/bin/nfs-provisioner$'");
+        scene.resume(plugin);
+    });
+    install.await_ready();
+    scene.assert_well();
+
+    let Scene { volume, writer, .. } = &scene;
+    let mut synced = 0;
+    let mut second = None;
+    let outcome = scene.fail_at(COPYING, |_| {
+        synced = writer.synced();
+        on_guest(SECOND_NODE, "setsid -f sh -c 'sleep 0.5; echo b >/proc/sysrq-trigger' </dev/null >/dev/null 2>&1");
+        second = Some(Writer::start(&tenant, "data", "second", NODE));
+    });
+    assert!(!outcome.success);
+    let first = (writer.name, synced);
+    let volume = tenant.bound(&volume.claim.name);
+    let scene = Scene { install, volume, writer: second.unwrap(), node: NODE };
+    scene.assert_well();
+    install.snapshot(&scene.volume.claim);
+    scene.assert_well();
+    assert_whole(install, &scene.volume, &[first, scene.writer.end()]);
+    install.remove_plugin();
+}
