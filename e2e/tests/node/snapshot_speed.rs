@@ -60,25 +60,26 @@ fn a_snapshot_is_faster_than_rsync_and_tar_and_its_size_does_not_slow_a_look_ins
         })
     };
 
-    let (mut id, mut times) = (String::new(), <[Vec<f64>; 4]>::default());
+    // The others take minutes, so each runs once.
+    let tar = theirs(format!("tar -czf whole.tgz -C {source} ."));
+    let (mut id, mut times) = (String::new(), <[Vec<f64>; 2]>::default());
     for round in 0..ROUNDS {
         if round > 0 {
             install.order(&["snapshots", "delete", &id, "--yes"]);
         }
         times[0].push(seconds(|| id = install.snapshot(&large.claim)));
-        times[1].push(theirs(format!("tar -czf {round}.tgz -C {source} .")));
     }
-    install.export.run(&format!("cp -a {} theirs/0", large.path));
     for round in 1..=ROUNDS {
+        install.export.run(&format!("rm -rf theirs/before; cp -a {} theirs/before", large.path));
         large.run(&format!(
             "find [0-9]* -type f | sort | sed -n {round}~100p | while read file; do echo {round} >>$file; done; sleep 3"
         ));
-        times[2].push(seconds(|| id = install.snapshot(&large.claim)));
-        times[3].push(theirs(format!("rsync -aH --link-dest=../{} {source}/ {round}", round - 1)));
+        times[1].push(seconds(|| id = install.snapshot(&large.claim)));
     }
-    install.export.run(&format!("diff -r theirs/{ROUNDS} .nfs-provisioner-snapshots/*/large/{id}"));
+    let rsync = theirs(format!("rsync -aH --link-dest=../before {source}/ after"));
+    install.export.run(&format!("diff -r theirs/after .nfs-provisioner-snapshots/*/large/{id}"));
     println!("All times: {times:.1?}");
-    let [first, tar, later, rsync] = times.map(median);
+    let [first, later] = times.map(median);
     println!("The first snapshot {first:.1} s, tar {tar:.1} s: {:.2} times as fast", tar / first);
     println!("With 1% changed {later:.1} s, rsync {rsync:.1} s: {:.2} times as fast", rsync / later);
 
