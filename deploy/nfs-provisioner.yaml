@@ -105,7 +105,7 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
-  # Only for `restore` and `move`: find the pods that use a claim, and wait until they have ended.
+  # Only for `restore`, `move` and a disk that has stopped: find the pods that use a claim.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]

@@ -111,7 +111,7 @@ impl<'a> Launch<'a> {
     }
 
     /// The backup worker's container has these too, if it can act as owners.
-    pub(crate) fn as_worker(mut self) -> Self {
+    pub(crate) fn into_worker(mut self) -> Self {
         self.capabilities
             .extend(self.capabilities.contains(&"setuid").then_some(["kill", "fowner"]).into_iter().flatten());
         self.args(&["backup-worker"])

@@ -162,7 +162,7 @@ impl Repository {
         let places = format!("{}:{}", PROGRAMS.display(), std::env::var("PATH").unwrap_or_default());
         let launch =
             controller.backing_up(self).env("BACKUP_REPOSITORY", &self.url).env("BACKUP_SECRET_PATH", self.secret());
-        let worker = launch.env("PATH", places).env("TMPDIR", self.home.join("tmp")).as_worker().spawn();
+        let worker = launch.env("PATH", places).env("TMPDIR", self.home.join("tmp")).into_worker().spawn();
         worker.logged(&["started"]);
         worker
     }

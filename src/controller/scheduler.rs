@@ -107,6 +107,7 @@ impl<'a> Scheduler<'a> {
         if let Some(left) = passed.and_then(|passed| retry_pause(now - passed).checked_sub(passed)) {
             return Ok(Requeue::After(left));
         }
+        self.failures.lock().remove(name);
         match keep(&claim, &volume, &schedule).await {
             Err(ReconcileError::Failed(cause) | ReconcileError::Refused(cause)) => {
                 events.report(&claim, kind.reason_of_failure(), &cause).await;

@@ -64,7 +64,8 @@ impl<'a> Asking<'a> {
         let disk = self.export.server_path(self.directory);
         let cause =
             format!("the disk {disk} is attached to a node, the server cannot clone a file in one call, and {why}");
-        FsError::new(Errno::EBUSY, cause).with_fix("A disk is always copied while the pods that use it are stopped")
+        FsError::new(Errno::EBUSY, cause)
+            .with_fix("Try again. If it keeps failing, stop the disk's pods until it has been copied")
     }
 
     /// Returns the folder in which the node has made its copy of the image. `ENOSPC` says that the budget was too small.

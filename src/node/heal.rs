@@ -53,11 +53,11 @@ fn note(attachment: &Attachment, current: &Attached, healed_at: Option<Timestamp
         Err(Errno::ENOSPC | Errno::EDQUOT) if healed_at.is_none() => dir.link(name.as_ref(), &dir, HOLDER.as_ref()),
         written => written,
     };
-    let untold = current.folder.open().and_then(|dir| write(dir).map_err(cannot("tell the leader"))).err();
-    let untold = untold.map(|error| error.to_string());
-    match healed_at {
-        None => tracing::error!(?place, untold, "a disk has stopped"),
-        Some(_) => tracing::warn!(?place, untold, "a disk that had stopped is attached again"),
+    if healed_at.is_none() {
+        tracing::error!(?place, "a disk has stopped, and cannot be attached again");
+    }
+    if let Err(error) = current.folder.open().and_then(|dir| write(dir).map_err(cannot("tell the leader"))) {
+        tracing::warn!(?place, cause = %error, "a disk's stop is not noted");
     }
 }
 
@@ -105,13 +105,13 @@ pub fn heal(attachment: &Attachment) -> Result<()> {
     }
     let mut _in_use = None;
     if current.has_stopped()? {
-        note(attachment, &current, None);
-        let (fresh, in_use) = attach_again(attachment, &current)?;
+        let (fresh, in_use) = attach_again(attachment, &current).inspect_err(|_| note(attachment, &current, None))?;
         (current, _in_use) = (fresh, Some(in_use));
     }
     if !current.is_block() && current.uses()?.is_empty() {
         let source = mounts::at(&current.folder.path)?.map(|mount| mount.source).unwrap_or_default();
-        ext4::check(&current.top().path(), &format!("{source}/{IMAGE}"))?;
+        ext4::check(&current.top().path(), &format!("{source}/{IMAGE}"))
+            .inspect_err(|_| note(attachment, &current, None))?;
     }
     let dead = dead_mounts(attachment, &current)?;
     if dead.is_empty() {
@@ -128,5 +128,6 @@ pub fn heal(attachment: &Attachment) -> Result<()> {
         }
     }
     note(attachment, &current, Some(Timestamp::now()));
+    tracing::warn!(place = ?attachment.place(), "a disk that had stopped is attached again");
     Ok(())
 }

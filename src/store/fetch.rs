@@ -45,7 +45,8 @@ pub struct Fetch {
     work: ExportPath,
     /// It stays open when the job is cancelled.
     leading: Export,
-    _held: (Registered<ExportPath>, Registered<(Arc<str>, Arc<str>)>),
+    _work: Registered<ExportPath>,
+    _reading: Registered<(Arc<str>, Arc<str>)>,
 }
 
 fn folder() -> ExportPath {
@@ -72,7 +73,8 @@ impl Fetch {
             settings: repository.settings.clone(),
             backup: backup.clone(),
             leading: store.mount.export.clone(),
-            _held: (store.fetches.add(work.clone()), repository.reading.add((backup.snapshot.id.clone(), claim))),
+            _work: store.fetches.add(work.clone()),
+            _reading: repository.reading.add((backup.snapshot.id.clone(), claim)),
             work,
         }
     }
@@ -134,7 +136,12 @@ impl Store {
 }
 
 /// Makes the copy that `request` asks for, of `backup` if there is one.
-pub(super) fn fill(export: &Export, request: CopyRequest, backup: Option<Fetch>, progress: &Progress) -> Result<Copied, FsError> {
+pub(super) fn fill(
+    export: &Export,
+    request: CopyRequest,
+    backup: Option<Fetch>,
+    progress: &Progress,
+) -> Result<Copied, FsError> {
     let Some(fetch) = backup else { return export.copy(&request, progress) };
     let used = Amount { bytes: fetch.backup.snapshot.bytes, inodes: fetch.backup.snapshot.files };
     if let Some(limit) = request.limit.filter(|limit| !used.fits(*limit)) {

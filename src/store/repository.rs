@@ -40,6 +40,7 @@ use crate::{
 const READ_PAUSE: Duration = Duration::from_mins(15);
 /// The least time between two listings that nobody waits for.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
+const WORKER_START: Duration = Duration::from_secs(15);
 const FIRST_READ: Duration = Duration::from_secs(3);
 /// A refusal to delete may have been a passing one.
 const REFUSAL_PAUSE: Duration = Duration::from_hours(24);
@@ -75,9 +76,11 @@ pub struct Repository {
     pub turns: RwLock<()>,
     /// The IDs of the backups that are being read, each with the claim that this is for.
     pub reading: Registry<(Arc<str>, Arc<str>)>,
-    /// The PVs that are being backed up.
+    /// The keys of the claims that are being backed up.
     pub sending: Registry<Arc<str>>,
     pub upkeep_due: Notify,
+    /// A backup has failed since the upkeep last listed the repository.
+    pub may_have_litter: AtomicBool,
     /// A claim has had the event that deletions are refused.
     pub is_refusal_told: AtomicBool,
 }
@@ -105,6 +108,7 @@ impl Repository {
             reading: Registry::default(),
             sending: Registry::default(),
             upkeep_due: Notify::new(),
+            may_have_litter: AtomicBool::new(false),
             is_refusal_told: AtomicBool::new(false),
         }
     }
@@ -153,8 +157,15 @@ impl Repository {
 
     /// Reads it now and then, and when somebody asks. It never ends.
     pub async fn follow(&self) {
+        // The worker's container starts a moment after ours, which is no fault to report.
+        let give_up_at = Instant::now() + WORKER_START;
+        while !self.settings.socket.exists() && Instant::now() < give_up_at {
+            tokio::time::sleep(WORKER_START / 100).await;
+        }
+        let mut failures = 0;
         loop {
-            let pause = if self.read().await.is_ok() { READ_PAUSE } else { READ_PAUSE / 15 };
+            failures = if self.read().await.is_ok() { 0 } else { (failures + 1).min(6) };
+            let pause = if failures == 0 { READ_PAUSE } else { SHORTEST_PAUSE * (1 << (failures - 1)) };
             drop(timeout(pause, self.is_asked_for.notified()).await);
         }
     }

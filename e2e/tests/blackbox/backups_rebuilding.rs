@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use e2e::Gate;
+
 use crate::{backups::Site, steps::*};
 
 fn auto_restoring() -> Value {
@@ -53,6 +55,35 @@ fn a_rebuilt_cluster_gets_its_data_by_itself_and_goes_on_with_its_backups() {
     assert!(site.backups().iter().filter(|row| row["claim"] == "data").all(|row| row["lineage"] == data.name));
     env.reclaim(&third);
     assert_gets(env, &env.claim("data"), &["later", &data.name]);
+}
+
+#[test]
+fn a_claim_that_is_made_again_waits_for_a_backup_that_is_still_being_sent() {
+    let mut repository = Repository::rest();
+    let wire = repository.behind_a_wire();
+    let site = Site::on(with_class(auto_restoring()), &repository, |launch| launch);
+    let (env, old) = (&site.env, site.env.volume("data"));
+    site.back_up("data");
+    env.export.write(&old.file("new"), "new");
+    let (gate, (arrival, arrived)) = (Gate::default(), std::sync::mpsc::channel());
+    let held = gate.clone();
+    wire.intercept(move |request| {
+        if request.starts_with("POST /data") {
+            _ = arrival.send(());
+            held.pass();
+        }
+        true
+    });
+    let command = env.controller().args(&["backups", "create", "data", "--yes"]).spawn();
+    arrived.recv().unwrap();
+    env.delete_claim(&old.claim);
+    let claim = env.claim("data");
+    until("the claim to say why it waits", || {
+        env.events(&claim.uid).iter().any(|event| text(&event["note"]).contains("still being sent"))
+    });
+    gate.open();
+    assert!(command.exited().success(), "{}", command.log());
+    assert_gets(env, &claim, &["new", &old.name]);
 }
 
 #[test]

@@ -87,7 +87,7 @@ fn a_pod_whose_disk_has_stopped_is_named_until_it_has_restarted_on_the_healed_on
     env.event(&volume.claim.uid, "DiskStopped", &[&fix]);
     controller.metric_becomes("volume_disk_stopped", &[("pod", "db")], 1.0);
     env.chmod(&volume.path, 0o777);
-    let report = env.controller().as_administrator().run(&["doctor", "-n", &env.id]).refused();
+    let report = env.controller().as_administrator().run(&["doctor", "-n", &env.id]).stdout;
     assert_says(&report, &["disk-stopped", "kubectl delete pod", "disk-permissions"]);
 
     start_at("2020-01-03T00:00:00Z");

@@ -154,6 +154,7 @@ fn only_the_server_is_lost() {
         .ok();
     tenant.kubectl(&["rollout", "status", &format!("deployment/{name}"), "--timeout=6m"]).ok();
     install.export.run("chmod 0 . *; find . -mindepth 1 -delete || true");
+    until("the worker to run", || workstation(&["backups", "--provisioner-name", &install.provisioner()]).success);
     install.order(&["move", "-n", name, "--from-backups", "--restart", "--yes"]);
     assert_back(&apps, &owners);
     assert!(apps.iter().all(|app| app.volume().path.starts_with(&new.path)));

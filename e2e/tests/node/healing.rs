@@ -12,9 +12,9 @@ const FORGET_CLIENTS: &str = "rpc.nfsd 0; pkill -x nfsdcld; sleep 1; rm -rf /var
     setsid nfsdcld </dev/null >/dev/null 2>&1; sleep 1; rpc.nfsd";
 /// Each logs a number once it has been synced, starts from the last that the disk has, and exits on an error.
 const COUNT_IN_A_FILE: &str = r#"touch /data/count; number=$(tail -1 /data/count); echo found ${number:=0}
-    while :; do number=$((number + 1)); echo $number >>/data/count; sync /data/count; echo synced $number; sleep 1; done"#;
+    while :; do number=$((number + 1)); echo $number >>/data/count; sync /data/count; echo synced $number; sleep 3; done"#;
 const COUNT_ON_A_DEVICE: &str = r#"number=$(dd if=/dev/raw bs=4k count=1 iflag=direct status=none | tr -d '\0'); echo found ${number:=0}
-    while :; do number=$((number + 1)); echo $number | dd of=/dev/raw bs=4k conv=sync,fsync status=none; echo synced $number; sleep 1; done"#;
+    while :; do number=$((number + 1)); echo $number | dd of=/dev/raw bs=4k conv=sync,fsync status=none; echo synced $number; sleep 3; done"#;
 
 /// A workload of one pod on the first node, with the claim of its own name at `/data`.
 fn deploy(tenant: &Tenant, kind: &str, name: &str, script: &str, change: impl FnOnce(&mut Value)) {
@@ -108,7 +108,7 @@ fn after_a_server_has_forgotten_its_clients_pods_run_again_or_are_named() {
     });
     deploy(&tenant, "StatefulSet", "raw", COUNT_ON_A_DEVICE, last_as_device);
     let hold_on =
-        "echo synced 1; while :; do date >>/data/$HOSTNAME && sync /data/$HOSTNAME || echo failed; sleep 1; done";
+        "echo synced 1; while :; do date >>/data/$HOSTNAME && sync /data/$HOSTNAME || echo failed; sleep 3; done";
     deploy(&tenant, "Deployment", "stuck", hold_on, |_| {});
     until("it to write", || !logged(&tenant, "stuck", "synced", false).is_empty());
     all_come_back(&tenant, &["files", "part", "raw"], || drop(on_guest(APART, FORGET_CLIENTS)));
@@ -122,7 +122,7 @@ fn after_a_server_has_forgotten_its_clients_pods_run_again_or_are_named() {
         lines.map(String::from).collect::<Vec<_>>()
     };
     until("the metric to name that pod alone", || matches!(&stranded()[..], [one] if one.contains(&name)));
-    let report = workstation(&["doctor", "--provisioner-name", &install.provisioner()]).refused();
+    let report = workstation(&["doctor", "--provisioner-name", &install.provisioner()]).stdout;
     assert_eq!(report.matches("kubectl delete pod").count(), 1, "{report}");
     assert!(report.contains(&name), "{report}");
 

@@ -16,6 +16,8 @@ const STEPS: [&str; 8] = [
     "*load*linear*",
     "*resume*nolockfs*",
 ];
+/// The plugin's container sees this folder, from which it gets a `dmsetup` that can wait.
+const HOOK: &str = "/var/lib/kubelet/hook";
 const COPYING: &str = "*resume*-snapshot*";
 
 struct Scene<'a> {
@@ -25,29 +27,39 @@ struct Scene<'a> {
     node: &'a str,
 }
 
-impl Scene<'_> {
-    /// Asks for a snapshot, stops the plugin at that step, and gives `fault` its process id. Returns what the command says.
+impl<'a> Scene<'a> {
+    fn on(node: &'a str, tenant: &Tenant, install: &'a Install) -> Self {
+        let volume = tenant.disk("data", &install.disk_class(), "128Mi");
+        let writer = Writer::start(tenant, "data", "first", node);
+        writer.pod.run("seq 500000 >/data/large; sync").ok();
+        on_guest(APART, "seq 500000 >/tmp/large");
+        install.snapshot(&volume.claim);
+        Self { install, volume, writer, node }
+    }
+
+    /// Asks for a snapshot, holds the plugin after that step, and gives `fault` its process id. Returns what the command says.
     fn fail_at(&self, step: &str, fault: impl FnOnce(&str)) -> e2e::Outcome {
         let plugin = self.install.plugin_process(self.node);
-        // It uses only the shell's own commands, which are quick enough to see a short-lived child.
-        let stop_there = format!(
-            r#"renice -n -10 $$ >/dev/null; SECONDS=0
-            while ((SECONDS < 120)); do for list in /proc/{plugin}/task/*/children; do
-              children=; read -r children <$list || true
-              for child in $children; do
-                words=(); mapfile -d '' words </proc/$child/cmdline || true
-                if [[ ${{words[*]}} == {step} ]]; then kill -STOP {plugin}; sleep 2; exit; fi
-              done
-            done; done 2>/dev/null; false"#
+        on_guest(
+            self.node,
+            &format!(
+                r#"mkdir -p {HOOK}/real; cd {HOOK}; cp -n /bin/busybox /proc/{plugin}/root/sbin/dmsetup real/ || true; rm -f held
+            cat >wrapper <<'END'
+#!{HOOK}/real/busybox sh
+{HOOK}/real/dmsetup "$@" || exit
+case "$*" in {step}) [ -e {HOOK}/armed ] && : >{HOOK}/held && while [ -e {HOOK}/armed ]; do {HOOK}/real/busybox sleep 0.5; done; esac
+exit 0
+END
+            chmod +x wrapper; touch armed
+            nsenter --target {plugin} --mount {HOOK}/real/busybox mount --bind {HOOK}/wrapper /sbin/dmsetup"#
+            ),
         );
         let claim = &self.volume.claim;
         let order = ["snapshots", "create", &claim.name, "-n", &claim.namespace, "--yes"];
         thread::scope(|scope| {
-            let command = scope.spawn(|| {
-                thread::sleep(std::time::Duration::from_secs(2));
-                workstation(&[&order[..], &["--provisioner-name", &self.install.provisioner()]].concat())
-            });
-            on_guest(self.node, &stop_there);
+            let command = scope
+                .spawn(|| workstation(&[&order[..], &["--provisioner-name", &self.install.provisioner()]].concat()));
+            on_guest(self.node, &format!("timeout 300 sh -c 'until [ -e {HOOK}/held ]; do sleep 1; done'"));
             fault(&plugin);
             let outcome = command.join().unwrap();
             println!("At {step}: {}{}", outcome.stdout, outcome.stderr);
@@ -55,8 +67,8 @@ impl Scene<'_> {
         })
     }
 
-    fn resume(&self, plugin: &str) {
-        on_guest(self.node, &format!("kill -CONT {plugin}"));
+    fn resume(&self) {
+        on_guest(self.node, &format!("rm {HOOK}/armed"));
     }
 
     #[track_caller]
@@ -76,50 +88,57 @@ impl Scene<'_> {
     }
 }
 
-/// It is one test, because it ends with the lab's second node dead.
 #[test]
 #[ignore = "needs two nodes"]
-fn a_failure_loses_the_snapshot_and_never_a_write() {
-    let tenant = Tenant::alone("copy-faults");
+fn the_plugin_is_killed_at_each_step() {
+    let tenant = Tenant::alone("copy-kills");
     let install = &Install::on_both_nodes(&tenant.name);
-    let volume = tenant.disk("data", &install.disk_class(), "128Mi");
-    let writer = Writer::start(&tenant, "data", "first", SECOND_NODE);
-    writer.pod.run("seq 500000 >/data/large; sync").ok();
-    on_guest(APART, "seq 500000 >/tmp/large");
-    let scene = Scene { install, volume, writer, node: SECOND_NODE };
-    install.snapshot(&scene.volume.claim);
-
+    let scene = Scene::on(NODE, &tenant, install);
     for step in STEPS {
         let outcome = scene.fail_at(step, |plugin| {
-            let pod = install.plugin_on(SECOND_NODE);
-            on_guest(SECOND_NODE, &format!("kill -KILL {plugin}"));
+            let pod = install.plugin_on(NODE);
+            on_node(&format!("kill -KILL {plugin}"));
+            scene.resume();
             // A new pod starts at once, where kubelet would back off.
             tenant.kubectl(&["delete", "pod", e2e::text(&pod["metadata"]["name"])]).ok();
         });
         assert!(!outcome.success);
         scene.assert_well();
     }
+    assert_whole(install, &scene.volume, &[scene.writer.end()]);
+    install.remove_plugin();
+}
 
-    scene.fail_at(COPYING, |plugin| {
+/// It is one test, because it ends with the lab's second node dead.
+#[test]
+#[ignore = "needs two nodes"]
+fn the_server_restarts_or_fills_and_the_leader_or_the_node_dies() {
+    let tenant = Tenant::alone("copy-faults");
+    let install = &Install::on_both_nodes(&tenant.name);
+    let scene = Scene::on(SECOND_NODE, &tenant, install);
+
+    scene.fail_at(COPYING, |_| {
         on_guest(APART, "rpc.nfsd 0; sleep 5; rpc.nfsd");
-        scene.resume(plugin);
+        scene.resume();
     });
     scene.assert_well();
 
     // The pod must not write meanwhile: on this server a full export stops any disk.
-    let outcome = scene.fail_at(COPYING, |plugin| {
+    let outcome = scene.fail_at(COPYING, |_| {
         on_guest(SECOND_NODE, "pkill -STOP -f '^sh -c number=0'; sync");
         install.export.run("dd if=/dev/zero of=most bs=1M 2>/dev/null || true; sync -f .; dd if=/dev/zero of=rest bs=4k 2>/dev/null || true");
-        scene.resume(plugin);
+        scene.resume();
     });
     install.export.run("rm most rest; sync -f .");
     on_guest(SECOND_NODE, "pkill -CONT -f '^sh -c number=0'");
     assert!(!outcome.success);
     scene.assert_well();
 
-    scene.fail_at(COPYING, |plugin| {
-        on_node("pkill -KILL -nf '^/usr/local/bin/nfs-provisioner$'");
-        scene.resume(plugin);
+    scene.fail_at(COPYING, |_| {
+        let leader =
+            e2e::text(&install.pod()["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", "");
+        on_node(&format!("ctr -n k8s.io task kill --signal KILL {leader}"));
+        scene.resume();
     });
     install.await_ready();
     scene.assert_well();

@@ -192,6 +192,10 @@ fn thinning(faults: &[Fault]) {
         let is_of_it = |request: &str| request.starts_with("DELETE /snapshots");
         let (_, is_reached) = scene.strike(at, is_of_it, |scene| every(scene, "1s"), |_, _| false);
         assert!(is_reached && scene.backups().len() >= 2, "{point}");
+        // A daily schedule would try again only after a quarter of an hour.
+        let newest = || scene.backups().iter().map(|backup| text(&backup["takenAt"]).to_owned()).max();
+        let before = newest();
+        until("the schedule to go on", || newest() > before);
         every(scene, "1d");
         let is_settled = || scene.backups().len() == 2 && scene.repository.snapshots().len() == 4;
         until("two backups to be left, and nothing else", || is_settled() && scene.worker.children().is_empty());

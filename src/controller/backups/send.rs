@@ -1,6 +1,9 @@
 //! Takes one backup of a bound volume: a snapshot, its files, and last its description.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use bytesize::ByteSize;
 use jiff::Timestamp;
@@ -66,15 +69,17 @@ impl Sender<'_> {
     pub async fn back_up(&self, progress: &Arc<Progress>) -> Result<Backup, ReconcileError> {
         let Leadership { mounts, metrics, events, .. } = self.leadership;
         let repository = mounts.repository()?;
-        let _alone = repository.sending.add_alone(self.volume.name.clone()).ok_or(BackupError::Busy)?;
-        let _turn = repository.turns.read().await;
+        let _alone = repository.sending.add_alone(self.claim.key()).ok_or(BackupError::Busy)?;
+        let turn = repository.turns.read().await;
         let started = Timestamp::now();
         let sent = counting_failure(metrics, Operation::Backup, Box::pin(self.send(repository, progress))).await;
         if sent.is_err() {
             // It may have left files without a description, or have failed for something that only a listing shows.
             repository.doubt();
-            repository.upkeep_due.notify_one();
+            repository.may_have_litter.store(true, Relaxed);
         }
+        drop(turn);
+        repository.upkeep_due.notify_one();
         if let Err(cause) = self.remove_spare_snapshots().await {
             tracing::warn!(%cause, "cannot remove the snapshot of an earlier backup");
         }

@@ -1,6 +1,9 @@
 //! The leader's work on the repository as a whole: notes of restores, litter, reading data back, and pruning.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
@@ -89,12 +92,13 @@ async fn tidy(mounts: &Mounts, repository: &Repository) -> Result<(), ReconcileE
 async fn remove_litter(mounts: &Mounts, repository: &Repository) -> Result<(), ReconcileError> {
     let litter = |catalog: &Catalog| litter(catalog, &mounts.identity.cluster, Timestamp::now());
     let is_refused = || repository.refusal().is_some();
-    if is_refused() || litter(&*repository.catalog().await?).is_empty() {
+    if is_refused() || !repository.may_have_litter.load(Relaxed) && litter(&*repository.catalog().await?).is_empty() {
         return Ok(());
     }
     // A restore's note must not wait behind a backup that takes hours.
     let Ok(alone) = repository.turns.try_write() else { return Ok(()) };
     let going = litter(&*repository.read().await?);
+    repository.may_have_litter.store(false, Relaxed);
     let is_left = |catalog: &Catalog| litter(catalog).iter().any(|id| going.contains(id));
     match going.is_empty() {
         false => repository

@@ -4,7 +4,7 @@ use super::undelete::archive_to_come;
 use crate::{
     controller::mounts::Mounts,
     model::{
-        backups::start::choose_start,
+        backups::{error::BackupError, start::choose_start},
         error::ReconcileError,
         moving::error::MoveError,
         paths::found::Found,
@@ -26,6 +26,10 @@ pub async fn start_of(mounts: &Mounts, plan: &ProvisionPlan) -> Result<Option<In
     let begun = || own().filter(|own| own.state != State::Creating || own.source.is_some());
     if let Some(begun) = begun() {
         return Ok(begun.snapshot().map(|id| InitialData::Snapshot(id.into())));
+    }
+    // Before the catalog is read, since a backup gets there first, and only then leaves this list.
+    if repository.sending.has(&plan.claim.key()) {
+        return Err(BackupError::BeingSent.into());
     }
     let catalog = repository.catalog().await?;
     let (namespace, name) = (&*plan.claim.namespace, &*plan.claim.name);

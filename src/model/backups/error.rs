@@ -31,6 +31,8 @@ pub enum BackupError {
     FilesRemoved { lost: String, choices: Vec<String> },
     #[error("another backup of this volume is under way")]
     Busy,
+    #[error("waiting for a backup of this name's last volume, which is still being sent")]
+    BeingSent,
     #[error("the snapshot changed while it was being sent, so restic has read only {read} of its {bytes} bytes")]
     Short { read: u64, bytes: u64 },
     #[error("the backup {id} is of the site {site}, and only that site deletes it")]
@@ -76,11 +78,11 @@ impl Explain for BackupError {
                 "If their backups exist, correct backup.repository. Otherwise add --start-empty".into()
             }
             Self::NoBackup(_) => "`nfs-provisioner backups` lists what there is".into(),
-            Self::Busy | Self::Short { .. } | Self::OtherSite { .. } | Self::Needed { .. } => return None,
+            Self::Busy | Self::BeingSent | Self::Short { .. } | Self::OtherSite { .. } | Self::Needed { .. } => return None,
         })
     }
 
     fn retry(&self) -> Retry {
-        if matches!(self, Self::Unread | Self::Busy) { Retry::Wait } else { Retry::AfterChange }
+        if matches!(self, Self::Unread | Self::Busy | Self::BeingSent) { Retry::Wait } else { Retry::AfterChange }
     }
 }

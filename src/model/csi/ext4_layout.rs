@@ -163,7 +163,8 @@ mod tests {
 
     #[test]
     fn all_is_needed_of_a_filesystem_that_is_in_use_or_damaged_or_not_ours() {
-        let changes = ["feature needs_recovery", "ssv state 3", "feature meta_bg", "feature bigalloc", "ssv magic 0"];
+        let changes =
+            ["feature needs_recovery", "ssv state 3", "feature meta_bg", "feature bigalloc", "feature -has_journal"];
         for change in changes {
             let folder = tempfile::tempdir().unwrap();
             run(folder.path(), &format!("truncate -s 64M disk; {FORMAT} disk"));

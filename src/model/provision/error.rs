@@ -209,7 +209,7 @@ impl Explain for CloneError {
 /// The archive that the claim asks for cannot be given to it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum UndeleteError {
-    #[error("waiting for PV {0} to be archived, so that its data can be restored")]
+    #[error("waiting for PV {0} to be archived or erased, since this claim may get its data")]
     AwaitsArchive(Arc<str>),
     /// `choices` has some of the namespace's archives, and `snapshots` the IDs and dates of its newest snapshots.
     #[error("{RESTORE_FROM} is {}, but this namespace has no archive of that name, and no snapshot", quoted(.name))]
