@@ -1,5 +1,5 @@
 # Programs other than Rust's are fetched into .tools by scripts/tools.sh. ARGS goes to the demo, the tests or the benchmark.
-LONG := $(addprefix test-long-,moves sweeps others variants node node-disks node-healing node-copies node-backups node-speed node-others servers)
+LONG := $(addprefix test-long-,moves sweeps others variants node node-disks node-healing node-copies node-copy-faults node-backups node-speed node-others servers)
 .PHONY: help build demo test test-resilience test-csi test-node test-long $(LONG) lint bench
 .NOTPARALLEL:
 
@@ -14,7 +14,8 @@ NODE += --config 'target."cfg(unix)".runner = ["$(CURDIR)/e2e/nodelab/run.sh"]' 
 SLOW := --ignored --nocapture --test-threads 4
 OF_MOVES := sweep::exports:: sweep::cut_overs::move_
 OF_HEALING := healing::
-OF_COPIES := live_copies:: live_copy_faults::
+OF_COPIES := live_copies::
+OF_COPY_FAULTS := live_copy_faults::
 OF_DISKS := disks:: disk_settings:: fencing:: plugin:: plugin_faults::
 OF_SPEED := speed:: timing::
 LINT := .tools/lint/bin
@@ -78,8 +79,11 @@ test-long-node-disks: ## The slow node tests of the node plugin and disks, on tw
 test-long-node-healing: ## Disks whose server forgets its clients
 	NODELAB_TWO_NODES=1 $(NODE) --ignored $(OF_HEALING)
 
-test-long-node-copies: ## Snapshots of disks that are in use, and a fault at each of their steps
+test-long-node-copies: ## Snapshots of disks that are in use
 	NODELAB_TWO_NODES=1 $(NODE) --ignored $(OF_COPIES)
+
+test-long-node-copy-faults: ## A fault at each step of such a snapshot
+	NODELAB_TWO_NODES=1 $(NODE) --ignored $(OF_COPY_FAULTS)
 
 test-long-node-backups: ## The drills, in which the server and the cluster are lost
 	$(NODE) --ignored backups::
@@ -88,7 +92,7 @@ test-long-node-speed: ## The node tests that measure time or memory, each alone 
 	NODELAB_TWO_NODES=1 $(NODE) --ignored $(OF_SPEED)
 
 test-long-node-others: ## The other slow node tests
-	$(NODE) --ignored $(addprefix --skip ,$(OF_DISKS) $(OF_HEALING) $(OF_COPIES) $(OF_SPEED) backups:: journey::)
+	$(NODE) --ignored $(addprefix --skip ,$(OF_DISKS) $(OF_HEALING) $(OF_COPIES) $(OF_COPY_FAULTS) $(OF_SPEED) backups:: journey::)
 
 test-long-servers: ## The journey on every stand-in server
 	NODELAB_ZFS=1 $(NODE) --include-ignored journey::

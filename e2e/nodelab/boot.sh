@@ -28,13 +28,13 @@ for name in "${GUESTS[@]}"; do
   start "qemu-$name" env QEMU_MODULE_DIR="$qemu/usr/lib/$arch/qemu" TMPDIR="$RUN" \
     "$qemu/usr/lib/$arch/ld-linux-x86-64.so.2" --library-path "$qemu/usr/lib/$arch" \
     "$qemu/usr/bin/qemu-system-x86_64" -L "$qemu/usr/share/qemu" -L "$qemu/usr/share/seabios" \
-    -machine q35,accel=tcg -cpu qemu64 -smp 2 -m 3072 -nodefaults -display none -no-reboot \
+    -machine q35,accel=tcg -cpu qemu64 -smp 2 -m 3072 -nodefaults -display none \
     -serial "file:$RUN/console-$name.log" \
     -drive "file=$STATE/machine/disk.img,format=raw,if=none,id=disk,snapshot=on" -device nvme,drive=disk,serial=root \
     -netdev "tap,id=net,ifname=$name,script=no,downscript=no" \
     -device "virtio-net-pci,netdev=net,romfile=,mac=52:54:00:00:00:0${address##*.}" \
     -kernel "$STATE/machine/vmlinuz" \
-    -append "root=/dev/nvme0n1 rootwait rw init=/init console=ttyS0 quiet panic=-1 mitigations=off \
+    -append "root=/dev/nvme0n1 rootwait rw init=/init console=ttyS0 quiet mitigations=off \
       tsc=reliable init_on_alloc=0 apparmor=0 NAME=$name HOST_IP=$HOST_IP NODE_IP=$address API_IP=$API_IP"
 done
 

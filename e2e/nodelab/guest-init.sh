@@ -26,7 +26,7 @@ echo "nameserver $NODE_IP" >/etc/resolv.conf
 # Tests add their own exports. The short grace time keeps restarts quick.
 mkdir -p /export /run/rpc_pipefs /run/rpcbind
 : >/etc/exports
-ln -s /proc/mounts /etc/mtab # mountd crashes without it on an export with crossmnt
+ln -sf /proc/mounts /etc/mtab # mountd crashes without it on an export with crossmnt
 printf '[general]\npipefs-directory=/run/rpc_pipefs\n[nfsd]\nthreads=8\ngrace-time=10\nlease-time=10\n' >/etc/nfs.conf
 mount -t nfsd nfsd /proc/fs/nfsd
 mount -t rpc_pipefs pipefs /run/rpc_pipefs

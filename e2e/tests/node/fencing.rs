@@ -38,15 +38,9 @@ impl<'a> Writer<'a> {
         Self { log: format!("/var/log/pods/*_{}/shell/0.log", pod.uid()), pod, name, node }
     }
 
-    fn last_synced_script(&self) -> String {
-        format!(
-            "{{ echo synced 0; grep -oh 'synced [0-9]*' {} 2>/dev/null || true; }} | tail -1 | cut -d' ' -f2",
-            self.log
-        )
-    }
-
     pub fn synced(&self) -> usize {
-        on_guest(self.node, &self.last_synced_script()).parse().unwrap()
+        let numbers = format!("{{ echo synced 0; grep -oh 'synced [0-9]*' {} 2>/dev/null || true; }}", self.log);
+        on_guest(self.node, &format!("{numbers} | tail -1 | cut -d' ' -f2")).parse().unwrap()
     }
 
     fn has_failed(&self) -> bool {
@@ -71,6 +65,13 @@ impl<'a> Writer<'a> {
         let synced = self.synced();
         self.pod.end();
         (self.name, synced)
+    }
+
+    /// As `end`, for a writer on the second node. Also gives the call that brings the node back, without this pod.
+    pub fn die_with_its_node(&self) -> ((&'a str, usize), impl FnOnce() + use<>) {
+        let (synced, rejoin) = (self.synced(), reset_second_node());
+        kubectl(&["delete", "pod", self.name, "--namespace", &self.pod.namespace, "--force"]).ok();
+        ((self.name, synced), rejoin)
     }
 }
 
@@ -223,15 +224,14 @@ fn a_node_is_killed(tenant: &Tenant, install: &Install) {
     first.goes_on();
     let second = Writer::start(tenant, "kill", "kill-second", NODE);
     second.waits();
-    let reset = "setsid -f sh -c 'sleep 0.5; echo b >/proc/sysrq-trigger' </dev/null >/dev/null 2>&1";
-    let synced = on_guest(SECOND_NODE, &format!("{}; {reset}", first.last_synced_script())).parse().unwrap();
+    let (first, rejoin) = first.die_with_its_node();
     let start = Instant::now();
     second.goes_on();
     println!("The second node wrote {:.0?} after the first was killed", start.elapsed());
-    assert_whole(install, &volume, &[(first.name, synced), second.end()]);
+    assert_whole(install, &volume, &[first, second.end()]);
+    rejoin();
 }
 
-/// It is one test, because it ends with the lab's second node dead.
 #[test]
 #[ignore = "needs two nodes"]
 fn a_disk_has_one_writer_whatever_happens() {

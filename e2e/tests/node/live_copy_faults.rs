@@ -2,6 +2,8 @@
 
 use std::thread;
 
+use e2e::text;
+
 use crate::fencing::{Writer, assert_whole};
 use crate::lab::*;
 
@@ -100,7 +102,7 @@ fn the_plugin_is_killed_at_each_step() {
             on_node(&format!("kill -KILL {plugin}"));
             scene.resume();
             // A new pod starts at once, where kubelet would back off.
-            tenant.kubectl(&["delete", "pod", e2e::text(&pod["metadata"]["name"])]).ok();
+            tenant.kubectl(&["delete", "pod", text(&pod["metadata"]["name"])]).ok();
         });
         assert!(!outcome.success);
         scene.assert_well();
@@ -109,10 +111,9 @@ fn the_plugin_is_killed_at_each_step() {
     install.remove_plugin();
 }
 
-/// It is one test, because it ends with the lab's second node dead.
 #[test]
 #[ignore = "needs two nodes"]
-fn the_server_restarts_or_fills_and_the_leader_or_the_node_dies() {
+fn the_server_restarts_or_fills() {
     let tenant = Tenant::alone("copy-faults");
     let install = &Install::on_both_nodes(&tenant.name);
     let scene = Scene::on(SECOND_NODE, &tenant, install);
@@ -133,31 +134,56 @@ fn the_server_restarts_or_fills_and_the_leader_or_the_node_dies() {
     on_guest(SECOND_NODE, "pkill -CONT -f '^sh -c number=0'");
     assert!(!outcome.success);
     scene.assert_well();
+    assert_whole(install, &scene.volume, &[scene.writer.end()]);
+    install.remove_plugin();
+}
 
-    scene.fail_at(COPYING, |_| {
-        let leader =
-            e2e::text(&install.pod()["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", "");
-        on_node(&format!("ctr -n k8s.io task kill --signal KILL {leader}"));
-        scene.resume();
-    });
-    install.await_ready();
-    scene.assert_well();
+#[test]
+#[ignore = "needs two nodes"]
+fn the_leader_is_killed_at_each_step() {
+    let tenant = Tenant::alone("copy-leader");
+    let install = &Install::on_both_nodes(&tenant.name);
+    let scene = Scene::on(SECOND_NODE, &tenant, install);
+    for step in STEPS {
+        scene.fail_at(step, |_| {
+            let pod = install.pod();
+            let leader = text(&pod["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", "");
+            on_node(&format!("ctr -n k8s.io task kill --signal KILL {leader}"));
+            scene.resume();
+            tenant.kubectl(&["delete", "pod", text(&pod["metadata"]["name"])]).ok();
+            // The next leader need not wait for the dead one's Lease.
+            tenant.kubectl(&["delete", "leases", "--all"]).ok();
+        });
+        install.await_ready();
+        scene.assert_well();
+    }
+    assert_whole(install, &scene.volume, &[scene.writer.end()]);
+    install.remove_plugin();
+}
 
-    let Scene { volume, writer, .. } = &scene;
-    let mut synced = 0;
-    let mut second = None;
-    let outcome = scene.fail_at(COPYING, |_| {
-        synced = writer.synced();
-        on_guest(SECOND_NODE, "setsid -f sh -c 'sleep 0.5; echo b >/proc/sysrq-trigger' </dev/null >/dev/null 2>&1");
-        second = Some(Writer::start(&tenant, "data", "second", NODE));
-    });
-    assert!(!outcome.success);
-    let first = (writer.name, synced);
-    let volume = tenant.bound(&volume.claim.name);
-    let scene = Scene { install, volume, writer: second.unwrap(), node: NODE };
-    scene.assert_well();
+/// After each step the node comes back and gets the disk again. At last the other node gets it.
+#[test]
+#[ignore = "needs two nodes"]
+fn the_node_dies_at_each_step() {
+    let tenant = Tenant::alone("copy-node");
+    let install = &Install::on_both_nodes(&tenant.name);
+    let mut scene = Scene::on(SECOND_NODE, &tenant, install);
+    let mut writers = Vec::new();
+    for (step, next_node) in STEPS.map(|step| (step, SECOND_NODE)).into_iter().chain([(COPYING, NODE)]) {
+        let mut next = None;
+        let outcome = scene.fail_at(step, |_| {
+            let (dead, rejoin) = scene.writer.die_with_its_node();
+            writers.push(dead);
+            next = Some(Writer::start(&tenant, "data", format!("after-{}", writers.len()).leak(), next_node));
+            rejoin();
+        });
+        assert!(!outcome.success);
+        (scene.writer, scene.node) = (next.unwrap(), next_node);
+        scene.assert_well();
+    }
     install.snapshot(&scene.volume.claim);
     scene.assert_well();
-    assert_whole(install, &scene.volume, &[first, scene.writer.end()]);
+    writers.push(scene.writer.end());
+    assert_whole(install, &scene.volume, &writers);
     install.remove_plugin();
 }

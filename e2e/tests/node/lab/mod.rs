@@ -92,6 +92,26 @@ pub fn on_guest(guest: &str, script: &str) -> String {
     run_with_input(&mut ssh, script).ok().trim().into()
 }
 
+/// Resets the second node, as a power cut does. The result joins it to the cluster again, once it has booted.
+#[track_caller]
+pub fn reset_second_node() -> impl FnOnce() {
+    let script = r"sync -f /; cat /proc/sys/kernel/random/boot_id; tr '\0' ' ' </proc/$(pgrep -x kubelet)/cmdline
+        setsid -f sh -c 'sleep 0.5; echo b >/proc/sysrq-trigger' </dev/null >/dev/null 2>&1";
+    let before = on_guest(SECOND_NODE, script);
+    move || {
+        let (boot, kubelet) = before.split_once('\n').expect("two lines");
+        let has_booted = format!("! grep {boot} /proc/sys/kernel/random/boot_id");
+        let mut ssh = Command::new("timeout");
+        ssh.args(["10", "ssh", "-F"]).arg(lab_file("ssh_config")).args([SECOND_NODE, &has_booted]);
+        until("the second node to boot", || run(&mut ssh).success);
+        let start = format!(
+            "export PATH=/usr/local/bin:$PATH GOGC=400; setsid -f containerd </dev/null >>/var/log/containerd.log 2>&1
+             ctr --connect-timeout 2m version; setsid -f {kubelet} </dev/null >>/var/log/kubelet.log 2>&1"
+        );
+        on_guest(SECOND_NODE, &start);
+    }
+}
+
 /// Runs a script on the node when dropped, so that a failed test leaves the node whole for the others.
 pub struct Repair(pub &'static str);
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{API, BUSYBOX, Tenant, Volume, kubectl, until};
 
 pub struct Pod {
-    namespace: String,
+    pub namespace: String,
     name: String,
     path: String,
 }
