@@ -2,6 +2,8 @@
 
 use std::{fs::File, path::Path};
 
+use rustix::fs::syncfs;
+
 use super::{
     block_device::BlockDevice,
     error::{Result, cannot},
@@ -62,6 +64,12 @@ impl Attached {
             true => mounts::bind(&self.top().path(), target),
             false => ext4::mount(&self.top().path(), target, options).map_err(cannot("mount the disk")),
         }
+    }
+
+    /// Does nothing to a Block disk.
+    pub fn flush(&self) -> Result<()> {
+        let Some(mount) = self.uses()?.into_iter().find(|mount| mount.filesystem == "ext4") else { return Ok(()) };
+        File::open(&mount.point).and_then(|top| Ok(syncfs(top)?)).map_err(cannot("flush the disk"))
     }
 
     /// Asks the server.

@@ -38,6 +38,10 @@ impl BlockDevice {
         self.attribute("size").and_then(|sectors| sectors.parse().ok()).unwrap_or(0)
     }
 
+    pub fn sectors_written(&self) -> u64 {
+        self.attribute("stat").and_then(|fields| fields.split_whitespace().nth(6)?.parse().ok()).unwrap_or(0)
+    }
+
     pub fn bytes(&self) -> u64 {
         self.sectors().saturating_mul(512)
     }

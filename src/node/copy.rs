@@ -1,15 +1,12 @@
 //! Answers the leader's request for a copy of a disk that is in use. A failure loses the copy, and no write of the pod.
 
 use std::{
-    fs::File,
     io::ErrorKind,
     os::unix::fs::FileExt,
     path::Path,
     thread::sleep,
     time::{Duration, Instant},
 };
-
-use rustix::fs::syncfs;
 
 use super::{
     attached::Attached,
@@ -90,6 +87,9 @@ pub fn answer(attached: &Attached, place: &Path, us: &Holder) -> Result<()> {
         Ok(()) => Answer::Done,
         Err(NodeError::NoRoom) => Answer::NoRoom,
         Err(NodeError::System { error, .. }) if is_full(error.kind()) => Answer::NoRoom,
+        Err(_) if ext4::has_seen_errors(&attached.top()) => {
+            Answer::Failed("the disk has stopped after an error".into())
+        }
         Err(error) => Answer::Failed(error.to_string()),
     })
 }
@@ -149,12 +149,10 @@ impl Copier<'_> {
     fn take_snapshot(&self, cow: &BlockDevice) -> Result<BlockDevice> {
         let Self { attached, place, .. } = *self;
         let witness = open_buffered(&self.directory, IMAGE, None).map_err(cannot("open the image"))?;
-        witness.file().sync_data().map_err(cannot("write the image"))?;
+        witness.file().sync_data().map_err(NodeError::WritesFailed)?;
         let flush_and_take = || {
             // What is written now need not be while the pod waits.
-            if let Some(mount) = attached.uses()?.iter().find(|mount| mount.filesystem == "ext4") {
-                File::open(&mount.point).and_then(|top| Ok(syncfs(top)?)).map_err(cannot("flush the disk"))?;
-            }
+            attached.flush()?;
             // A thread that wrote to the frozen ext4 would keep a killed plugin from ending, and so from being replaced.
             let _no_writer = loop {
                 self.check_not_ended()?;

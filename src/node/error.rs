@@ -82,6 +82,8 @@ pub enum NodeError {
     SnapshotSpoilt,
     #[error("the copy does not fit its budget")]
     NoRoom,
+    #[error("some of the pod's own writes to the disk have failed: {0}")]
+    WritesFailed(io::Error),
     #[error("{0}")]
     CopyEnded(&'static str),
     #[error("the disk's device {0:?} is still mounted or open on this node")]

@@ -11,6 +11,7 @@ mod error;
 mod ext4;
 mod grpc;
 mod heal;
+mod idle;
 mod image;
 mod loops;
 mod mapper;

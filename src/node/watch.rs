@@ -8,7 +8,7 @@ use super::{
     copy,
     disk::Attachment,
     error::{NodeError, Result, cannot},
-    heal, netdev,
+    heal, idle, netdev,
     settings::Settings,
     turns::{self, Work},
 };
@@ -44,9 +44,14 @@ fn answer(attachment: &Attachment) -> Result<()> {
 
 fn check(attachment: &Attachment) -> Result<()> {
     let Some(current) = attachment.current()? else { return Ok(()) };
-    if heal::is_needed(attachment, &current)? {
+    let is_idle = !current.is_block() && idle::is_to_be_tried(&current.top());
+    if heal::is_needed(attachment, &current)? || is_idle {
         let _turn = turns::take(Work::Attach, &attachment.place())?;
-        return heal::heal(attachment);
+        heal::heal(attachment)?;
+        if is_idle && current.flush().is_ok() {
+            idle::note_tried(&current.top());
+        }
+        return Ok(());
     }
     // An earlier release has attached the disk, or the export was full.
     let dir = current.folder.open()?;

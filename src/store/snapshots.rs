@@ -8,6 +8,8 @@ use std::sync::Arc;
 use nix::errno::Errno;
 
 use super::{handle::Store, notice::Notice};
+use jiff::Timestamp;
+
 use crate::{
     export::{Export, FsError, Increment, Progress, Summary},
     model::{
@@ -63,17 +65,18 @@ impl Drop for TidyAfterwards<'_> {
     }
 }
 
-/// `draft` has its place, ID and PV. `complete` gives it the rest, from the copy and the volume's previous snapshot.
+/// `draft` has its place, ID and PV. `complete` gives it the rest, from the copy, the volume's previous snapshot,
+/// and the time at which its turn came.
 pub async fn take(
     store: &Store,
     draft: &Snapshot,
     source: SnapshotCopyOptions,
     progress: &Arc<Progress>,
-    complete: impl FnOnce(Summary, Option<&Snapshot>) -> Snapshot,
+    complete: impl FnOnce(Summary, Option<&Snapshot>, Timestamp) -> Snapshot,
 ) -> Result<Arc<Snapshot>, ReconcileError> {
     let folder = &draft.folder;
     let _turn = store.snapshots.folder_locks.lock([folder.clone()]).await;
-    let tidy = TidyAfterwards(store, folder);
+    let (tidy, began) = (TidyAfterwards(store, folder), Timestamp::now());
     let mut earlier = match source.export {
         Some(_) => store.snapshots.of_volume(&draft.pv),
         None => store.snapshots.of_volume_afresh(&draft.pv).await?,
@@ -110,7 +113,7 @@ pub async fn take(
         }
     };
     let copied = store.run_in(&staging, reads_another, progress, copy).await?;
-    let snapshot = Arc::new(complete(copied.summary, previous.as_deref()));
+    let snapshot = Arc::new(complete(copied.summary, previous.as_deref(), began));
     let finished = snapshot.clone();
     let tree = staging.clone();
     let finish = move |export: &Export, _: &Progress| {

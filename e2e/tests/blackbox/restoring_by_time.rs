@@ -117,3 +117,20 @@ fn only_an_administrator_who_names_the_namespace_restores_across_it() {
     assert_says(&restore(&format!("{}/{id}", env.id)).ok(), &[&format!("another claim, {}/data", env.id)]);
     assert!(env.export.has(&staging.file(&source.name)));
 }
+
+#[test]
+#[ignore = "slow"]
+fn a_snapshot_that_waits_for_another_is_dated_when_its_turn_comes() {
+    let (env, controller) = serving(json!({}));
+    let volume = env.volume("data");
+    env.export.write(&volume.file(&format!("{}file", "folder/".repeat(5))), "data");
+    controller.terminate();
+    let _controller = e2e::SlowExport::new(&env.export, 100).controller(&env).start();
+    let commands = [(); 2].map(|()| env.controller().args(&["snapshots", "create", "data", "--yes"]).spawn());
+    for command in &commands {
+        assert!(e2e::within(std::time::Duration::from_mins(3), "a snapshot", || command.status()).success());
+    }
+    let rows = env.snapshots();
+    let [one, other] = [0, 1].map(|row| text(&rows[row]["takenAt"]).parse::<jiff::Timestamp>().unwrap().as_second());
+    assert!(one.abs_diff(other) >= 9, "{rows:#?}");
+}

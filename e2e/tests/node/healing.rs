@@ -147,6 +147,41 @@ fn after_a_server_has_forgotten_its_clients_pods_run_again_or_are_named() {
     install.remove_plugin();
 }
 
+#[test]
+#[ignore = "needs two nodes"]
+fn writes_that_a_full_export_has_refused_are_reported_though_the_pod_writes_no_more() {
+    let tenant = Tenant::alone("refused");
+    let install = Install::on_both_nodes(&tenant.name);
+    let files = tenant.disk("files", &install.disk_class(), "32Mi");
+    let raw = tenant.block_disk("raw", &install.disk_class(), "32Mi");
+    let pod = tenant.pod_changed("writer", 0, &["files", "raw"], last_as_device);
+    pod.run("echo first >/files/table; sync").ok();
+    let written = || pod.run("cat /sys/block/$(basename $(grep ' /files ' /proc/mounts | cut -d' ' -f1))/stat").ok();
+    let written = || written().split_whitespace().nth(6).unwrap().to_owned();
+    until("an idle disk to be left at rest", || {
+        let before = written();
+        std::thread::sleep(std::time::Duration::from_secs(35));
+        written() == before
+    });
+
+    install
+        .export
+        .run("for name in most more rest; do dd if=/dev/zero of=$name bs=64k 2>/dev/null || true; sync -f .; done");
+    pod.run("dd if=/dev/urandom of=/files/new bs=1M count=4 conv=fsync").refused();
+    pod.run("dd if=/dev/urandom of=/dev/raw bs=1M count=8 oflag=direct || true").ok();
+    on_node("sync");
+    install.export.run("rm most more rest; sync -f .");
+    event(&files.claim.uid, "DiskStopped", &["writer"]);
+    for (claim, cause) in [("files", "the disk has stopped"), ("raw", "own writes to the disk have failed")] {
+        let order = ["snapshots", "create", claim, "-n", &tenant.name, "--yes", "--provisioner-name"];
+        let said = workstation(&[&order[..], &[&install.provisioner()]].concat()).refused();
+        assert!(said.contains(cause), "{said}");
+    }
+    pod.end();
+    [&files, &raw].iter().for_each(|volume| install.await_detached(volume));
+    install.remove_plugin();
+}
+
 /// The server takes them for one client that keeps rebooting, and so ends the locks of each in turn.
 #[test]
 #[ignore = "needs two nodes"]

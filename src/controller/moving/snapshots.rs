@@ -172,7 +172,7 @@ impl MoveSnapshots<'_> {
             let options =
                 SnapshotCopyOptions { export, directory: snapshot.tree(), reserve_percent: RESERVE, needs_lock: false };
             // One that has lost files must still show that afterwards, so only what this copy leaves out is taken off.
-            let complete = |copy: Summary, previous: Option<&Snapshot>| Snapshot {
+            let complete = |copy: Summary, previous: Option<&Snapshot>, _| Snapshot {
                 files: arrived.files.saturating_sub(copy.entries - copy.made.entries),
                 ..with_copy(arrived.clone(), &copy, previous)
             };

@@ -51,6 +51,15 @@ pub enum Occasion<'a> {
     Backup,
 }
 
+impl Occasion<'_> {
+    fn date(self, began: Timestamp) -> Timestamp {
+        match self {
+            Self::Command(date) if began < date + TOGETHER => date,
+            _ => began,
+        }
+    }
+}
+
 pub struct Snapshotter<'a> {
     pub view: &'a ClusterView,
     pub store: &'a Store,
@@ -113,12 +122,11 @@ impl<'a> Snapshotter<'a> {
         id: &str,
         occasion: Occasion<'_>,
     ) -> Result<Snapshot, ReconcileError> {
-        let (view, started) = (self.view, Timestamp::now());
-        let (kept, content, taken_at) = match occasion {
-            Occasion::Command(date) => (None, None, if started < date + TOGETHER { date } else { started }),
-            Occasion::Schedule { kept } => (Some(kept), None, started),
-            Occasion::Backup => (None, None, started),
-            Occasion::Content(name) => (None, Some(name.into()), started),
+        let (view, taken_at) = (self.view, occasion.date(Timestamp::now()));
+        let (kept, content) = match occasion {
+            Occasion::Command(_) | Occasion::Backup => (None, None),
+            Occasion::Schedule { kept } => (Some(kept), None),
+            Occasion::Content(name) => (None, Some(name.into())),
         };
         Ok(Snapshot {
             version: VERSION,
@@ -152,8 +160,9 @@ impl<'a> Snapshotter<'a> {
         let (directory, _kept) = self.keep_source(claim, volume, occasion).await?;
         let started = Timestamp::now();
         let draft = self.draft(claim, volume, id, occasion).await?;
-        let complete = |copy: Summary, previous: Option<&Snapshot>| Snapshot {
-            number: next_number(previous, draft.taken_at),
+        let complete = |copy: Summary, previous: Option<&Snapshot>, began| Snapshot {
+            taken_at: occasion.date(began),
+            number: next_number(previous, occasion.date(began)),
             source_changed: copy.source_changed,
             files: copy.made.entries,
             // A file that was being written may have shrunk before it was read.

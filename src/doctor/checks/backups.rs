@@ -16,7 +16,7 @@ use crate::{
 
 const REPOSITORY: &str = "backup-repository";
 const SECOND_COPY: &str = "Backups are sent from snapshots, and the last of each volume stays. Unless the server can clone files, \
-                           that is a second copy of the volume. A class with backupFrom: volume needs none.";
+                           that is a second copy of the volume. A directory, unlike a disk, needs none with backupFrom: volume.";
 
 fn summary(site: &str, status: &BackupStatus) -> String {
     let checked = status

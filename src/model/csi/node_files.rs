@@ -91,7 +91,8 @@ impl Stop {
         let (state, first) = match self.healed_at {
             Some(_) => ("It has been attached again, but only a container that restarts gets that", "Delete"),
             None => (
-                "It is not attached again beside this pod if the export has refused its writes, or another node has had it",
+                "It is not attached again beside this pod if the export has refused its writes, if another node has had it, \
+                 or while the provisioner copies it",
                 "Free space if the export is full. Then delete",
             ),
         };
