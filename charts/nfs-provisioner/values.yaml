@@ -145,7 +145,7 @@ backup:
   name: ""
   # -- The Dockerfile's target `backup`, with its tag or digest. Empty means image.repository with -backup, and image.tag.
   image: ""
-  # -- Empty asks for 32Mi, with a limit of 1Gi.
+  # -- Empty asks for 32Mi, with a limit of 2Gi, which fits the restore of a million files.
   resources: {}
 
 # The node plugin: one privileged pod on each node, which needs Kubernetes 1.29. Classes choose it with csi: true.

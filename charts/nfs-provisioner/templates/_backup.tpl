@@ -42,7 +42,7 @@
     - name: LOG_FORMAT
       value: {{ include "nfs-provisioner.choice" (list "log.format" ($values.log).format "text" "json") }}
   resources:
-    {{- $values.backup.resources | default (dict "requests" (dict "cpu" "10m" "memory" "32Mi") "limits" (dict "memory" "1Gi")) | toYaml | nindent 4 }}
+    {{- $values.backup.resources | default (dict "requests" (dict "cpu" "10m" "memory" "32Mi") "limits" (dict "memory" "2Gi")) | toYaml | nindent 4 }}
   securityContext: {{- toYaml $settings.securityContext | nindent 4 }}
   terminationMessagePolicy: FallbackToLogsOnError
   volumeMounts:

@@ -44,7 +44,7 @@ use crate::{
 /// What was written this long before a backup of the volume itself may still have been under way.
 const SETTLING: Duration = Duration::from_secs(2);
 const SECOND_COPY: &str = "A backup is sent from a snapshot, which is a second copy of the volume unless the server can clone \
-                           files. With the class's backupFrom set to volume, it needs no room";
+                           files. With the class's backupFrom set to volume, a directory needs no room";
 
 pub struct Sender<'a> {
     pub leadership: Leadership<'a>,

@@ -124,7 +124,7 @@ pub fn memory(&Options { copied_files: files, .. }: &Options) {
             &format!("restic's peak memory for {work} of {files} files"),
             "MiB",
             &Runs(vec![peak]),
-            Target::AtMost(1024.0),
+            Target::AtMost(2048.0),
         );
     }
 }

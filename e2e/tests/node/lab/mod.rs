@@ -106,7 +106,8 @@ pub fn reset_second_node() -> impl FnOnce() {
         until("the second node to boot", || run(&mut ssh).success);
         let start = format!(
             "export PATH=/usr/local/bin:$PATH GOGC=400; setsid -f containerd </dev/null >>/var/log/containerd.log 2>&1
-             ctr --connect-timeout 2m version; setsid -f {kubelet} </dev/null >>/var/log/kubelet.log 2>&1"
+             timeout 120 sh -c 'until ctr version; do sleep 1; done' &>/dev/null
+             setsid -f {kubelet} </dev/null >>/var/log/kubelet.log 2>&1"
         );
         on_guest(SECOND_NODE, &start);
     }
