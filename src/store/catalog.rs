@@ -236,7 +236,7 @@ impl Catalog {
         let known = || self.with_id(id);
         self.load().await?;
         match known() {
-            Some(snapshot) => self.reread(&snapshot.folder).await?,
+            Some(snapshot) => drop(self.afresh(&snapshot).await?),
             None => self.reread_all().await?,
         }
         // What cannot be read may have it.

@@ -123,3 +123,26 @@ fn a_large_file_takes_no_memory_and_a_folder_that_is_swapped_meanwhile_is_not_fo
     );
     assert!(peak() - before < 8 << 10, "the controller has grown by {} KiB", peak() - before);
 }
+
+#[test]
+fn a_look_inside_a_snapshot_costs_no_more_beside_many_others() {
+    let (env, controller) = serving(json!({}));
+    let volume = env.volume("data");
+    let id = env.snapshot(&volume);
+    controller.terminate();
+    let slow = e2e::SlowExport::new(&env.export, 1);
+    let _controller = slow.controller(&env).start();
+    // Other work may add to one count.
+    let fewest_calls = || {
+        let calls = |_| {
+            slow.take_calls();
+            env.controller().run(&["ls", &id]).ok();
+            slow.take_calls()
+        };
+        (0..5).map(calls).min().unwrap()
+    };
+    let alone = fewest_calls();
+    (0..10).for_each(|_| drop(env.snapshot(&volume)));
+    let beside_ten = fewest_calls();
+    assert!(alone > 0 && beside_ten < alone + 10, "{alone} calls, and then {beside_ten}");
+}
