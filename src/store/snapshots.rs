@@ -5,11 +5,10 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use nix::errno::Errno;
 
 use super::{handle::Store, notice::Notice};
-use jiff::Timestamp;
-
 use crate::{
     export::{Export, FsError, Increment, Progress, Summary},
     model::{
